@@ -1,5 +1,19 @@
 //! RocketMQ's wire formats and the values that the broker and the operator share. No I/O.
 
+pub mod bodies;
+pub mod codes;
+mod command;
 pub mod duration;
+mod fields;
+mod frame;
 pub mod levels;
+pub mod message;
+mod message_id;
+pub mod names;
+pub mod properties;
 pub mod status;
+
+pub use command::{Command, Encoding};
+pub use fields::{FieldError, Fields};
+pub use frame::{FrameError, MAX_FRAME_BYTES, frame_bytes};
+pub use message_id::{MalformedId, MessageId};

@@ -1,0 +1,132 @@
+//! The JSON bodies of requests and responses. Each has only the fields that the broker needs.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use serde::{Deserialize, Deserializer, Serialize};
+
+/// Compact JSON: the Go client splits a route's text by hand, and fails on white space.
+pub fn to_json(body: &impl Serialize) -> Bytes {
+    serde_json::to_vec(body).expect("bodies have only string and integer keys").into()
+}
+
+/// Go writes an empty list as null.
+fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    d: D,
+) -> Result<T, D::Error> {
+    Option::deserialize(d).map(Option::unwrap_or_default)
+}
+
+/// Some clients write an enumeration's name, and the C++ one its ordinal.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(untagged)]
+pub enum Variant {
+    Name(String),
+    Ordinal(i64),
+}
+
+impl Variant {
+    fn is(&self, name: &str, ordinal: i64) -> bool {
+        match self {
+            Self::Name(own) => own.eq_ignore_ascii_case(name),
+            Self::Ordinal(own) => *own == ordinal,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Heartbeat {
+    #[serde(rename = "clientID")]
+    pub client_id: String,
+    #[serde(deserialize_with = "or_default")]
+    pub consumer_data_set: Vec<ConsumerData>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ConsumerData {
+    pub group_name: String,
+    pub message_model: Option<Variant>,
+    pub consume_from_where: Option<Variant>,
+    #[serde(deserialize_with = "or_default")]
+    pub subscription_data_set: Vec<SubscriptionData>,
+}
+
+impl ConsumerData {
+    pub fn is_broadcast(&self) -> bool {
+        self.message_model.as_ref().is_some_and(|model| model.is("BROADCASTING", 0))
+    }
+
+    pub fn starts_at_timestamp(&self) -> bool {
+        self.consume_from_where.as_ref().is_some_and(|from| from.is("CONSUME_FROM_TIMESTAMP", 5))
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct SubscriptionData {
+    pub topic: String,
+    #[serde(deserialize_with = "or_default")]
+    pub sub_string: String,
+    #[serde(deserialize_with = "or_default")]
+    pub expression_type: String,
+    pub sub_version: Option<Variant>,
+}
+
+impl SubscriptionData {
+    /// The C++ client writes the version as a string.
+    pub fn version(&self) -> i64 {
+        match &self.sub_version {
+            Some(Variant::Ordinal(version)) => *version,
+            Some(Variant::Name(digits)) => digits.parse().unwrap_or(0),
+            None => 0,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct CheckClient {
+    pub subscription_data: SubscriptionData,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ConsumerList {
+    pub consumer_id_list: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Route {
+    pub broker_datas: Vec<BrokerData>,
+    pub filter_server_table: BTreeMap<String, Vec<String>>,
+    pub queue_datas: Vec<QueueData>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BrokerData {
+    /// By broker id. Clients send to id 0.
+    pub broker_addrs: BTreeMap<u64, String>,
+    pub broker_name: String,
+    pub cluster: String,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct QueueData {
+    pub broker_name: String,
+    pub perm: u8,
+    pub read_queue_nums: u32,
+    pub topic_sys_flag: i32,
+    pub write_queue_nums: u32,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterInfo {
+    pub broker_addr_table: BTreeMap<String, BrokerData>,
+    pub cluster_addr_table: BTreeMap<String, Vec<String>>,
+}

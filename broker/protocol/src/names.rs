@@ -1,0 +1,50 @@
+//! RocketMQ's rules for the names of topics and groups.
+
+/// The topic whose route a producer borrows for a topic that does not exist yet.
+pub const TEMPLATE_TOPIC: &str = "TBW102";
+pub const RETRY_PREFIX: &str = "%RETRY%";
+pub const DEAD_LETTER_PREFIX: &str = "%DLQ%";
+
+const MAX_TOPIC_BYTES: usize = 127;
+const MAX_GROUP_BYTES: usize = 255;
+const RESERVED_TOPICS: [&str; 7] = [
+    TEMPLATE_TOPIC,
+    "SCHEDULE_TOPIC_XXXX",
+    "RMQ_SYS_TRANS_HALF_TOPIC",
+    "RMQ_SYS_TRANS_OP_HALF_TOPIC",
+    "TRANS_CHECK_MAX_TIME_TOPIC",
+    "SELF_TEST_TOPIC",
+    "OFFSET_MOVED_EVENT",
+];
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NameError {
+    #[error("a {0} name must have 1 to {1} characters")]
+    Length(&'static str, usize),
+    #[error("the {0} name {1:?} has a character other than letters, digits, %, |, _ and -")]
+    Character(&'static str, String),
+    #[error("the topic {0} is reserved for the broker")]
+    Reserved(String),
+}
+
+pub fn check_group(name: &str) -> Result<(), NameError> {
+    check("group", name, MAX_GROUP_BYTES)
+}
+
+pub fn check_topic(name: &str) -> Result<(), NameError> {
+    match name.strip_prefix(RETRY_PREFIX).or_else(|| name.strip_prefix(DEAD_LETTER_PREFIX)) {
+        Some(group) => check_group(group),
+        None if RESERVED_TOPICS.contains(&name) => Err(NameError::Reserved(name.to_owned())),
+        None => check("topic", name, MAX_TOPIC_BYTES),
+    }
+}
+
+fn check(kind: &'static str, name: &str, max_bytes: usize) -> Result<(), NameError> {
+    if name.is_empty() || name.len() > max_bytes {
+        return Err(NameError::Length(kind, max_bytes));
+    }
+    if !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"%|_-".contains(&byte)) {
+        return Err(NameError::Character(kind, name.to_owned()));
+    }
+    Ok(())
+}

@@ -1,0 +1,73 @@
+//! A message's properties: `key 0x01 value 0x02`, repeated, in one string.
+
+use std::fmt::{Display, Write};
+
+pub const CLUSTER: &str = "CLUSTER";
+pub const DELAY: &str = "DELAY";
+pub const KEYS: &str = "KEYS";
+pub const ORIGIN_MESSAGE_ID: &str = "ORIGIN_MESSAGE_ID";
+pub const REAL_QID: &str = "REAL_QID";
+pub const REAL_TOPIC: &str = "REAL_TOPIC";
+pub const RETRY_TOPIC: &str = "RETRY_TOPIC";
+/// The delivery time as Alibaba Cloud's ONS clients set it.
+pub const START_DELIVER_TIME: &str = "__STARTDELIVERTIME";
+pub const TAGS: &str = "TAGS";
+pub const TIMER_DELAY_MS: &str = "TIMER_DELAY_MS";
+pub const TIMER_DELAY_SEC: &str = "TIMER_DELAY_SEC";
+pub const TIMER_DELIVER_MS: &str = "TIMER_DELIVER_MS";
+pub const TIMER_DEQUEUE_MS: &str = "TIMER_DEQUEUE_MS";
+pub const TIMER_ENQUEUE_MS: &str = "TIMER_ENQUEUE_MS";
+pub const TIMER_OUT_MS: &str = "TIMER_OUT_MS";
+pub const TRAN_MSG: &str = "TRAN_MSG";
+pub const UNIQ_KEY: &str = "UNIQ_KEY";
+
+/// The length field is an i16.
+pub const MAX_BYTES: usize = i16::MAX as usize;
+
+pub fn iter(properties: &str) -> impl DoubleEndedIterator<Item = (&str, &str)> {
+    properties.split('\u{2}').filter_map(|pair| pair.split_once('\u{1}'))
+}
+
+/// The last value of `key`, which is the one that a client's map keeps.
+pub fn get<'a>(properties: &'a str, key: &str) -> Option<&'a str> {
+    iter(properties).rfind(|(name, _)| *name == key).map(|(_, value)| value)
+}
+
+pub fn remove(properties: &mut String, key: &str) {
+    if properties.contains(key) {
+        let is_other = |pair: &&str| pair.split_once('\u{1}').is_none_or(|(name, _)| name != key);
+        *properties = properties.split_inclusive('\u{2}').filter(is_other).collect();
+    }
+}
+
+pub fn set(properties: &mut String, key: &str, value: impl Display) {
+    remove(properties, key);
+    if !properties.is_empty() && !properties.ends_with('\u{2}') {
+        properties.push('\u{2}');
+    }
+    let _ = write!(properties, "{key}\u{1}{value}\u{2}");
+}
+
+/// Java's `String.hashCode`, which consume queues keep for each tag.
+pub fn tag_hash(tag: &str) -> i32 {
+    tag.encode_utf16().fold(0, |hash: i32, unit| hash.wrapping_mul(31).wrapping_add(unit.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn setting_replaces_one_key_and_leaves_the_rest_as_sent() {
+        let mut properties = "DELAY\u{1}3\u{2}odd\u{2}MY_DELAY\u{1}DELAY".to_owned();
+        set(&mut properties, DELAY, 4);
+        assert_eq!(properties, "odd\u{2}MY_DELAY\u{1}DELAY\u{2}DELAY\u{1}4\u{2}");
+        assert_eq!(get(&properties, DELAY), Some("4"));
+        assert_eq!(get(&properties, TAGS), None);
+    }
+
+    #[test]
+    fn the_tag_hash_is_javas() {
+        assert_eq!([tag_hash(""), tag_hash("TagA"), tag_hash("😀")], [0, 2_598_919, 1_772_899]);
+    }
+}
