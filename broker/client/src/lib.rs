@@ -1,1 +1,46 @@
+//! A small asynchronous client for RocketMQ's remoting protocol. It sends what the stock clients
+//! send, and works against Apache RocketMQ too.
 
+mod connection;
+mod messages;
+mod requests;
+
+use tminus_protocol::FieldError;
+use tminus_protocol::message::MessageError;
+
+pub use connection::Connection;
+pub use messages::{Outgoing, Received};
+pub use requests::{Pull, Pulled, Queue, Sent};
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot connect to {address}: {cause}")]
+    Connect { address: String, cause: std::io::Error },
+    /// The request may or may not have been carried out.
+    #[error("the connection closed before the answer came")]
+    Closed,
+    #[error("{remark} (code {code})")]
+    Refused { code: i32, remark: String },
+    #[error("the answer is malformed: {0}")]
+    Malformed(String),
+}
+
+impl From<FieldError> for Error {
+    fn from(error: FieldError) -> Self {
+        Self::Malformed(error.to_string())
+    }
+}
+
+impl From<MessageError> for Error {
+    fn from(error: MessageError) -> Self {
+        Self::Malformed(error.to_string())
+    }
+}
+
+impl From<serde_json::Error> for Error {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Malformed(error.to_string())
+    }
+}

@@ -50,6 +50,8 @@ pub mod response {
 pub mod version {
     /// 3.1.8, the first client that takes calls from the broker.
     pub const ANSWERS_CALLS: i32 = 62;
+    /// What every release of the Go client claims.
+    pub const GO_CLIENT: i32 = 317;
     /// 5.5.0, whose behaviour this broker follows.
     pub const CURRENT: i32 = 513;
 }

@@ -1,1 +1,36 @@
+//! The commit log, which is the only truth, and the indexes that are derived from it.
+//! docs/format.md describes the bytes. Nothing here owns a socket, a thread or a clock.
 
+mod catalog;
+mod checkpoint;
+mod commit_log;
+mod consume_queue;
+pub mod disk;
+mod entry;
+mod error;
+mod index;
+pub mod metadata;
+mod queue_reader;
+mod record;
+mod recovery;
+mod schedule_index;
+mod segments;
+mod spans;
+mod state_file;
+mod store;
+
+pub use catalog::{Catalog, Group};
+pub use checkpoint::{Checkpoint, Compaction};
+pub use commit_log::{CommitLog, LogReader, LogSync};
+pub use consume_queue::QueueEntry;
+pub use entry::{ENTRY_HEADER_BYTES, Entry, Position};
+pub use error::{Error, Result};
+pub use queue_reader::QueueReader;
+pub use record::{Outcome, QueueId, Record, Timer, TopicId};
+pub use schedule_index::{PendingCounts, ScheduleIndex, ScheduleReader};
+pub use spans::Span;
+pub use state_file::{State, StateFile};
+pub use store::{Options, Store};
+
+/// The newest log format that this version reads, and the one that it writes.
+pub const FORMAT_LEVEL: u32 = 1;

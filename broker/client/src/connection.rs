@@ -1,0 +1,99 @@
+//! One connection, shared by any number of concurrent requests.
+
+use std::collections::HashMap;
+
+use bytes::BytesMut;
+use tminus_protocol::Command;
+use tminus_protocol::codes::response;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::{Error, Result};
+
+const QUEUED_COMMANDS: usize = 1024;
+const BUFFER_BYTES: usize = 64 << 10;
+
+type Outbound = (Command, Option<oneshot::Sender<Command>>);
+
+/// The socket closes when the last clone is dropped.
+#[derive(Clone)]
+pub struct Connection {
+    outbox: mpsc::Sender<Outbound>,
+}
+
+impl Connection {
+    pub async fn open(address: &str) -> Result<Self> {
+        Ok(Self::open_serving(address).await?.0)
+    }
+
+    /// Also gives the requests that the broker sends. Answer them with [`Connection::tell`].
+    pub async fn open_serving(address: &str) -> Result<(Self, mpsc::Receiver<Command>)> {
+        let failed = |cause| Error::Connect { address: address.to_owned(), cause };
+        let socket = TcpStream::connect(address).await.map_err(failed)?;
+        socket.set_nodelay(true).map_err(failed)?;
+        let (outbox, outbound) = mpsc::channel(QUEUED_COMMANDS);
+        let (inbox, inbound) = mpsc::channel(QUEUED_COMMANDS);
+        tokio::spawn(exchange(socket, outbound, inbox));
+        Ok((Self { outbox }, inbound))
+    }
+
+    /// Sends a request and gives its response, whatever the code.
+    pub async fn exchange(&self, request: Command) -> Result<Command> {
+        let (reply, response) = oneshot::channel();
+        self.outbox.send((request, Some(reply))).await.map_err(|_| Error::Closed)?;
+        response.await.map_err(|_| Error::Closed)
+    }
+
+    /// Sends a request and gives its response if that is a success.
+    pub async fn call(&self, request: Command) -> Result<Command> {
+        match self.exchange(request).await? {
+            answer if answer.code == response::SUCCESS => Ok(answer),
+            Command { code, remark, .. } => Err(Error::Refused { code, remark }),
+        }
+    }
+
+    /// Sends a one-way request, or a response.
+    pub async fn tell(&self, command: Command) -> Result<()> {
+        self.outbox.send((command, None)).await.map_err(|_| Error::Closed)
+    }
+}
+
+/// Ends at the first error, which drops the waiting requests' channels and so fails them.
+async fn exchange(
+    mut socket: TcpStream,
+    mut outbound: mpsc::Receiver<Outbound>,
+    inbox: mpsc::Sender<Command>,
+) -> Option<()> {
+    let (mut reader, mut writer) = socket.split();
+    let (mut input, mut output, mut batch) = (BytesMut::new(), Vec::new(), Vec::new());
+    let (mut waiting, mut opaque) = (HashMap::new(), 0i32);
+    loop {
+        input.reserve(BUFFER_BYTES);
+        tokio::select! {
+            biased;
+            written = writer.write(&output), if !output.is_empty() => drop(output.drain(..written.ok()?)),
+            count = outbound.recv_many(&mut batch, QUEUED_COMMANDS), if output.is_empty() => {
+                (count > 0).then_some(())?;
+                for (mut command, reply) in batch.drain(..) {
+                    if let Some(reply) = reply {
+                        opaque = opaque.wrapping_add(1);
+                        command.opaque = opaque;
+                        waiting.insert(opaque, reply);
+                    }
+                    command.encode(&mut output);
+                }
+            }
+            count = reader.read_buf(&mut input) => {
+                count.ok().filter(|count| *count > 0)?;
+                while let Some(command) = Command::decode(&mut input).ok()? {
+                    if !command.is_response() {
+                        let _ = inbox.try_send(command);
+                    } else if let Some(reply) = waiting.remove(&command.opaque) {
+                        let _ = reply.send(command);
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Messages, as an application sends and receives them.
+
+use std::fmt::Display;
+
+use bytes::Bytes;
+use tminus_protocol::message::Message;
+use tminus_protocol::properties;
+
+#[derive(Clone, Debug)]
+pub struct Outgoing {
+    pub topic: String,
+    /// `None` lets the broker pick.
+    pub queue: Option<u32>,
+    pub properties: String,
+    pub body: Bytes,
+}
+
+impl Outgoing {
+    pub fn new(topic: &str, body: impl Into<Bytes>) -> Self {
+        let mut text = String::with_capacity(128);
+        properties::set(
+            &mut text,
+            properties::UNIQ_KEY,
+            format_args!("{:032X}", fastrand::u128(..)),
+        );
+        Self { topic: topic.to_owned(), queue: None, properties: text, body: body.into() }
+    }
+
+    pub fn queue(self, queue: u32) -> Self {
+        Self { queue: Some(queue), ..self }
+    }
+
+    pub fn property(mut self, key: &str, value: impl Display) -> Self {
+        properties::set(&mut self.properties, key, value);
+        self
+    }
+
+    pub fn key(self, key: impl Display) -> Self {
+        self.property(properties::KEYS, key)
+    }
+
+    pub fn tag(self, tag: &str) -> Self {
+        self.property(properties::TAGS, tag)
+    }
+
+    pub fn level(self, level: u32) -> Self {
+        self.property(properties::DELAY, level)
+    }
+
+    pub fn delay_ms(self, delay_ms: u64) -> Self {
+        self.property(properties::TIMER_DELAY_MS, delay_ms)
+    }
+
+    pub fn deliver_at_ms(self, time_ms: u64) -> Self {
+        self.property(properties::TIMER_DELIVER_MS, time_ms)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Received {
+    pub queue_offset: u64,
+    pub log_offset: u64,
+    pub store_ms: u64,
+    pub reconsume_times: i32,
+    pub body: Bytes,
+    properties: Bytes,
+}
+
+impl Received {
+    /// `message` must borrow from `response`.
+    pub(crate) fn new(response: &Bytes, message: Message) -> Self {
+        let Message { queue_offset, log_offset, store_ms, reconsume_times, .. } = message;
+        let (body, properties) =
+            (response.slice_ref(message.body), response.slice_ref(message.properties.as_bytes()));
+        Self { queue_offset, log_offset, store_ms, reconsume_times, body, properties }
+    }
+
+    pub fn property(&self, key: &str) -> Option<&str> {
+        properties::get(str::from_utf8(&self.properties).ok()?, key)
+    }
+}

@@ -1,0 +1,159 @@
+//! The requests that producers and consumers make.
+
+use std::time::{Duration, SystemTime};
+
+use tminus_protocol::bodies::Route;
+use tminus_protocol::codes::{pull_flag, request, response};
+use tminus_protocol::message::Message;
+use tminus_protocol::names::TEMPLATE_TOPIC;
+use tminus_protocol::{Command, MessageId};
+
+use crate::{Connection, Error, Outgoing, Received, Result};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Queue<'a> {
+    pub topic: &'a str,
+    pub number: u32,
+}
+
+impl Queue<'_> {
+    /// A request that names this queue.
+    pub fn request(self, code: i32) -> Command {
+        Command::request(code).field("topic", self.topic).field("queueId", self.number)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Sent {
+    pub id: String,
+    pub log_offset: u64,
+    pub queue: u32,
+    pub queue_offset: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Pull<'a> {
+    pub group: &'a str,
+    pub queue: Queue<'a>,
+    pub offset: u64,
+    pub max_messages: u32,
+    /// A tag expression. `None` uses the one in the group's heartbeat.
+    pub tags: Option<&'a str>,
+    /// How long the broker may wait for a message.
+    pub hold: Duration,
+}
+
+impl<'a> Pull<'a> {
+    pub fn new(group: &'a str, queue: Queue<'a>, offset: u64) -> Self {
+        Self { group, queue, offset, max_messages: 32, tags: Some("*"), hold: Duration::ZERO }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pulled {
+    pub code: i32,
+    pub messages: Vec<Received>,
+    pub next_offset: u64,
+    pub max_offset: u64,
+}
+
+impl Outgoing {
+    pub fn into_request(self) -> Command {
+        Command::request(request::SEND_MESSAGE_V2)
+            .field("a", "tminus-client")
+            .field("b", self.topic)
+            .field("c", TEMPLATE_TOPIC)
+            .field("d", "4")
+            .field("e", self.queue.map_or(-1, i64::from))
+            .field("f", "0")
+            .field("g", SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64)
+            .field("h", "0")
+            .field("i", self.properties)
+            .field("j", "0")
+            .field("k", "false")
+            .field("m", "false")
+            .body(self.body)
+    }
+}
+
+impl Connection {
+    /// Asks a name server for a topic's brokers and queues.
+    pub async fn route(&self, topic: &str) -> Result<Route> {
+        let answer = self
+            .call(Command::request(request::GET_ROUTEINFO_BY_TOPIC).field("topic", topic))
+            .await?;
+        Ok(serde_json::from_slice(&answer.body)?)
+    }
+
+    /// Connects to the first broker that a name server offers for new topics.
+    pub async fn open_by_name_server(address: &str) -> Result<Self> {
+        let route = Self::open(address).await?.route(TEMPLATE_TOPIC).await?;
+        let broker = route.broker_datas.iter().find_map(|broker| broker.broker_addrs.get(&0));
+        Self::open(broker.ok_or_else(|| Error::Malformed("the route has no broker".to_owned()))?)
+            .await
+    }
+
+    pub async fn send(&self, message: Outgoing) -> Result<Sent> {
+        let fields = self.call(message.into_request()).await?.fields;
+        let id: String = fields.required("msgId")?;
+        let log_offset =
+            MessageId::parse_offset(&id).map_err(|error| Error::Malformed(error.to_string()))?;
+        Ok(Sent {
+            id,
+            log_offset,
+            queue: fields.required("queueId")?,
+            queue_offset: fields.required("queueOffset")?,
+        })
+    }
+
+    pub async fn pull(&self, pull: Pull<'_>) -> Result<Pulled> {
+        let hold = if pull.hold.is_zero() { 0 } else { pull_flag::HOLD };
+        let request = (pull.queue.request(request::PULL_MESSAGE))
+            .field("consumerGroup", pull.group)
+            .field("queueOffset", pull.offset)
+            .field("maxMsgNums", pull.max_messages)
+            .field("sysFlag", hold | pull.tags.map_or(0, |_| pull_flag::SUBSCRIPTION))
+            .field("commitOffset", "0")
+            .field("suspendTimeoutMillis", pull.hold.as_millis())
+            .field("subscription", pull.tags.unwrap_or_default())
+            .field("subVersion", "0")
+            .field("expressionType", "TAG");
+        let Command { code, remark, fields, body, .. } = self.exchange(request).await?;
+        if code != response::SUCCESS
+            && !(response::PULL_NOT_FOUND..=response::PULL_OFFSET_MOVED).contains(&code)
+        {
+            return Err(Error::Refused { code, remark });
+        }
+        let (mut rest, mut messages) = (&body[..], Vec::new());
+        while !rest.is_empty() {
+            messages.push(Received::new(&body, Message::decode(&mut rest)?));
+        }
+        Ok(Pulled {
+            code,
+            messages,
+            next_offset: fields.required("nextBeginOffset")?,
+            max_offset: fields.required("maxOffset")?,
+        })
+    }
+
+    /// The offset that the queue's next message will get.
+    pub async fn max_offset(&self, queue: Queue<'_>) -> Result<u64> {
+        Ok(self.call(queue.request(request::GET_MAX_OFFSET)).await?.fields.required("offset")?)
+    }
+
+    pub async fn commit(&self, group: &str, queue: Queue<'_>, offset: u64) -> Result<()> {
+        let request = queue.request(request::UPDATE_CONSUMER_OFFSET).field("consumerGroup", group);
+        self.call(request.field("commitOffset", offset)).await.map(drop)
+    }
+
+    /// Where a group continues, or `None` if the broker leaves that to the consumer.
+    pub async fn resume_offset(&self, group: &str, queue: Queue<'_>) -> Result<Option<u64>> {
+        match self
+            .call(queue.request(request::QUERY_CONSUMER_OFFSET).field("consumerGroup", group))
+            .await
+        {
+            Err(Error::Refused { code: response::QUERY_NOT_FOUND, .. }) => Ok(None),
+            answer => Ok(Some(answer?.fields.required("offset")?)),
+        }
+    }
+}

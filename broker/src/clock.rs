@@ -1,0 +1,45 @@
+//! Time as a parameter, so that tests can move it.
+
+use std::time::{Duration, Instant, SystemTime};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Now {
+    /// Since 1970. Due times follow it, though it can step either way.
+    pub wall: Duration,
+    /// Since an arbitrary start. Timeouts follow it, since it never steps.
+    pub steady: Duration,
+}
+
+impl Now {
+    pub fn wall_ms(&self) -> u64 {
+        self.wall.as_millis() as u64
+    }
+
+    /// Rounded up, so that a delay counted from it is never short.
+    pub fn wall_ms_up(&self) -> u64 {
+        self.wall.as_nanos().div_ceil(1_000_000) as u64
+    }
+}
+
+pub trait Clock: Send {
+    fn now(&self) -> Now;
+}
+
+pub struct SystemClock {
+    started: Instant,
+}
+
+impl Default for SystemClock {
+    fn default() -> Self {
+        Self { started: Instant::now() }
+    }
+}
+
+impl Clock for SystemClock {
+    fn now(&self) -> Now {
+        Now {
+            wall: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
+            steady: self.started.elapsed(),
+        }
+    }
+}

@@ -1,0 +1,265 @@
+//! The broker's settings, and the YAML file that can hold them.
+
+use std::fmt::{self, Display};
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use anyhow::{Context, bail};
+use bytesize::ByteSize;
+use serde::de::{self, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use tminus_protocol::duration::{self, DAY_MS};
+use tminus_protocol::levels::DelayLevels;
+use tminus_store::Options;
+
+use crate::engine::Settings;
+
+const MIN_SIZE_BYTES: u64 = 64 << 20;
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+pub struct Config {
+    #[serde(deserialize_with = "name")]
+    pub cluster_name: String,
+    #[serde(deserialize_with = "name")]
+    pub broker_name: String,
+    pub data_dir: PathBuf,
+    #[serde(deserialize_with = "parsed")]
+    pub host: IpAddr,
+    #[serde(deserialize_with = "some_parsed")]
+    pub advertised_host: Option<Ipv4Addr>,
+    #[serde(deserialize_with = "parsed")]
+    pub namesrv_port: u16,
+    #[serde(deserialize_with = "parsed")]
+    pub broker_port: u16,
+    #[serde(deserialize_with = "parsed")]
+    pub http_port: u16,
+    #[serde(deserialize_with = "parsed")]
+    pub flush: Flush,
+    #[serde(deserialize_with = "levels")]
+    pub delay_levels: Option<DelayLevels>,
+    pub delay_levels_file: Option<PathBuf>,
+    #[serde(rename = "maxDelay", deserialize_with = "milliseconds")]
+    pub max_delay_ms: u64,
+    pub storage: Storage,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+pub struct Storage {
+    /// `None` for all that the file system has.
+    #[serde(rename = "size", deserialize_with = "size")]
+    pub size_bytes: Option<u64>,
+    #[serde(rename = "retention", deserialize_with = "milliseconds")]
+    pub retention_ms: u64,
+    #[serde(deserialize_with = "parsed")]
+    pub when_full: WhenFull,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flush {
+    Sync,
+    Async,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WhenFull {
+    Refuse,
+    DeleteOldest,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            cluster_name: "DefaultCluster".to_owned(),
+            broker_name: "tminus-0".to_owned(),
+            data_dir: "data".into(),
+            host: Ipv4Addr::LOCALHOST.into(),
+            advertised_host: None,
+            namesrv_port: 9876,
+            broker_port: 10911,
+            http_port: 8080,
+            flush: Flush::Sync,
+            delay_levels: None,
+            delay_levels_file: None,
+            max_delay_ms: 366 * DAY_MS,
+            storage: Storage::default(),
+        }
+    }
+}
+
+impl Default for Storage {
+    fn default() -> Self {
+        Self { size_bytes: None, retention_ms: 3 * DAY_MS, when_full: WhenFull::Refuse }
+    }
+}
+
+impl Config {
+    pub fn read(path: &Path) -> anyhow::Result<Self> {
+        let read = || Self::parse(&std::fs::read_to_string(path)?);
+        read().with_context(|| format!("cannot use the configuration file {}", path.display()))
+    }
+
+    fn parse(text: &str) -> anyhow::Result<Self> {
+        let config: Self = serde_yaml::from_str::<Option<_>>(text.trim_start_matches('\u{feff}'))?
+            .unwrap_or_default();
+        if config.delay_levels.is_some() && config.delay_levels_file.is_some() {
+            bail!("it has both delayLevels and delayLevelsFile; keep one");
+        }
+        Ok(config)
+    }
+
+    /// The engine's settings on a file system of `disk_bytes`.
+    pub(crate) fn settings(&self, levels: DelayLevels, disk_bytes: u64) -> Settings {
+        let size_bytes = self.storage.size_bytes.unwrap_or(u64::MAX);
+        let capacity = size_bytes.min(disk_bytes);
+        // Space is freed a file at a time, and every file stays open.
+        let segment_bytes = (capacity / 128).clamp(256 << 10, 64 << 20).max(capacity / 4096);
+        Settings {
+            levels,
+            max_delay_ms: self.max_delay_ms,
+            flush: self.flush,
+            size_bytes,
+            retention_ms: self.storage.retention_ms,
+            when_full: self.storage.when_full,
+            store: Options {
+                segment_bytes,
+                checkpoint_bytes: (capacity / 16).clamp(1 << 20, 64 << 20),
+            },
+        }
+    }
+}
+
+impl FromStr for Flush {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        choose(text, [("Sync", Self::Sync), ("Async", Self::Async)])
+    }
+}
+
+impl FromStr for WhenFull {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        choose(text, [("Refuse", Self::Refuse), ("DeleteOldest", Self::DeleteOldest)])
+    }
+}
+
+fn choose<T: Copy>(text: &str, choices: [(&str, T); 2]) -> Result<T, String> {
+    let choice = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
+    choice
+        .map(|(_, value)| *value)
+        .ok_or_else(|| format!("must be {} or {}", choices[0].0, choices[1].0))
+}
+
+/// Parses a value while the YAML reader is still at it, so that an error has its key and line.
+fn scalar<'de, D: Deserializer<'de>, T, E: Display>(
+    d: D,
+    parse: impl Fn(&str) -> Result<T, E>,
+) -> Result<T, D::Error> {
+    struct Scalar<F>(F);
+
+    impl<T, E: Display, F: Fn(&str) -> Result<T, E>> Visitor<'_> for Scalar<F> {
+        type Value = T;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("a single value")
+        }
+
+        fn visit_str<R: de::Error>(self, text: &str) -> Result<T, R> {
+            (self.0)(text.trim()).map_err(|cause| R::custom(format!("{text:?}: {cause}")))
+        }
+    }
+
+    d.deserialize_str(Scalar(parse))
+}
+
+fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(d: D) -> Result<T, D::Error> {
+    scalar(d, str::parse)
+}
+
+fn some_parsed<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
+    d: D,
+) -> Result<Option<T>, D::Error> {
+    parsed(d).map(Some)
+}
+
+fn name<'de, D: Deserializer<'de>>(d: D) -> Result<String, D::Error> {
+    scalar(d, |text| {
+        let is_plain =
+            text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+        let is_name = is_plain && (1..=127).contains(&text.len());
+        is_name.then(|| text.to_owned()).ok_or("must be 1 to 127 letters, digits, - and _")
+    })
+}
+
+fn milliseconds<'de, D: Deserializer<'de>>(d: D) -> Result<u64, D::Error> {
+    scalar(d, |text| match duration::parse(text) {
+        Ok(ms) if (1000..=36_500 * DAY_MS).contains(&ms) => Ok(ms),
+        Ok(_) => Err("must be from 1s to 36500d".to_owned()),
+        Err(cause) => Err(format!("it {cause}")),
+    })
+}
+
+fn size<'de, D: Deserializer<'de>>(d: D) -> Result<Option<u64>, D::Error> {
+    scalar(d, |text| match text.parse::<ByteSize>() {
+        Ok(ByteSize(bytes)) if bytes >= MIN_SIZE_BYTES => Ok(Some(bytes)),
+        _ => Err("must be a size such as 10Gi or 500M, and at least 64Mi"),
+    })
+}
+
+fn levels<'de, D: Deserializer<'de>>(d: D) -> Result<Option<DelayLevels>, D::Error> {
+    struct Levels;
+
+    impl<'de> Visitor<'de> for Levels {
+        type Value = DelayLevels;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str(r#"levels such as "1s 5s" or [1s, 5s]"#)
+        }
+
+        fn visit_str<E: de::Error>(self, text: &str) -> Result<DelayLevels, E> {
+            text.parse().map_err(E::custom)
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<DelayLevels, A::Error> {
+            let items = Vec::<String>::deserialize(de::value::SeqAccessDeserializer::new(items))?;
+            DelayLevels::from_list(&items).map_err(de::Error::custom)
+        }
+    }
+
+    d.deserialize_any(Levels).map(Some)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_as_people_type_it_reads_like_a_clean_one() {
+        let clean = "flush: Async\nhttpPort: 81\ndelayLevels: [1s, 1m]\nstorage: {size: 1536Mi, retention: 36h}\n";
+        let typed = "\u{feff}# mine\r\nflush:   ASYNC \r\nhttpPort: \"81\"\r\ndelayLevels: \" 1S  60s \"\r\n\r\n\
+                     storage:\r\n  size: 1.5 GiB\r\n  retention: 1d 12H\r\n";
+        let config = Config::parse(clean).unwrap();
+        assert_eq!((config.flush, config.storage.size_bytes), (Flush::Async, Some(3 << 29)));
+        assert_eq!(Config::parse(typed).unwrap(), config);
+        assert_eq!(Config::parse("# nothing yet\n").unwrap(), Config::default());
+    }
+
+    #[test]
+    fn a_refusal_names_the_key_the_fault_and_the_line() {
+        for (text, parts) in [
+            ("flsh: Sync", ["unknown field `flsh`", "`flush`"]),
+            ("flush: later", ["flush", "must be Sync or Async"]),
+            ("delayLevels: [1s, 5]", ["delayLevels", "level 2 (\"5\") has a number with no unit"]),
+            ("storage: {size: 10}", ["storage.size", "at least 64Mi"]),
+            ("storage: {retention: 3w}", ["storage.retention", "unknown unit \"w\""]),
+            ("brokerName: a b", ["brokerName", "letters, digits"]),
+        ] {
+            let error = Config::parse(&format!("host: 0.0.0.0\n{text}")).unwrap_err().to_string();
+            assert!(parts.iter().chain(&["line 2"]).all(|part| error.contains(part)), "{error}");
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! The engine, as async code sees it.
+
+use std::sync::mpsc::Sender;
+
+use tminus_protocol::levels::DelayLevels;
+use tminus_store::Error;
+use tokio::sync::oneshot;
+use tracing::error;
+
+use super::calls::{Answer, Call, Queue, Refusal, Reply};
+use super::threads::Event;
+use super::{Fetch, Fetched};
+
+/// The channel has no bound of its own: each front end bounds the requests that it has in flight.
+#[derive(Clone)]
+pub struct Handle(pub(super) Sender<Event>);
+
+fn stopped() -> Refusal {
+    Refusal::Unavailable("the broker is stopping".to_owned())
+}
+
+impl Handle {
+    /// Submits the call now, so that calls keep their order whenever their answers are awaited.
+    pub(super) fn call<T, F: FnOnce(Reply<T>) -> Call>(
+        &self,
+        call: F,
+    ) -> impl Future<Output = Answer<T>> + use<T, F> {
+        let (reply, answer) = oneshot::channel();
+        self.tell(Event::Call(call(reply)));
+        async { answer.await.unwrap_or_else(|_| Err(stopped())) }
+    }
+
+    /// An engine that has gone has reported why.
+    pub(super) fn tell(&self, event: Event) {
+        let _ = self.0.send(event);
+    }
+
+    pub fn set_levels(&self, levels: DelayLevels) {
+        self.tell(Event::Levels(levels));
+    }
+
+    /// Has the engine answer its held pulls, and fire no more.
+    pub fn begin_stop(&self) {
+        self.tell(Event::BeginStop);
+    }
+
+    /// Has the engine save what it has, and end.
+    pub fn stop(&self) {
+        self.tell(Event::Stop);
+    }
+
+    pub async fn fetch(&self, fetch: Fetch) -> Answer<Fetched> {
+        if fetch.is_quick() { self.report(fetch.run()) } else { self.read(|| fetch.run()).await }
+    }
+
+    /// The offset of a queue's first message stored at or after a time, or else the queue's end.
+    pub async fn offset_at_time(&self, queue: Queue, time_ms: u64) -> Answer<u64> {
+        let end = self.bounds(queue.clone()).await?.end;
+        let reader = self.read_queue((queue, 0..end)).await?;
+        let found = self.read(move || reader.first_at_time(time_ms)).await?;
+        Ok(found.map_or(end, |(offset, _)| offset))
+    }
+
+    /// Runs a read that may wait for the disk, off the network threads.
+    pub(super) async fn read<T: Send + 'static>(
+        &self,
+        read: impl FnOnce() -> Result<T, Error> + Send + 'static,
+    ) -> Answer<T> {
+        self.report(tokio::task::spawn_blocking(read).await.map_err(|_| stopped())?)
+    }
+
+    fn report<T>(&self, result: Result<T, Error>) -> Answer<T> {
+        result.map_err(|cause| {
+            let refusal = Refusal::Storage(cause.to_string());
+            match cause {
+                Error::Index(_) => self.tell(Event::Failed(cause)),
+                cause => error!("a read failed: {cause}"),
+            }
+            refusal
+        })
+    }
+}

@@ -1,0 +1,70 @@
+//! Finding a message by the offset in its id. The offset comes from a client, and a body can hold
+//! bytes that look like a record, so it is trusted only if an index confirms it.
+
+use tminus_protocol::message::Message;
+use tminus_store::{Error, LogReader, Outcome, Record, Result, Timer};
+
+use super::Handle;
+use super::calls::{Answer, Queue, Refusal};
+
+impl Handle {
+    /// The message, with `storeHost` still empty. A delayed message's id leads to its newest
+    /// copy, pending or delivered.
+    pub async fn message(&self, offset: u64) -> Answer<Vec<u8>> {
+        let missing =
+            |why: &str| Refusal::NotFound(format!("no message has the offset {offset}: {why}"));
+        let schedule = self.snapshot(()).await?.schedule;
+        let parked = self.read(move || schedule.by_id(offset)).await?;
+        // Taken second, so that it holds whatever record the index named.
+        let snapshot = self.snapshot(()).await?;
+        let location = parked.map_or(offset, |(timer, _)| timer.location);
+        if location < snapshot.readable.start {
+            return Err(missing("retention has deleted that part of the log"));
+        }
+        if location >= snapshot.readable.end {
+            return Err(missing("the log ends before it"));
+        }
+        let found = match parked {
+            Some((timer, Outcome::Pending | Outcome::Delivered)) => {
+                self.read(move || read_parked(&snapshot.log, timer)).await?
+            }
+            Some((_, Outcome::Damaged)) => return Err(missing("its record was damaged")),
+            None => self.queued(snapshot.log, offset).await?,
+        };
+        found.ok_or_else(|| missing("it is not the start of a message's record"))
+    }
+
+    async fn queued(&self, log: LogReader, offset: u64) -> Answer<Option<Vec<u8>>> {
+        let Some((message, queue, at)) = self.read(move || read_unconfirmed(&log, offset)).await?
+        else {
+            return Ok(None);
+        };
+        let reader = self.read_queue((queue, at..at.saturating_add(1))).await?;
+        let entries = self.read(move || reader.entries()).await?;
+        Ok(entries.first().is_some_and(|entry| entry.location == offset).then_some(message))
+    }
+}
+
+fn encoded(message: Message) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    message.encode(&mut bytes);
+    bytes
+}
+
+fn read_parked(log: &LogReader, timer: Timer) -> Result<Option<Vec<u8>>> {
+    let bytes = log.read(timer.location, timer.size as usize)?;
+    Ok(Record::decode(timer.location, &bytes)?.message().map(encoded))
+}
+
+/// What looks like a queued message at `offset`, and the place in a queue that it claims.
+fn read_unconfirmed(log: &LogReader, offset: u64) -> Result<Option<(Vec<u8>, Queue, u64)>> {
+    let bytes = match log.read_at(offset) {
+        Err(Error::Damaged { .. }) => return Ok(None),
+        bytes => bytes?,
+    };
+    let Ok(Record::Message { message, .. }) = Record::decode(offset, &bytes) else {
+        return Ok(None);
+    };
+    let queue = Queue { topic: message.topic.to_owned(), number: message.queue_id };
+    Ok(Some((encoded(message), queue, message.queue_offset)))
+}

@@ -1,0 +1,130 @@
+//! What the leader has decided but not yet applied, and who waits for it.
+
+use std::collections::{HashMap, VecDeque};
+
+use bytes::Bytes;
+use tminus_store::metadata::Metadata;
+use tminus_store::{Catalog, ENTRY_HEADER_BYTES, Record, Store};
+
+use super::calls::Reply;
+
+const ENTRY_BYTES: usize = 1 << 20;
+
+/// What an unapplied record does to a parked message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Claim {
+    Settling,
+    Moving,
+}
+
+pub(super) struct Proposals {
+    /// The catalog as it will be once all of this is applied. Decisions are checked against it.
+    catalog: Catalog,
+    /// By id. A parked message has one unapplied record at most, so a race's loser is never written.
+    claims: HashMap<u64, Claim>,
+    closed: Vec<Bytes>,
+    open: Vec<u8>,
+    /// Where the entry that holds `open` will begin.
+    open_at: u64,
+    applied: u64,
+    waiting: VecDeque<(u64, Box<dyn FnOnce() + Send>)>,
+}
+
+impl Proposals {
+    /// The log must hold nothing that is not applied.
+    pub fn new(store: &Store) -> Self {
+        Self {
+            catalog: store.catalog().clone(),
+            claims: HashMap::new(),
+            closed: Vec::new(),
+            open: Vec::new(),
+            open_at: store.applied().offset,
+            applied: store.applied().offset,
+            waiting: VecDeque::new(),
+        }
+    }
+
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    pub fn claim(&self, id: u64) -> Option<Claim> {
+        self.claims.get(&id).copied()
+    }
+
+    /// The offset that the next record will get.
+    pub fn next_offset(&self) -> u64 {
+        self.open_at + ENTRY_HEADER_BYTES + self.open.len() as u64
+    }
+
+    /// Where the log will end once all of this is written.
+    pub fn end(&self) -> u64 {
+        if self.open.is_empty() { self.open_at } else { self.next_offset() }
+    }
+
+    pub fn write(&mut self, record: &Record) {
+        record.encode(self.next_offset(), &mut self.open);
+        self.catalog.apply(record);
+        if let Some(timer) = record.ends() {
+            let claim = if matches!(record, Record::Parked { .. }) {
+                Claim::Moving
+            } else {
+                Claim::Settling
+            };
+            assert_eq!(self.claims.insert(timer.id, claim), None, "two records end one timer");
+        }
+    }
+
+    pub fn write_metadata(&mut self, metadata: Metadata) {
+        self.write(&Record::Metadata(metadata));
+        self.may_close_entry();
+    }
+
+    /// What was written so far need not share its fate with what follows.
+    pub fn may_close_entry(&mut self) {
+        if self.open.len() >= ENTRY_BYTES {
+            self.close_entry();
+        }
+    }
+
+    fn close_entry(&mut self) {
+        if !self.open.is_empty() {
+            self.open_at = self.end();
+            let next = Vec::with_capacity(self.open.len().min(ENTRY_BYTES));
+            self.closed.push(std::mem::replace(&mut self.open, next).into());
+        }
+    }
+
+    pub fn has_entries(&self) -> bool {
+        !self.closed.is_empty() || !self.open.is_empty()
+    }
+
+    /// The records of each entry to propose, in order.
+    pub fn take_entries(&mut self) -> impl Iterator<Item = Bytes> {
+        self.close_entry();
+        self.closed.drain(..)
+    }
+
+    /// Sends the answer once all that was written so far is applied.
+    pub fn answer_when_applied<T: Send + 'static>(&mut self, reply: Reply<T>, answer: T) {
+        let send = move || drop(reply.send(Ok(answer)));
+        if self.is_idle() { send() } else { self.waiting.push_back((self.end(), Box::new(send))) }
+    }
+
+    pub fn observe(&mut self, record: &Record) {
+        if let Some(timer) = record.ends() {
+            self.claims.remove(&timer.id);
+        }
+    }
+
+    pub fn applied(&mut self, offset: u64) {
+        self.applied = offset;
+        while let Some((_, send)) = self.waiting.pop_front_if(|(end, _)| *end <= offset) {
+            send();
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.end() <= self.applied
+    }
+}

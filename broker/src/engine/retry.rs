@@ -1,0 +1,75 @@
+//! Where a message goes when its consumer fails it.
+
+use bytes::Bytes;
+use tminus_protocol::message::Message;
+use tminus_protocol::names::{DEAD_LETTER_PREFIX, RETRY_PREFIX};
+use tminus_protocol::properties::{self, DELAY, ORIGIN_MESSAGE_ID, RETRY_TOPIC};
+
+use super::calls::{Delay, Draft, Send};
+
+/// RocketMQ's, for a client that names no limit.
+const DEFAULT_MAX_RETRIES: i32 = 16;
+const FIRST_RETRY_LEVEL: i32 = 3;
+
+pub struct Failure<'a> {
+    pub group: &'a str,
+    pub message: Message<'a>,
+    /// The failed message's id, as its consumer knows it.
+    pub id: &'a str,
+    /// Zero lets the broker pick the level, and a negative one gives up at once.
+    pub level: i32,
+    pub max_retries: Option<i32>,
+}
+
+/// The send that brings a failed message back through the levels, or makes it a dead letter.
+pub fn send_back(failure: &Failure) -> Send {
+    let Failure { group, message, id, level, max_retries } = *failure;
+    let mut text = message.properties.to_owned();
+    for (key, value) in [(RETRY_TOPIC, message.topic), (ORIGIN_MESSAGE_ID, id)] {
+        if properties::get(&text, key).is_none() {
+            properties::set(&mut text, key, value);
+        }
+    }
+    let attempts = message.reconsume_times;
+    let level = match level {
+        _ if attempts >= max_retries.unwrap_or(DEFAULT_MAX_RETRIES) => 0,
+        0 => attempts.max(0).saturating_add(FIRST_RETRY_LEVEL),
+        level => level.max(0),
+    };
+    properties::set(&mut text, DELAY, level);
+    let (prefix, delay) = match level {
+        0 => (DEAD_LETTER_PREFIX, Delay::None),
+        level => (RETRY_PREFIX, Delay::Level(level as u32)),
+    };
+    let draft = Draft {
+        flag: message.flag,
+        sys_flag: message.sys_flag,
+        born_ms: message.born_ms,
+        born_host: message.born_host,
+        reconsume_times: attempts.saturating_add(1),
+        properties: text,
+        body: Bytes::copy_from_slice(message.body),
+        delay,
+    };
+    Send {
+        topic: format!("{prefix}{group}"),
+        queue: None,
+        new_topic_queues: 1,
+        messages: vec![draft],
+    }
+}
+
+/// A client may send to its retry topic itself. Past its limit, that makes a dead letter.
+pub fn divert_exhausted(send: &mut Send, max_retries: Option<i32>) {
+    let is_exhausted =
+        |draft: &Draft| draft.reconsume_times > max_retries.unwrap_or(DEFAULT_MAX_RETRIES);
+    if let Some(group) = send.topic.strip_prefix(RETRY_PREFIX)
+        && send.messages.iter().all(is_exhausted)
+    {
+        send.topic = format!("{DEAD_LETTER_PREFIX}{group}");
+        for draft in &mut send.messages {
+            properties::set(&mut draft.properties, DELAY, 0);
+            draft.delay = Delay::None;
+        }
+    }
+}

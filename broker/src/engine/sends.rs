@@ -1,0 +1,153 @@
+//! Deciding a send: its queue, its offsets and its due times.
+
+use tminus_protocol::message::{MAX_BODY_BYTES, Message};
+use tminus_protocol::{duration, names, properties};
+use tminus_store::{QueueId, Record};
+
+use super::calls::{Answer, Delay, Draft, Place, Receipt, Refusal, Send, Stored};
+use super::leader::{Context, check_queue_number};
+use super::space::Space;
+
+const MAX_NEW_TOPIC_QUEUES: u32 = 8;
+/// Left free in a new message's properties, for what delays and retries add to them.
+const BROKER_PROPERTY_BYTES: usize = 1024;
+/// Left free in any message's properties, for what its firing adds.
+const FIRING_PROPERTY_BYTES: usize = 64;
+/// More than a record takes besides its message's body, topic and properties.
+const RECORD_BYTES: usize = 192;
+
+/// A due time, and the level that gave it or zero.
+type Due = (u64, u16);
+
+pub(super) fn accept(
+    cx: &mut Context,
+    space: &Space,
+    holder: Option<&str>,
+    send: Send,
+) -> Answer<Receipt> {
+    let Send { topic: name, queue, new_topic_queues, mut messages } = send;
+    cx.check_writable()?;
+    if !(1..=Send::MAX_MESSAGES).contains(&messages.len()) {
+        return Err(Refusal::IllegalMessage(format!(
+            "a batch must have 1 to {} messages",
+            Send::MAX_MESSAGES
+        )));
+    }
+    let is_retry =
+        name.starts_with(names::RETRY_PREFIX) || name.starts_with(names::DEAD_LETTER_PREFIX);
+    let (existing, queues) = match cx.proposals.catalog().topic(&name) {
+        Some(topic) => (Some(topic.id), topic.queues),
+        None => {
+            names::check_topic(&name)?;
+            (None, if is_retry { 1 } else { new_topic_queues.clamp(1, MAX_NEW_TOPIC_QUEUES) })
+        }
+    };
+    // Any number that varies will do for the broker's pick.
+    let pick = || crc32fast::hash(&cx.proposals.next_offset().to_be_bytes()) % queues;
+    let queue = queue.filter(|_| !is_retry).unwrap_or_else(pick);
+    check_queue_number(&name, queues, queue)?;
+
+    // All that can fail comes before the first write.
+    let prepare = |draft| prepare(cx, draft, &name, queue, is_retry);
+    let dues = messages.iter_mut().map(prepare).collect::<Answer<Vec<_>>>()?;
+    let size =
+        |draft: &Draft| RECORD_BYTES + name.len() + draft.properties.len() + draft.body.len();
+    space.admit(cx, messages.iter().map(size).sum::<usize>() as u64, is_retry, holder)?;
+    let topic = existing.map_or_else(|| cx.create_topic(&name, queues), Ok)?;
+
+    let store = |(draft, due): (&Draft, Option<Due>)| {
+        let id = cx.proposals.next_offset();
+        let mut message = Message {
+            queue_id: queue,
+            flag: draft.flag,
+            queue_offset: 0,
+            log_offset: id,
+            sys_flag: draft.sys_flag,
+            born_ms: draft.born_ms,
+            born_host: draft.born_host,
+            store_ms: cx.now.wall_ms(),
+            reconsume_times: draft.reconsume_times,
+            body: &draft.body,
+            topic: &name,
+            properties: &draft.properties,
+        };
+        let Some((due_ms, level)) = due else {
+            message.queue_offset = cx.proposals.catalog().next_offset(QueueId(topic, queue));
+            cx.proposals.write(&Record::Message { topic, message, ends: None });
+            return Stored { id, place: Place::Queued { offset: message.queue_offset } };
+        };
+        cx.counters.clamped_levels +=
+            u64::from(matches!(draft.delay, Delay::Level(asked) if asked != u32::from(level)));
+        cx.proposals.write(&Record::Parked { topic, due_ms, level, message, ends: None });
+        Stored { id, place: Place::Parked { due_ms } }
+    };
+    Ok(Receipt { queue, messages: messages.iter().zip(dues).map(store).collect() })
+}
+
+/// Checks a message, fixes its due time, and adds the properties that RocketMQ's consumers expect.
+fn prepare(
+    cx: &Context,
+    draft: &mut Draft,
+    topic: &str,
+    queue: u32,
+    is_retry: bool,
+) -> Answer<Option<Due>> {
+    check_size("body", draft.body.len(), MAX_BODY_BYTES)?;
+    if !is_retry {
+        check_size(
+            "properties",
+            draft.properties.len(),
+            properties::MAX_BYTES - BROKER_PROPERTY_BYTES,
+        )?;
+    }
+    let due = due_time(cx, draft.delay)?;
+    if let Some((due_ms, level)) = due {
+        let text = &mut draft.properties;
+        properties::set(text, properties::REAL_TOPIC, topic);
+        properties::set(text, properties::REAL_QID, queue);
+        if level == 0 {
+            properties::set(text, properties::TIMER_OUT_MS, due_ms);
+            properties::set(text, properties::TIMER_ENQUEUE_MS, cx.now.wall_ms());
+        } else if draft.delay != Delay::Level(level.into()) {
+            properties::set(text, properties::DELAY, level);
+        }
+    }
+    check_size(
+        "properties",
+        draft.properties.len(),
+        properties::MAX_BYTES - FIRING_PROPERTY_BYTES,
+    )?;
+    Ok(due)
+}
+
+/// `None` for a message that goes straight to its queue.
+pub(super) fn due_time(cx: &Context, delay: Delay) -> Answer<Option<Due>> {
+    let now_ms = cx.now.wall_ms_up();
+    let delay_ms = match delay {
+        Delay::None | Delay::AfterMs(0) => return Ok(None),
+        Delay::AtMs(due_ms) if due_ms <= cx.now.wall_ms() => return Ok(None),
+        Delay::Level(level) => {
+            let (level, delay_ms) = cx.settings.levels.clamp(level);
+            return Ok(Some((now_ms + delay_ms, level as u16)));
+        }
+        Delay::AfterMs(delay_ms) => delay_ms,
+        Delay::AtMs(due_ms) => due_ms - now_ms,
+    };
+    if delay_ms > cx.settings.max_delay_ms {
+        let (asked, most) =
+            (duration::format(delay_ms), duration::format(cx.settings.max_delay_ms));
+        return Err(Refusal::IllegalMessage(format!(
+            "a delay of {asked} is longer than the maximum of {most}"
+        )));
+    }
+    Ok(Some((now_ms + delay_ms, 0)))
+}
+
+fn check_size(part: &str, bytes: usize, most: usize) -> Answer<()> {
+    match bytes <= most {
+        true => Ok(()),
+        false => Err(Refusal::IllegalMessage(format!(
+            "{bytes} bytes of {part} are more than the limit of {most}"
+        ))),
+    }
+}

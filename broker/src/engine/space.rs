@@ -1,0 +1,88 @@
+//! The space rule: sends are refused while everything pending still has room to fire.
+
+use std::time::Duration;
+
+use tminus_store::Store;
+
+use super::Settings;
+use super::calls::{Answer, Refusal};
+use super::leader::Context;
+use crate::clock::Now;
+
+const MEASURE_PERIOD: Duration = Duration::from_millis(100);
+/// What a firing takes beyond a copy of the parked record: its timer, and its index entries.
+const FIRING_BYTES: u64 = 192;
+/// A record that is not measured yet may cost its size, its firing's, and its index entries'.
+const UNMEASURED_FACTOR: u64 = 3;
+
+pub(super) struct Space {
+    /// The configured size, or what the file system allows if that is less.
+    limit: u64,
+    used: u64,
+    /// Kept free for firing, carrying and compaction.
+    reserved: u64,
+    /// Kept free for offsets, members, trims and, up to half of it, retries.
+    slack: u64,
+    /// What was applied, whether trimmed files were waiting, and when.
+    measured: (u64, bool, Duration),
+}
+
+impl Space {
+    pub fn measure(store: &Store, settings: &Settings, now: Now) -> Self {
+        let used = store.used_bytes();
+        // A file system that cannot be measured reports its own errors on writing.
+        let limit =
+            settings.size_bytes.min(used.saturating_add(store.free_bytes().unwrap_or(u64::MAX)));
+        let pending = store.schedule().counts();
+        let carry = store.spans().iter().map(|span| span.live_bytes).max().unwrap_or(0);
+        let reserved =
+            pending.bytes + pending.messages * FIRING_BYTES + 2 * carry + store.index_bytes();
+        let measured = (store.applied().offset, store.has_trimmed_files(), now.steady);
+        Self { limit, used, reserved, slack: limit / 32, measured }
+    }
+
+    pub fn refresh(&mut self, store: &Store, settings: &Settings, now: Now) {
+        let (applied, had_trimmed_files, at) = self.measured;
+        let grown = store.applied().offset - applied;
+        if grown > self.limit / 4096
+            || had_trimmed_files != store.has_trimmed_files()
+            || now.steady >= at + MEASURE_PERIOD
+        {
+            *self = Self::measure(store, settings, now);
+        }
+    }
+
+    /// How many bytes must go for a `1 / divisor` share of the limit to be free for sends.
+    pub fn shortfall(&self, divisor: u64) -> u64 {
+        (self.used + self.reserved + self.slack + self.limit / divisor).saturating_sub(self.limit)
+    }
+
+    /// `holder` says what keeps the oldest data. A retry is let further in, because refusing it
+    /// would stop the very consumer whose progress frees space.
+    pub fn admit(
+        &self,
+        cx: &Context,
+        bytes: u64,
+        is_retry: bool,
+        holder: Option<&str>,
+    ) -> Answer<()> {
+        let unmeasured = (cx.proposals.end() - self.measured.0 + bytes) * UNMEASURED_FACTOR;
+        let slack = if is_retry { self.slack / 2 } else { self.slack };
+        if self.used + self.reserved + slack + unmeasured <= self.limit {
+            return Ok(());
+        }
+        let mib = |bytes: u64| format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20));
+        let pending = cx.store.schedule().counts();
+        Err(Refusal::Unavailable(format!(
+            "the broker's disk is full: of {}, {} is used and {} is reserved. {} pending messages take {}, \
+             and as much again to fire{}{}",
+            mib(self.limit),
+            mib(self.used),
+            mib(self.reserved + self.slack),
+            pending.messages,
+            mib(pending.bytes),
+            if holder.is_some() { "; " } else { "" },
+            holder.unwrap_or_default(),
+        )))
+    }
+}

@@ -1,0 +1,66 @@
+//! Finding the oldest message that some group has yet to consume.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tminus_store::{Group, Result, Store, TopicId};
+
+pub(super) struct Unread {
+    pub location: u64,
+    pub reason: String,
+}
+
+pub(super) fn oldest_unread(store: &Store) -> Result<Option<Unread>> {
+    let readers = readers_by_topic(store);
+    let mut oldest: Option<Unread> = None;
+    for topic in store.catalog().topics() {
+        for queue in topic.queue_ids() {
+            let before = oldest.as_ref().map_or(u64::MAX, |oldest| oldest.location);
+            if store.queue_first_location(queue).is_none_or(|first| first >= before) {
+                continue;
+            }
+            // The broker never learns how far a broadcast group has read.
+            let progress =
+                |group: &Group| match group.members.values().any(|member| member.broadcast) {
+                    true => 0,
+                    false => group.offsets.get(&queue).copied().unwrap_or(0),
+                };
+            let groups = readers.get(&topic.id).into_iter().flatten();
+            let slowest = groups.map(|(name, group)| (progress(group), *name)).min();
+            let offset =
+                slowest.map_or(0, |(offset, _)| offset).max(store.queue_offsets(queue).start);
+            let entries = store.queue(queue, offset..offset + 1).entries()?;
+            if let Some(entry) = entries.first().filter(|entry| entry.location < before) {
+                let reason = match slowest {
+                    Some((_, group)) => format!(
+                        "the group {group} has not consumed the oldest data, in the topic {}",
+                        topic.name
+                    ),
+                    None => format!(
+                        "the oldest data is in the topic {}, which no group consumes",
+                        topic.name
+                    ),
+                };
+                oldest = Some(Unread { location: entry.location, reason });
+            }
+        }
+    }
+    Ok(oldest)
+}
+
+/// The groups that have an offset in each topic, or a member that subscribes to it.
+fn readers_by_topic(store: &Store) -> BTreeMap<TopicId, Vec<(&str, &Group)>> {
+    let mut readers = BTreeMap::<_, Vec<_>>::new();
+    for (name, group) in store.catalog().groups() {
+        let subscriptions = group.members.values().flat_map(|member| &member.subscriptions);
+        let subscribed =
+            subscriptions.filter_map(|subscription| store.catalog().topic(&subscription.topic));
+        let topics: BTreeSet<_> = subscribed
+            .map(|topic| topic.id)
+            .chain(group.offsets.keys().map(|queue| queue.0))
+            .collect();
+        topics
+            .into_iter()
+            .for_each(|topic| readers.entry(topic).or_default().push((name.as_str(), group)));
+    }
+    readers
+}

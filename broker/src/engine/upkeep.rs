@@ -1,0 +1,202 @@
+//! Slow disk work, handed out as jobs: syncs, checkpoints and compactions, one of each at a time.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tminus_store::{Checkpoint, Compaction, Error, LogSync, Result, StateFile, Store};
+use tracing::warn;
+
+use crate::clock::Now;
+use crate::config::Flush;
+
+const ASYNC_FLUSH_PERIOD: Duration = Duration::from_millis(200);
+const NOTE_PERIOD: Duration = Duration::from_secs(1);
+const CHECKPOINT_PERIOD: Duration = Duration::from_secs(60);
+const CHECKPOINT_RETRY: Duration = Duration::from_secs(1);
+/// Writes wait when this many checkpoints' worth is unsaved, which bounds memory and replay.
+const MOST_CHECKPOINTS_BEHIND: f64 = 2.0;
+
+pub enum Job {
+    Sync(LogSync),
+    /// Saves the synced offset, which tells damage from a torn tail.
+    Note(Arc<StateFile>, u64),
+    Checkpoint(Box<Checkpoint>),
+    Compact(Compaction),
+}
+
+pub enum Done {
+    Synced(Result<u64>),
+    Noted(Result<()>),
+    Checkpointed(Box<Checkpoint>, Result<()>),
+    Compacted(Result<()>),
+}
+
+impl Job {
+    pub fn run(self) -> Done {
+        match self {
+            Self::Sync(sync) => Done::Synced(sync.run()),
+            Self::Note(state, offset) => {
+                Done::Noted(state.update(|state| state.synced = state.synced.max(offset)))
+            }
+            Self::Checkpoint(mut checkpoint) => {
+                let result = checkpoint.save();
+                Done::Checkpointed(checkpoint, result)
+            }
+            Self::Compact(compaction) => Done::Compacted(compaction.run()),
+        }
+    }
+}
+
+enum Checkpointing {
+    /// The next is due at this time, if anything has changed.
+    Idle(Duration),
+    /// For the log to be synced, and for this time.
+    Waiting(Box<Checkpoint>, Duration),
+    Saving,
+}
+
+pub(super) struct Upkeep {
+    spawn: Box<dyn FnMut(Job) + Send>,
+    flush: Flush,
+    synced: u64,
+    syncing: bool,
+    next_async_sync: Duration,
+    noted: u64,
+    /// `None` while a note is being saved.
+    next_note: Option<Duration>,
+    checkpointing: Checkpointing,
+    checkpoint_fault: Option<String>,
+    far_behind: bool,
+    compacting: bool,
+    compaction_wanted: bool,
+}
+
+impl Upkeep {
+    pub fn new(store: &Store, flush: Flush, now: Now, spawn: Box<dyn FnMut(Job) + Send>) -> Self {
+        Self {
+            spawn,
+            flush,
+            // Recovery synced all that it found.
+            synced: store.log().end(),
+            syncing: false,
+            next_async_sync: now.steady,
+            noted: store.state().get().synced,
+            next_note: Some(now.steady + NOTE_PERIOD),
+            checkpointing: Checkpointing::Idle(now.steady + CHECKPOINT_PERIOD),
+            checkpoint_fault: None,
+            far_behind: false,
+            compacting: false,
+            compaction_wanted: false,
+        }
+    }
+
+    pub fn synced(&self) -> u64 {
+        self.synced
+    }
+
+    pub fn holds_writes(&self) -> bool {
+        self.far_behind || (self.syncing && self.flush == Flush::Sync)
+    }
+
+    /// Why writes are held for longer than a caller should wait.
+    pub fn fault(&self) -> Option<&str> {
+        self.checkpoint_fault.as_deref().filter(|_| self.far_behind)
+    }
+
+    pub fn sync(&mut self, store: &mut Store, now: Now, stopping: bool) {
+        let is_awaited = stopping || matches!(self.checkpointing, Checkpointing::Waiting(..));
+        let is_due = self.flush == Flush::Sync || is_awaited || now.steady >= self.next_async_sync;
+        if !self.syncing
+            && is_due
+            && let Some(sync) = store.log_mut().sync()
+        {
+            (self.syncing, self.next_async_sync) = (true, now.steady + ASYNC_FLUSH_PERIOD);
+            (self.spawn)(Job::Sync(sync));
+        }
+    }
+
+    pub fn checkpoint(&mut self, store: &mut Store, now: Now, stopping: bool) -> Result<()> {
+        let need = store.checkpoint_need();
+        if let Checkpointing::Idle(due) = self.checkpointing
+            && (need >= 1.0 || (need > 0.0 && (stopping || now.steady >= due)))
+        {
+            self.checkpointing =
+                Checkpointing::Waiting(Box::new(store.begin_checkpoint()?), now.steady);
+        } else {
+            self.far_behind = need >= MOST_CHECKPOINTS_BEHIND;
+        }
+        self.checkpointing = match std::mem::replace(&mut self.checkpointing, Checkpointing::Saving)
+        {
+            Checkpointing::Waiting(checkpoint, at)
+                if checkpoint.covers() <= self.synced && now.steady >= at =>
+            {
+                (self.spawn)(Job::Checkpoint(checkpoint));
+                Checkpointing::Saving
+            }
+            unchanged => unchanged,
+        };
+        // An entry past the commit point may yet be replaced, so it is never noted.
+        let safe = self.synced.min(store.applied().offset);
+        if safe > self.noted && self.next_note.take_if(|at| now.steady >= *at).is_some() {
+            self.noted = safe;
+            (self.spawn)(Job::Note(store.state().clone(), safe));
+        }
+        if self.compaction_wanted && !self.compacting && !stopping {
+            (self.compaction_wanted, self.compacting) = (false, true);
+            (self.spawn)(Job::Compact(store.compaction()));
+        }
+        Ok(())
+    }
+
+    pub fn finish(&mut self, done: Done, store: &mut Store, now: Now) -> Result<()> {
+        match done {
+            Done::Synced(offset) => (self.synced, self.syncing) = (offset?, false),
+            Done::Noted(result) => {
+                self.next_note = Some(now.steady + NOTE_PERIOD);
+                if tolerate(result)?.is_some() {
+                    self.noted = 0;
+                }
+            }
+            Done::Checkpointed(checkpoint, result) => {
+                self.checkpoint_fault = tolerate(result)?;
+                if self.checkpoint_fault.is_some() {
+                    self.checkpointing =
+                        Checkpointing::Waiting(checkpoint, now.steady + CHECKPOINT_RETRY);
+                } else {
+                    store.finish_checkpoint(*checkpoint);
+                    self.checkpointing = Checkpointing::Idle(now.steady + CHECKPOINT_PERIOD);
+                    (self.far_behind, self.compaction_wanted) = (false, true);
+                }
+            }
+            Done::Compacted(result) => {
+                self.compacting = false;
+                tolerate(result)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Other work can wait for the engine's longest sleep.
+    pub fn deadline(&self, store: &Store) -> Option<Duration> {
+        let is_awaited = matches!(self.checkpointing, Checkpointing::Waiting(..));
+        let is_unsynced = !self.syncing && self.synced < store.log().end();
+        is_unsynced.then_some(if is_awaited { Duration::ZERO } else { self.next_async_sync })
+    }
+
+    pub fn is_settled(&self, store: &Store) -> bool {
+        let is_saved =
+            matches!(self.checkpointing, Checkpointing::Idle(_)) && store.checkpoint_need() == 0.0;
+        self.synced == store.log().end() && (is_saved || self.checkpoint_fault.is_some())
+    }
+}
+
+/// A failed write loses nothing and can be tried again. Any other failure stops the engine.
+fn tolerate(result: Result<()>) -> Result<Option<String>> {
+    match result {
+        Err(cause @ Error::Io { .. }) => {
+            warn!("will try again: {cause}");
+            Ok(Some(cause.to_string()))
+        }
+        result => result.map(|()| None),
+    }
+}

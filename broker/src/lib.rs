@@ -1,0 +1,11 @@
+//! The Tminus broker. This library exists for the `tminus` program and the project's own tests;
+//! it is not a stable interface.
+
+pub mod clock;
+pub mod config;
+pub mod engine;
+mod http;
+mod levels_file;
+mod metrics;
+mod remoting;
+pub mod server;

@@ -1,0 +1,141 @@
+//! One connection: reads requests, runs them side by side, and writes answers as they come.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use futures::FutureExt;
+use futures::stream::{FuturesUnordered, StreamExt};
+use tminus_protocol::Command;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, timeout};
+use tracing::warn;
+
+use super::peer::Peer;
+use super::{Failure, Frontend};
+use crate::engine::calls::Session;
+
+const IDLE_LIMIT: Duration = Duration::from_secs(120);
+/// How long outstanding requests get once no more will be read.
+const DRAIN_LIMIT: Duration = Duration::from_secs(3);
+const LINGER: Duration = Duration::from_millis(200);
+/// Reading pauses while the unanswered requests, or the unwritten answers, weigh this much.
+const IN_FLIGHT_BYTES: usize = 16 << 20;
+const UNWRITTEN_BYTES: usize = 1 << 20;
+/// What a request weighs besides its frame.
+const REQUEST_BYTES: usize = 512;
+const READ_BYTES: std::ops::Range<usize> = 2 << 10..64 << 10;
+
+pub(super) async fn serve(
+    frontend: &Frontend,
+    peer: &Arc<Peer>,
+    mut socket: TcpStream,
+    mut outbox: mpsc::Receiver<Command>,
+) {
+    let (mut reader, mut writer) = socket.split();
+    let (mut input, mut read_bytes) = (BytesMut::new(), READ_BYTES.start);
+    let (mut output, mut written) = (Vec::new(), 0);
+    let (mut in_flight, mut in_flight_bytes) = (FuturesUnordered::new(), 0);
+    let (mut is_reading, mut last_heard) = (true, Instant::now());
+    let (deadline, stopping) = (sleep(IDLE_LIMIT), frontend.stopping.cancelled());
+    tokio::pin!(deadline, stopping);
+
+    while is_reading || !in_flight.is_empty() || !output.is_empty() {
+        let has_room = output.len() < UNWRITTEN_BYTES;
+        let mut has_ended = false;
+        input.reserve(read_bytes);
+        tokio::select! {
+            biased;
+            Some(first) = in_flight.next(), if has_room => {
+                // All that is ready shares one write.
+                let mut next: Option<(usize, Option<Command>)> = Some(first);
+                while let Some((weight, response)) = next {
+                    in_flight_bytes -= weight;
+                    response.inspect(|response| response.encode(&mut output));
+                    next = (output.len() < UNWRITTEN_BYTES).then(|| in_flight.next().now_or_never()).flatten().flatten();
+                }
+            }
+            Some(request) = outbox.recv(), if has_room => request.encode(&mut output),
+            result = writer.write(&output[written..]), if !output.is_empty() => {
+                let Ok(count) = result else { break };
+                written += count;
+                if written == output.len() {
+                    output.clear();
+                    output.shrink_to(READ_BYTES.end);
+                    written = 0;
+                }
+            }
+            () = &mut stopping, if is_reading => has_ended = true,
+            () = &mut deadline => {
+                if !is_reading || last_heard.elapsed() >= IDLE_LIMIT {
+                    break;
+                }
+                deadline.as_mut().reset(last_heard + IDLE_LIMIT);
+            }
+            result = reader.read_buf(&mut input), if is_reading && has_room && in_flight_bytes < IN_FLIGHT_BYTES => {
+                let count = result.unwrap_or(0);
+                (has_ended, last_heard) = (count == 0, Instant::now());
+                // A busy connection earns a large buffer, and a quiet one keeps a small one.
+                read_bytes = (count * 2).clamp(READ_BYTES.start, READ_BYTES.end);
+                loop {
+                    let before = input.len();
+                    match Command::decode(&mut input) {
+                        Ok(Some(response)) if response.is_response() => peer.deliver_response(response),
+                        Ok(Some(request)) => {
+                            let weight = REQUEST_BYTES + before - input.len();
+                            in_flight_bytes += weight;
+                            in_flight.push(respond(frontend, peer, request, weight));
+                        }
+                        Ok(None) => break,
+                        Err(cause) => {
+                            warn!(client = %peer.address, "closing a connection: {cause}");
+                            has_ended = true;
+                            break;
+                        }
+                    }
+                }
+            }
+        }
+        if has_ended {
+            is_reading = false;
+            deadline.as_mut().reset(Instant::now() + DRAIN_LIMIT);
+            outbox.close();
+            leave_groups(frontend, peer);
+        }
+    }
+    leave_groups(frontend, peer);
+    // Closing over unread requests would reset the connection, and discard answers on their way.
+    let _ = writer.shutdown().await;
+    let _ = timeout(LINGER, tokio::io::copy(&mut reader, &mut tokio::io::sink())).await;
+}
+
+/// When it is the broker that stops, its clients keep their places.
+fn leave_groups(frontend: &Frontend, peer: &Peer) {
+    if peer.version.load(Ordering::Relaxed) >= 0 && !frontend.stopping.is_cancelled() {
+        drop(frontend.engine.disconnect(peer.id()));
+    }
+}
+
+async fn respond(
+    frontend: &Frontend,
+    peer: &Arc<Peer>,
+    request: Command,
+    weight: usize,
+) -> (usize, Option<Command>) {
+    let (encoding, opaque, is_one_way) = (request.encoding, request.opaque, request.is_one_way());
+    let response = match frontend.dispatch(peer, request).await {
+        Ok(response) => response,
+        Err(Failure::Refused { code, remark }) => Command::response(code).remark(shortened(remark)),
+        Err(Failure::Unanswered) => return (weight, None),
+    };
+    (weight, (!is_one_way).then_some(Command { encoding, opaque, ..response }))
+}
+
+/// A remark may quote the request, and must not outgrow a frame.
+fn shortened(mut remark: String) -> String {
+    remark.truncate(remark.floor_char_boundary(2048));
+    remark
+}

@@ -1,0 +1,120 @@
+//! What consumers ask besides pulls: membership, offsets, and sending a failed message back.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use tminus_protocol::bodies::{self, CheckClient, ConsumerData, ConsumerList, to_json};
+use tminus_protocol::codes::{response, version};
+use tminus_protocol::message::Message;
+use tminus_protocol::{Command, MessageId};
+use tminus_store::metadata::{Member, Subscription};
+use tracing::warn;
+
+use super::peer::Peer;
+use super::{Failure, Frontend, Response, queue_of};
+use crate::engine::calls::{Commit, Consumer, Heartbeat, Refusal, Resume};
+use crate::engine::{Filter, retry};
+
+pub(super) async fn heartbeat(
+    frontend: &Frontend,
+    peer: &Arc<Peer>,
+    request: &Command,
+) -> Response {
+    let body: bodies::Heartbeat = serde_json::from_slice(&request.body)?;
+    if !body.consumer_data_set.is_empty() {
+        peer.version.store(request.version.max(0), Ordering::Relaxed);
+        let groups = body.consumer_data_set.into_iter().map(membership).collect();
+        frontend
+            .engine
+            .heartbeat(Heartbeat { session: peer.clone(), client: body.client_id, groups })
+            .await?;
+    }
+    Ok(Command::success())
+}
+
+fn membership(data: ConsumerData) -> (String, Member) {
+    let (broadcast, starts_at_time) = (data.is_broadcast(), data.starts_at_timestamp());
+    let subscriptions = data.subscription_data_set.into_iter().map(|data| Subscription {
+        version: data.version(),
+        topic: data.topic,
+        language: data.expression_type,
+        expression: data.sub_string,
+    });
+    (data.group_name, Member { subscriptions: subscriptions.collect(), broadcast, starts_at_time })
+}
+
+pub(super) async fn unregister(frontend: &Frontend, request: &Command) -> Response {
+    if let Some(group) = request.fields.optional("consumerGroup")? {
+        frontend
+            .engine
+            .leave(Consumer { group, client: request.fields.required("clientID")? })
+            .await?;
+    }
+    Ok(Command::success())
+}
+
+pub(super) fn check_filter(request: &Command) -> Response {
+    let CheckClient { subscription_data: data } = serde_json::from_slice(&request.body)?;
+    Filter::parse(&data.expression_type, &data.sub_string)?;
+    Ok(Command::success())
+}
+
+pub(super) async fn members(frontend: &Frontend, request: &Command) -> Response {
+    let group = request.fields.text("consumerGroup")?;
+    let consumer_id_list = frontend.engine.members(group.to_owned()).await?;
+    if consumer_id_list.is_empty() {
+        return Err(Refusal::NotFound(format!("the group {group:?} has no consumers")).into());
+    }
+    Ok(Command::success().body(to_json(&ConsumerList { consumer_id_list })))
+}
+
+pub(super) async fn query_offset(frontend: &Frontend, request: &Command) -> Response {
+    let resume = Resume {
+        group: request.fields.required("consumerGroup")?,
+        queue: queue_of(request)?,
+        committed_only: request.fields.optional("setZeroIfNotFound")? == Some(false),
+    };
+    match frontend.engine.resume(resume).await {
+        Ok(Some(offset)) => Ok(Command::success().field("offset", offset)),
+        Ok(None) => {
+            Err(Failure::new(response::QUERY_NOT_FOUND, "the group has no offset in this queue"))
+        }
+        // Java 4.9 takes any error to mean that there is no offset, and jumps to the queue's end.
+        Err(_) => Err(Failure::Unanswered),
+    }
+}
+
+pub(super) async fn commit_offset(frontend: &Frontend, request: &Command) -> Response {
+    let (group, offset) =
+        (request.fields.required("consumerGroup")?, request.fields.required("commitOffset")?);
+    frontend
+        .engine
+        .commit(Commit { group, queue: queue_of(request)?, offset, wait: !request.is_one_way() })
+        .await?;
+    Ok(Command::success())
+}
+
+pub(super) async fn send_back(frontend: &Frontend, peer: &Peer, request: &Command) -> Response {
+    match store_retry(frontend, peer, request).await {
+        // The Go client takes any answer for success, and commits past the message.
+        Err(Failure::Refused { remark, .. }) if request.version <= version::GO_CLIENT => {
+            warn!(client = %peer.address, "leaving a failed message with its consumer: {remark:?}");
+            Err(Failure::Unanswered)
+        }
+        response => response,
+    }
+}
+
+async fn store_retry(frontend: &Frontend, peer: &Peer, request: &Command) -> Response {
+    let (group, offset) = (request.fields.text("group")?, request.fields.required("offset")?);
+    let level = request.fields.optional("delayLevel")?.unwrap_or(0);
+    let max_retries = request.fields.optional("maxReconsumeTimes")?;
+    let bytes = frontend.engine.message(offset).await?;
+    let message = Message::decode(&mut &bytes[..])?;
+    let id = &MessageId { host: peer.store_host, offset }.to_string();
+    frontend
+        .engine
+        .send(retry::send_back(&retry::Failure { group, message, id, level, max_retries }))
+        .await?;
+    Ok(Command::success())
+}

@@ -1,0 +1,229 @@
+//! The front end for RocketMQ's remoting protocol: turns commands into the engine's calls.
+
+mod admin_processor;
+mod connection;
+mod consumers;
+mod name_service;
+mod peer;
+mod pull;
+mod send;
+
+use std::collections::HashMap;
+use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tminus_protocol::codes::{request, response};
+use tminus_protocol::message::MessageError;
+use tminus_protocol::{Command, FieldError, MalformedId};
+use tokio::net::{TcpListener, TcpStream};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tracing::warn;
+
+use self::peer::Peer;
+use crate::config::Config;
+use crate::engine::Handle;
+use crate::engine::calls::{Queue, Refusal, SessionId};
+
+const MAX_CONNECTIONS: usize = 20_000;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Service {
+    Names,
+    Broker,
+}
+
+pub struct Frontend {
+    engine: Handle,
+    cluster_name: String,
+    broker_name: String,
+    advertised_host: Option<Ipv4Addr>,
+    broker_port: u16,
+    peers: Mutex<HashMap<SessionId, Arc<Peer>>>,
+    next_session: AtomicU64,
+    stopping: CancellationToken,
+    tasks: TaskTracker,
+}
+
+impl Frontend {
+    pub fn new(engine: Handle, config: &Config, broker_port: u16) -> Arc<Self> {
+        Arc::new(Self {
+            engine,
+            cluster_name: config.cluster_name.clone(),
+            broker_name: config.broker_name.clone(),
+            advertised_host: config.advertised_host,
+            broker_port,
+            peers: Mutex::default(),
+            next_session: AtomicU64::default(),
+            stopping: CancellationToken::new(),
+            tasks: TaskTracker::new(),
+        })
+    }
+
+    pub fn listen(self: &Arc<Self>, listener: TcpListener, service: Service) {
+        let frontend = self.clone();
+        self.tasks.spawn(async move {
+            while let Some(accepted) =
+                frontend.stopping.run_until_cancelled(listener.accept()).await
+            {
+                if let Err(cause) = accepted.and_then(|(socket, _)| frontend.admit(socket, service))
+                {
+                    warn!("cannot accept a connection: {cause}");
+                    // The usual cause is a lack of descriptors, which trying at once would not mend.
+                    tokio::time::sleep(Duration::from_millis(50)).await;
+                }
+            }
+        });
+    }
+
+    fn admit(self: &Arc<Self>, socket: TcpStream, service: Service) -> std::io::Result<()> {
+        if self.peers.lock().len() >= MAX_CONNECTIONS {
+            return Err(std::io::Error::other(format!("{MAX_CONNECTIONS} are open already")));
+        }
+        // These fail only if the client has gone again.
+        let (Ok(local), Ok(remote), Ok(())) =
+            (socket.local_addr(), socket.peer_addr(), socket.set_nodelay(true))
+        else {
+            return Ok(());
+        };
+        let host = self.advertised_host.unwrap_or(match local.ip().to_canonical() {
+            IpAddr::V4(ip) => ip,
+            IpAddr::V6(_) => Ipv4Addr::LOCALHOST,
+        });
+        let id = self.next_session.fetch_add(1, Ordering::Relaxed);
+        let (peer, outbox) =
+            Peer::new(id, service, remote, SocketAddrV4::new(host, self.broker_port));
+        self.peers.lock().insert(id, peer.clone());
+        let frontend = self.clone();
+        self.tasks.spawn(async move {
+            connection::serve(&frontend, &peer, socket, outbox).await;
+            frontend.peers.lock().remove(&id);
+        });
+        Ok(())
+    }
+
+    /// Stops accepting and reading, and returns once every connection has had its answers.
+    pub async fn drain(&self) {
+        self.stopping.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+
+    async fn dispatch(&self, peer: &Arc<Peer>, command: Command) -> Response {
+        use request::*;
+        match command.code {
+            GET_ROUTEINFO_BY_TOPIC => name_service::route(self, peer, &command).await,
+            GET_BROKER_CLUSTER_INFO => Ok(name_service::cluster(self, peer)),
+            UPDATE_BROKER_CONFIG | UPDATE_NAMESRV_CONFIG => Err(Failure::new(
+                response::NO_PERMISSION,
+                "settings cannot be changed over the wire; edit the Broker or DelayLevelConfig resource, or the configuration file",
+            )),
+            code if peer.service == Service::Names => Err(unsupported(code, "name service")),
+            SEND_MESSAGE | SEND_MESSAGE_V2 | SEND_BATCH_MESSAGE => {
+                send::send(self, peer, command).await
+            }
+            PULL_MESSAGE | LITE_PULL_MESSAGE => pull::pull(self, peer, command).await,
+            // Sends and pulls are nearly all requests, so their futures are kept small.
+            _ => Box::pin(self.dispatch_rare(peer, &command)).await,
+        }
+    }
+
+    async fn dispatch_rare(&self, peer: &Arc<Peer>, command: &Command) -> Response {
+        use request::*;
+        match command.code {
+            HEART_BEAT => consumers::heartbeat(self, peer, command).await,
+            UNREGISTER_CLIENT => consumers::unregister(self, command).await,
+            CHECK_CLIENT_CONFIG => consumers::check_filter(command),
+            GET_CONSUMER_LIST_BY_GROUP => consumers::members(self, command).await,
+            QUERY_CONSUMER_OFFSET => consumers::query_offset(self, command).await,
+            UPDATE_CONSUMER_OFFSET => consumers::commit_offset(self, command).await,
+            CONSUMER_SEND_MSG_BACK => consumers::send_back(self, peer, command).await,
+            GET_MIN_OFFSET | GET_MAX_OFFSET => admin_processor::queue_bound(self, command).await,
+            SEARCH_OFFSET_BY_TIMESTAMP => admin_processor::offset_at_time(self, command).await,
+            VIEW_MESSAGE_BY_ID => admin_processor::view_message(self, peer, command).await,
+            CONSUME_MESSAGE_DIRECTLY => {
+                admin_processor::consume_directly(self, peer, command).await
+            }
+            GET_CONSUMER_RUNNING_INFO => {
+                admin_processor::call_consumer(self, command.clone()).await
+            }
+            code => Err(unsupported(code, "broker")),
+        }
+    }
+}
+
+type Response = Result<Command, Failure>;
+
+enum Failure {
+    Refused {
+        code: i32,
+        remark: String,
+    },
+    /// Some clients misread any answer to some requests, and then skip messages.
+    Unanswered,
+}
+
+impl Failure {
+    fn new(code: i32, remark: impl ToString) -> Self {
+        Self::Refused { code, remark: remark.to_string() }
+    }
+}
+
+fn unsupported(code: i32, service: &str) -> Failure {
+    Failure::new(
+        response::REQUEST_CODE_NOT_SUPPORTED,
+        format!("the Tminus {service} does not support request code {code}"),
+    )
+}
+
+fn queue_of(command: &Command) -> Result<Queue, FieldError> {
+    Ok(Queue {
+        topic: command.fields.required("topic")?,
+        number: command.fields.required("queueId")?,
+    })
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        let code = match refusal {
+            Refusal::Unavailable(_) => response::SERVICE_NOT_AVAILABLE,
+            Refusal::Busy(_) => response::SYSTEM_BUSY,
+            Refusal::Invalid(_) => response::INVALID_PARAMETER,
+            Refusal::IllegalMessage(_) => response::MESSAGE_ILLEGAL,
+            Refusal::Limit(..) => response::NO_PERMISSION,
+            Refusal::NoTopic(_) => response::TOPIC_NOT_EXIST,
+            Refusal::NoSubscription => response::SUBSCRIPTION_NOT_EXIST,
+            Refusal::StaleSubscription => response::SUBSCRIPTION_NOT_LATEST,
+            Refusal::BadFilter(_) => response::SUBSCRIPTION_PARSE_FAILED,
+            Refusal::NotFound(_) | Refusal::Storage(_) => response::SYSTEM_ERROR,
+        };
+        Self::new(code, refusal)
+    }
+}
+
+impl From<FieldError> for Failure {
+    fn from(error: FieldError) -> Self {
+        Self::new(response::INVALID_PARAMETER, error)
+    }
+}
+
+impl From<MalformedId> for Failure {
+    fn from(error: MalformedId) -> Self {
+        Self::new(response::INVALID_PARAMETER, error)
+    }
+}
+
+impl From<MessageError> for Failure {
+    fn from(error: MessageError) -> Self {
+        Self::new(response::MESSAGE_ILLEGAL, error)
+    }
+}
+
+impl From<serde_json::Error> for Failure {
+    fn from(error: serde_json::Error) -> Self {
+        Self::new(response::INVALID_PARAMETER, format!("the request's body is malformed: {error}"))
+    }
+}

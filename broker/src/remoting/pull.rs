@@ -1,0 +1,79 @@
+//! Pulls.
+
+use std::time::Duration;
+
+use tminus_protocol::Command;
+use tminus_protocol::codes::{pull_flag, response};
+use tminus_protocol::message::set_store_host;
+
+use super::peer::Peer;
+use super::{Failure, Frontend, Response, queue_of};
+use crate::engine::calls::{Found, Pull, Pulled, Selection, Session};
+use crate::engine::{Fetched, Filter};
+
+pub(super) async fn pull(frontend: &Frontend, peer: &Peer, request: Command) -> Response {
+    let pull = parse(peer, request)?;
+    let asked = pull.offset;
+    let Pulled { bounds, found } = frontend.engine.pull(pull).await?;
+    let (response, next_offset) = match found {
+        Found::Messages(fetch) => {
+            let _permit =
+                if fetch.is_quick() { None } else { peer.disk_reads.acquire().await.ok() };
+            match frontend.engine.fetch(fetch).await? {
+                Fetched { messages, next_offset } if messages.is_empty() => {
+                    (Command::response(response::PULL_RETRY_IMMEDIATELY), next_offset)
+                }
+                Fetched { mut messages, next_offset } => {
+                    set_store_host(&mut messages, peer.store_host);
+                    (Command::success().remark("FOUND").body(messages), next_offset)
+                }
+            }
+        }
+        Found::NothingBefore(offset) if offset == asked => {
+            (Command::response(response::PULL_NOT_FOUND), offset)
+        }
+        Found::NothingBefore(offset) => {
+            (Command::response(response::PULL_RETRY_IMMEDIATELY), offset)
+        }
+        Found::Moved(offset) => (Command::response(response::PULL_OFFSET_MOVED), offset),
+    };
+    Ok(response
+        .field("nextBeginOffset", next_offset)
+        .field("minOffset", bounds.start)
+        .field("maxOffset", bounds.end)
+        .field("suggestWhichBrokerId", 0))
+}
+
+fn parse(peer: &Peer, request: Command) -> Result<Pull, Failure> {
+    let fields = &request.fields;
+    if fields.get("liteTopic").is_some_and(|topic| !topic.is_empty()) {
+        return Err(Failure::new(response::INVALID_PARAMETER, "lite topics are not supported"));
+    }
+    let flags: i32 = fields.optional("sysFlag")?.unwrap_or(0);
+    let flagged =
+        |flag, key| if flags & flag == 0 { Ok(None) } else { fields.optional::<i64>(key) };
+    let selection = if flags & pull_flag::SUBSCRIPTION == 0 {
+        Selection::Subscribed {
+            session: peer.id(),
+            version: fields.optional("subVersion")?.unwrap_or(0),
+        }
+    } else {
+        let [language, expression] =
+            ["expressionType", "subscription"].map(|key| fields.get(key).unwrap_or_default());
+        Selection::Given(Filter::parse(language, expression)?)
+    };
+    let max_bytes = fields.optional::<i64>("maxMsgBytes")?.filter(|bytes| *bytes > 0);
+    Ok(Pull {
+        group: fields.required("consumerGroup")?,
+        queue: queue_of(&request)?,
+        offset: fields.required("queueOffset")?,
+        max_messages: fields.required("maxMsgNums")?,
+        max_bytes: max_bytes.map_or(usize::MAX, |bytes| bytes as usize),
+        commit: flagged(pull_flag::COMMIT, "commitOffset")?
+            .and_then(|offset| offset.try_into().ok()),
+        hold: Duration::from_millis(
+            flagged(pull_flag::HOLD, "suspendTimeoutMillis")?.unwrap_or(0).max(0) as u64,
+        ),
+        selection,
+    })
+}

@@ -1,0 +1,126 @@
+//! The log's metadata, in memory: topics, queue ends, groups, their members and their offsets.
+
+use std::collections::{BTreeMap, HashMap};
+
+use crate::metadata::{Member, Metadata, Topic};
+use crate::{QueueId, Record, TopicId};
+
+/// Keeps a restated record small.
+const QUEUES_PER_RECORD: usize = 4096;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Catalog {
+    format: u32,
+    next_topic: TopicId,
+    topics: BTreeMap<TopicId, Topic>,
+    topic_ids: HashMap<String, TopicId>,
+    next_offsets: BTreeMap<QueueId, u64>,
+    groups: BTreeMap<String, Group>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Group {
+    /// The log offset at which it was created.
+    pub since: u64,
+    /// By client id.
+    pub members: BTreeMap<String, Member>,
+    pub offsets: BTreeMap<QueueId, u64>,
+}
+
+impl Catalog {
+    /// Zero until the log has stated its level.
+    pub fn format(&self) -> u32 {
+        self.format
+    }
+
+    pub fn next_topic(&self) -> TopicId {
+        self.next_topic
+    }
+
+    pub fn topic(&self, name: &str) -> Option<&Topic> {
+        self.topics.get(self.topic_ids.get(name)?)
+    }
+
+    pub fn topic_by_id(&self, id: TopicId) -> Option<&Topic> {
+        self.topics.get(&id)
+    }
+
+    pub fn topics(&self) -> impl ExactSizeIterator<Item = &Topic> {
+        self.topics.values()
+    }
+
+    pub fn next_offset(&self, queue: QueueId) -> u64 {
+        self.next_offsets.get(&queue).copied().unwrap_or(0)
+    }
+
+    pub fn group(&self, name: &str) -> Option<&Group> {
+        self.groups.get(name)
+    }
+
+    pub fn groups(&self) -> impl ExactSizeIterator<Item = (&String, &Group)> {
+        self.groups.iter()
+    }
+
+    /// Needs no earlier record: after a trim, a topic's messages come before its restatement.
+    pub fn apply(&mut self, record: &Record) {
+        match record {
+            Record::Message { topic, message, .. } => {
+                self.next_offsets
+                    .insert(QueueId(*topic, message.queue_id), message.queue_offset + 1);
+            }
+            Record::Metadata(metadata) => self.apply_metadata(metadata.clone()),
+            Record::Parked { .. } | Record::Withdrawn { .. } => {}
+        }
+    }
+
+    pub(crate) fn apply_metadata(&mut self, metadata: Metadata) {
+        match metadata {
+            Metadata::NewTerm {} | Metadata::Trim(_) => {}
+            Metadata::Shard { format, next_topic } => {
+                (self.format, self.next_topic) = (format, next_topic)
+            }
+            Metadata::Topic(topic) => {
+                self.next_topic = self.next_topic.max(topic.id + 1);
+                self.topic_ids.insert(topic.name.clone(), topic.id);
+                self.topics.insert(topic.id, topic);
+            }
+            Metadata::Queues { next } => self.next_offsets.extend(next),
+            Metadata::Group { name, since } => self.groups.entry(name).or_default().since = since,
+            Metadata::Offsets { group, offsets } => {
+                self.groups.entry(group).or_default().offsets.extend(offsets);
+            }
+            Metadata::Joined { group, client, member } => {
+                self.groups.entry(group).or_default().members.insert(client, member);
+            }
+            Metadata::Left { group, client } => {
+                self.groups.entry(group).or_default().members.remove(&client);
+            }
+        }
+    }
+
+    /// The records that make an empty catalog equal to this one.
+    pub fn restate(&self) -> Vec<Metadata> {
+        let mut records =
+            vec![Metadata::Shard { format: self.format, next_topic: self.next_topic }];
+        records.extend(self.topics.values().cloned().map(Metadata::Topic));
+        records.extend(pieces(&self.next_offsets).map(|next| Metadata::Queues { next }));
+        for (name, group) in &self.groups {
+            records.push(Metadata::Group { name: name.clone(), since: group.since });
+            let offsets = pieces(&group.offsets);
+            records
+                .extend(offsets.map(|offsets| Metadata::Offsets { group: name.clone(), offsets }));
+            records.extend(group.members.iter().map(|(client, member)| Metadata::Joined {
+                group: name.clone(),
+                client: client.clone(),
+                member: member.clone(),
+            }));
+        }
+        records
+    }
+}
+
+fn pieces(offsets: &BTreeMap<QueueId, u64>) -> impl Iterator<Item = Vec<(QueueId, u64)>> {
+    let mut pairs = offsets.iter().map(|(queue, offset)| (*queue, *offset));
+    std::iter::repeat_with(move || pairs.by_ref().take(QUEUES_PER_RECORD).collect::<Vec<_>>())
+        .take_while(|piece| !piece.is_empty())
+}

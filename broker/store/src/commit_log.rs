@@ -1,0 +1,148 @@
+//! The commit log: entries back to back, in segment files.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::disk::Disk;
+use crate::entry::claimed_size;
+use crate::error::During;
+use crate::segments::{Expired, Segments};
+use crate::{ENTRY_HEADER_BYTES, Entry, Error, Result};
+
+pub(crate) const DIR: &str = "commitlog";
+/// How much of the log's end is taken to be in the page cache.
+const RECENT_BYTES: u64 = 256 << 20;
+/// Far above any real entry. It keeps a damaged size from asking for gigabytes of memory.
+const MAX_ENTRY_BYTES: usize = 64 << 20;
+
+pub struct CommitLog {
+    reader: LogReader,
+    segment_bytes: u64,
+    close_segment: bool,
+    /// The end of the log when the last sync was handed out.
+    sync_from: u64,
+    buffer: Vec<u8>,
+}
+
+/// A snapshot of the log that any thread can read.
+#[derive(Clone)]
+pub struct LogReader {
+    segments: Segments,
+    /// Where this process began writing. What came before may not be cached.
+    opened_at: u64,
+}
+
+/// A sync of all that was appended before it, to run on another thread.
+pub struct LogSync {
+    segments: Segments,
+    from: u64,
+}
+
+impl CommitLog {
+    pub(crate) fn open(disk: Arc<dyn Disk>, start: u64, segment_bytes: u64) -> Result<Self> {
+        let segments = Segments::open(disk, DIR, start)?;
+        let end = segments.end();
+        let reader = LogReader { segments, opened_at: end };
+        Ok(Self { reader, segment_bytes, close_segment: false, sync_from: end, buffer: Vec::new() })
+    }
+
+    pub fn reader(&self) -> &LogReader {
+        &self.reader
+    }
+
+    pub fn end(&self) -> u64 {
+        self.reader.segments.end()
+    }
+
+    pub(crate) fn segments(&self) -> &Segments {
+        &self.reader.segments
+    }
+
+    /// Writes an entry, without syncing it. After a failure the same entry can be tried again.
+    pub fn append(&mut self, entry: &Entry) -> Result<()> {
+        assert_eq!(entry.offset, self.end(), "entries are written back to back");
+        let segments = &mut self.reader.segments;
+        let new_file = self.close_segment || segments.last_file_bytes() >= self.segment_bytes;
+        entry.encode(&mut self.buffer);
+        segments.append(&self.buffer, new_file)?;
+        self.close_segment = false;
+        if new_file {
+            let old =
+                segments.iter().take_while(|(range, _)| range.end + RECENT_BYTES < entry.offset);
+            old.for_each(|(_, file)| file.unmap());
+        }
+        Ok(())
+    }
+
+    /// Has the next entry start a new file, so that retention can delete the current one.
+    pub fn close_segment(&mut self) {
+        self.close_segment = true;
+    }
+
+    /// The sync of what is new since the last call, if anything is. Syncs must run in order.
+    pub fn sync(&mut self) -> Option<LogSync> {
+        let from = std::mem::replace(&mut self.sync_from, self.reader.segments.end());
+        (from < self.end()).then(|| LogSync { segments: self.segments().clone(), from })
+    }
+
+    pub(crate) fn truncate(&mut self, offset: u64) -> Result<()> {
+        (self.sync_from, self.reader.opened_at) = (offset, offset);
+        self.reader.segments.truncate(offset)
+    }
+
+    pub(crate) fn split_before(&mut self, offset: u64) -> Expired {
+        self.reader.segments.split_before(offset)
+    }
+}
+
+impl LogSync {
+    /// Returns the offset up to which the log is now durable.
+    pub fn run(self) -> Result<u64> {
+        self.segments.sync_from(self.from)?;
+        Ok(self.segments.end())
+    }
+}
+
+impl LogReader {
+    /// The end of what is written, committed or not.
+    pub fn end(&self) -> u64 {
+        self.segments.end()
+    }
+
+    /// Whether reading from `offset` on is unlikely to wait for the disk.
+    pub fn is_recent(&self, offset: u64) -> bool {
+        offset >= self.opened_at && offset.saturating_add(RECENT_BYTES) >= self.segments.end()
+    }
+
+    /// The bytes of a record or an entry, still to be checked.
+    pub fn read(&self, offset: u64, size: usize) -> Result<Bytes> {
+        let missing = Error::Damaged { offset, cause: "its file is missing or cut short" };
+        let (file, at) = self.segments.find(offset, size).ok_or(missing)?;
+        let bytes = if self.is_recent(offset) { file.view(at, size) } else { file.read(at, size) };
+        bytes.during("read", DIR)
+    }
+
+    /// The bytes of what claims to be a record or an entry at `offset`, still to be checked.
+    pub fn read_at(&self, offset: u64) -> Result<Bytes> {
+        match claimed_size(&self.read(offset, 8)?) {
+            Some(size) if size <= MAX_ENTRY_BYTES => self.read(offset, size),
+            _ => Err(Error::Damaged { offset, cause: "its size is impossible" }),
+        }
+    }
+
+    pub fn read_ahead(&self, offset: u64, size: usize) {
+        if let Some((file, at)) = self.segments.find(offset, size) {
+            file.read_ahead(at, size as u64);
+        }
+    }
+
+    pub(crate) fn entry(&self, offset: u64) -> Result<Entry> {
+        Entry::decode(offset, self.read_at(offset)?)
+    }
+
+    /// An entry's header, whose checksum tells this log from any other.
+    pub(crate) fn header(&self, offset: u64) -> Result<Bytes> {
+        self.read(offset, ENTRY_HEADER_BYTES as usize)
+    }
+}

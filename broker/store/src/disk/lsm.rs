@@ -1,0 +1,137 @@
+//! The ordered map on a real disk: the `lsm-tree` crate.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use lsm_tree::compaction::Leveled;
+use lsm_tree::compaction::filter::{CompactionFilter, Context, Factory, ItemAccessor, Verdict};
+use lsm_tree::config::{FilterPolicy, PinningPolicy};
+use lsm_tree::{AbstractTree, AnyTree, Cache, Config, Guard, SeqNo, SequenceNumberCounter};
+
+use super::{OrderedMap, Visit, is_garbage};
+use crate::{Error, Result};
+
+const CACHE_BYTES: u64 = 8 << 20;
+const TABLE_BYTES: u64 = 16 << 20;
+/// Nothing reads an older version of a key, so every read and merge takes the newest.
+const NEWEST: SeqNo = SeqNo::MAX;
+
+pub(super) struct LsmMap {
+    tree: AnyTree,
+    sequence: SequenceNumberCounter,
+    garbage: Garbage,
+}
+
+impl From<lsm_tree::Error> for Error {
+    fn from(error: lsm_tree::Error) -> Self {
+        use io::ErrorKind::{InvalidData, NotFound, UnexpectedEof};
+        match error {
+            lsm_tree::Error::Io(cause)
+                if !matches!(cause.kind(), InvalidData | NotFound | UnexpectedEof) =>
+            {
+                Self::Io { action: "use the index".to_owned(), cause }
+            }
+            error => Self::Index(error.to_string()),
+        }
+    }
+}
+
+impl LsmMap {
+    pub(super) fn open(dir: &Path) -> Result<Self> {
+        let sequence = SequenceNumberCounter::default();
+        let garbage = Garbage::default();
+        // Bloom filters and pinned blocks would make memory grow with the backlog.
+        let tree = Config::new(dir, sequence.clone(), SequenceNumberCounter::default())
+            .use_cache(Arc::new(Cache::with_capacity_bytes(CACHE_BYTES)))
+            .filter_policy(FilterPolicy::disabled())
+            .index_block_partitioning_policy(PinningPolicy::new([false, true]))
+            .index_block_pinning_policy(PinningPolicy::new([true, false]))
+            .with_compaction_filter_factory(Some(Arc::new(garbage.clone())))
+            .open()?;
+        sequence.set(tree.get_highest_seqno().map_or(1, |highest| highest + 1));
+        Ok(Self { tree, sequence, garbage })
+    }
+}
+
+impl OrderedMap for LsmMap {
+    fn put(&self, key: &[u8], value: &[u8]) {
+        self.tree.insert(key, value, self.sequence.next());
+    }
+
+    fn remove(&self, key: &[u8]) {
+        self.tree.remove(key, self.sequence.next());
+    }
+
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        Ok(self.tree.get(key, NEWEST)?.map(|value| value.to_vec()))
+    }
+
+    fn scan(&self, from: &[u8], to: &[u8], visit: Visit) -> Result<()> {
+        for item in self.tree.range(from..to, NEWEST, None) {
+            let (key, value) = item.into_inner()?;
+            if visit(&key, &value)?.is_break() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn seal(&self) {
+        self.tree.rotate_memtable();
+    }
+
+    fn flush(&self) -> Result<()> {
+        self.tree.flush(&self.tree.get_flush_lock(), NEWEST)?;
+        Ok(())
+    }
+
+    fn compact(&self, log_start: u64, whole: bool) -> Result<()> {
+        self.garbage.log_start.store(log_start, Ordering::Relaxed);
+        if whole {
+            return Ok(self.tree.major_compact(TABLE_BYTES, NEWEST)?);
+        }
+        let strategy = Arc::new(Leveled::default().with_table_target_size(TABLE_BYTES));
+        // One call does one merge, and a merge can overfill the next level.
+        for _ in 0..16 {
+            let before = self.tree.current_version().id();
+            self.tree.compact(strategy.clone(), NEWEST)?;
+            if self.tree.current_version().id() == before {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn disk_bytes(&self) -> u64 {
+        self.tree.disk_space()
+    }
+
+    fn unsealed_bytes(&self) -> u64 {
+        self.tree.active_memtable().size()
+    }
+}
+
+#[derive(Clone, Default)]
+struct Garbage {
+    log_start: Arc<AtomicU64>,
+}
+
+impl Factory for Garbage {
+    fn name(&self) -> &str {
+        "garbage"
+    }
+
+    fn make_filter(&self, _: &Context) -> Box<dyn CompactionFilter> {
+        Box::new(self.clone())
+    }
+}
+
+impl CompactionFilter for Garbage {
+    fn filter_item(&mut self, item: ItemAccessor<'_>, _: &Context) -> lsm_tree::Result<Verdict> {
+        // No tombstone is needed: an older value of the same key has an older offset still.
+        let garbage = is_garbage(&item.value()?, self.log_start.load(Ordering::Relaxed));
+        Ok(if garbage { Verdict::Destroy } else { Verdict::Keep })
+    }
+}

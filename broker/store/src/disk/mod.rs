@@ -1,0 +1,74 @@
+//! The disk as a parameter, so that tests can run the real store on one that fails.
+
+mod lsm;
+mod os;
+#[cfg(feature = "sim")]
+mod sim;
+
+use std::io;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+pub use os::OsDisk;
+#[cfg(feature = "sim")]
+pub use sim::SimDisk;
+
+use crate::Result;
+
+/// One data folder. Paths are relative to it.
+pub trait Disk: Send + Sync {
+    /// Creates a folder and its parents, durably.
+    fn create_dir(&self, dir: &str) -> io::Result<()>;
+    /// Removes a folder and all in it, durably, if it exists.
+    fn remove_dir(&self, dir: &str) -> io::Result<()>;
+    fn list(&self, dir: &str) -> io::Result<Vec<String>>;
+    fn sync_dir(&self, dir: &str) -> io::Result<()>;
+    /// Creates a file, or empties the one that is there.
+    fn create(&self, path: &str) -> io::Result<Arc<dyn File>>;
+    fn open(&self, path: &str) -> io::Result<Arc<dyn File>>;
+    fn rename(&self, from: &str, to: &str) -> io::Result<()>;
+    fn remove(&self, path: &str) -> io::Result<()>;
+    fn free_bytes(&self) -> io::Result<u64>;
+    fn open_map(&self, dir: &str) -> Result<Arc<dyn OrderedMap>>;
+}
+
+pub trait File: Send + Sync {
+    fn size(&self) -> io::Result<u64>;
+    fn write(&self, at: u64, bytes: &[u8]) -> io::Result<()>;
+    fn truncate(&self, size: u64) -> io::Result<()>;
+    fn sync(&self) -> io::Result<()>;
+    fn read(&self, at: u64, size: usize) -> io::Result<Bytes>;
+    /// Reads through a memory map. The range must lie within the file.
+    fn view(&self, at: u64, size: usize) -> io::Result<Bytes>;
+    /// Lets go of the memory map, and of its page tables.
+    fn unmap(&self);
+    /// Starts bringing a range into the page cache.
+    fn read_ahead(&self, at: u64, size: u64);
+}
+
+pub type Visit<'a> = &'a mut dyn FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>>;
+
+/// An ordered map with no journal: after a crash it is as it was when last sealed and flushed.
+///
+/// Every value starts with a commit log offset (eight bytes, big-endian), and is garbage once
+/// the log starts after that.
+pub trait OrderedMap: Send + Sync {
+    fn put(&self, key: &[u8], value: &[u8]);
+    fn remove(&self, key: &[u8]);
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>>;
+    /// Visits the keys from `from` up to but excluding `to`, in order.
+    fn scan(&self, from: &[u8], to: &[u8], visit: Visit) -> Result<()>;
+    /// Marks what the next flush will write.
+    fn seal(&self);
+    fn flush(&self) -> Result<()>;
+    /// Merges files, dropping garbage. Only a `whole` compaction finds all of it.
+    fn compact(&self, log_start: u64, whole: bool) -> Result<()>;
+    fn disk_bytes(&self) -> u64;
+    fn unsealed_bytes(&self) -> u64;
+}
+
+pub(crate) fn is_garbage(value: &[u8], log_start: u64) -> bool {
+    value.first_chunk().is_some_and(|offset| u64::from_be_bytes(*offset) < log_start)
+}

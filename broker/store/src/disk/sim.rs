@@ -1,0 +1,358 @@
+//! A disk in memory that fills up, fails, and forgets unsynced writes when its power is cut.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::ops::Bound;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use fastrand::Rng;
+use parking_lot::Mutex;
+
+use super::{Disk, File, OrderedMap, Visit, is_garbage};
+use crate::Result;
+use crate::error::During;
+
+const SECTOR_BYTES: usize = 512;
+
+type Map = BTreeMap<Vec<u8>, Vec<u8>>;
+
+#[derive(Clone)]
+pub struct SimDisk(Arc<Mutex<Platter>>);
+
+#[derive(Default)]
+struct Platter {
+    capacity: u64,
+    contents: Vec<Content>,
+    /// Paths, and the content that each names: as the process sees them, and as last synced.
+    names: BTreeMap<String, usize>,
+    synced_names: BTreeMap<String, usize>,
+    flushed_maps: BTreeMap<String, Map>,
+    changes: u64,
+    cut_at: Option<u64>,
+    failing_writes: bool,
+    failing_syncs: bool,
+}
+
+#[derive(Default)]
+struct Content {
+    bytes: Vec<u8>,
+    synced: Vec<u8>,
+}
+
+impl SimDisk {
+    pub fn new(capacity: u64) -> Self {
+        Self(Arc::new(Mutex::new(Platter { capacity, ..Platter::default() })))
+    }
+
+    /// How many writes, syncs, renames and deletions were asked for.
+    pub fn changes(&self) -> u64 {
+        self.0.lock().changes
+    }
+
+    /// Lets `count` more changes through. The next one and all after it fail.
+    pub fn cut_power_after(&self, count: u64) {
+        let mut platter = self.0.lock();
+        platter.cut_at = Some(platter.changes + count);
+    }
+
+    pub fn is_cut(&self) -> bool {
+        let platter = self.0.lock();
+        platter.cut_at.is_some_and(|cut_at| platter.changes > cut_at)
+    }
+
+    pub fn fail_writes(&self, failing: bool) {
+        self.0.lock().failing_writes = failing;
+    }
+
+    pub fn fail_syncs(&self, failing: bool) {
+        self.0.lock().failing_syncs = failing;
+    }
+
+    pub fn set_capacity(&self, capacity: u64) {
+        self.0.lock().capacity = capacity;
+    }
+
+    pub fn used_bytes(&self) -> u64 {
+        self.0.lock().used_bytes()
+    }
+
+    /// The disk as the next boot finds it. Each unsynced sector and name is kept or lost, by `seed`.
+    pub fn reboot(&self, seed: u64) -> Self {
+        let (old, mut rng) = (self.0.lock(), Rng::with_seed(seed));
+        let flushed_maps = old.flushed_maps.clone();
+        let mut new = Platter { capacity: old.capacity, flushed_maps, ..Platter::default() };
+        let paths: BTreeSet<_> = old.names.keys().chain(old.synced_names.keys()).collect();
+        for path in paths {
+            let names = if rng.bool() { &old.names } else { &old.synced_names };
+            if let Some(&content) = names.get(path) {
+                let bytes = old.contents[content].after_power_cut(&mut rng);
+                new.names.insert(path.clone(), new.contents.len());
+                new.contents.push(Content { synced: bytes.clone(), bytes });
+            }
+        }
+        new.synced_names = new.names.clone();
+        Self(Arc::new(Mutex::new(new)))
+    }
+
+    fn file(&self, content: usize) -> Arc<dyn File> {
+        Arc::new(SimFile { disk: self.clone(), content })
+    }
+}
+
+impl Content {
+    fn after_power_cut(&self, rng: &mut Rng) -> Vec<u8> {
+        let (synced, written) = (self.synced.len(), self.bytes.len());
+        let between = rng.usize(synced.min(written)..=synced.max(written));
+        let mut bytes = self.synced.clone();
+        bytes.resize([synced, written, written, between][rng.usize(..4)], 0);
+        let kept_percent = [0, 50, 90, 100][rng.usize(..4)];
+        for (old, new) in bytes.chunks_mut(SECTOR_BYTES).zip(self.bytes.chunks(SECTOR_BYTES)) {
+            if rng.u8(..100) < kept_percent {
+                let size = old.len().min(new.len());
+                old[..size].copy_from_slice(&new[..size]);
+            }
+        }
+        bytes
+    }
+}
+
+impl Platter {
+    fn change(&mut self) -> io::Result<()> {
+        self.changes += 1;
+        match self.cut_at {
+            Some(cut_at) if self.changes > cut_at => Err(io::Error::other("the power is cut")),
+            _ => Ok(()),
+        }
+    }
+
+    fn write(&mut self) -> io::Result<()> {
+        self.change()?;
+        if self.failing_writes { Err(io::Error::other("writes are failing")) } else { Ok(()) }
+    }
+
+    fn sync(&mut self) -> io::Result<()> {
+        self.change()?;
+        if self.failing_syncs { Err(io::Error::other("syncs are failing")) } else { Ok(()) }
+    }
+
+    fn used_bytes(&self) -> u64 {
+        let files = self.names.values().map(|content| self.contents[*content].bytes.len() as u64);
+        files.chain(self.flushed_maps.values().map(map_bytes)).sum()
+    }
+
+    fn free_bytes(&self) -> u64 {
+        self.capacity.saturating_sub(self.used_bytes())
+    }
+}
+
+fn map_bytes(map: &Map) -> u64 {
+    map.iter().map(|(key, value)| (key.len() + value.len()) as u64).sum()
+}
+
+fn name_in<'a>(path: &'a str, dir: &str) -> Option<&'a str> {
+    path.rsplit_once('/').filter(|(parent, _)| *parent == dir).map(|(_, name)| name)
+}
+
+impl Disk for SimDisk {
+    fn create_dir(&self, _: &str) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn remove_dir(&self, dir: &str) -> io::Result<()> {
+        let mut platter = self.0.lock();
+        platter.change()?;
+        platter.names.retain(|path, _| !path.starts_with(dir));
+        platter.synced_names.retain(|path, _| !path.starts_with(dir));
+        platter.flushed_maps.retain(|path, _| !path.starts_with(dir));
+        Ok(())
+    }
+
+    fn list(&self, dir: &str) -> io::Result<Vec<String>> {
+        Ok(self
+            .0
+            .lock()
+            .names
+            .keys()
+            .filter_map(|path| name_in(path, dir))
+            .map(Into::into)
+            .collect())
+    }
+
+    fn sync_dir(&self, dir: &str) -> io::Result<()> {
+        let platter = &mut *self.0.lock();
+        platter.sync()?;
+        platter.synced_names.retain(|path, _| name_in(path, dir).is_none());
+        let current = platter.names.iter().filter(|(path, _)| name_in(path, dir).is_some());
+        platter.synced_names.extend(current.map(|(path, content)| (path.clone(), *content)));
+        Ok(())
+    }
+
+    fn create(&self, path: &str) -> io::Result<Arc<dyn File>> {
+        let mut platter = self.0.lock();
+        platter.write()?;
+        let fresh = platter.contents.len();
+        platter.contents.push(Content::default());
+        let content = *platter.names.entry(path.to_owned()).or_insert(fresh);
+        platter.contents[content].bytes.clear();
+        Ok(self.file(content))
+    }
+
+    fn open(&self, path: &str) -> io::Result<Arc<dyn File>> {
+        Ok(self.file(*self.0.lock().names.get(path).ok_or(io::ErrorKind::NotFound)?))
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        let mut platter = self.0.lock();
+        platter.write()?;
+        let content = platter.names.remove(from).ok_or(io::ErrorKind::NotFound)?;
+        platter.names.insert(to.to_owned(), content);
+        Ok(())
+    }
+
+    fn remove(&self, path: &str) -> io::Result<()> {
+        let mut platter = self.0.lock();
+        platter.change()?;
+        platter.names.remove(path).map(drop).ok_or(io::ErrorKind::NotFound.into())
+    }
+
+    fn free_bytes(&self) -> io::Result<u64> {
+        Ok(self.0.lock().free_bytes())
+    }
+
+    fn open_map(&self, dir: &str) -> Result<Arc<dyn OrderedMap>> {
+        let current = self.0.lock().flushed_maps.get(dir).cloned().unwrap_or_default();
+        let versions = Mutex::new(Versions { current, sealed: None, unsealed_bytes: 0 });
+        Ok(Arc::new(SimMap { disk: self.clone(), dir: dir.to_owned(), versions }))
+    }
+}
+
+struct SimFile {
+    disk: SimDisk,
+    content: usize,
+}
+
+impl File for SimFile {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.disk.0.lock().contents[self.content].bytes.len() as u64)
+    }
+
+    /// On a full disk, writes what fits and then fails.
+    fn write(&self, at: u64, bytes: &[u8]) -> io::Result<()> {
+        let mut platter = self.disk.0.lock();
+        platter.write()?;
+        let (at, free) = (at as usize, platter.free_bytes() as usize);
+        let content = &mut platter.contents[self.content].bytes;
+        let fits = bytes.len().min((content.len() + free).saturating_sub(at));
+        content.resize(content.len().max(at + fits), 0);
+        content[at..at + fits].copy_from_slice(&bytes[..fits]);
+        if fits < bytes.len() { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) }
+    }
+
+    fn truncate(&self, size: u64) -> io::Result<()> {
+        let mut platter = self.disk.0.lock();
+        platter.write()?;
+        platter.contents[self.content].bytes.resize(size as usize, 0);
+        Ok(())
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        let mut platter = self.disk.0.lock();
+        platter.sync()?;
+        let Content { bytes, synced } = &mut platter.contents[self.content];
+        synced.clone_from(bytes);
+        Ok(())
+    }
+
+    fn read(&self, at: u64, size: usize) -> io::Result<Bytes> {
+        let platter = self.disk.0.lock();
+        let bytes = platter.contents[self.content].bytes.get(at as usize..at as usize + size);
+        Ok(Bytes::copy_from_slice(bytes.ok_or(io::ErrorKind::UnexpectedEof)?))
+    }
+
+    fn view(&self, at: u64, size: usize) -> io::Result<Bytes> {
+        Ok(self.read(at, size).expect("a view past the end of a real file raises SIGBUS"))
+    }
+
+    fn unmap(&self) {}
+
+    fn read_ahead(&self, _: u64, _: u64) {}
+}
+
+struct SimMap {
+    disk: SimDisk,
+    dir: String,
+    versions: Mutex<Versions>,
+}
+
+struct Versions {
+    current: Map,
+    sealed: Option<Map>,
+    unsealed_bytes: u64,
+}
+
+impl OrderedMap for SimMap {
+    fn put(&self, key: &[u8], value: &[u8]) {
+        let mut versions = self.versions.lock();
+        versions.unsealed_bytes += (key.len() + value.len()) as u64;
+        versions.current.insert(key.to_vec(), value.to_vec());
+    }
+
+    fn remove(&self, key: &[u8]) {
+        self.versions.lock().current.remove(key);
+    }
+
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        Ok(self.versions.lock().current.get(key).cloned())
+    }
+
+    fn scan(&self, from: &[u8], to: &[u8], visit: Visit) -> Result<()> {
+        // The lock is not held during a visit, which may read the map too.
+        let mut from = Bound::Included(from.to_vec());
+        loop {
+            let versions = self.versions.lock();
+            let next = versions.current.range((from, Bound::Unbounded)).next();
+            let Some((key, value)) = next.filter(|(key, _)| &key[..] < to) else { return Ok(()) };
+            let (key, value) = (key.clone(), value.clone());
+            drop(versions);
+            if visit(&key, &value)?.is_break() {
+                return Ok(());
+            }
+            from = Bound::Excluded(key);
+        }
+    }
+
+    fn seal(&self) {
+        let mut versions = self.versions.lock();
+        (versions.sealed, versions.unsealed_bytes) = (Some(versions.current.clone()), 0);
+    }
+
+    fn flush(&self) -> Result<()> {
+        let mut platter = self.disk.0.lock();
+        platter.write().during("flush", &self.dir)?;
+        if let Some(sealed) = self.versions.lock().sealed.take() {
+            platter.flushed_maps.insert(self.dir.clone(), sealed);
+        }
+        Ok(())
+    }
+
+    fn compact(&self, log_start: u64, whole: bool) -> Result<()> {
+        if whole {
+            let mut platter = self.disk.0.lock();
+            platter.write().during("compact", &self.dir)?;
+            let mut versions = self.versions.lock();
+            for map in platter.flushed_maps.values_mut().chain([&mut versions.current]) {
+                map.retain(|_, value| !is_garbage(value, log_start));
+            }
+        }
+        Ok(())
+    }
+
+    fn disk_bytes(&self) -> u64 {
+        self.disk.0.lock().flushed_maps.get(&self.dir).map_or(0, map_bytes)
+    }
+
+    fn unsealed_bytes(&self) -> u64 {
+        self.versions.lock().unsealed_bytes
+    }
+}

@@ -1,0 +1,79 @@
+//! An entry: the unit of the commit log and of Raft. It holds records, and is all or nothing.
+
+use bytes::{Buf, BufMut, Bytes};
+use serde::{Deserialize, Serialize};
+
+use crate::record::Records;
+use crate::{Error, Result};
+
+pub const ENTRY_HEADER_BYTES: u64 = 24;
+
+/// A place between two entries: its offset, and the index and term of the entry before it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Position {
+    pub offset: u64,
+    pub index: u64,
+    pub term: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub offset: u64,
+    pub term: u64,
+    pub index: u64,
+    pub records: Bytes,
+}
+
+/// Covers the offset too, so that bytes are valid only where they were written.
+pub(crate) fn checksum(offset: u64, bytes: &[u8]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new_with_initial((offset ^ offset >> 32) as u32);
+    hasher.update(bytes);
+    hasher.finalize()
+}
+
+/// Entries and records both start `u32 checksum | u32 size`. This fills the two in.
+pub(crate) fn seal(offset: u64, bytes: &mut [u8]) {
+    let size = bytes.len() as u32;
+    (&mut bytes[4..]).put_u32(size);
+    let checksum = checksum(offset, &bytes[4..]);
+    (&mut bytes[..]).put_u32(checksum);
+}
+
+/// The size that the entry or record at the front of `bytes` claims.
+pub(crate) fn claimed_size(bytes: &[u8]) -> Option<usize> {
+    Some(bytes.get(4..8)?.get_u32() as usize)
+}
+
+pub(crate) fn verify(offset: u64, mut bytes: &[u8], header_bytes: usize) -> Result<()> {
+    let is_whole = bytes.len() >= header_bytes && claimed_size(bytes) == Some(bytes.len());
+    if is_whole && bytes.get_u32() == checksum(offset, bytes) {
+        return Ok(());
+    }
+    Err(Error::Damaged { offset, cause: "the checksum does not match" })
+}
+
+impl Entry {
+    pub fn end(&self) -> Position {
+        let offset = self.offset + ENTRY_HEADER_BYTES + self.records.len() as u64;
+        Position { offset, index: self.index, term: self.term }
+    }
+
+    pub(crate) fn iter(&self) -> Records<'_> {
+        Records { offset: self.offset + ENTRY_HEADER_BYTES, bytes: &self.records }
+    }
+
+    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
+        out.clear();
+        out.put_u64(0);
+        out.put_u64(self.term);
+        out.put_u64(self.index);
+        out.put_slice(&self.records);
+        seal(self.offset, out);
+    }
+
+    pub(crate) fn decode(offset: u64, mut bytes: Bytes) -> Result<Self> {
+        verify(offset, &bytes, ENTRY_HEADER_BYTES as usize)?;
+        bytes.advance(8);
+        Ok(Self { offset, term: bytes.get_u64(), index: bytes.get_u64(), records: bytes })
+    }
+}

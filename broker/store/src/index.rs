@@ -1,0 +1,48 @@
+//! The one ordered map that the indexes and the checkpoint share, so that they agree.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use crate::Result;
+use crate::disk::{OrderedMap, Visit, is_garbage};
+
+/// The first byte of a key.
+#[derive(Clone, Copy)]
+pub(crate) enum Table {
+    Checkpoint,
+    QueueRuns,
+    TimersByDue,
+    TimersByOffset,
+}
+
+impl Table {
+    pub fn key(self, parts: &[&[u8]]) -> Vec<u8> {
+        let mut key = Vec::with_capacity(32);
+        key.push(self as u8);
+        parts.iter().for_each(|part| key.extend_from_slice(part));
+        key
+    }
+}
+
+/// A handle that hides the values whose records are before `log_start`.
+#[derive(Clone)]
+pub(crate) struct Index {
+    pub map: Arc<dyn OrderedMap>,
+    pub log_start: u64,
+}
+
+impl Index {
+    pub fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        Ok(self.map.get(key)?.filter(|value| !is_garbage(value, self.log_start)))
+    }
+
+    pub fn scan(&self, from: &[u8], to: &[u8], visit: Visit) -> Result<()> {
+        if from >= to {
+            return Ok(());
+        }
+        self.map.scan(from, to, &mut |key, value| match is_garbage(value, self.log_start) {
+            true => Ok(ControlFlow::Continue(())),
+            false => visit(key, value),
+        })
+    }
+}

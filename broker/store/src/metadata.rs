@@ -1,0 +1,84 @@
+//! The records that are not messages. Each is a JSON object, so a field can be added.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Position, QueueId, TopicId};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum Metadata {
+    /// What Raft sees as a new leader's empty entry.
+    NewTerm {},
+    Shard {
+        format: u32,
+        next_topic: TopicId,
+    },
+    Topic(Topic),
+    /// The offset that each queue's next message will get.
+    Queues {
+        next: Vec<(QueueId, u64)>,
+    },
+    Group {
+        name: String,
+        since: u64,
+    },
+    Offsets {
+        group: String,
+        offsets: Vec<(QueueId, u64)>,
+    },
+    Joined {
+        group: String,
+        client: String,
+        member: Member,
+    },
+    Left {
+        group: String,
+        client: String,
+    },
+    /// The log now starts here. All that matters before it has been written again.
+    Trim(Position),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Topic {
+    pub id: TopicId,
+    pub name: String,
+    pub queues: u32,
+    /// The log offset at which it was created.
+    pub since: u64,
+}
+
+impl Topic {
+    pub fn queue_ids(&self) -> impl Iterator<Item = QueueId> + use<> {
+        let id = self.id;
+        (0..self.queues).map(move |queue| QueueId(id, queue))
+    }
+}
+
+/// A consumer, as its last heartbeat described it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Member {
+    pub subscriptions: Vec<Subscription>,
+    /// It reads every queue and keeps its own offsets.
+    pub broadcast: bool,
+    /// Where it has no offset, it asks for one by time.
+    pub starts_at_time: bool,
+}
+
+impl Member {
+    pub fn subscription(&self, topic: &str) -> Option<&Subscription> {
+        self.subscriptions.iter().find(|subscription| subscription.topic == topic)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Subscription {
+    pub topic: String,
+    /// The expression's language: `TAG` or `SQL92`.
+    pub language: String,
+    pub expression: String,
+    pub version: i64,
+}

@@ -1,0 +1,294 @@
+//! A record: one fact. `u32 checksum | u32 size | u8 kind | u16 + tagged fields | payload`.
+
+use bytes::{Buf, BufMut, TryGetError};
+use serde::{Deserialize, Serialize};
+use tminus_protocol::message::Message;
+
+use crate::entry::{claimed_size, seal, verify};
+use crate::metadata::Metadata;
+use crate::{Error, Result};
+
+const HEADER_BYTES: usize = 11;
+const METADATA: u8 = 1;
+const MESSAGE: u8 = 2;
+const PARKED: u8 = 3;
+const WITHDRAWN: u8 = 4;
+/// The tagged field that names the timer which a record ends.
+const ENDS_TIMER: u8 = 1;
+
+/// Never reused.
+pub type TopicId = u32;
+
+/// A topic, and the number of one of its queues.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct QueueId(pub TopicId, pub u32);
+
+/// When a parked message is due, and where its newest record is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Timer {
+    pub location: u64,
+    pub size: u32,
+    /// Zero when the sender gave a time and not a level.
+    pub level: u16,
+    pub topic: TopicId,
+    pub due_ms: u64,
+    /// The offset of the message's first record, for ever.
+    pub id: u64,
+}
+
+impl Timer {
+    pub(crate) const BYTES: usize = 34;
+
+    pub(crate) fn to_bytes(self) -> [u8; Self::BYTES] {
+        let mut bytes = [0; Self::BYTES];
+        let mut out = &mut bytes[..];
+        out.put_u64(self.location);
+        out.put_u32(self.size);
+        out.put_u16(self.level);
+        out.put_u32(self.topic);
+        out.put_u64(self.due_ms);
+        out.put_u64(self.id);
+        bytes
+    }
+
+    pub(crate) fn decode(input: &mut impl Buf) -> Result<Self, TryGetError> {
+        Ok(Self {
+            location: input.try_get_u64()?,
+            size: input.try_get_u32()?,
+            level: input.try_get_u16()?,
+            topic: input.try_get_u32()?,
+            due_ms: input.try_get_u64()?,
+            id: input.try_get_u64()?,
+        })
+    }
+}
+
+/// What became of a parked message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Pending = 0,
+    Delivered = 1,
+    /// Its record failed its checksum, so there was nothing to deliver.
+    Damaged = 2,
+}
+
+impl Outcome {
+    pub(crate) fn from_byte(byte: u8) -> Option<Self> {
+        [Self::Pending, Self::Delivered, Self::Damaged].get(usize::from(byte)).copied()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Record<'a> {
+    Metadata(Metadata),
+    /// A message in its queue. One that `ends` a timer is that timer's firing.
+    Message {
+        topic: TopicId,
+        message: Message<'a>,
+        ends: Option<Timer>,
+    },
+    /// A message that waits. One that `ends` a timer is a new copy of it, with the same id.
+    Parked {
+        topic: TopicId,
+        due_ms: u64,
+        level: u16,
+        message: Message<'a>,
+        ends: Option<Timer>,
+    },
+    /// A parked message that will not be delivered.
+    Withdrawn {
+        outcome: Outcome,
+        at_ms: u64,
+        keys: &'a str,
+        ends: Timer,
+    },
+}
+
+impl<'a> Record<'a> {
+    pub fn ends(&self) -> Option<Timer> {
+        match self {
+            Self::Metadata(_) => None,
+            Self::Message { ends, .. } | Self::Parked { ends, .. } => *ends,
+            Self::Withdrawn { ends, .. } => Some(*ends),
+        }
+    }
+
+    pub fn message(&self) -> Option<Message<'a>> {
+        match self {
+            Self::Message { message, .. } | Self::Parked { message, .. } => Some(*message),
+            Self::Metadata(_) | Self::Withdrawn { .. } => None,
+        }
+    }
+
+    /// Appends the record to `out`, as it must be if it is to stand at `offset` in the log.
+    pub fn encode(&self, offset: u64, out: &mut Vec<u8>) {
+        let start = out.len();
+        out.put_u64(0);
+        out.put_u8(match self {
+            Self::Metadata(_) => METADATA,
+            Self::Message { .. } => MESSAGE,
+            Self::Parked { .. } => PARKED,
+            Self::Withdrawn { .. } => WITHDRAWN,
+        });
+        match self.ends() {
+            None => out.put_u16(0),
+            Some(timer) => {
+                out.put_u16(3 + Timer::BYTES as u16);
+                out.put_u8(ENDS_TIMER);
+                out.put_u16(Timer::BYTES as u16);
+                out.put_slice(&timer.to_bytes());
+            }
+        }
+        match self {
+            Self::Metadata(metadata) => {
+                serde_json::to_writer(&mut *out, metadata).expect("metadata has no map keys");
+            }
+            Self::Message { topic, message, .. } => {
+                out.put_u32(*topic);
+                message.encode(out);
+            }
+            Self::Parked { topic, due_ms, level, message, .. } => {
+                out.put_u32(*topic);
+                out.put_u64(*due_ms);
+                out.put_u16(*level);
+                message.encode(out);
+            }
+            Self::Withdrawn { outcome, at_ms, keys, .. } => {
+                out.put_u8(*outcome as u8);
+                out.put_u64(*at_ms);
+                out.put_slice(keys.as_bytes());
+            }
+        }
+        seal(offset, &mut out[start..]);
+    }
+
+    /// Checks and reads the one record that `bytes` holds.
+    pub fn decode(offset: u64, bytes: &'a [u8]) -> Result<Self> {
+        verify(offset, bytes, HEADER_BYTES)?;
+        Self::parse(offset, bytes)
+    }
+
+    /// Checks a queued message's record, and gives the message as a pull response needs it.
+    pub fn queued_message(offset: u64, bytes: &[u8]) -> Result<&[u8]> {
+        verify(offset, bytes, HEADER_BYTES)?;
+        let message = split(bytes).filter(|(kind, ..)| *kind == MESSAGE);
+        let message = message.and_then(|(_, _, payload)| payload.get(4..));
+        message.ok_or_else(|| Error::Index(format!("offset {offset} holds no queued message")))
+    }
+
+    /// The checksum has passed, so what cannot be read here was written by a newer version.
+    fn parse(offset: u64, bytes: &'a [u8]) -> Result<Self> {
+        let record =
+            split(bytes).and_then(|(kind, fields, payload)| Self::build(kind, fields, payload));
+        record.ok_or_else(|| Error::Newer(format!("an unknown kind of record at offset {offset}")))
+    }
+
+    fn build(kind: u8, mut fields: &[u8], mut payload: &'a [u8]) -> Option<Self> {
+        let mut ends = None;
+        while let Ok(tag) = fields.try_get_u8() {
+            let mut value = take_sized(&mut fields)?;
+            if tag == ENDS_TIMER {
+                ends = Some(Timer::decode(&mut value).ok()?);
+            }
+        }
+        Some(match kind {
+            METADATA => Self::Metadata(serde_json::from_slice(payload).ok()?),
+            MESSAGE => Self::Message {
+                topic: payload.try_get_u32().ok()?,
+                message: Message::decode(&mut payload).ok()?,
+                ends,
+            },
+            PARKED => Self::Parked {
+                topic: payload.try_get_u32().ok()?,
+                due_ms: payload.try_get_u64().ok()?,
+                level: payload.try_get_u16().ok()?,
+                message: Message::decode(&mut payload).ok()?,
+                ends,
+            },
+            WITHDRAWN => Self::Withdrawn {
+                outcome: Outcome::from_byte(payload.try_get_u8().ok()?)?,
+                at_ms: payload.try_get_u64().ok()?,
+                keys: str::from_utf8(payload).ok()?,
+                ends: ends?,
+            },
+            _ => return None,
+        })
+    }
+}
+
+/// A record's kind, tagged fields and payload.
+fn split(bytes: &[u8]) -> Option<(u8, &[u8], &[u8])> {
+    let (kind, mut rest) = bytes.get(8..)?.split_first()?;
+    Some((*kind, take_sized(&mut rest)?, rest))
+}
+
+fn take_sized<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let size = input.try_get_u16().ok()?;
+    input.split_off(..usize::from(size))
+}
+
+/// The records of an entry whose checksum has passed, each with its offset and size.
+pub(crate) struct Records<'a> {
+    pub offset: u64,
+    pub bytes: &'a [u8],
+}
+
+impl<'a> Iterator for Records<'a> {
+    type Item = Result<(u64, u32, Record<'a>)>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        if self.bytes.is_empty() {
+            return None;
+        }
+        let offset = self.offset;
+        let size = claimed_size(self.bytes).filter(|size| *size >= HEADER_BYTES);
+        let Some(bytes) = size.and_then(|size| self.bytes.split_off(..size)) else {
+            self.bytes = &[];
+            return Some(Err(Error::Damaged { offset, cause: "a record does not fit its entry" }));
+        };
+        self.offset += bytes.len() as u64;
+        Some(Record::parse(offset, bytes).map(|record| (offset, bytes.len() as u32, record)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TIMER: Timer = Timer { location: 1, size: 2, level: 3, topic: 4, due_ms: 5, id: 6 };
+
+    fn encoded(record: &Record) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        record.encode(100, &mut bytes);
+        bytes
+    }
+
+    #[test]
+    fn a_record_is_valid_only_whole_and_at_its_offset() {
+        let record =
+            Record::Withdrawn { outcome: Outcome::Damaged, at_ms: 7, keys: "a", ends: TIMER };
+        let bytes = encoded(&record);
+        assert_eq!(Record::decode(100, &bytes).unwrap(), record);
+        assert!(matches!(Record::decode(101, &bytes), Err(Error::Damaged { offset: 101, .. })));
+        for at in 0..bytes.len() {
+            let mut flipped = bytes.clone();
+            flipped[at] ^= 0x10;
+            assert!(matches!(Record::decode(100, &flipped), Err(Error::Damaged { .. })));
+            assert!(matches!(Record::decode(100, &bytes[..at]), Err(Error::Damaged { .. })));
+        }
+    }
+
+    #[test]
+    fn an_unknown_field_is_skipped_but_an_unknown_kind_is_not() {
+        let record = |kind: u8, json: &str| {
+            let mut bytes = [&[0; 8][..], &[kind, 0, 4, 99, 0, 1, 0xFF], json.as_bytes()].concat();
+            seal(100, &mut bytes);
+            bytes
+        };
+        let known = record(METADATA, r#"{"newTerm":{"added":1}}"#);
+        assert_eq!(Record::decode(100, &known).unwrap(), Record::Metadata(Metadata::NewTerm {}));
+        for unknown in [record(200, ""), record(METADATA, r#"{"lease":{}}"#)] {
+            assert!(matches!(Record::decode(100, &unknown), Err(Error::Newer(_))));
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! Opening a data folder: trust the checkpoint or rebuild, replay the log, cut a torn tail.
+
+use std::sync::Arc;
+
+use tracing::{error, info, warn};
+
+use crate::checkpoint::{Progress, Saved};
+use crate::consume_queue::{self, ConsumeQueues, ENTRY_BYTES};
+use crate::disk::{Disk, OrderedMap};
+use crate::error::During;
+use crate::index::Index;
+use crate::segments::Segments;
+use crate::{
+    Catalog, CommitLog, Entry, Error, Options, QueueEntry, Result, State, StateFile, Store,
+    commit_log,
+};
+
+const MAP_DIR: &str = "indexes/schedule";
+
+type Indexes = (Arc<dyn OrderedMap>, Segments, Saved);
+
+impl Store {
+    /// Opens a folder, or founds a group with `ids` (the group's, then the replica's) in an empty
+    /// one. Also returns the entries at the log's end that are not known to be committed.
+    pub fn open(
+        disk: Arc<dyn Disk>,
+        options: Options,
+        ids: (u64, u64),
+    ) -> Result<(Self, Vec<Entry>)> {
+        let state = Arc::new(open_state(&disk, ids)?);
+        match Self::recover(disk.clone(), options, state.clone()) {
+            Err(Error::Index(cause)) => {
+                warn!("replaying the log again from its start, because {cause}");
+                Self::discard_indexes(&*disk)?;
+                Self::recover(disk, options, state)
+            }
+            result => result,
+        }
+    }
+
+    /// Makes the next start rebuild the indexes.
+    pub fn discard_indexes(disk: &dyn Disk) -> Result<()> {
+        // The checkpoint goes first, since it vouches for the rest.
+        [MAP_DIR, consume_queue::DIR]
+            .iter()
+            .try_for_each(|dir| disk.remove_dir(dir).during("remove", dir))
+    }
+
+    fn recover(
+        disk: Arc<dyn Disk>,
+        options: Options,
+        state: Arc<StateFile>,
+    ) -> Result<(Self, Vec<Entry>)> {
+        let noted = state.get();
+        let log = CommitLog::open(disk.clone(), noted.start.offset, options.segment_bytes)?;
+        if log.end() < noted.synced {
+            return Err(Error::Damaged {
+                offset: log.end(),
+                cause: "it ends before its synced offset",
+            });
+        }
+        let (map, queue_files, saved) = match load_indexes(&disk, &log, &noted) {
+            Err(Error::Index(cause)) => {
+                if noted.synced > 0 {
+                    warn!("rebuilding the indexes from the commit log, because {cause}");
+                }
+                empty_indexes(&disk, &noted)?
+            }
+            result => result?,
+        };
+        let mut catalog = Catalog::default();
+        saved.catalog.into_iter().for_each(|metadata| catalog.apply_metadata(metadata));
+        let mut store = Self {
+            disk,
+            options,
+            state,
+            log,
+            index: Index { map, log_start: saved.start.offset },
+            start: saved.start,
+            applied: saved.applied,
+            last_entry: saved.last_entry,
+            catalog,
+            queues: ConsumeQueues::new(queue_files, saved.queues),
+            schedule: saved.schedule,
+            spans: saved.spans,
+            progress: Progress {
+                begun: saved.applied.offset,
+                saved_start: noted.start.offset,
+                swept_start: saved.swept_start.min(noted.start.offset),
+                expired_bytes: 0,
+            },
+        };
+        let tail = store.replay(noted.synced)?;
+        if let Some(gap) = store.log.segments().first_gap(store.start.offset) {
+            error!("the commit log is damaged: no file holds offsets {gap:?}");
+        }
+        Ok((store, tail))
+    }
+
+    fn replay(&mut self, synced: u64) -> Result<Vec<Entry>> {
+        let (from, mut next, mut tail) = (self.applied.offset, self.applied, Vec::new());
+        while next.offset < self.log.end() {
+            let entry = match self.log().entry(next.offset) {
+                Ok(entry) if entry.index == next.index + 1 && entry.term >= next.term => Ok(entry),
+                Ok(_) => {
+                    Err(Error::Damaged { offset: next.offset, cause: "an entry is out of order" })
+                }
+                Err(error) => Err(error),
+            };
+            let entry = match entry {
+                Err(Error::Damaged { .. }) if next.offset >= synced => {
+                    let bytes = self.log.end() - next.offset;
+                    warn!(offset = next.offset, bytes, "cutting a torn tail off the commit log");
+                    self.log.truncate(next.offset)?;
+                    break;
+                }
+                entry => entry?,
+            };
+            next = entry.end();
+            if next.offset > synced {
+                tail.push(entry);
+                continue;
+            }
+            self.apply(&entry, |_, _| {})?;
+            // A rebuild must not hold the whole index in memory. A short replay is not held up.
+            if self.checkpoint_need() >= 1.0 && synced - next.offset > self.options.checkpoint_bytes
+            {
+                let mut checkpoint = self.begin_checkpoint()?;
+                checkpoint.save()?;
+                self.finish_checkpoint(checkpoint);
+                self.compaction().run()?;
+            }
+        }
+        // After a SIGKILL, the tail may be only in the page cache.
+        self.log.segments().sync_from(synced)?;
+        info!(replayed_bytes = next.offset - from, end = next.offset, "the commit log is open");
+        Ok(tail)
+    }
+}
+
+fn open_state(disk: &Arc<dyn Disk>, (group, replica): (u64, u64)) -> Result<StateFile> {
+    if let Some(state) = StateFile::open(&**disk)? {
+        return Ok(state);
+    }
+    if Segments::open(disk.clone(), commit_log::DIR, 0)?.end() > 0 {
+        return Err(Error::State("is missing, though the commit log is there"));
+    }
+    StateFile::create(&**disk, State { group, replica, ..State::default() })
+}
+
+fn load_indexes(disk: &Arc<dyn Disk>, log: &CommitLog, noted: &State) -> Result<Indexes> {
+    let mismatch = |cause: &str| Err(Error::Index(cause.to_owned()));
+    // Whatever keeps the map from opening, a fresh one is the remedy or fails in the same way.
+    let map = disk.open_map(MAP_DIR).map_err(|error| Error::Index(error.to_string()))?;
+    let saved = Saved::load(&*map)?;
+    let is_of_this_log = saved.applied.offset <= log.end()
+        && log.reader().header(saved.last_entry).is_ok_and(|header| header == saved.last_header);
+    if !is_of_this_log || saved.start.offset < noted.start.offset {
+        return mismatch("the checkpoint does not match the log");
+    }
+    let mut files = Segments::open(disk.clone(), consume_queue::DIR, saved.queue_position)?;
+    let (from, end) = (saved.spans.queue_position(), saved.queue_position);
+    let has_gap = files.first_gap(from).is_some_and(|gap| gap.start < end);
+    if has_gap || files.end() < end || files.start() > from {
+        return mismatch("a consume queue file is missing or cut short");
+    }
+    if files.end() > end {
+        files.truncate(end)?;
+    }
+    for (range, _) in files.iter().filter(|(range, _)| range.end > from.max(range.start)) {
+        QueueEntry::read(&files, range.end.saturating_sub(ENTRY_BYTES), 1, &mut Vec::new())?;
+    }
+    Ok((map, files, saved))
+}
+
+fn empty_indexes(disk: &Arc<dyn Disk>, noted: &State) -> Result<Indexes> {
+    Store::discard_indexes(&**disk)?;
+    let files = Segments::open(disk.clone(), consume_queue::DIR, 0)?;
+    let mut saved = Saved::default();
+    (saved.start, saved.applied, saved.swept_start) =
+        (noted.start, noted.start, noted.start.offset);
+    Ok((disk.open_map(MAP_DIR)?, files, saved))
+}

@@ -1,0 +1,164 @@
+//! The schedule index: parked messages by topic and due time, and by offset.
+//!
+//! Applying a record only writes to it, and memory holds only counts.
+
+use std::collections::BTreeMap;
+use std::ops::{ControlFlow, Range};
+
+use bytes::Buf;
+use serde::{Deserialize, Serialize};
+
+use crate::index::{Index, Table};
+use crate::{Error, Outcome, Result, Timer, TopicId};
+
+/// The part of a timer that its key by due time does not hold: location, size and level.
+const DUE_VALUE_BYTES: usize = 14;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PendingCounts {
+    pub messages: u64,
+    pub bytes: u64,
+    pub by_topic: BTreeMap<TopicId, u64>,
+    pub by_level: BTreeMap<u16, u64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ScheduleIndex {
+    counts: PendingCounts,
+    /// For each topic, a due time and id that nothing pending comes before. A scan starts there,
+    /// past the tombstones of what has fired.
+    floors: BTreeMap<TopicId, (u64, u64)>,
+}
+
+/// The schedule index as it is now, for any thread.
+#[derive(Clone)]
+pub struct ScheduleReader(pub(crate) Index);
+
+fn due_key(topic: TopicId, (due_ms, id): (u64, u64)) -> Vec<u8> {
+    Table::TimersByDue.key(&[&topic.to_be_bytes(), &due_ms.to_be_bytes(), &id.to_be_bytes()])
+}
+
+fn offset_key(offset: u64) -> Vec<u8> {
+    Table::TimersByOffset.key(&[&offset.to_be_bytes()])
+}
+
+fn put_by_offset(index: &Index, offset: u64, timer: Timer, outcome: Outcome) {
+    index.map.put(&offset_key(offset), &[&timer.to_bytes()[..], &[outcome as u8]].concat());
+}
+
+fn decode_by_offset(mut value: &[u8]) -> Result<(Timer, Outcome)> {
+    let timer = Timer::decode(&mut value)?;
+    let outcome = Outcome::from_byte(value.try_get_u8()?);
+    Ok((timer, outcome.ok_or_else(|| Error::Index("an outcome is unknown".to_owned()))?))
+}
+
+/// Takes one off a count, and says whether that emptied it.
+fn count_down<K: Ord>(counts: &mut BTreeMap<K, u64>, key: K) -> bool {
+    match counts.get_mut(&key) {
+        Some(count) if *count > 1 => {
+            *count -= 1;
+            false
+        }
+        _ => counts.remove(&key).is_some(),
+    }
+}
+
+impl ScheduleIndex {
+    pub fn counts(&self) -> &PendingCounts {
+        &self.counts
+    }
+
+    /// No message pending on `topic` comes before this due time and id.
+    pub fn floor(&self, topic: TopicId) -> Option<(u64, u64)> {
+        self.floors.get(&topic).copied()
+    }
+
+    pub(crate) fn insert(&mut self, index: &Index, timer: Timer) {
+        let order = (timer.due_ms, timer.id);
+        index.map.put(&due_key(timer.topic, order), &timer.to_bytes()[..DUE_VALUE_BYTES]);
+        put_by_offset(index, timer.id, timer, Outcome::Pending);
+        if timer.location != timer.id {
+            // Lets retention find the copy by where it is.
+            put_by_offset(index, timer.location, timer, Outcome::Pending);
+        }
+        self.counts.messages += 1;
+        self.counts.bytes += u64::from(timer.size);
+        *self.counts.by_topic.entry(timer.topic).or_default() += 1;
+        *self.counts.by_level.entry(timer.level).or_default() += 1;
+        let floor = self.floors.entry(timer.topic).or_insert(order);
+        *floor = order.min(*floor);
+    }
+
+    /// The timer must be in the index.
+    pub(crate) fn remove(&mut self, index: &Index, timer: Timer) {
+        index.map.remove(&due_key(timer.topic, (timer.due_ms, timer.id)));
+        if timer.location != timer.id {
+            index.map.remove(&offset_key(timer.location));
+        }
+        self.counts.messages -= 1;
+        self.counts.bytes -= u64::from(timer.size);
+        count_down(&mut self.counts.by_level, timer.level);
+        if count_down(&mut self.counts.by_topic, timer.topic) {
+            self.floors.remove(&timer.topic);
+        }
+    }
+
+    /// Notes what became of a timer. Its location is now that of the record which settled it.
+    pub(crate) fn settle(index: &Index, timer: Timer, outcome: Outcome) {
+        put_by_offset(index, timer.id, timer, outcome);
+    }
+
+    /// Visits a topic's timers that are due before `until_ms`, in order.
+    pub(crate) fn scan_due(
+        &mut self,
+        index: &Index,
+        topic: TopicId,
+        until_ms: u64,
+        mut visit: impl FnMut(Timer) -> ControlFlow<()>,
+    ) -> Result<()> {
+        let Some(floor) = self.floors.get_mut(&topic) else { return Ok(()) };
+        let mut first = None;
+        ScheduleReader(index.clone()).by_due(topic, *floor, until_ms, |timer| {
+            first.get_or_insert((timer.due_ms, timer.id));
+            visit(timer)
+        })?;
+        *floor = first.unwrap_or((until_ms, 0)).max(*floor);
+        Ok(())
+    }
+}
+
+impl ScheduleReader {
+    /// Visits a topic's pending timers in order, from a due time and id until before `until_ms`.
+    pub fn by_due(
+        &self,
+        topic: TopicId,
+        from: (u64, u64),
+        until_ms: u64,
+        mut visit: impl FnMut(Timer) -> ControlFlow<()>,
+    ) -> Result<()> {
+        self.0.scan(&due_key(topic, from), &due_key(topic, (until_ms, 0)), &mut |key, value| {
+            Ok(visit(Timer::decode(&mut value.chain(&key[1..]))?))
+        })
+    }
+
+    /// A parked message's outcome, for as long as its newest record is retained.
+    pub fn by_id(&self, id: u64) -> Result<Option<(Timer, Outcome)>> {
+        let found =
+            self.0.get(&offset_key(id))?.map(|value| decode_by_offset(&value)).transpose()?;
+        Ok(found.filter(|(timer, _)| timer.id == id))
+    }
+
+    /// Visits each offset in a stretch of the log where a message was parked, with its timer if
+    /// the message is still pending there.
+    pub fn by_location(
+        &self,
+        offsets: Range<u64>,
+        mut visit: impl FnMut(u64, Option<Timer>) -> ControlFlow<()>,
+    ) -> Result<()> {
+        self.0.scan(&offset_key(offsets.start), &offset_key(offsets.end), &mut |key, value| {
+            let (offset, (timer, outcome)) = ((&key[1..]).try_get_u64()?, decode_by_offset(value)?);
+            let is_live = outcome == Outcome::Pending && timer.location == offset;
+            Ok(visit(offset, is_live.then_some(timer)))
+        })
+    }
+}

@@ -1,0 +1,56 @@
+//! What retention needs to know about each file of the log, without reading it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Position;
+
+/// The applied entries of one segment file.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Span {
+    pub start: Position,
+    /// When its first and its last message were stored. Carried copies do not count.
+    pub stored_ms: Option<(u64, u64)>,
+    /// The size of its parked messages that are still pending.
+    pub live_bytes: u64,
+    /// The consume queue files hold nothing for this span or a later one before this position.
+    pub(crate) queue_position: u64,
+}
+
+/// Oldest first. The last one is still growing.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Spans(pub Vec<Span>);
+
+impl Spans {
+    pub fn begin(&mut self, start: Position, queue_position: u64) {
+        self.0.push(Span { start, stored_ms: None, live_bytes: 0, queue_position });
+    }
+
+    pub fn note_stored(&mut self, at_ms: u64) {
+        if let Some(span) = self.0.last_mut() {
+            let (oldest, newest) = span.stored_ms.unwrap_or((at_ms, at_ms));
+            span.stored_ms = Some((oldest.min(at_ms), newest.max(at_ms)));
+        }
+    }
+
+    pub fn add_live(&mut self, offset: u64, bytes: i64) {
+        if let Some(at) = self.holding(offset) {
+            self.0[at].live_bytes = self.0[at].live_bytes.saturating_add_signed(bytes);
+        }
+    }
+
+    /// The cut falls inside a span when the leader's files have another size.
+    pub fn trim(&mut self, start: Position) {
+        if let Some(at) = self.holding(start.offset) {
+            self.0.drain(..at);
+            self.0[0].start = start;
+        }
+    }
+
+    pub fn queue_position(&self) -> u64 {
+        self.0.first().map_or(0, |first| first.queue_position)
+    }
+
+    fn holding(&self, offset: u64) -> Option<usize> {
+        self.0.partition_point(|span| span.start.offset <= offset).checked_sub(1)
+    }
+}

@@ -1,0 +1,114 @@
+//! The few facts that the log cannot hold about itself.
+//!
+//! The file has two copies, overwritten in turn: one is always whole, and saving needs no free
+//! space, which matters most when the disk is full.
+
+use std::io;
+use std::sync::Arc;
+
+use bytes::{Buf, BufMut};
+use parking_lot::Mutex;
+
+use crate::commit_log::DIR;
+use crate::disk::{Disk, File};
+use crate::entry::{claimed_size, seal, verify};
+use crate::error::During;
+use crate::{Error, FORMAT_LEVEL, Position, Result};
+
+const PATH: &str = "commitlog/state";
+const NEW_PATH: &str = "commitlog/state.new";
+const MAGIC: &[u8; 8] = b"TMINUS\r\n";
+const COPY_BYTES: usize = 4096;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct State {
+    pub group: u64,
+    pub replica: u64,
+    pub term: u64,
+    pub vote: u64,
+    /// The log is synced and committed at least this far. A bad entry before it is damage.
+    pub synced: u64,
+    pub start: Position,
+}
+
+pub struct StateFile {
+    file: Arc<dyn File>,
+    saved: Mutex<State>,
+}
+
+impl StateFile {
+    /// `None` if the folder has no state file.
+    pub(crate) fn open(disk: &dyn Disk) -> Result<Option<Self>> {
+        let file = match disk.open(PATH) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            result => result.during("open", PATH)?,
+        };
+        let size = file.size().during("read", PATH)?.min(2 * COPY_BYTES as u64);
+        let bytes = file.read(0, size as usize).during("read", PATH)?;
+        let (first, second) = bytes.split_at(bytes.len().min(COPY_BYTES));
+        let (state, stale_copy) = match (decode(first)?, decode(second)?) {
+            (Some(first), second) => (first, (second != Some(first)).then_some(1)),
+            (None, Some(second)) => (second, Some(0)),
+            (None, None) => return Err(Error::State("is damaged")),
+        };
+        let opened = Self { file, saved: Mutex::new(state) };
+        stale_copy.map_or(Ok(()), |copy| opened.write(copy, &state))?;
+        Ok(Some(opened))
+    }
+
+    pub(crate) fn create(disk: &dyn Disk, state: State) -> Result<Self> {
+        let file = disk.create(NEW_PATH).during("create", NEW_PATH)?;
+        let created = Self { file, saved: Mutex::new(state) };
+        (0..2).try_for_each(|copy| created.write(copy, &state))?;
+        disk.rename(NEW_PATH, PATH).during("create", PATH)?;
+        disk.sync_dir(DIR).syncing(DIR)?;
+        Ok(created)
+    }
+
+    pub fn get(&self) -> State {
+        *self.saved.lock()
+    }
+
+    /// Saves a change durably. One that changes nothing writes nothing.
+    pub fn update(&self, change: impl FnOnce(&mut State)) -> Result<()> {
+        let mut saved = self.saved.lock();
+        let mut state = *saved;
+        change(&mut state);
+        if state != *saved {
+            (0..2).try_for_each(|copy| self.write(copy, &state))?;
+            *saved = state;
+        }
+        Ok(())
+    }
+
+    fn write(&self, copy: usize, state: &State) -> Result<()> {
+        let &State { group, replica, term, vote, synced, start } = state;
+        let mut bytes = [&[0; 8][..], MAGIC, &FORMAT_LEVEL.to_be_bytes()].concat();
+        for value in [group, replica, term, vote, synced, start.offset, start.index, start.term] {
+            bytes.put_u64(value);
+        }
+        seal(0, &mut bytes);
+        bytes.resize(COPY_BYTES, 0);
+        self.file.write((copy * COPY_BYTES) as u64, &bytes).during("write", PATH)?;
+        self.file.sync().syncing(PATH)
+    }
+}
+
+/// `None` if this copy is torn or damaged.
+fn decode(copy: &[u8]) -> Result<Option<State>> {
+    let bytes = claimed_size(copy).and_then(|size| copy.get(..size));
+    let bytes = bytes.filter(|bytes| verify(0, bytes, 20).is_ok());
+    let Some(mut rest) = bytes.and_then(|bytes| bytes[8..].strip_prefix(MAGIC)) else {
+        return Ok(None);
+    };
+    let format = rest.get_u32();
+    if format > FORMAT_LEVEL {
+        return Err(Error::Newer(format!("format level {format}")));
+    }
+    Ok((rest.len() >= 64).then(|| {
+        let [group, replica, term, vote, synced] = std::array::from_fn(|_| rest.get_u64());
+        let start =
+            Position { offset: rest.get_u64(), index: rest.get_u64(), term: rest.get_u64() };
+        State { group, replica, term, vote, synced, start }
+    }))
+}
