@@ -10,9 +10,7 @@ use tminus::config::{Config, Flush};
 use tminus::server::Server;
 use tminus_protocol::levels::DelayLevels;
 use tokio::signal::unix::{SignalKind, signal};
-use tracing::level_filters::LevelFilter;
 use tracing::warn;
-use tracing_subscriber::EnvFilter;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -90,9 +88,7 @@ impl Serve {
 fn main() -> ExitCode {
     let Command::Serve(flags) = Cli::parse().command;
     tracing_subscriber::fmt()
-        .with_env_filter(
-            EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy(),
-        )
+        .with_env_filter(std::env::var("RUST_LOG").unwrap_or("info,lsm_tree=warn".to_owned()))
         .with_writer(std::io::stderr)
         .with_ansi(std::io::stderr().is_terminal())
         .with_target(false)

@@ -191,7 +191,7 @@ pub struct Pulled {
 
 pub enum Found {
     /// Still to be read, which the core leaves to the caller.
-    Messages(Fetch),
+    Messages(Box<Fetch>),
     /// No message that the filter takes, up to this offset.
     NothingBefore(u64),
     /// The offset is outside the queue, and this is the nearest one within it.

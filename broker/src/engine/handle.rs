@@ -49,7 +49,7 @@ impl Handle {
         self.tell(Event::Stop);
     }
 
-    pub async fn fetch(&self, fetch: Fetch) -> Answer<Fetched> {
+    pub async fn fetch(&self, fetch: Box<Fetch>) -> Answer<Fetched> {
         if fetch.is_quick() { self.report(fetch.run()) } else { self.read(|| fetch.run()).await }
     }
 

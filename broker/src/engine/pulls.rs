@@ -52,13 +52,13 @@ impl Cursor {
             return Found::NothingBefore(queue.offsets().end);
         }
         let (log, filter) = (store.log().clone(), self.filter.clone());
-        Found::Messages(Fetch {
+        Found::Messages(Box::new(Fetch {
             queue,
             log,
             filter,
             max_messages: self.max_messages,
             max_bytes: self.max_bytes,
-        })
+        }))
     }
 
     fn answer(self, store: &Store, found: Found) {

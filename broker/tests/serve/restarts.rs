@@ -1,0 +1,175 @@
+//! Signals, and damage to the indexes, with the real index on a real disk.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use futures::future::join_all;
+use rustix::process::Signal;
+use tminus_client::{Outgoing, Pull};
+
+use crate::process::*;
+
+/// Sends side by side, and gives the numbers in the order that the broker took them.
+async fn send_numbers(broker: &Broker, numbers: std::ops::Range<usize>, level: u32) -> Vec<usize> {
+    let send = async |number: usize| {
+        let message = Outgoing::new("orders", format!("{number:01000}")).queue(0).level(level);
+        (broker.client.send(message).await.unwrap().log_offset, number)
+    };
+    let mut sent = join_all(numbers.map(send)).await;
+    sent.sort_unstable();
+    sent.into_iter().map(|(_, number)| number).collect()
+}
+
+async fn numbers(broker: &Broker, count: usize) -> Vec<usize> {
+    bodies(&broker.receive(ORDERS, count).await).iter().map(|body| body.parse().unwrap()).collect()
+}
+
+async fn pending(broker: &Broker) -> usize {
+    let status = broker.get("/status").await;
+    let count = status.split_once("\"pendingMessages\":").unwrap().1;
+    count.trim_end_matches('}').parse().unwrap()
+}
+
+fn files(dir: &Path) -> Vec<PathBuf> {
+    let paths = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
+    paths.flat_map(|path| if path.is_dir() { files(&path) } else { vec![path] }).collect()
+}
+
+fn copy(from: &Path, to: &Path) {
+    let _ = fs::remove_dir_all(to);
+    for file in files(from) {
+        let target = to.join(file.strip_prefix(from).unwrap());
+        fs::create_dir_all(target.parent().unwrap()).unwrap();
+        fs::copy(file, target).unwrap();
+    }
+}
+
+#[tokio::test]
+async fn signals_during_a_release_repeat_and_lose_nothing() {
+    const COUNT: usize = 10_000;
+    // A small volume makes for many files and checkpoints.
+    let folder = Folder::new("delayLevels: 5s\nstorage: {size: 64Mi}");
+    let mut broker = folder.start().await;
+    let sent = send_numbers(&broker, 0..COUNT, 1).await;
+    let (mut fired, mut interruptions) = (0, 0);
+    for signal in [Signal::KILL, Signal::TERM].into_iter().cycle().take(6) {
+        let pull = Pull { hold: Duration::from_secs(30), ..Pull::new("g", ORDERS, fired) };
+        broker.client.pull(pull).await.unwrap();
+        let status = broker.signal(signal).await;
+        assert_eq!(status.success(), signal == Signal::TERM);
+        broker = folder.start().await;
+        fired = broker.client.max_offset(ORDERS).await.unwrap();
+        if fired as usize == COUNT {
+            break;
+        }
+        interruptions += 1;
+    }
+    assert!(interruptions > 0, "no signal landed during the release");
+    assert!(numbers(&broker, COUNT).await == sent, "each once, and in order");
+    assert_eq!(pending(&broker).await, 0);
+}
+
+#[tokio::test]
+async fn sigterm_under_load_answers_held_pulls_and_keeps_all_that_it_acknowledged() {
+    let folder = Folder::new("");
+    let mut broker = folder.start().await;
+    send_numbers(&broker, 0..1, 0).await;
+    broker.client.commit("shop", ORDERS, 1).await.unwrap();
+    let client = broker.client.clone();
+    let sender = async |first: usize| {
+        let mut acknowledged = Vec::new();
+        for number in (first..1_000_000).step_by(16) {
+            match client.send(Outgoing::new("orders", number.to_string()).queue(0)).await {
+                Ok(_) => acknowledged.push(number),
+                Err(_) => break,
+            }
+        }
+        acknowledged
+    };
+    let held = Pull {
+        hold: Duration::from_secs(60),
+        tags: Some("none"),
+        ..Pull::new("g", tminus_client::Queue { number: 1, ..ORDERS }, 0)
+    };
+    let stop = async {
+        eventually(async || client.max_offset(ORDERS).await.unwrap() > 200).await;
+        broker.signal(Signal::TERM).await
+    };
+    let (held, acknowledged, status) =
+        tokio::join!(client.pull(held), join_all((1..17).map(sender)), stop);
+    assert_eq!((held.unwrap().code, status.success()), (19, true));
+    let broker = folder.start().await;
+    assert!(broker.output.text.contains("replayed_bytes=0"), "{}", broker.output.text);
+    let (mut stored, mut acknowledged) =
+        (numbers(&broker, 1).await.split_off(1), acknowledged.concat());
+    stored.sort_unstable();
+    acknowledged.sort_unstable();
+    assert_eq!(stored, acknowledged, "every send that was read is answered");
+    assert_eq!(broker.client.resume_offset("shop", ORDERS).await.unwrap(), Some(1));
+}
+
+#[tokio::test]
+async fn any_index_file_can_be_zeroed_halved_or_deleted() {
+    let folder = Folder::new("delayLevels: 1ms 1h");
+    for round in 0..2 {
+        let broker = folder.start().await;
+        send_numbers(&broker, round * 50..round * 50 + 50, 1).await;
+        send_numbers(&broker, 0..50, 2).await;
+        broker.receive(ORDERS, round * 50 + 50).await;
+        broker.stop().await;
+    }
+    let (data, saved) = (folder.path("data"), folder.path("saved"));
+    copy(&data, &saved);
+    let targets = files(&data.join("indexes"));
+    assert!(targets.len() >= 4, "{targets:?}");
+    for (target, harm) in
+        targets.iter().flat_map(|target| ["zero", "halve", "delete"].map(|harm| (target, harm)))
+    {
+        copy(&saved, &data);
+        let bytes = fs::read(target).unwrap();
+        match harm {
+            "zero" => fs::write(target, vec![0; bytes.len()]).unwrap(),
+            "halve" => fs::write(target, &bytes[..bytes.len() / 2]).unwrap(),
+            _ => fs::remove_file(target).unwrap(),
+        }
+        println!("{harm} {}", target.display());
+        let broker = folder.start().await;
+        send_numbers(&broker, 100..101, 1).await;
+        assert_eq!(numbers(&broker, 101).await, Vec::from_iter(0..101));
+        assert_eq!(pending(&broker).await, 100);
+        broker.stop().await;
+    }
+}
+
+#[tokio::test]
+async fn an_index_found_damaged_while_running_is_rebuilt_by_the_next_start() {
+    let folder = Folder::new("");
+    let broker = folder.start().await;
+    send_numbers(&broker, 0..10, 0).await;
+    broker.stop().await;
+    let target = &files(&folder.path("data/indexes/consumequeue"))[0];
+    let mut bytes = fs::read(target).unwrap();
+    bytes[35] ^= 1;
+    fs::write(target, bytes).unwrap();
+    let mut broker = folder.start().await;
+    assert_refused(broker.client.pull(Pull::new("g", ORDERS, 0)).await, 1, "an index is damaged");
+    assert_eq!(broker.ended().await.code(), Some(1));
+    assert_eq!(numbers(&folder.start().await, 10).await, Vec::from_iter(0..10));
+}
+
+#[tokio::test]
+async fn a_newer_checkpoint_with_an_older_log_is_rebuilt() {
+    let folder = Folder::new("delayLevels: 1ms");
+    let (log, older) = (folder.path("data/commitlog"), folder.path("older"));
+    for round in 0..2 {
+        let broker = folder.start().await;
+        send_numbers(&broker, round * 10..round * 10 + 10, 0).await;
+        broker.stop().await;
+        if round == 0 { copy(&log, &older) } else { copy(&older, &log) }
+    }
+    let broker = folder.start().await;
+    assert!(broker.output.text.contains("the checkpoint does not match the log"));
+    send_numbers(&broker, 10..11, 1).await;
+    assert_eq!(numbers(&broker, 11).await, Vec::from_iter(0..11));
+}

@@ -1,0 +1,114 @@
+//! Disks that fail, fill up or flip bits.
+
+use tminus::engine::calls::*;
+use tminus_store::Error;
+use tminus_store::disk::Disk;
+
+use crate::world::*;
+
+const FIRST_FILE: &str = "commitlog/00000000000000000000";
+
+fn flip(world: &World, path: &str, at: u64) {
+    let file = world.disk.open(path).unwrap();
+    file.write(at, &[file.read(at, 1).unwrap()[0] ^ 1]).unwrap();
+    file.sync().unwrap();
+}
+
+#[test]
+fn messages_due_while_writes_fail_arrive_once_they_work() {
+    let mut world = World::new(settings());
+    world.send("a", 0..1, Delay::None);
+    world.send("a", 1..2000, Delay::Level(2));
+    world.run_for("4s");
+    world.disk.fail_writes(true);
+    world.run_for("31s");
+    let refusal = world.try_send("a", draft(0, 8, Delay::None)).unwrap_err();
+    assert!(
+        matches!(&refusal, Refusal::Unavailable(why) if why.contains("writes are failing")),
+        "{refusal}"
+    );
+    assert_eq!(world.numbers("a"), [0]);
+    world.disk.fail_writes(false);
+    world.run_for("1s");
+    world.reboot();
+    assert_eq!(world.numbers("a"), Vec::from_iter(0..2000));
+}
+
+#[test]
+fn a_write_cut_short_by_another_programs_files_is_finished_later() {
+    let mut world = World::new(settings());
+    world.send("a", 0..1, Delay::None);
+    world.disk.set_capacity(world.disk.used_bytes() + 500);
+    let send = send_of("a", 0, vec![draft(1, 5000, Delay::None)]);
+    let mut caught = world.submit(|reply| Call::Send(send, reply));
+    world.run_for("70s");
+    assert!(caught.try_recv().is_err());
+    assert!(world.try_send("a", draft(9, 8, Delay::None)).is_err());
+    world.disk.set_capacity(1 << 30);
+    world.run_for("1s");
+    caught.try_recv().unwrap().unwrap();
+    world.send("a", 2..3, Delay::None);
+    world.reboot();
+    assert_eq!(world.numbers("a"), [0, 1, 2]);
+}
+
+#[test]
+fn a_failed_sync_stops_the_broker_and_acknowledges_nothing() {
+    let mut world = World::new(settings());
+    world.settle();
+    world.disk.fail_syncs(true);
+    let send = send_of("a", 0, vec![draft(0, 8, Delay::None)]);
+    let mut pending = world.submit(|reply| Call::Send(send, reply));
+    assert!(matches!(world.step(), Err(Error::Sync { .. })));
+    assert!(pending.try_recv().is_err());
+}
+
+#[test]
+fn damage_before_the_synced_offset_is_reported_and_never_cut() {
+    let mut world = World::new(settings());
+    let sent = world.send("a", 0..3, Delay::None);
+    world.run_for("2s");
+    flip(&world, FIRST_FILE, sent[1].id + 100);
+    let used = world.disk.used_bytes();
+    assert!(matches!(world.start(), Err(Error::Damaged { offset, .. }) if offset < sent[1].id));
+    assert_eq!(world.disk.used_bytes(), used);
+    flip(&world, FIRST_FILE, sent[1].id + 100);
+    world.start().unwrap();
+    assert_eq!(world.numbers("a"), [0, 1, 2]);
+}
+
+#[test]
+fn a_damaged_message_is_never_served() {
+    let mut world = World::new(settings());
+    let sent = world.send("a", 0..3, Delay::None);
+    flip(&world, FIRST_FILE, sent[1].id + 150);
+    let mut pull = |offset| {
+        seen(world.call(|reply| Call::Pull(pull_of(queue("a", 0), offset), reply)).unwrap().found)
+    };
+    assert_eq!(pull(0).unwrap().len(), 1);
+    assert!(matches!(pull(1), Err(Error::Damaged { offset, .. }) if offset == sent[1].id));
+    assert_eq!(pull(2).unwrap()[0].number, 2);
+}
+
+#[test]
+fn a_damaged_waiting_message_is_counted_and_blocks_nothing() {
+    let mut world = World::new(settings());
+    let sent = world.send("a", 0..3, Delay::Level(1));
+    flip(&world, FIRST_FILE, sent[1].id + 150);
+    world.run_for("1s");
+    assert_eq!(world.numbers("a"), [0, 2]);
+    assert_eq!((world.pending(), world.status().counters.undeliverable), (0, 1));
+}
+
+#[test]
+fn the_state_file_survives_damage_to_either_copy_but_its_loss_is_refused() {
+    let mut world = World::new(settings());
+    world.send("a", 0..1, Delay::None);
+    for at in [30, 4096 + 30, 30] {
+        flip(&world, "commitlog/state", at);
+        world.start().unwrap();
+        assert_eq!(world.numbers("a"), [0]);
+    }
+    world.disk.remove("commitlog/state").unwrap();
+    assert!(matches!(world.start(), Err(Error::State(_))));
+}

@@ -1,0 +1,10 @@
+//! The real engine and store, on a simulated disk and clock, driven from a seed.
+#![allow(clippy::unwrap_used)]
+
+mod faults;
+mod groups;
+mod ledger;
+mod power_cuts;
+mod retention;
+mod schedule;
+mod world;

@@ -1,0 +1,127 @@
+//! The power fails at every write, sync, rename and delete of one workload, in turn.
+
+use std::time::Duration;
+
+use tminus::config::Flush;
+use tminus::engine::Settings;
+use tminus::engine::calls::Delay;
+use tminus_store::{Options, Result};
+
+use crate::ledger::{Ledger, QUEUES};
+use crate::world::*;
+
+const ROUNDS: usize = 70;
+
+fn small() -> Settings {
+    Settings {
+        levels: "300ms 1s 12s".parse().unwrap(),
+        retention_ms: 1500,
+        store: Options { segment_bytes: 4 << 10, checkpoint_bytes: 8 << 10 },
+        ..settings()
+    }
+}
+
+/// Sends, firings, commits, checkpoints, carrying and trims, all overlapping.
+fn workload(world: &mut World, ledger: &mut Ledger) -> Result<()> {
+    world.start()?;
+    for _ in 0..ROUNDS {
+        if world.disk.is_cut() {
+            break;
+        }
+        for _ in 0..world.rng.usize(1..4) {
+            let rng = &mut world.rng;
+            let (to, count) = (rng.usize(..QUEUES.len()), rng.usize(1..3));
+            let delay = |_| match rng.u8(..10) {
+                0 => Delay::Level(3),
+                1..4 => Delay::Level(rng.u32(1..3)),
+                4..6 => Delay::AfterMs(rng.u64(1..3000)),
+                _ => Delay::None,
+            };
+            let delays: Vec<_> = (0..count).map(delay).collect();
+            ledger.send(world, to, &delays);
+        }
+        let at = world.rng.usize(..QUEUES.len());
+        ledger.commit(world, at);
+        for _ in 0..world.rng.usize(2..8) {
+            world.step()?;
+            ledger.watch(world);
+            let elapsed = Duration::from_micros(world.rng.u64(..60_000));
+            world.tick(elapsed);
+        }
+    }
+    Ok(())
+}
+
+fn cut_and_recover(seed: u64, cut_after: u64) {
+    let (mut world, mut ledger) = (World::off(small(), seed), Ledger::default());
+    world.disk.cut_power_after(cut_after);
+    let result = workload(&mut world, &mut ledger);
+    assert!(world.disk.is_cut(), "the workload ended first: {result:?}");
+    ledger.collect_answers();
+    world.rng.seed(seed << 32 | cut_after);
+    world.cut_power();
+    if world.rng.bool() {
+        // And again, during recovery.
+        world.disk.cut_power_after(world.rng.u64(..12));
+        let result = world.start();
+        assert!(result.is_ok() || world.disk.is_cut(), "{result:?}");
+        world.cut_power();
+    }
+    if world.rng.u8(..4) == 0 {
+        world.rebuild_indexes()
+    } else {
+        world.start().unwrap()
+    }
+    ledger.check_history(&mut world);
+    for _ in 0..13 {
+        world.run_for("1s");
+        ledger.watch(&mut world);
+    }
+    ledger.check_all_delivered();
+    assert_eq!(world.pending(), 0);
+}
+
+#[test]
+fn nothing_acknowledged_is_lost_or_fired_twice() {
+    let seeds = std::env::var("TMINUS_SEEDS").map_or(1, |seeds| seeds.parse().unwrap());
+    for seed in 0..seeds {
+        let (mut world, mut ledger) = (World::off(small(), seed), Ledger::default());
+        workload(&mut world, &mut ledger).unwrap();
+        let start = world.store().readable().start;
+        let is_waiting = |number: &u64| !ledger.delivered.contains_key(number);
+        let carried = ledger
+            .acknowledged
+            .iter()
+            .filter(|(number, stored)| is_waiting(number) && stored.id < start);
+        assert!(carried.count() > 0, "the workload must trim the log under waiting messages");
+        println!("seed {seed}: cutting the power at each of {} changes", world.disk.changes());
+        for cut_after in 0..world.disk.changes() {
+            let result = std::panic::catch_unwind(|| cut_and_recover(seed, cut_after));
+            assert!(result.is_ok(), "seed {seed}, cut after {cut_after} changes");
+        }
+    }
+}
+
+/// Shows both what `flush: Async` gives up, and that the simulated disk really forgets.
+#[test]
+fn asynchronous_flush_loses_only_its_last_moments_and_only_to_a_power_cut() {
+    let mut lost = 0;
+    for seed in 0..20 {
+        let mut world = World::off(Settings { flush: Flush::Async, ..settings() }, seed);
+        world.start().unwrap();
+        world.send("a", 0..1, Delay::None);
+        world.run_for("250ms");
+        world.send("a", 1..2, Delay::None);
+        world.send("a", 2..3, Delay::None);
+        if seed % 2 == 0 {
+            world.start().unwrap();
+            assert_eq!(world.numbers("a"), [0, 1, 2]);
+        } else {
+            world.reboot();
+            let numbers = world.numbers("a");
+            assert!(!numbers.is_empty() && [0, 1, 2].starts_with(&numbers));
+            lost += 3 - numbers.len();
+        }
+    }
+    assert!(lost > 0);
+}
