@@ -65,6 +65,7 @@ async fn measure(broker: Broker, plan: &Plan) -> Result<Figures> {
         false,
         broker.start_time.as_secs_f64() * 1e3,
     );
+    figures.note("Anonymous memory at that point, MiB", false, broker.anonymous_mib()?);
     let mut topics = (0..).map(|number| format!("bench-{number}"));
     let mut send = async |shape: Shape, limit, body_bytes, level| {
         let (topic, cpu) = (topics.next().unwrap_or_default(), broker.cpu()?);
