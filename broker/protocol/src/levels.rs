@@ -7,6 +7,9 @@ use crate::duration::{self, DAY_MS, DurationError, is_blank};
 
 pub const MAX_LEVELS: usize = 256;
 pub const MAX_LEVEL_MS: u64 = 366 * DAY_MS;
+/// The API server checks only text of bounded length, and it must agree with this parser.
+pub const MAX_LEVEL_CHARS: usize = 64;
+pub const MAX_TABLE_CHARS: usize = 8192;
 const ROCKETMQ_LEVELS: &str = "1s 5s 10s 30s 1m 2m 3m 4m 5m 6m 7m 8m 9m 10m 20m 30m 1h 2h";
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -15,6 +18,10 @@ pub enum LevelsError {
     Empty,
     #[error("the table has more than {MAX_LEVELS} levels")]
     TooMany,
+    #[error("the table has more than {MAX_TABLE_CHARS} characters")]
+    TableTooWide,
+    #[error("level {level} has more than {MAX_LEVEL_CHARS} characters")]
+    LevelTooWide { level: usize },
     #[error("level {level} ({text:?}) {cause}")]
     Invalid { level: usize, text: String, cause: DurationError },
     #[error("level {level} ({text:?}) is longer than 366d")]
@@ -38,6 +45,9 @@ impl DelayLevels {
         }
         let levels = (1..).zip(items).map(|(level, item)| {
             let text = item.as_ref().to_owned();
+            if text.chars().count() > MAX_LEVEL_CHARS {
+                return Err(LevelsError::LevelTooWide { level });
+            }
             match duration::parse(&text) {
                 Err(cause) => Err(LevelsError::Invalid { level, text, cause }),
                 Ok(_) if split(&text).len() > 1 => Err(LevelsError::Ambiguous { level, text }),
@@ -88,6 +98,9 @@ impl FromStr for DelayLevels {
     type Err = LevelsError;
 
     fn from_str(text: &str) -> Result<Self, LevelsError> {
+        if text.chars().count() > MAX_TABLE_CHARS {
+            return Err(LevelsError::TableTooWide);
+        }
         Self::from_list(&split(text))
     }
 }
@@ -125,6 +138,15 @@ mod tests {
         let revision = table("1s 1m 1h30m").revision();
         assert_eq!(table("\u{feff} 1000MS,  60 s\t90m\r\n").revision(), revision);
         assert_ne!(table("1s 1m 1h 30m").revision(), revision);
+    }
+
+    #[test]
+    fn the_widest_table_reads_back_and_wider_text_is_refused() {
+        let widest = DelayLevels(vec![MAX_LEVEL_MS - 1; MAX_LEVELS]);
+        assert_eq!(widest.to_string().parse(), Ok(widest));
+        let parse = |text: String| text.parse::<DelayLevels>();
+        assert_eq!(parse(format!("{:0>65}", "1s")), Err(LevelsError::LevelTooWide { level: 1 }));
+        assert_eq!(parse(format!("{:8193}", "1s")), Err(LevelsError::TableTooWide));
     }
 
     #[test]
