@@ -1,0 +1,59 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ include "tminus.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "tminus.labels" . | nindent 4 }}
+spec:
+  replicas: 1
+  # Two versions at once would undo each other's work. Brokers serve while the operator is down.
+  strategy: {type: Recreate}
+  selector:
+    matchLabels: {{- include "tminus.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "tminus.selector" . | nindent 8 }}
+    spec:
+      serviceAccountName: {{ include "tminus.name" . }}
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: operator
+          image: {{ include "tminus.image" (list .Values.image .Chart) | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - run
+            - --http=0.0.0.0:8080
+            - --broker-image
+            - {{ include "tminus.image" (list .Values.brokerImage .Chart) | quote }}
+          env:
+            - {name: RUST_LOG, value: {{ .Values.logLevel | quote }}}
+          ports:
+            - {name: http, containerPort: 8080}
+          readinessProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 3
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 3
+            failureThreshold: 6
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          {{- with .Values.resources }}
+          resources: {{- toYaml . | nindent 12 }}
+          {{- end }}
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.nodeSelector }}
+      nodeSelector: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.tolerations }}
+      tolerations: {{- toYaml . | nindent 8 }}
+      {{- end }}

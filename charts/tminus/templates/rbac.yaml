@@ -1,0 +1,54 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ include "tminus.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "tminus.labels" . | nindent 4 }}
+---
+# The operator can read no Secret and delete no volume.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "tminus.name" . }}
+  labels: {{- include "tminus.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [tminus.dev]
+    resources: [brokers, delaylevelconfigs]
+    verbs: [get, list, watch]
+  - apiGroups: [tminus.dev]
+    resources: [brokers/status, delaylevelconfigs/status]
+    verbs: [patch]
+  # Some clusters ask for this right to name a Broker as an owner, and for `delete` to adopt.
+  - apiGroups: [tminus.dev]
+    resources: [brokers/finalizers]
+    verbs: [update]
+  - apiGroups: [apps]
+    resources: [statefulsets]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [get, list, watch, create, patch, delete]
+  # Patches give a running pod its levels, and grow a claim.
+  - apiGroups: [""]
+    resources: [pods, persistentvolumeclaims]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ include "tminus.name" . }}
+  labels: {{- include "tminus.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ include "tminus.name" . }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "tminus.name" . }}
+    namespace: {{ .Release.Namespace | quote }}

@@ -1,0 +1,211 @@
+//! The `Broker` resource.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::rules::{self, rule};
+
+/// How the broker runs. Every field is optional.
+#[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "tminus.dev",
+    version = "v1alpha1",
+    kind = "Broker",
+    namespaced,
+    status = "BrokerStatus",
+    shortname = "tmb",
+    category = "tminus",
+    doc = "A Tminus broker for delayed messages. RocketMQ clients reach it at status.nameServer.",
+    printcolumn(
+        name = "Ready",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].status"
+    ),
+    printcolumn(
+        name = "Progress",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Progressing\")].reason"
+    ),
+    printcolumn(
+        name = "Degraded",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Degraded\")].status"
+    ),
+    printcolumn(name = "Levels", type_ = "string", json_path = ".spec.delayLevelConfigRef.name"),
+    printcolumn(name = "Revision", type_ = "string", json_path = ".status.delayLevelsRevision"),
+    printcolumn(name = "Name Server", type_ = "string", json_path = ".status.nameServer"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[serde(rename_all = "camelCase", default)]
+pub struct BrokerSpec {
+    /// The DelayLevelConfig, in this namespace, that holds the delay levels. Without one the
+    /// broker has RocketMQ's 18 levels.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delay_level_config_ref: Option<DelayLevelConfigRef>,
+    /// How an edit of the levels reaches the pods: Restart replaces them, and Live changes the
+    /// table in the running pods.
+    pub delay_level_rollout: Rollout,
+    /// The number of shards, each a StatefulSet. This version supports only 1.
+    #[schemars(extend("x-kubernetes-validations" = rules::only_one("shard")))]
+    pub shards: i32,
+    /// The number of pods in each shard. This version supports only 1.
+    #[schemars(extend("x-kubernetes-validations" = rules::only_one("replica")))]
+    pub replicas: i32,
+    /// Sync acknowledges a send once it is on disk. Async acknowledges it first, and can lose the
+    /// last moment's sends when the node fails.
+    pub flush: Flush,
+    /// The broker's image. By default, the one that the operator was installed with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 512), extend("x-kubernetes-validations" = rules::image()))]
+    pub image: Option<String>,
+    /// Each pod's volume, and how long messages stay on it.
+    pub storage: Storage,
+}
+
+impl Default for BrokerSpec {
+    fn default() -> Self {
+        Self {
+            delay_level_config_ref: None,
+            delay_level_rollout: Rollout::Restart,
+            shards: 1,
+            replicas: 1,
+            flush: Flush::Sync,
+            image: None,
+            storage: Storage::default(),
+        }
+    }
+}
+
+impl Broker {
+    /// The name of the DelayLevelConfig that this Broker refers to.
+    pub fn config_name(&self) -> Option<&str> {
+        self.spec.delay_level_config_ref.as_ref().map(|config| config.name.as_str())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct DelayLevelConfigRef {
+    /// The DelayLevelConfig's name.
+    #[schemars(length(max = 253), extend("x-kubernetes-validations" = rules::object_name()))]
+    pub name: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Rollout {
+    Restart,
+    Live,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Flush {
+    Sync,
+    Async,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[schemars(extend("x-kubernetes-validations" = [rule(
+    "has(self.storageClassName) == has(oldSelf.storageClassName) \
+     && (!has(self.storageClassName) || self.storageClassName == oldSelf.storageClassName)",
+    "storageClassName cannot change, because the volumes exist",
+)]))]
+pub struct Storage {
+    /// The size of each volume, such as 10Gi; at least 64Mi. It can grow but not shrink.
+    #[schemars(length(max = 24), extend("x-kubernetes-validations" = rules::size()))]
+    pub size: String,
+    /// The volumes' StorageClass; by default, the cluster's. It cannot change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), extend("x-kubernetes-validations" = rules::object_name()))]
+    pub storage_class_name: Option<String>,
+    /// How long a delivered message stays readable, such as 72h or 7d. A message that is still
+    /// waiting never expires.
+    #[schemars(length(max = 32), extend("x-kubernetes-validations" = rules::retention()))]
+    pub retention: String,
+    /// What a full volume does: Refuse refuses sends, and DeleteOldest deletes the oldest
+    /// delivered messages even if they are unread.
+    pub when_full: WhenFull,
+    /// What happens to the volumes when the Broker is deleted: Retain keeps them for a new Broker
+    /// of the same name, and Delete deletes them with every message.
+    pub when_deleted: WhenDeleted,
+}
+
+impl Default for Storage {
+    fn default() -> Self {
+        Self {
+            size: "10Gi".to_owned(),
+            storage_class_name: None,
+            retention: "72h".to_owned(),
+            when_full: WhenFull::Refuse,
+            when_deleted: WhenDeleted::Retain,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum WhenFull {
+    Refuse,
+    DeleteOldest,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum WhenDeleted {
+    Retain,
+    Delete,
+}
+
+// Nothing here changes with traffic, so that a settled Broker causes no writes.
+/// What the operator last saw.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct BrokerStatus {
+    /// The generation that this status describes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// Ready: clients are served. Progressing: pods are starting or rolling. Degraded: something
+    /// needs a person.
+    #[serde(default)]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+    /// The address to give to RocketMQ clients as their name server.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name_server: Option<String>,
+    /// The table that the pods should run, in its canonical spelling.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delay_levels: Option<String>,
+    /// That table's revision.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delay_levels_revision: Option<String>,
+    /// The shards, from shard 0.
+    #[serde(default)]
+    pub shards: Vec<ShardStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ShardStatus {
+    /// The shard's broker name, as RocketMQ's tools show it.
+    pub name: String,
+    /// The IP address in the shard's routes and message ids. It outlives the pods.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<String>,
+    /// The pod that leads the shard.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub leader: Option<String>,
+    /// The shard's pods.
+    #[serde(default)]
+    pub replicas: Vec<ReplicaStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ReplicaStatus {
+    /// The pod's name.
+    pub name: String,
+    /// Whether it serves clients.
+    pub ready: bool,
+    /// The revision of the table that it reports running; absent while it does not answer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delay_levels_revision: Option<String>,
+}

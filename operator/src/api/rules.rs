@@ -1,0 +1,188 @@
+//! The CEL rules by which the API server refuses bad values at `kubectl apply`.
+//!
+//! The level rules must accept exactly what `tminus_protocol::levels` accepts; a cluster test
+//! compares the two on a corpus of tables.
+
+use schemars::{Schema, SchemaGenerator, json_schema};
+use serde_json::{Value, json};
+use tminus_protocol::duration::DAY_MS;
+use tminus_protocol::levels::{MAX_LEVEL_CHARS, MAX_LEVEL_MS, MAX_LEVELS, MAX_TABLE_CHARS};
+
+const BLANK: &str = r"[\s\x{a0}\x{feff}]";
+/// The members of `BLANK` other than the space, as CEL string escapes.
+const ODD_BLANKS: [&str; 6] = [r"\t", r"\n", r"\f", r"\r", r"\u00a0", r"\ufeff"];
+/// Spelled out, because `M` alone is refused and `(?i)s` would also match a long s.
+const UNIT: &str = "([mM][sS]|[sSmhHdD])";
+
+pub fn rule(rule: impl AsRef<str>, message: impl AsRef<str>) -> Value {
+    json!({"rule": rule.as_ref(), "message": message.as_ref()})
+}
+
+/// `levels`: one level in each item.
+pub fn level_list(_: &mut SchemaGenerator) -> Schema {
+    let well_formed = matches(&format!("^{BLANK}*({})+{BLANK}*$", part()));
+    let ambiguous = (
+        format!(r"{UNIT}({BLANK}|,)+[0-9]"),
+        "could be one level or several; join or separate its parts",
+    );
+    let faults = [(format!("^{BLANK}*$"), "is empty")].into_iter().chain(faults());
+    let wording = faults.chain([ambiguous]).map(|(re, fault)| (re, format!("'the level {fault}'")));
+    let short = within_limit(|text| format!("[{text}]"), &squeezed(false));
+    json_schema!({
+        "type": "array",
+        "maxItems": MAX_LEVELS,
+        "x-kubernetes-list-type": "atomic",
+        "x-kubernetes-validations": [rule("size(self) > 0", "the table has no levels")],
+        "items": {
+            "type": "string",
+            "maxLength": MAX_LEVEL_CHARS,
+            "x-kubernetes-validations": [
+                grammar(&well_formed, wording),
+                rule(format!("!{well_formed} || {short}"), "the level is longer than 366d"),
+            ],
+        },
+    })
+}
+
+/// `messageDelayLevel`: the whole table in one string.
+pub fn level_text(_: &mut SchemaGenerator) -> Schema {
+    let well_formed = matches(&format!("^({BLANK}|,|{})*$", part()));
+    let wording = faults().map(|(re, fault)| {
+        let culprit = format!(r"self.find(r'[^\s,]*({re})[^\s,]*').trim()");
+        (re, format!(r#"'the level "' + {culprit} + '" {fault}'"#))
+    });
+    let text = squeezed(true);
+    let levels = |text: String| format!("{text}.findAll('[^,]+')");
+    let narrow = format!("!{text}.matches('[^,]{{{}}}')", MAX_LEVEL_CHARS + 1);
+    json_schema!({
+        "type": "string",
+        "maxLength": MAX_TABLE_CHARS,
+        "x-kubernetes-validations": [
+            grammar(&well_formed, wording),
+            rule(format!("!{well_formed} || self.matches('[0-9]')"), "the table has no levels"),
+            rule(
+                format!("size(self.findAll(r'({})+')) <= {MAX_LEVELS}", part()),
+                format!("the table has more than {MAX_LEVELS} levels"),
+            ),
+            rule(
+                format!("!{well_formed} || {narrow}"),
+                format!("a level has more than {MAX_LEVEL_CHARS} characters"),
+            ),
+            rule(
+                format!("!{well_formed} || !({narrow}) || {}", within_limit(levels, &text)),
+                "a level is longer than 366d",
+            ),
+        ],
+    })
+}
+
+pub fn only_one(thing: &str) -> Value {
+    json!([rule("self == 1", format!("this version supports only 1 {thing}"))])
+}
+
+pub fn image() -> Value {
+    json!([rule(matches(r"^\S+$"), "must be an image name, with no spaces")])
+}
+
+pub fn object_name() -> Value {
+    let name = matches("^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$");
+    json!([rule(name, "must be a name of lower-case letters, digits, - and .")])
+}
+
+pub fn retention() -> Value {
+    // Nine digits a part cannot overflow the parser.
+    let well_formed = matches(&format!("^{BLANK}*([0-9]{{1,9}}{BLANK}*{UNIT}{BLANK}*)+$"));
+    let a_second = matches(&format!(
+        "[1-9][0-9]*{BLANK}*([sShHdD]|m([^sS]|$))|[1-9][0-9]{{3,}}{BLANK}*[mM][sS]"
+    ));
+    json!([
+        rule(&well_formed, "must be whole numbers with the units ms, s, m, h or d, such as 72h"),
+        rule(format!("!{well_formed} || {a_second}"), "must be at least 1s"),
+    ])
+}
+
+pub fn size() -> Value {
+    let well_formed = matches(r"^ *[0-9]+(\.[0-9]{1,3})? *(Ki|Mi|Gi|Ti|k|M|G|T)? *$");
+    let size = "quantity(self.replace(' ', ''))";
+    let in_range = format!(
+        "!{size}.isLessThan(quantity('64Mi')) && !{size}.isGreaterThan(quantity('1024Ti'))"
+    );
+    json!([
+        rule(&well_formed, "must be a number with Ki, Mi, Gi, Ti, k, M, G or T, such as 10Gi"),
+        rule(format!("!{well_formed} || {in_range}"), "must be from 64Mi to 1024Ti"),
+    ])
+}
+
+/// Keeps the names in `broker::names` within Kubernetes' limits, and apart from other Brokers'.
+pub fn broker_name() -> Value {
+    json!([
+        rule(
+            "self.metadata.name.matches('^[a-z][-a-z0-9]{0,39}$')",
+            "a Broker's name must start with a letter, have no dot, and have at most 40 characters",
+        ),
+        rule(
+            "!self.metadata.name.matches('-shard-[0-9]')",
+            "a Broker's name must not contain -shard- and a digit, which names a Broker's shards",
+        ),
+    ])
+}
+
+fn matches(regex: &str) -> String {
+    format!("self.matches(r'{regex}')")
+}
+
+/// A number and its unit.
+fn part() -> String {
+    format!("[0-9]+{BLANK}*{UNIT}")
+}
+
+/// Patterns that explain a refusal. They choose its words, and never whether to refuse.
+fn faults() -> impl Iterator<Item = (String, &'static str)> {
+    let not_a_unit = r"[^\PLdDhHmMsS]|[dDhHsS]\pL|[mM][^\PLsS]|[mM][sS]\pL";
+    [
+        ("-[0-9]".to_owned(), "is negative"),
+        (format!("[0-9]{BLANK}*({not_a_unit})"), "has an unknown unit; use ms, s, m, h or d"),
+        (
+            format!(r"[0-9]{BLANK}*M(\b|[0-9])"),
+            "has the unit M, which could mean months; write m for minutes",
+        ),
+        (
+            format!("[0-9]({BLANK}*(,|$)|{BLANK}+[0-9])"),
+            "has a number with no unit; use ms, s, m, h or d",
+        ),
+    ]
+    .into_iter()
+}
+
+/// The rule `well_formed`, whose message is that of the first pattern that matches.
+fn grammar(well_formed: &str, wording: impl Iterator<Item = (String, String)>) -> Value {
+    let other = "a level must be whole numbers with units, such as 90s or 1h30m";
+    let choices: String =
+        wording.map(|(re, words)| format!("{} ? {words} : ", matches(&re))).collect();
+    json!({"rule": well_formed, "message": other, "messageExpression": format!("{choices}'{other}'")})
+}
+
+/// The text in lower case with no blanks. If it has `many` levels, commas part them.
+fn squeezed(many: bool) -> String {
+    let mut text = "self.lowerAscii()".to_owned();
+    text.extend(ODD_BLANKS.map(|blank| format!(".replace('{blank}', ' ')")));
+    if many {
+        text.extend(["s", "m", "h", "d"].map(|unit| format!(".replace('{unit} ', '{unit},')")));
+    }
+    text + ".replace(' ', '')"
+}
+
+/// Whether no level of the squeezed `text` is too long. `levels` turns that text into a list.
+///
+/// CEL's `duration` knows no days, and the cost limit forbids taking each level apart. So days are
+/// read as nanoseconds, where they cannot mix with the whole milliseconds of the other units.
+/// Numbers with enough digits to overflow that sum are refused first.
+fn within_limit(levels: impl Fn(String) -> String, text: &str) -> String {
+    let huge = "[1-9]([0-9]{3,}d|[0-9]{4,}h|[0-9]{6,}m([^s]|$)|[0-9]{8,}s|[0-9]{11,}ms)";
+    let levels = levels(format!("{text}.replace('d', 'ns')"));
+    let ns = "int(duration(level))";
+    format!(
+        "!{text}.matches('{huge}') && {levels}.all(level, \
+         {ns} / 1000000 + {ns} % 1000000 * {DAY_MS} <= {MAX_LEVEL_MS})"
+    )
+}

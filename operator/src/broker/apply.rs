@@ -1,0 +1,96 @@
+//! Makes the writes that the plan lists.
+
+use std::fmt::Debug;
+
+use k8s_openapi::api::apps::v1::StatefulSet;
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, Service};
+use kube::api::{DeleteParams, EvictParams, Patch, PatchParams, Preconditions};
+use kube::runtime::events::EventType;
+use kube::{Api, ResourceExt};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::names;
+use super::plan::Write;
+use crate::api::Broker;
+use crate::controllers::{Context, MANAGER};
+
+pub async fn write(broker: &Broker, write: &Write, context: &Context) -> kube::Result<()> {
+    let (client, namespace) = (context.client.clone(), &broker.namespace().unwrap_or_default());
+    let reason = match write {
+        Write::Service { name, object, reclaim } => {
+            service(&Api::namespaced(client, namespace), name, object, reclaim.as_deref()).await?;
+            "Applied"
+        }
+        Write::StatefulSet { name, object } => {
+            apply(&Api::<StatefulSet>::namespaced(client, namespace), name, object).await?;
+            "Applied"
+        }
+        Write::GrowClaim { name, size } => {
+            let patch = json!({"spec": {"resources": {"requests": {"storage": size}}}});
+            merge(&Api::<PersistentVolumeClaim>::namespaced(client, namespace), name, &patch)
+                .await?;
+            "GrowingVolume"
+        }
+        Write::SetLevels { pod, uid, levels, revision } => {
+            let patch = json!({"metadata": {
+                "uid": uid,
+                "annotations": {names::DELAY_LEVELS: levels.to_string()},
+                "labels": {names::POD_REVISION: revision},
+            }});
+            merge(&Api::<Pod>::namespaced(client, namespace), pod, &patch).await?;
+            "UpdatingPod"
+        }
+        Write::Evict { pod, uid } => {
+            // The uid spares a successor of the same name.
+            let only_this = Preconditions { uid: Some(uid.clone()), resource_version: None };
+            let delete_options = Some(DeleteParams::default().preconditions(only_this));
+            let params = EvictParams { delete_options, ..EvictParams::default() };
+            Api::<Pod>::namespaced(client, namespace).evict(pod, &params).await?;
+            "ReplacingPod"
+        }
+    };
+    context.announce(broker, EventType::Normal, reason, &write.to_string()).await;
+    Ok(())
+}
+
+async fn service(
+    api: &Api<Service>,
+    name: &str,
+    object: &Value,
+    reclaim: Option<&str>,
+) -> kube::Result<()> {
+    if let Some(address) = reclaim {
+        let mut pinned = object.clone();
+        pinned["spec"]["clusterIP"] = json!(address);
+        match apply(api, name, &pinned).await {
+            Err(kube::Error::Api(refusal)) if refusal.is_invalid() => {
+                tracing::warn!(address, "cannot keep the shard's address: {}", refusal.message);
+            }
+            outcome => return outcome,
+        }
+    }
+    apply(api, name, object).await
+}
+
+async fn apply<K>(api: &Api<K>, name: &str, object: &Value) -> kube::Result<()>
+where
+    K: Clone + Debug + DeserializeOwned,
+{
+    match api.patch(name, &PatchParams::apply(MANAGER).force(), &Patch::Apply(object)).await {
+        // Applying keeps list items that others wrote, so a port renumbered by hand would clash
+        // with ours by name. A merge patch replaces whole lists.
+        Err(kube::Error::Api(refusal)) if refusal.is_invalid() => {
+            merge(api, name, object).await.map_err(|_| kube::Error::Api(refusal))
+        }
+        outcome => outcome.map(drop),
+    }
+}
+
+async fn merge<K>(api: &Api<K>, name: &str, patch: &Value) -> kube::Result<()>
+where
+    K: Clone + Debug + DeserializeOwned,
+{
+    let params = PatchParams { field_manager: Some(MANAGER.to_owned()), ..PatchParams::default() };
+    api.patch(name, &params, &Patch::Merge(patch)).await.map(drop)
+}

@@ -1,0 +1,57 @@
+//! Reconciles a Broker: read, validate, build, plan, apply, report.
+//!
+//! Only `observe` and `apply` talk to the cluster. Every step is worked out afresh from what was
+//! read, so the operator can be stopped at any point.
+
+mod apply;
+mod build;
+mod drift;
+#[cfg(test)]
+mod fixtures;
+pub mod names;
+mod observe;
+mod plan;
+mod probe;
+mod quantity;
+mod roll;
+mod status;
+mod validate;
+
+use k8s_openapi::jiff::Timestamp;
+use kube::runtime::controller::Action;
+use kube::{Api, ResourceExt};
+
+use crate::api::Broker;
+use crate::conditions::{self, Cause};
+use crate::controllers::Context;
+
+pub async fn reconcile(broker: &Broker, context: &Context) -> kube::Result<Action> {
+    if broker.metadata.deletion_timestamp.is_some() {
+        return Ok(Action::await_change());
+    }
+    let observed = observe::read(broker, &context.client).await?;
+    let mut plan = plan::plan(broker, &observed, &context.broker_image);
+
+    for write in &plan.writes {
+        match apply::write(broker, write, context).await {
+            Ok(()) => {}
+            // A quota, a policy or a disruption budget says no, and the user must hear of it.
+            Err(kube::Error::Api(refusal)) if matches!(refusal.code, 400 | 403 | 422 | 429) => {
+                let message = format!("cannot {write}: {}", refusal.message);
+                plan.problems.push(Cause::new("WriteRefused", message));
+            }
+            Err(error) => return Err(error),
+        }
+    }
+
+    let now = Timestamp::now();
+    let status = status::status(broker, &observed, &plan, now);
+    if broker.status.as_ref() != Some(&status) {
+        let api = Api::namespaced(context.client.clone(), &broker.namespace().unwrap_or_default());
+        conditions::write_status(&api, broker, &status).await?;
+        for (type_, news) in status::news(broker.status.as_ref(), &status) {
+            context.announce(broker, type_, &news.reason, &news.message).await;
+        }
+    }
+    Ok(Action::requeue(status::next_look(&status, now)))
+}

@@ -1,0 +1,157 @@
+use serde_json::from_value;
+
+use super::super::fixtures::{World, patch};
+use super::*;
+
+const APPLY: [&str; 1] = ["apply StatefulSet shop-shard-0"];
+const EVICT: [&str; 1] = ["replace outdated pod shop-shard-0-0"];
+const NOTHING: [&str; 0] = [];
+
+fn problem(world: &World) -> String {
+    world.plan().problems.iter().map(|it| format!("{}: {}", it.reason, it.message)).collect()
+}
+
+fn set_claim(world: &mut World, requested: &str, capacity: &str) {
+    world.replica().claim = from_value(json!({
+        "metadata": {"name": "data"},
+        "spec": {"resources": {"requests": {"storage": requested}}},
+        "status": {"capacity": {"storage": capacity}},
+    }))
+    .unwrap();
+}
+
+fn config(world: &mut World) -> Value {
+    serde_json::from_str(&world.shard().template_annotations().unwrap()[names::CONFIG]).unwrap()
+}
+
+#[test]
+fn services_come_first_because_the_pods_advertise_the_shards_address() {
+    let mut world = World::new();
+    let services = ["shop", "shop-shard-0", "shop-shard-0-peers"];
+    assert_eq!(world.reconcile(), services.map(|name| format!("apply Service {name}")));
+    assert_eq!(world.reconcile(), APPLY);
+    assert_eq!(config(&mut world)["advertisedHost"], "10.96.0.7");
+    assert_eq!(world.reconcile(), NOTHING);
+}
+
+#[test]
+fn new_spellings_and_the_rollout_mode_change_nothing() {
+    let mut world = World::settled();
+    world.set_levels("1000ms, 1m");
+    world.broker.spec.storage.size = "10240Mi".to_owned();
+    world.broker.spec.storage.retention = "3d".to_owned();
+    world.broker.spec.delay_level_rollout = Rollout::Live;
+    assert_eq!(world.reconcile(), NOTHING);
+}
+
+#[test]
+fn restart_changes_the_template_and_then_replaces_the_pod_once() {
+    let mut world = World::settled();
+    world.set_levels("2s");
+    assert_eq!(world.reconcile(), APPLY);
+    assert_eq!(world.reconcile(), EVICT);
+    let now = k8s_openapi::apimachinery::pkg::apis::meta::v1::Time(world.now);
+    world.replica().pod.as_mut().unwrap().metadata.deletion_timestamp = Some(now);
+    assert_eq!(world.reconcile(), NOTHING);
+    world.start_pod();
+    assert_eq!((world.plan().writes, world.plan().progress), (vec![], None));
+}
+
+#[test]
+fn no_pod_is_replaced_before_the_stateful_set_has_seen_its_template() {
+    let mut world = World::settled();
+    world.set_levels("2s");
+    world.reconcile();
+    world.shard().stateful_set.as_mut().unwrap().metadata.generation = Some(2);
+    assert_eq!(world.reconcile(), NOTHING);
+    assert!(world.plan().progress.is_some());
+}
+
+#[test]
+fn live_patches_the_pod_unless_more_than_the_levels_changed() {
+    let mut world = World::settled();
+    world.broker.spec.delay_level_rollout = Rollout::Live;
+    world.set_levels("2s");
+    assert_eq!(world.reconcile(), APPLY);
+    assert!(matches!(world.plan().writes[..], [Write::SetLevels { .. }]));
+    world.broker.spec.image = Some("tminus:next".to_owned());
+    assert_eq!(world.reconcile(), APPLY);
+    assert_eq!(world.reconcile(), EVICT);
+}
+
+#[test]
+fn without_a_usable_config_the_last_table_stays_and_drift_is_still_repaired() {
+    let mut world = World::settled();
+    world.set_levels("5x");
+    assert_eq!(world.reconcile(), NOTHING);
+    assert!(problem(&world).contains("orders is invalid: level 1"));
+    world.observed.config = None;
+    assert!(problem(&world).starts_with("DelayLevelConfigMissing"));
+    world.shard().stateful_set = None;
+    assert_eq!(world.reconcile(), APPLY);
+    assert_eq!(world.shard().template_annotations().unwrap()[names::DELAY_LEVELS], "1s 1m");
+}
+
+#[test]
+fn a_broker_that_never_had_its_table_does_not_start() {
+    let mut world = World::new();
+    world.observed.config = None;
+    world.reconcile();
+    assert_eq!(world.reconcile(), NOTHING);
+    assert!(problem(&world).ends_with("starts once it has a table"));
+}
+
+#[test]
+fn an_invalid_spec_writes_nothing() {
+    let mut world = World::new();
+    world.broker.spec.replicas = 3;
+    assert_eq!(problem(&world), "InvalidSpec: replicas is 3; this operator supports only 1");
+    world.broker.spec.replicas = 1;
+    world.broker.spec.storage.retention = "1w".to_owned();
+    assert!(problem(&world).contains("storage.retention (\"1w\") has the unknown unit"));
+    assert_eq!(world.reconcile(), NOTHING);
+}
+
+#[test]
+fn a_strangers_service_is_left_alone_but_an_orphan_is_adopted() {
+    let mut world = World::settled();
+    patch(&mut world.observed.service, "/metadata/ownerReferences", json!([]));
+    assert_eq!(world.plan().writes.len(), 1);
+    patch(&mut world.observed.service, "/metadata/labels", json!({"app": "shop"}));
+    assert_eq!(world.reconcile(), NOTHING);
+    assert_eq!(problem(&world), "NameTaken: Service shop exists and is not this Broker's");
+}
+
+#[test]
+fn a_deleted_shard_service_asks_for_its_old_address() {
+    let mut world = World::settled();
+    world.shard().service = None;
+    world.broker.status = Some(world.status());
+    let [Write::Service { reclaim, .. }] = &world.plan().writes[..] else { panic!("one write") };
+    assert_eq!(reclaim.as_deref(), Some("10.96.0.7"));
+}
+
+#[test]
+fn the_broker_gets_more_room_only_once_its_volume_has_grown() {
+    let mut world = World::settled();
+    set_claim(&mut world, "10Gi", "10Gi");
+    world.broker.spec.storage.size = "20Gi".to_owned();
+    assert_eq!(world.reconcile(), ["grow claim data to 20Gi"]);
+    set_claim(&mut world, "20Gi", "10Gi");
+    assert_eq!(world.reconcile(), NOTHING);
+    set_claim(&mut world, "20Gi", "20Gi");
+    assert_eq!(world.reconcile(), APPLY);
+    assert_eq!(config(&mut world)["storage"]["size"], "20Gi");
+    let claims = &json!(world.shard().stateful_set)["spec"]["volumeClaimTemplates"];
+    assert_eq!(claims[0]["spec"]["resources"]["requests"]["storage"], "10Gi");
+}
+
+#[test]
+fn nothing_ever_shrinks() {
+    let mut world = World::settled();
+    set_claim(&mut world, "50Gi", "50Gi");
+    assert_eq!((world.reconcile().len(), problem(&world)), (0, String::new()));
+    world.broker.spec.storage.size = "1Gi".to_owned();
+    assert_eq!(world.reconcile(), NOTHING);
+    assert_eq!(problem(&world), "ShrinkRefused: storage.size cannot shrink from 10Gi to 1Gi");
+}

@@ -1,0 +1,79 @@
+//! Turns a spec into settings that objects can be built from. The API server has checked most of
+//! this already, unless its CRD is of another version.
+
+use kube::ResourceExt;
+use tminus_protocol::duration;
+use tminus_protocol::levels::DelayLevels;
+
+use super::observe::Observed;
+use super::{names, quantity};
+use crate::api::Broker;
+use crate::conditions::Cause;
+
+pub const MAX_SHARDS: i32 = 1;
+pub const MAX_REPLICAS: i32 = 1;
+const MIN_SIZE_BYTES: u64 = 64 << 20;
+
+#[derive(Debug)]
+pub struct Valid<'a> {
+    pub broker: &'a Broker,
+    pub image: &'a str,
+    pub size_bytes: u64,
+    pub retention_ms: u64,
+}
+
+pub fn spec<'a>(broker: &'a Broker, default_image: &'a str) -> Result<Valid<'a>, Cause> {
+    let invalid = |message: String| Cause::new("InvalidSpec", message);
+    let spec = &broker.spec;
+    for (field, count, most) in
+        [("shards", spec.shards, MAX_SHARDS), ("replicas", spec.replicas, MAX_REPLICAS)]
+    {
+        if !(1..=most).contains(&count) {
+            return Err(invalid(format!("{field} is {count}; this operator supports only {most}")));
+        }
+    }
+    let (size, retention) = (&spec.storage.size, &spec.storage.retention);
+    let size_bytes = quantity::parse(size)
+        .filter(|bytes| *bytes >= MIN_SIZE_BYTES)
+        .ok_or_else(|| invalid(format!("storage.size ({size:?}) is not a size of 64Mi or more")))?;
+    let retention_ms = match duration::parse(retention) {
+        Ok(ms @ 1000..) => ms,
+        Ok(_) => return Err(invalid(format!("storage.retention ({retention:?}) is under 1s"))),
+        Err(fault) => return Err(invalid(format!("storage.retention ({retention:?}) {fault}"))),
+    };
+    let image = spec.image.as_deref().unwrap_or(default_image);
+    Ok(Valid { broker, image, size_bytes, retention_ms })
+}
+
+/// The table to run, and the problem if it is not the one asked for. A Broker never falls back to
+/// the default table: its levels would mean other delays, and messages could come early.
+pub fn levels(broker: &Broker, observed: &Observed) -> (Option<DelayLevels>, Option<Cause>) {
+    let Some(name) = broker.config_name() else {
+        return (Some(DelayLevels::default()), None);
+    };
+    let (reason, fault) = match observed.config.as_ref().map(|config| &config.0) {
+        Some(Ok(config)) => match config.spec.table() {
+            Ok(table) => return (Some(table), None),
+            Err(error) => ("DelayLevelConfigInvalid", format!("is invalid: {error}")),
+        },
+        Some(Err(error)) => ("DelayLevelConfigInvalid", format!("is unreadable: {error}")),
+        None => {
+            let namespace = broker.namespace().unwrap_or_default();
+            ("DelayLevelConfigMissing", format!("is not in the namespace {namespace}"))
+        }
+    };
+    let last = last_table(broker, observed);
+    let outcome = match &last {
+        Some(table) => format!("the broker keeps its last table, revision {}", table.revision()),
+        None => "the broker starts once it has a table".to_owned(),
+    };
+    (last, Some(Cause::new(reason, format!("DelayLevelConfig {name} {fault}; {outcome}"))))
+}
+
+fn last_table(broker: &Broker, observed: &Observed) -> Option<DelayLevels> {
+    let templates = observed.shards.iter().filter_map(|shard| shard.template_annotations());
+    templates
+        .filter_map(|annotations| annotations.get(names::DELAY_LEVELS))
+        .chain(broker.status.as_ref().and_then(|status| status.delay_levels.as_ref()))
+        .find_map(|text| text.parse().ok())
+}

@@ -1,0 +1,7 @@
+//! The Kubernetes operator: two custom resources, and a controller for each.
+
+pub mod api;
+mod broker;
+mod conditions;
+pub mod controllers;
+mod delay_level_config;

@@ -1,0 +1,221 @@
+//! The stock Java clients, through the driver in tests/java.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{BufRead, BufReader, Write};
+use std::ops::Range;
+use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, Mutex, mpsc};
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::{PATIENCE, repository, wait_for};
+
+/// Times are milliseconds since the epoch. Clients and brokers share this machine's clock.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Sent {
+    pub body: String,
+    pub id: String,
+    pub sent_at: u64,
+    pub acked_at: u64,
+}
+
+/// One call of a consumer's listener.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Received {
+    pub client: String,
+    pub topic: String,
+    pub body: String,
+    pub id: String,
+    pub queue: u32,
+    pub offset: u64,
+    pub retries: u32,
+    /// When it entered its queue.
+    pub stored_at: u64,
+    pub received_at: u64,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum Line {
+    Reply(Value),
+    Error(String),
+    Received(Received),
+    Acked(Sent),
+}
+
+#[derive(Default)]
+struct News {
+    received: Vec<Received>,
+    acked: Vec<Sent>,
+}
+
+pub struct Java {
+    process: Child,
+    replies: mpsc::Receiver<Result<Value, String>>,
+    news: Arc<Mutex<News>>,
+    _home: tempfile::TempDir,
+}
+
+impl Java {
+    pub fn start(name_server: &str) -> Self {
+        Self::with_encoding(name_server, "JSON")
+    }
+
+    /// `encoding` is that of request headers: `JSON`, or `ROCKETMQ` for binary.
+    pub fn with_encoding(name_server: &str, encoding: &str) -> Self {
+        let target = repository().join("tests/java/target");
+        let jars =
+            std::fs::read_to_string(target.join("classpath")).expect("run `make java-driver`");
+        let home = tempfile::tempdir().unwrap();
+        let mut process = Command::new("java")
+            .args(["-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"])
+            .args(["-Dfile.encoding=UTF-8", "-Dstdout.encoding=UTF-8"])
+            .arg(format!("-Duser.home={}", home.path().display()))
+            .arg(format!("-Drocketmq.serialize.type={encoding}"))
+            .args(["-cp", &format!("{}/classes:{jars}", target.display())])
+            .args(["dev.tminus.driver.Driver", name_server])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .expect("java is installed");
+        let output = BufReader::new(process.stdout.take().unwrap());
+        let (reply, replies) = mpsc::channel();
+        let news = Arc::<Mutex<News>>::default();
+        let heard = news.clone();
+        std::thread::spawn(move || {
+            for line in output.lines().map_while(Result::ok) {
+                match serde_json::from_str(&line) {
+                    Ok(Line::Reply(value)) => drop(reply.send(Ok(value))),
+                    Ok(Line::Error(error)) => drop(reply.send(Err(error))),
+                    Ok(Line::Received(message)) => heard.lock().unwrap().received.push(message),
+                    Ok(Line::Acked(message)) => heard.lock().unwrap().acked.push(message),
+                    Err(_) => eprintln!("java: {line}"),
+                }
+            }
+        });
+        let java = Self { process, replies, news, _home: home };
+        assert_eq!(java.call::<String>("encoding", json!({})), encoding);
+        java
+    }
+
+    /// Runs one of the commands in Driver.java. The error is the client's exception.
+    pub fn try_call<T: DeserializeOwned>(
+        &self,
+        name: &str,
+        mut command: Value,
+    ) -> Result<T, String> {
+        command["do"] = json!(name);
+        writeln!(self.process.stdin.as_ref().unwrap(), "{command}").unwrap();
+        let reply = self.replies.recv_timeout(PATIENCE).expect("the driver answers");
+        reply.map(|value| serde_json::from_value(value).unwrap())
+    }
+
+    #[track_caller]
+    pub fn call<T: DeserializeOwned>(&self, name: &str, command: Value) -> T {
+        match self.try_call(name, command) {
+            Ok(reply) => reply,
+            Err(error) => panic!("{name} failed: {error}"),
+        }
+    }
+
+    /// Sends `prefix-0`, `prefix-1` and so on. Level 0 is no delay.
+    #[track_caller]
+    pub fn send(&self, topic: &str, prefix: &str, count: usize, level: u32) -> Vec<Sent> {
+        let bodies: Vec<_> = (0..count).map(|number| format!("{prefix}-{number}")).collect();
+        self.call("send", json!({"topic": topic, "bodies": bodies, "level": level}))
+    }
+
+    /// Starts a consumer from the first offset, and returns its client id.
+    #[track_caller]
+    pub fn consume(&self, group: &str, topic: &str) -> String {
+        self.call("consume", json!({"group": group, "topic": topic}))
+    }
+
+    pub fn stop(&self, client: &str) {
+        self.call::<bool>("stop", json!({"client": client}));
+    }
+
+    /// What the background load has had acknowledged.
+    pub fn acked(&self) -> Vec<Sent> {
+        self.news.lock().unwrap().acked.clone()
+    }
+
+    pub fn received(&self, client: &str) -> Vec<Received> {
+        let news = self.news.lock().unwrap();
+        news.received.iter().filter(|message| message.client == client).cloned().collect()
+    }
+
+    /// Waits until `client` has had all of `sent`, and returns all that it has had.
+    #[track_caller]
+    pub fn receive(&self, client: &str, sent: &[Sent]) -> Vec<Received> {
+        let missing = || {
+            let had: BTreeSet<_> = self.received(client).into_iter().map(|it| it.body).collect();
+            sent.iter().map(|it| &it.body).filter(|body| !had.contains(*body)).collect::<Vec<_>>()
+        };
+        wait_for("no message to be missing", missing, Vec::is_empty);
+        self.received(client)
+    }
+
+    /// The offsets that each queue of the topic holds.
+    pub fn queues(&self, topic: &str) -> Vec<Range<u64>> {
+        self.call("queues", json!({"topic": topic}))
+    }
+
+    /// How many messages have ever entered the topic's queues.
+    pub fn stored(&self, topic: &str) -> usize {
+        self.queues(topic).iter().map(|queue| queue.end as usize).sum()
+    }
+
+    /// Waits for `sent`, checks that the topic holds each once and nothing else, and returns the
+    /// first receipt of each by body. Only the queues can show that: a consumer may get one
+    /// stored message twice. Call it when nothing more is pending.
+    #[track_caller]
+    pub fn receive_exactly(
+        &self,
+        client: &str,
+        topic: &str,
+        sent: &[Sent],
+    ) -> BTreeMap<String, Received> {
+        let mut by_body = BTreeMap::new();
+        for message in self.receive(client, sent) {
+            let first = by_body.entry(message.body.clone()).or_insert(message.clone());
+            let place = |it: &Received| (it.queue, it.offset);
+            assert_eq!(place(first), place(&message), "{} is stored twice", message.body);
+        }
+        assert_eq!((by_body.len(), self.stored(topic)), (sent.len(), sent.len()));
+        by_body
+    }
+
+    /// Waits until the broker counts `client` as a member of `group`.
+    pub fn await_member(&self, group: &str, topic: &str, client: &str) {
+        let members =
+            || self.try_call::<Vec<String>>("members", json!({"group": group, "topic": topic}));
+        wait_for("the member to join", members, |ids| ids.iter().flatten().any(|id| id == client))
+            .unwrap();
+    }
+}
+
+impl Drop for Java {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
+
+/// Checks that no message entered its queue before `delay_ms` had passed, and that each did so
+/// soon enough after it to rule out any other level in the tests' tables.
+#[track_caller]
+pub fn assert_delay(sent: &[Sent], received: &BTreeMap<String, Received>, delay_ms: u64) {
+    for sent in sent {
+        let received = &received[&sent.body];
+        let window = sent.sent_at + delay_ms..sent.acked_at + delay_ms + 5000;
+        assert!(
+            window.contains(&received.stored_at) && received.received_at >= window.start,
+            "expected a delay of {delay_ms} ms between {sent:?} and {received:?}"
+        );
+    }
+}

@@ -1,0 +1,61 @@
+//! What the `clients` and `cluster` tests share. Both are ignored by a plain `cargo test`; run them
+//! with `make test-clients` and `make test-cluster`, adding `TEST=name` to choose some.
+
+#![allow(clippy::unwrap_used, reason = "this crate is only ever part of a test")]
+
+pub mod java;
+
+use std::fmt::Debug;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant, SystemTime};
+
+/// Generous, because it only bounds a failure.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+pub fn repository() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+}
+
+pub fn now_ms() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64
+}
+
+/// Looks until what it sees is `wanted`, and returns that. A failure shows the last thing seen.
+#[track_caller]
+pub fn wait_for<T: Debug>(
+    what: &str,
+    mut look: impl FnMut() -> T,
+    wanted: impl Fn(&T) -> bool,
+) -> T {
+    let start = Instant::now();
+    loop {
+        let looking = Instant::now();
+        let seen = look();
+        if wanted(&seen) {
+            return seen;
+        }
+        assert!(
+            start.elapsed() < PATIENCE,
+            "gave up waiting for {what}; saw {:.4000}",
+            format!("{seen:?}")
+        );
+        // A costly look is repeated less often, to leave the cores to what is being tested.
+        let pause = looking.elapsed() * 2;
+        std::thread::sleep(pause.clamp(Duration::from_millis(20), Duration::from_millis(400)));
+    }
+}
+
+/// A broker's `/status`, or null if it does not answer.
+pub fn broker_status(address: &str) -> serde_json::Value {
+    let get = || {
+        let mut stream = TcpStream::connect(address).ok()?;
+        stream.set_read_timeout(Some(Duration::from_secs(5))).ok()?;
+        stream.write_all(b"GET /status HTTP/1.0\r\n\r\n").ok()?;
+        let mut response = String::new();
+        stream.read_to_string(&mut response).ok()?;
+        serde_json::from_str(response.split_once("\r\n\r\n")?.1).ok()
+    };
+    get().unwrap_or_default()
+}

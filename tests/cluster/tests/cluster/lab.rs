@@ -1,0 +1,237 @@
+//! The cluster, as a user sees it through kubectl and helm.
+
+use std::io::Write;
+use std::net::TcpStream;
+use std::path::PathBuf;
+use std::process::{Command, Output, Stdio};
+use std::sync::{LazyLock, PoisonError, RwLock};
+
+use serde_json::{Value, json};
+use tminus_cluster_tests::java::Java;
+use tminus_cluster_tests::{repository, wait_for};
+use tminus_protocol::levels::DelayLevels;
+
+pub const OPERATOR_NAMESPACE: &str = "tminus-system";
+
+/// Installs the chart once. Most tests then share the operator; a few need it to themselves.
+static OPERATOR: LazyLock<RwLock<()>> = LazyLock::new(|| {
+    let images = ["target/images/tminus.tar", "target/images/tminus-operator.tar"];
+    run(repository().join("tests/lab-cluster").to_str().unwrap(), &["load", images[0], images[1]]);
+    create_namespace(OPERATOR_NAMESPACE);
+    run("helm", &["install", "tminus", "charts/tminus", "-n", OPERATOR_NAMESPACE, "--wait"]);
+    RwLock::default()
+});
+
+pub fn share() -> impl Sized {
+    OPERATOR.read().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn alone() -> impl Sized {
+    OPERATOR.write().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The cluster's own folder. Insisting on it keeps these tests off anybody's real cluster.
+pub fn folder() -> PathBuf {
+    let folder = PathBuf::from(std::env::var_os("LAB_DIR").expect("run `make test-cluster`"));
+    assert_eq!(std::env::var_os("KUBECONFIG"), Some(folder.join("kubeconfig").into()));
+    folder
+}
+
+pub fn attempt(program: &str, args: &[&str], input: &str) -> Output {
+    folder();
+    let mut command = Command::new(program);
+    command.args(args).current_dir(repository());
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let mut stdin = child.stdin.take().unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(move || stdin.write_all(input.as_bytes()));
+        child.wait_with_output().unwrap()
+    })
+}
+
+fn outcome(output: Output) -> Result<String, String> {
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
+}
+
+#[track_caller]
+pub fn run(program: &str, args: &[&str]) -> String {
+    outcome(attempt(program, args, "")).unwrap()
+}
+
+/// Every pod of every test, the operator's too, must pass the restricted Pod Security level.
+fn create_namespace(name: &str) {
+    let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
+    let metadata = json!({"name": name, "labels": labels});
+    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata});
+    outcome(attempt("kubectl", &["create", "-f", "-"], &namespace.to_string())).unwrap();
+}
+
+pub fn resource(kind: &str, name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "tminus.dev/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec})
+}
+
+pub fn revision(levels: &str) -> String {
+    levels.parse::<DelayLevels>().unwrap().revision()
+}
+
+/// A condition that describes the resource's newest generation, or null.
+pub fn condition<'a>(resource: &'a Value, type_: &str) -> &'a Value {
+    let mut conditions = resource["status"]["conditions"].as_array().into_iter().flatten();
+    let generation = &resource["metadata"]["generation"];
+    conditions
+        .find(|it| it["type"] == type_ && it["observedGeneration"] == *generation)
+        .unwrap_or(&Value::Null)
+}
+
+pub struct Namespace(pub String);
+
+impl Namespace {
+    pub fn new(name: &str) -> Self {
+        let name = format!("{name}-{}", std::process::id());
+        create_namespace(&name);
+        Self(name)
+    }
+
+    /// `command` is split at spaces.
+    pub fn try_kubectl(&self, command: &str, input: &str) -> Result<String, String> {
+        let args: Vec<_> = ["-n", &self.0].into_iter().chain(command.split(' ')).collect();
+        outcome(attempt("kubectl", &args, input))
+    }
+
+    #[track_caller]
+    pub fn kubectl(&self, command: &str) -> String {
+        self.try_kubectl(command, "").unwrap()
+    }
+
+    /// The object, or null if there is none.
+    pub fn get(&self, object: &str) -> Value {
+        let json = self.kubectl(&format!("get {object} --ignore-not-found -o json"));
+        serde_json::from_str(&json).unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub fn apply(&self, object: Value) {
+        self.try_kubectl("apply -f -", &object.to_string()).unwrap();
+    }
+
+    #[track_caller]
+    pub fn patch(&self, object: &str, patch: Value) {
+        let command = format!("patch {object} --type merge -p");
+        let patch = patch.to_string();
+        let args: Vec<_> =
+            ["-n", &self.0].into_iter().chain(command.split(' ')).chain([&*patch]).collect();
+        run("kubectl", &args);
+    }
+
+    pub fn set_levels(&self, name: &str, levels: &str) {
+        let levels: Vec<_> = levels.split(' ').collect();
+        self.apply(resource("DelayLevelConfig", name, json!({"levels": levels})));
+    }
+
+    pub fn add_broker(&self, name: &str, config: &str, rollout: &str) {
+        let spec = json!({"delayLevelConfigRef": {"name": config}, "delayLevelRollout": rollout});
+        self.apply(resource("Broker", name, spec));
+    }
+
+    /// Starts the Broker `shop` on the table `orders`, and Java clients at the address it shows.
+    pub fn shop(&self, levels: &str, rollout: &str) -> Java {
+        self.set_levels("orders", levels);
+        self.add_broker("shop", "orders", rollout);
+        Java::start(self.await_running("shop", levels)["status"]["nameServer"].as_str().unwrap())
+    }
+
+    /// Waits until the Broker's status says that it has settled on `levels`.
+    #[track_caller]
+    pub fn await_settled(&self, name: &str, levels: &str) -> Value {
+        let settled = |broker: &Value| {
+            broker["status"]["shards"][0]["replicas"][0]["delayLevelsRevision"] == revision(levels)
+                && condition(broker, "Ready")["status"] == "True"
+                && condition(broker, "Progressing")["reason"] == "UpToDate"
+                && condition(broker, "Degraded")["status"] == "False"
+        };
+        wait_for("the Broker to settle", || self.get(&format!("broker/{name}")), settled)
+    }
+
+    /// The same, and until the node's proxy has caught up with the Broker's Services.
+    #[track_caller]
+    pub fn await_running(&self, name: &str, levels: &str) -> Value {
+        let broker = self.await_settled(name, levels);
+        let shard = format!("{}:10911", broker["status"]["shards"][0]["address"].as_str().unwrap());
+        for address in [broker["status"]["nameServer"].as_str().unwrap(), &shard] {
+            let connect = || {
+                let address = std::net::ToSocketAddrs::to_socket_addrs(address)?.next().unwrap();
+                TcpStream::connect_timeout(&address, std::time::Duration::from_secs(1))
+            };
+            wait_for(address, connect, Result::is_ok).unwrap();
+        }
+        broker
+    }
+
+    /// Waits until the Broker is degraded for this reason, and returns the message.
+    #[track_caller]
+    pub fn await_degraded(&self, name: &str, reason: &str) -> String {
+        let degraded = || condition(&self.get(&format!("broker/{name}")), "Degraded").clone();
+        let degraded =
+            wait_for(reason, degraded, |it| it["status"] == "True" && it["reason"] == reason);
+        degraded["message"].as_str().unwrap().to_owned()
+    }
+
+    pub fn pod(&self, broker: &str) -> Value {
+        self.get(&format!("pod/{broker}-shard-0-0"))
+    }
+
+    /// Changes whenever the broker's process does.
+    pub fn process(&self, broker: &str) -> String {
+        let pod = self.pod(broker);
+        pod["status"]["containerStatuses"][0]["containerID"].as_str().unwrap_or_default().to_owned()
+    }
+
+    /// Waits until another process than `before` runs the broker, and is ready.
+    #[track_caller]
+    pub fn await_new_process(&self, broker: &str, before: &str) -> Value {
+        wait_for(
+            "a new process",
+            || self.pod(broker),
+            |pod| {
+                let container = &pod["status"]["containerStatuses"][0];
+                container["ready"] == true && container["containerID"] != before
+            },
+        )
+    }
+
+    /// The broker's own `/status`.
+    pub fn report(&self, broker: &str) -> Value {
+        let pod = self.pod(broker);
+        tminus_cluster_tests::broker_status(&format!(
+            "{}:8080",
+            pod["status"]["podIP"].as_str().unwrap()
+        ))
+    }
+
+    #[track_caller]
+    pub fn await_event(&self, reason: &str) {
+        let events =
+            || self.kubectl(&format!("get events --field-selector reason={reason} -o name"));
+        wait_for(reason, events, |events| !events.is_empty());
+    }
+}
+
+impl Drop for Namespace {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let show = |command: &str| {
+                eprintln!("{}", self.try_kubectl(command, "").unwrap_or_else(|e| e))
+            };
+            show("get tminus,pods,pvc,events");
+            show("logs -l app.kubernetes.io/name=tminus --tail 40");
+            show(&format!("-n {OPERATOR_NAMESPACE} logs deploy/tminus-operator --tail 40"));
+        }
+        let _ = self.try_kubectl("delete brokers --all --wait=false", "");
+    }
+}

@@ -1,0 +1,9 @@
+//! The built images and the chart on a real cluster. These run on the node of tests/lab-cluster.
+
+#![allow(clippy::unwrap_used, reason = "helpers fail the test that calls them")]
+
+mod lab;
+mod messages;
+mod objects;
+mod rolls;
+mod validation;

@@ -1,0 +1,181 @@
+//! What the stock Java client sees.
+
+use serde_json::json;
+use tminus_cluster_tests::java::{Java, assert_delay};
+use tminus_cluster_tests::{broker_status, now_ms, wait_for};
+use tminus_protocol::levels::DelayLevels;
+
+use crate::lab::{self, Namespace};
+
+const TOPIC: &str = "orders";
+
+#[test]
+#[ignore = "needs a cluster: make test-cluster"]
+fn ten_messages_at_level_3_arrive_after_ten_seconds() {
+    let _operator = lab::share();
+    let ns = Namespace::new("level-3");
+    ns.kubectl("apply -f crds/examples/minimal.yaml");
+    let broker = ns.await_running("minimal", &DelayLevels::default().to_string());
+    let java = Java::start(broker["status"]["nameServer"].as_str().unwrap());
+
+    let sent = java.send(TOPIC, "order", 10, 3);
+    let received = java.receive_exactly(&java.consume("shop", TOPIC), TOPIC, &sent);
+    assert_delay(&sent, &received, 10_000);
+}
+
+#[test]
+#[ignore = "needs a cluster: make test-cluster"]
+fn a_restart_roll_moves_no_waiting_message() {
+    edit_levels_with_messages_pending("Restart");
+}
+
+#[test]
+#[ignore = "needs a cluster: make test-cluster"]
+fn a_live_roll_moves_no_waiting_message() {
+    edit_levels_with_messages_pending("Live");
+}
+
+fn edit_levels_with_messages_pending(rollout: &str) {
+    let _operator = lab::share();
+    let ns = Namespace::new(&format!("pending-{}", rollout.to_lowercase()));
+    let java = ns.shop("1s 2s 35s 1h 42s", rollout);
+    let process = ns.process("shop");
+    let old_edited = java.send(TOPIC, "old-edited", 10, 3);
+    let old_removed = java.send(TOPIC, "old-removed", 10, 5);
+    let client = java.consume("shop", TOPIC);
+
+    ns.set_levels("orders", "1s 2s 8s");
+    ns.await_running("shop", "1s 2s 8s");
+    assert_eq!(ns.process("shop") == process, rollout == "Live");
+    assert_eq!(ns.report("shop")["pendingMessages"], 20, "the old messages must outlast the roll");
+    let new =
+        [java.send(TOPIC, "new-edited", 10, 3), java.send(TOPIC, "new-clamped", 10, 5)].concat();
+
+    let sent = [old_edited.clone(), old_removed.clone(), new.clone()].concat();
+    let received = java.receive_exactly(&client, TOPIC, &sent);
+    assert_delay(&old_edited, &received, 35_000);
+    assert_delay(&old_removed, &received, 42_000);
+    assert_delay(&new, &received, 8000);
+    assert_eq!(ns.report("shop")["pendingMessages"], 0);
+}
+
+#[test]
+#[ignore = "needs a cluster: make test-cluster"]
+fn sigkill_while_firing_leaves_each_message_in_its_queue_once() {
+    const COUNT: u64 = 6000;
+    let _operator = lab::share();
+    let ns = Namespace::new("sigkill");
+    let java = ns.shop("25s", "Restart");
+    let process = ns.process("shop");
+    let http = format!("{}:8080", ns.pod("shop")["status"]["podIP"].as_str().unwrap());
+    let pending = || broker_status(&http)["pendingMessages"].as_u64();
+
+    // Sends are spread over seconds, and so are the firings: the signal cannot miss them.
+    java.call::<bool>(
+        "startLoad",
+        json!({"topic": TOPIC, "count": COUNT, "level": 1, "spreadMs": 5000}),
+    );
+    assert_eq!(java.call::<Vec<String>>("awaitLoad", json!({})), [""; 0]);
+    assert_eq!(pending(), Some(COUNT));
+    wait_for("a quarter to fire", pending, |left| left.is_some_and(|left| left < COUNT * 3 / 4));
+    let socket = lab::folder().join("containerd.sock");
+    let task = process.trim_start_matches("containerd://");
+    let before_kill = now_ms();
+    lab::run(
+        "ctr",
+        &["-a", socket.to_str().unwrap(), "-n", "k8s.io", "tasks", "kill", "-s", "SIGKILL", task],
+    );
+
+    let pod = ns.await_new_process("shop", &process);
+    assert_eq!(pod["status"]["containerStatuses"][0]["lastState"]["terminated"]["exitCode"], 137);
+    ns.await_running("shop", "25s");
+    wait_for("the rest to fire", pending, |left| *left == Some(0));
+    let sent = java.acked();
+    assert_eq!(sent.len() as u64, COUNT);
+    let received = java.receive_exactly(&java.consume("audit", TOPIC), TOPIC, &sent);
+    assert!(sent.iter().all(|sent| received[&sent.body].stored_at >= sent.sent_at + 25_000));
+
+    // The longest silence after the signal is the time that the broker was dead.
+    let mut firings: Vec<_> = received.values().map(|message| message.stored_at).collect();
+    firings.sort();
+    let pauses = (1..firings.len()).filter(|i| firings[*i] > before_kill);
+    let by_first =
+        pauses.max_by_key(|i| firings[*i] - firings[i - 1]).expect("firings after the kill");
+    let dead_ms = firings[by_first] - firings[by_first - 1];
+    let overdue = sent
+        .iter()
+        .filter(|sent| received[&sent.body].stored_at >= sent.acked_at + 25_000 + dead_ms / 2);
+    assert!(
+        by_first as u64 >= COUNT / 4 && dead_ms > 200 && overdue.count() > 0,
+        "the signal missed the firings"
+    );
+    println!("{by_first} of {COUNT} had fired at the kill; firing resumed {dead_ms} ms later");
+}
+
+#[test]
+#[ignore = "needs a cluster: make test-cluster"]
+fn a_message_is_consumed_directly_even_by_an_id_older_than_the_pod() {
+    let _operator = lab::share();
+    let ns = Namespace::new("directly");
+    let java = ns.shop("1s 20s", "Restart");
+    let sent = [java.send(TOPIC, "plain", 1, 0), java.send(TOPIC, "delayed", 1, 1)].concat();
+    let client = java.consume("shop", TOPIC);
+    let delivered = java.receive_exactly(&client, TOPIC, &sent);
+    // The id that the producer was given, and the one under which a delayed message was delivered.
+    let ids = [("plain-0", &sent[0].id), ("delayed-0", &delivered["delayed-0"].id)];
+    let consume_directly = || {
+        for (body, id) in ids {
+            let calls = || java.received(&client).iter().filter(|it| it.body == body).count();
+            let before = calls();
+            let command = json!({"group": "shop", "client": client, "topic": TOPIC, "id": id});
+            assert_eq!(java.call::<String>("consumeDirectly", command), "CR_SUCCESS");
+            assert_eq!(calls(), before + 1);
+        }
+    };
+    consume_directly();
+
+    let waiting = java.send(TOPIC, "waiting", 100, 2);
+    let (old_pod, process) = (ns.pod("shop"), ns.process("shop"));
+    ns.kubectl("delete pod shop-shard-0-0");
+    let new_pod = ns.await_new_process("shop", &process);
+    assert_ne!(new_pod["status"]["podIP"], old_pod["status"]["podIP"]);
+    ns.await_running("shop", "1s 20s");
+    java.receive_exactly(&client, TOPIC, &[sent.clone(), waiting].concat());
+    // The broker can call a client only once it has heard a heartbeat on its new connection.
+    let command = json!({"group": "shop", "client": client, "topic": TOPIC, "id": sent[0].id});
+    let online = |outcome: &Result<String, String>| {
+        !outcome.as_ref().is_err_and(|e| e.contains("not online"))
+    };
+    wait_for(
+        "the consumer to be back",
+        || java.try_call("consumeDirectly", command.clone()),
+        online,
+    )
+    .unwrap();
+    consume_directly();
+}
+
+#[test]
+#[ignore = "needs a cluster: make test-cluster"]
+fn messages_outlive_their_broker_unless_it_says_otherwise() {
+    let _operator = lab::share();
+    let ns = Namespace::new("recreate");
+    let java = ns.shop("15s 1h", "Restart");
+    let sent = [java.send(TOPIC, "unread", 10, 0), java.send(TOPIC, "waiting", 10, 1)].concat();
+    java.send(TOPIC, "much-later", 5, 2);
+    drop(java);
+    ns.kubectl("delete broker shop --cascade=foreground");
+    assert_eq!(ns.kubectl("get pods,statefulsets,services -o name"), "");
+
+    let java = ns.shop("15s 1h", "Restart");
+    java.receive_exactly(&java.consume("shop", TOPIC), TOPIC, &sent);
+    assert_eq!(ns.report("shop")["pendingMessages"], 5);
+
+    let claim = || ns.get("pvc/data-shop-shard-0-0");
+    ns.patch("broker/shop", json!({"spec": {"storage": {"whenDeleted": "Delete"}}}));
+    wait_for("the claim to be owned", claim, |claim| {
+        claim["metadata"]["ownerReferences"].is_array()
+    });
+    ns.kubectl("delete broker shop");
+    wait_for("the claim to go", claim, |claim| claim.is_null());
+}

@@ -1,0 +1,197 @@
+//! How the operator treats the objects that it makes, and those that it did not.
+
+use serde_json::{Value, json};
+use tminus_cluster_tests::wait_for;
+
+use crate::lab::{self, Namespace, OPERATOR_NAMESPACE};
+
+fn settled_shop(name: &str) -> Namespace {
+    let ns = Namespace::new(name);
+    ns.set_levels("orders", "1s");
+    ns.add_broker("shop", "orders", "Restart");
+    ns.await_settled("shop", "1s");
+    ns
+}
+
+/// The verb and resource of each request that the operator's pod `pod` made in a namespace.
+fn requests(ns: &Namespace, pod: &str) -> Vec<String> {
+    let log = std::fs::read_to_string(lab::folder().join("log/audit.jsonl")).unwrap();
+    let entries = log.lines().filter(|line| line.contains(&ns.0));
+    entries
+        .filter_map(|line| serde_json::from_str::<Value>(line).ok())
+        .filter(|entry| entry["user"]["extra"]["authentication.kubernetes.io/pod-name"][0] == pod)
+        .map(|entry| {
+            format!("{} {}", entry["verb"], entry["objectRef"]["resource"]).replace('"', "")
+        })
+        .collect()
+}
+
+#[test]
+#[ignore = "needs a cluster: make test-cluster"]
+fn a_settled_broker_causes_no_writes_even_when_the_operator_restarts() {
+    let _operator = lab::alone();
+    let ns = settled_shop("quiet");
+    wait_for(
+        "the table's status",
+        || ns.get("dlc/orders"),
+        |it| lab::condition(it, "Ready")["reason"] == "RolledOut",
+    );
+    let versions = || ns.kubectl("get tminus,sts,svc,pods,pvc -o jsonpath={..resourceVersion}");
+    let operator = |command: &str| ns.kubectl(&format!("-n {OPERATOR_NAMESPACE} {command}"));
+    let operator_pod = || operator("get pods -o jsonpath={.items[*].metadata.name}");
+    let (before, process) = (versions(), ns.process("shop"));
+    assert!(
+        requests(&ns, &operator_pod()).contains(&"patch statefulsets".to_owned()),
+        "writes are logged"
+    );
+
+    operator("delete pods --all");
+    operator("rollout status deploy/tminus-operator");
+    let pod = operator_pod();
+    // A reconcile reads the pod once, and one Broker's reconciles never overlap. So a second read
+    // after start-up comes from the periodic look, and shows that the first reconcile has ended.
+    let reconciles = || requests(&ns, &pod).iter().filter(|request| *request == "get pods").count();
+    let at_start = wait_for("a reconcile", reconciles, |count| *count > 0);
+    wait_for("the periodic reconcile", reconciles, |count| *count > at_start);
+
+    let mut writes = requests(&ns, &pod);
+    writes.retain(|request| !request.starts_with("get ") && !request.starts_with("list "));
+    assert_eq!(writes, [""; 0]);
+    assert_eq!((versions(), ns.process("shop")), (before, process));
+}
+
+#[test]
+#[ignore = "needs a cluster: make test-cluster"]
+fn drift_is_repaired() {
+    let _operator = lab::share();
+    let ns = settled_shop("drift");
+    let process = ns.process("shop");
+    let repaired = |object: &str, harm: &dyn Fn()| {
+        let before = ns.get(object)["spec"].clone();
+        harm();
+        wait_for(object, || ns.get(object)["spec"].clone(), |spec| *spec == before);
+    };
+    let patched =
+        |object: &str, spec: Value| repaired(object, &|| ns.patch(object, json!({"spec": spec})));
+
+    patched("svc/shop", json!({"selector": {"extra": "label"}}));
+    patched("svc/shop", json!({"type": "NodePort"}));
+    patched("svc/shop", json!({"ports": [{"name": "namesrv", "port": 1234}]}));
+    patched("sts/shop-shard-0", json!({"template": {"spec": {"enableServiceLinks": true}}}));
+    // The same spec includes the same address, which message ids carry.
+    for service in ["svc/shop-shard-0", "svc/shop-shard-0-peers"] {
+        repaired(service, &|| drop(ns.kubectl(&format!("delete {service}"))));
+    }
+    ns.await_running("shop", "1s");
+    assert_eq!(ns.process("shop"), process);
+
+    patched("sts/shop-shard-0", json!({"replicas": 0}));
+    ns.await_running("shop", "1s");
+}
+
+#[test]
+#[ignore = "needs a cluster: make test-cluster"]
+fn orphans_are_adopted_and_a_strangers_service_is_not() {
+    let _operator = lab::share();
+    let ns = settled_shop("owners");
+    let process = ns.process("shop");
+    ns.kubectl("delete broker shop --cascade=orphan");
+    ns.add_broker("shop", "orders", "Restart");
+    let uid = ns.await_settled("shop", "1s")["metadata"]["uid"].clone();
+    assert_eq!(ns.get("sts/shop-shard-0")["metadata"]["ownerReferences"][0]["uid"], uid);
+    assert_eq!(ns.process("shop"), process);
+
+    ns.kubectl("create service clusterip web --tcp 80");
+    let before = ns.get("svc/web");
+    ns.add_broker("web", "orders", "Restart");
+    assert_eq!(
+        ns.await_degraded("web", "NameTaken"),
+        "Service web exists and is not this Broker's"
+    );
+    assert_eq!(ns.get("svc/web"), before);
+}
+
+#[test]
+#[ignore = "needs a cluster: make test-cluster"]
+fn claims_grow_and_never_shrink() {
+    let _operator = lab::share();
+    let ns = settled_shop("claims");
+    let claim = "pvc/data-shop-shard-0-0";
+    let requested = || ns.get(claim)["spec"]["resources"]["requests"]["storage"].clone();
+    let resize = |size: &str| ns.patch("broker/shop", json!({"spec": {"storage": {"size": size}}}));
+    resize("20Gi");
+    ns.await_settled("shop", "1s");
+    assert_eq!(requested(), "20Gi");
+
+    let process = ns.process("shop");
+    ns.patch(claim, json!({"spec": {"resources": {"requests": {"storage": "30Gi"}}}}));
+    resize("5Gi");
+    assert_eq!(
+        ns.await_degraded("shop", "ShrinkRefused"),
+        "storage.size cannot shrink from 20Gi to 5Gi"
+    );
+    resize("20Gi");
+    ns.await_settled("shop", "1s");
+    assert_eq!((requested(), ns.process("shop")), (json!("30Gi"), process));
+}
+
+#[test]
+#[ignore = "needs a cluster: make test-cluster"]
+fn a_write_that_the_cluster_refuses_shows_in_the_status() {
+    let _operator = lab::share();
+    let ns = Namespace::new("quota");
+    ns.kubectl("create quota none --hard services=0");
+    wait_for("the quota", || ns.get("quota/none"), |quota| quota["status"]["hard"].is_object());
+    ns.apply(lab::resource("Broker", "shop", json!({})));
+    assert!(ns.await_degraded("shop", "WriteRefused").contains("exceeded quota"));
+}
+
+#[test]
+#[ignore = "needs a cluster: make test-cluster"]
+fn pods_are_restricted_and_the_operator_has_few_rights() {
+    let _operator = lab::share();
+    // The Broker's pod has been admitted here, and an ordinary one is not.
+    let ns = settled_shop("restricted");
+    let refusal = ns.try_kubectl("run plain --image localhost/busybox:lab", "").unwrap_err();
+    assert!(refusal.contains(r#"violates PodSecurity "restricted"#), "{refusal}");
+
+    let account = format!("system:serviceaccount:{OPERATOR_NAMESPACE}:tminus-operator");
+    let can =
+        |action: &str| ns.try_kubectl(&format!("auth can-i {action} --as {account}"), "").is_ok();
+    assert!(can("patch pods"));
+    for action in
+        ["get secrets", "get configmaps", "delete pvc", "create pods", "patch brokers.tminus.dev"]
+    {
+        assert!(!can(action), "the operator can {action}");
+    }
+}
+
+#[test]
+#[ignore = "needs a cluster: make test-cluster"]
+fn the_built_in_roles_cover_the_custom_resources() {
+    let _operator = lab::share();
+    let ns = Namespace::new("roles");
+    for role in ["view", "edit"] {
+        ns.kubectl(&format!("create rolebinding {role} --clusterrole {role} --user {role}"));
+    }
+    let create =
+        |user| ns.try_kubectl(&format!("apply --dry-run=server -f crds/examples --as {user}"), "");
+    wait_for("an editor's rights", || create("edit"), Result::is_ok).unwrap();
+    ns.kubectl("get tminus --as view");
+    assert!(create("view").unwrap_err().contains("forbidden"));
+}
+
+#[test]
+#[ignore = "needs a cluster: make test-cluster"]
+fn the_chart_refuses_bad_values_and_a_second_release() {
+    let _operator = lab::share();
+    let install = |setting: &str| {
+        let args = ["install", "second", "charts/tminus", "--dry-run=server", "--set", setting];
+        let output = lab::attempt("helm", &args, "");
+        assert!(!output.status.success());
+        String::from_utf8(output.stderr).unwrap()
+    };
+    assert!(install("imag.tag=1").contains("imag"));
+    assert!(install("logLevel=loud").contains("logLevel"));
+    assert!(install("logLevel=debug").contains("exists and cannot be imported"));
+}

@@ -1,0 +1,65 @@
+package dev.tminus.driver;
+
+import com.alibaba.fastjson2.JSON;
+import com.alibaba.fastjson2.JSONObject;
+import java.io.BufferedReader;
+import java.io.InputStreamReader;
+import java.nio.charset.StandardCharsets;
+import java.util.Map;
+import org.apache.rocketmq.remoting.protocol.RemotingCommand;
+
+/**
+ * Lets a test drive the stock clients. Each line of standard input is a JSON command, answered by
+ * one line that holds "reply" or "error". Lines that hold "received" or "acked" may come at any
+ * time. The driver judges nothing, and ends with its input.
+ */
+public final class Driver {
+    private final Producer producer;
+    private final Consumers consumers;
+    private final Admin admin;
+
+    private Driver(String nameServer) throws Exception {
+        producer = new Producer(nameServer);
+        consumers = new Consumers(nameServer);
+        admin = new Admin(nameServer);
+    }
+
+    public static void main(String[] args) {
+        try (var input = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8))) {
+            var driver = new Driver(args[0]);
+            for (String line; (line = input.readLine()) != null; ) {
+                try {
+                    emit("reply", driver.run(JSON.parseObject(line)));
+                } catch (Exception e) {
+                    emit("error", e + (e.getCause() == null ? "" : "; caused by " + e.getCause()));
+                }
+            }
+        } catch (Exception e) {
+            e.printStackTrace();
+            Runtime.getRuntime().halt(1);
+        }
+        // The clients' threads would keep the process alive.
+        Runtime.getRuntime().halt(0);
+    }
+
+    private Object run(JSONObject command) throws Exception {
+        return switch (command.getString("do")) {
+            case "encoding" -> RemotingCommand.getSerializeTypeConfigInThisServer().name();
+            case "send" -> producer.send(command);
+            case "startLoad" -> producer.startLoad(command);
+            case "awaitLoad" -> producer.awaitLoad();
+            case "consume" -> consumers.start(command);
+            case "stop" -> consumers.stop(command);
+            case "assigned" -> consumers.assigned(command);
+            case "queues" -> admin.queues(command);
+            case "committed" -> admin.committed(command);
+            case "members" -> admin.members(command);
+            case "consumeDirectly" -> admin.consumeDirectly(command);
+            default -> throw new IllegalArgumentException("unknown command " + command);
+        };
+    }
+
+    static void emit(String kind, Object value) {
+        System.out.println(JSON.toJSONString(Map.of(kind, value)));
+    }
+}
