@@ -1,6 +1,9 @@
-.PHONY: test quick lint unit
+.PHONY: test quick lint unit soak demo test-demo bench bench-backlog
 
-test: quick
+# The tiers share two cores, ports and a lock on the build folder, so they run one at a time.
+.NOTPARALLEL:
+
+test: lint lint-kubernetes unit test-clients test-cluster test-demo
 
 quick: lint unit
 
@@ -10,3 +13,22 @@ lint:
 
 unit:
 	cargo test --workspace --locked
+
+SEEDS ?= 100
+soak:
+	TMINUS_SEEDS=$(SEEDS) cargo test --release --locked -p tminus --test simulation
+
+demo:
+	@tests/demo/run
+
+# The story checks its own books. The cluster tier covers what it does there.
+test-demo:
+	cargo run --locked -p tminus-demo -- embedded
+
+bench:
+	tests/bench/run compare $(if $(QUICK),--quick)
+
+bench-backlog:
+	tests/bench/run backlog $(SIZES)
+
+include tests/kubernetes.mk

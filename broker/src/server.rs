@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 
 use anyhow::Context;
 use tminus_store::disk::OsDisk;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpSocket};
 use tokio::task::JoinSet;
 use tracing::{info, warn};
 
@@ -15,35 +15,36 @@ use crate::engine::threads::{self, Running};
 use crate::remoting::{Frontend, Service};
 use crate::{http, levels_file};
 
+const BACKLOG: u32 = 4096;
+
+/// The clients' ports are bound but do not listen until recovery is over. Otherwise a send that
+/// timed out meanwhile would be stored after all.
 pub struct Server {
     config: Config,
     disk: OsDisk,
-    name_service: TcpListener,
-    broker: TcpListener,
-    vip: Option<TcpListener>,
+    name_service: TcpSocket,
+    broker: TcpSocket,
+    vip: Option<TcpSocket>,
     http: TcpListener,
 }
 
 impl Server {
     /// Locks the data folder and takes the ports. Port 0 takes any free one.
-    pub async fn bind(config: Config) -> anyhow::Result<Self> {
+    pub fn bind(config: Config) -> anyhow::Result<Self> {
         let disk = OsDisk::open(&config.data_dir).with_context(|| unusable(&config))?;
-        let listen = async |port, flag| {
+        let bind = |port, flag| {
             let address = SocketAddr::new(config.host, port);
-            TcpListener::bind(address)
-                .await
-                .with_context(|| format!("cannot listen on {address} ({flag})"))
+            bind(address).with_context(|| format!("cannot listen on {address} ({flag})"))
         };
-        let name_service = listen(config.namesrv_port, "--namesrv-port").await?;
-        let broker = listen(config.broker_port, "--broker-port").await?;
-        let http = listen(config.http_port, "--http-port").await?;
-        let vip = match config.broker_port.checked_sub(2) {
-            // Few clients use it, so it is not worth failing for.
-            Some(port) => {
-                listen(port, "the VIP port").await.inspect_err(|error| warn!("{error:#}")).ok()
-            }
-            None => None,
-        };
+        let name_service = bind(config.namesrv_port, "--namesrv-port")?;
+        let broker = bind(config.broker_port, "--broker-port")?;
+        let http = bind(config.http_port, "--http-port")?.listen(BACKLOG)?;
+        // Few clients use the VIP port, so it is not worth failing for.
+        let others = [config.namesrv_port, config.http_port];
+        let vip = config.broker_port.checked_sub(2).filter(|port| !others.contains(port));
+        let vip = vip.and_then(|port| {
+            bind(port, "the VIP port").inspect_err(|error| warn!("{error:#}")).ok()
+        });
         Ok(Self { config, disk, name_service, broker, vip, http })
     }
 
@@ -86,11 +87,14 @@ impl Server {
             }
         }
         let frontend = Frontend::new(engine.clone(), &config, addresses.1.port());
-        frontend.listen(name_service, Service::Names);
-        [broker]
-            .into_iter()
-            .chain(vip)
-            .for_each(|listener| frontend.listen(listener, Service::Broker));
+        let ports = [(broker, Service::Broker), (name_service, Service::Names)];
+        for (socket, service) in ports.into_iter().chain(vip.map(|vip| (vip, Service::Broker))) {
+            let address = socket.local_addr()?;
+            frontend.listen(
+                socket.listen(BACKLOG).with_context(|| format!("cannot listen on {address}"))?,
+                service,
+            );
+        }
         site.ready.store(true, Ordering::Relaxed);
         info!(namesrv = %addresses.0, broker = %addresses.1, http = %addresses.2, %levels, "ready");
 
@@ -113,4 +117,14 @@ impl Server {
 
 fn unusable(config: &Config) -> String {
     format!("cannot use the data folder {}", config.data_dir.display())
+}
+
+fn bind(address: SocketAddr) -> std::io::Result<TcpSocket> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
+    // A restart must not wait for its old connections to time out. With port 0 the option comes
+    // second, or the port could be one that another starting broker has bound.
+    socket.set_reuseaddr(address.port() != 0)?;
+    socket.bind(address)?;
+    socket.set_reuseaddr(true)?;
+    Ok(socket)
 }

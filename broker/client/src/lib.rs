@@ -3,6 +3,7 @@
 
 mod connection;
 mod messages;
+mod pending;
 mod requests;
 
 use tminus_protocol::FieldError;

@@ -29,6 +29,8 @@ pub struct Sent {
     pub log_offset: u64,
     pub queue: u32,
     pub queue_offset: u64,
+    /// For a delayed message.
+    pub recall_handle: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -103,6 +105,7 @@ impl Connection {
             log_offset,
             queue: fields.required("queueId")?,
             queue_offset: fields.required("queueOffset")?,
+            recall_handle: fields.optional("recallHandle")?,
         })
     }
 

@@ -24,6 +24,13 @@ pub mod request {
     pub const UPDATE_NAMESRV_CONFIG: i32 = 318;
     pub const SEND_BATCH_MESSAGE: i32 = 320;
     pub const LITE_PULL_MESSAGE: i32 = 361;
+    pub const RECALL_MESSAGE: i32 = 370;
+
+    // Tminus's own, far from RocketMQ's. The `pending` module has their bodies.
+    pub const FIND_DELAYED: i32 = 27001;
+    pub const LIST_PENDING: i32 = 27002;
+    pub const COUNT_PENDING: i32 = 27003;
+    pub const CHANGE_PENDING: i32 = 27004;
 }
 
 pub mod response {
@@ -44,6 +51,7 @@ pub mod response {
     pub const SUBSCRIPTION_NOT_LATEST: i32 = 25;
     pub const INVALID_PARAMETER: i32 = 29;
     pub const CONSUME_MSG_TIMEOUT: i32 = 207;
+    pub const ILLEGAL_OPERATION: i32 = 604;
 }
 
 /// A header's `version` is the ordinal of a RocketMQ release.

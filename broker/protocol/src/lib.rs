@@ -10,7 +10,9 @@ pub mod levels;
 pub mod message;
 mod message_id;
 pub mod names;
+pub mod pending;
 pub mod properties;
+pub mod recall;
 pub mod status;
 
 pub use command::{Command, Encoding};

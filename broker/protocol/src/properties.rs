@@ -21,6 +21,12 @@ pub const TIMER_OUT_MS: &str = "TIMER_OUT_MS";
 pub const TRAN_MSG: &str = "TRAN_MSG";
 pub const UNIQ_KEY: &str = "UNIQ_KEY";
 
+// Tminus's own. A send that has one changes pending messages, and is not itself stored.
+pub const CANCEL_ID: &str = "TMINUS_CANCEL_ID";
+pub const CANCEL_KEY: &str = "TMINUS_CANCEL_KEY";
+pub const RESCHEDULE_ID: &str = "TMINUS_RESCHEDULE_ID";
+pub const RESCHEDULE_KEY: &str = "TMINUS_RESCHEDULE_KEY";
+
 /// The length field is an i16.
 pub const MAX_BYTES: usize = i16::MAX as usize;
 
@@ -46,6 +52,11 @@ pub fn set(properties: &mut String, key: &str, value: impl Display) {
         properties.push('\u{2}');
     }
     let _ = write!(properties, "{key}\u{1}{value}\u{2}");
+}
+
+/// The keys in a `KEYS` value.
+pub fn keys(value: &str) -> impl Iterator<Item = &str> {
+    value.split_ascii_whitespace()
 }
 
 /// Java's `String.hashCode`, which consume queues keep for each tag.

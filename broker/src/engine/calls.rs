@@ -8,8 +8,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use tminus_protocol::levels::DelayLevels;
 use tminus_protocol::names::NameError;
-use tminus_store::metadata::Member;
-use tminus_store::{LogReader, QueueReader, ScheduleReader};
+use tminus_store::metadata::{Member, Topic};
+use tminus_store::{LogReader, Outcome, QueueReader, ScheduleIndex, ScheduleReader, TopicId};
 use tokio::sync::oneshot;
 
 use super::{Fetch, Filter, Handle};
@@ -76,6 +76,8 @@ macro_rules! calls {
 calls! {
     /// Answered once the messages are committed.
     send: Send(Send) -> Receipt;
+    /// Cancels or reschedules. Answered once that is committed.
+    change: Change(Change) -> Changed;
     pull: Pull(Pull) -> Pulled;
     heartbeat: Heartbeat(Heartbeat) -> ();
     /// Takes a client out of a group.
@@ -89,13 +91,13 @@ calls! {
     commit: Commit(Commit) -> ();
     /// Where a group continues. `None` leaves the choice to the client.
     resume: Resume(Resume) -> Option<u64>;
-    /// How many queues a topic has.
-    queue_count: QueueCount(String) -> Option<u32>;
+    topic: Topic(String) -> Option<Topic>;
     /// A queue's retained offsets.
     bounds: Bounds(Queue) -> Range<u64>;
     /// The retained part of some offsets of a queue.
     read_queue: ReadQueue((Queue, Range<u64>)) -> QueueReader;
     snapshot: Snapshot(()) -> Snapshot;
+    backlog: Backlog(()) -> Backlog;
     status: Status(()) -> Status;
 }
 
@@ -158,6 +160,43 @@ pub struct Stored {
 pub enum Place {
     Queued { offset: u64 },
     Parked { due_ms: u64 },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Change {
+    pub topic: String,
+    pub target: Target,
+    pub action: Action,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Target {
+    /// If a unique key is given, a pending message must have it too.
+    Id { id: u64, unique_key: Option<String> },
+    /// Every message with this key that was sent before the change.
+    Key(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Cancel,
+    Reschedule(Delay),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Changed {
+    /// How many messages this call changed, the last of them, and their new due time.
+    Now {
+        count: u64,
+        id: u64,
+        due_ms: Option<u64>,
+    },
+    /// Nothing was pending, and this is what became of the message settled last.
+    Before {
+        id: u64,
+        outcome: Outcome,
+    },
+    Unknown,
 }
 
 #[derive(Clone, Debug)]
@@ -242,6 +281,16 @@ pub struct Snapshot {
     pub readable: Range<u64>,
     pub log: LogReader,
     pub schedule: ScheduleReader,
+}
+
+/// What is pending, for reading on another thread.
+pub struct Backlog {
+    pub(super) index: ScheduleIndex,
+    pub(super) reader: ScheduleReader,
+    /// Those that have pending messages.
+    pub(super) topics: Vec<(TopicId, String)>,
+    pub(super) applied: u64,
+    pub(super) now_ms: u64,
 }
 
 #[derive(Clone, Debug)]

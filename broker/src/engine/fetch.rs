@@ -1,15 +1,53 @@
 //! Reading a pull's messages. It happens outside the engine, so a slow read holds up nobody else.
 
-use tminus_store::{LogReader, QueueReader, Record, Result};
+use tminus_store::{LogReader, QueueEntry, QueueReader, Record, Result};
 
 use super::Filter;
 
+/// How much of a queue one pull takes.
+#[derive(Clone)]
+pub(super) struct Limits {
+    pub filter: Filter,
+    pub messages: usize,
+    pub bytes: usize,
+}
+
+/// The entries that a pull takes, each with its queue offset, and where the next pull starts.
+pub(super) struct Picked {
+    pub entries: Vec<(u64, QueueEntry)>,
+    pub next_offset: u64,
+}
+
+impl Limits {
+    pub fn pick(&self, first_offset: u64, entries: &[QueueEntry]) -> Picked {
+        let (mut picked, mut bytes) =
+            (Picked { entries: Vec::new(), next_offset: first_offset }, 0);
+        for entry in entries {
+            if self.filter.takes(entry.tag_hash) {
+                bytes += entry.size as usize;
+                // The first message goes whatever its size.
+                if picked.entries.len() == self.messages
+                    || (bytes > self.bytes && !picked.entries.is_empty())
+                {
+                    break;
+                }
+                picked.entries.push((picked.next_offset, *entry));
+            }
+            picked.next_offset += 1;
+        }
+        picked
+    }
+}
+
+pub(super) enum Source {
+    Picked(Picked),
+    /// The queue's entries are on disk too.
+    Stored(QueueReader, Limits),
+}
+
 pub struct Fetch {
-    pub(super) queue: QueueReader,
+    pub(super) source: Source,
     pub(super) log: LogReader,
-    pub(super) filter: Filter,
-    pub(super) max_messages: usize,
-    pub(super) max_bytes: usize,
 }
 
 pub struct Fetched {
@@ -21,47 +59,30 @@ pub struct Fetched {
 impl Fetch {
     /// Whether [`Fetch::run`] is unlikely to wait for the disk.
     pub fn is_quick(&self) -> bool {
-        self.queue.in_memory().is_some_and(|entries| {
-            entries.first().is_none_or(|first| self.log.is_recent(first.location))
-        })
+        let Source::Picked(picked) = &self.source else { return false };
+        picked.entries.first().is_none_or(|(_, first)| self.log.is_recent(first.location))
     }
 
     pub fn run(self) -> Result<Fetched> {
-        let entries = self.queue.entries()?;
-        let wanted = entries
-            .iter()
-            .filter(|entry| self.filter.takes(entry.tag_hash))
-            .take(self.max_messages);
-        let capacity = wanted.map(|entry| entry.size as usize).sum::<usize>().min(self.max_bytes);
-        let mut fetched = Fetched {
-            messages: Vec::with_capacity(capacity),
-            next_offset: self.queue.offsets().start,
+        let Picked { entries, next_offset } = match self.source {
+            Source::Picked(picked) => picked,
+            Source::Stored(queue, limits) => limits.pick(queue.offsets().start, &queue.entries()?),
         };
-        let mut count = 0;
-        for entry in entries {
-            if self.filter.takes(entry.tag_hash) {
-                let size = entry.size as usize;
-                // The first message goes whatever its size.
-                if count == self.max_messages
-                    || (count > 0 && fetched.messages.len() + size > self.max_bytes)
-                {
-                    break;
+        let mut messages =
+            Vec::with_capacity(entries.iter().map(|(_, entry)| entry.size as usize).sum());
+        for (offset, QueueEntry { location, size, .. }) in entries {
+            let copied = self.log.read(location, size as usize).and_then(|bytes| {
+                messages.extend_from_slice(Record::queued_message(location, &bytes)?);
+                Ok(())
+            });
+            match copied {
+                // What comes before the damage is served. The next pull reports it.
+                Err(_) if !messages.is_empty() => {
+                    return Ok(Fetched { messages, next_offset: offset });
                 }
-                let copied = self.log.read(entry.location, size).and_then(|bytes| {
-                    fetched
-                        .messages
-                        .extend_from_slice(Record::queued_message(entry.location, &bytes)?);
-                    Ok(())
-                });
-                match copied {
-                    // What comes before the damage is served. The next pull reports it.
-                    Err(_) if count > 0 => break,
-                    copied => copied?,
-                }
-                count += 1;
+                copied => copied?,
             }
-            fetched.next_offset += 1;
         }
-        Ok(fetched)
+        Ok(Fetched { messages, next_offset })
     }
 }

@@ -7,7 +7,8 @@ use tminus_store::metadata::{Metadata, Topic};
 use tminus_store::{Catalog, FORMAT_LEVEL, QueueId, QueueReader, Record, Result, Store, TopicId};
 
 use super::Settings;
-use super::calls::{Answer, Call, Counters, Queue, Refusal, Reply, Snapshot, Status};
+use super::calls::{Answer, Backlog, Call, Counters, Queue, Refusal, Reply, Snapshot, Status};
+use super::changes::Changes;
 use super::members::Members;
 use super::offsets::Offsets;
 use super::proposals::Proposals;
@@ -25,6 +26,7 @@ pub(super) struct Leader {
     proposals: Proposals,
     counters: Counters,
     schedule: ScheduleService,
+    changes: Changes,
     retention: Retention,
     space: Space,
     members: Members,
@@ -75,7 +77,11 @@ impl Context<'_> {
                 return Err(Refusal::Limit(MAX_GROUPS, "groups"));
             }
             let since = self.proposals.next_offset();
-            self.proposals.write_metadata(Metadata::Group { name: name.to_owned(), since });
+            self.proposals.write_metadata(Metadata::Group {
+                name: name.to_owned(),
+                since,
+                broadcasts: Default::default(),
+            });
         }
         Ok(())
     }
@@ -127,6 +133,7 @@ impl Leader {
             proposals,
             counters: Counters::default(),
             schedule: ScheduleService::new(store),
+            changes: Changes::default(),
             retention: Retention::default(),
             space: Space::measure(store, settings, now),
             members: Members::new(store.catalog(), now),
@@ -142,7 +149,7 @@ impl Leader {
         settings: &Settings,
         now: Now,
         fault: Option<&str>,
-    ) {
+    ) -> Result<()> {
         let (proposals, counters) = (&mut self.proposals, &mut self.counters);
         let cx = &mut Context { store, proposals, counters, settings, now, fault };
         match call {
@@ -150,6 +157,7 @@ impl Leader {
                 let receipt = sends::accept(cx, &self.space, self.retention.holder(), send);
                 answer_later(cx, reply, receipt);
             }
+            Call::Change(change, reply) => self.changes.begin(cx, &self.space, change, reply)?,
             Call::Pull(pull, reply) => {
                 if let Some(offset) = pull.commit {
                     // A pull is served whether or not its progress can be kept.
@@ -158,7 +166,7 @@ impl Leader {
                 self.pulls.pull(cx, &self.members, pull, reply);
             }
             Call::Heartbeat(heartbeat, reply) => {
-                let must_wait = self.members.heartbeat(cx, heartbeat);
+                let must_wait = self.members.heartbeat(cx, &self.space, heartbeat);
                 answer_when(cx, reply, must_wait);
             }
             Call::Leave(consumer, reply) => {
@@ -181,9 +189,7 @@ impl Leader {
                 answer_when(cx, reply, must_wait);
             }
             Call::Resume(resume, reply) => answer(reply, Ok(self.offsets.resume(cx, &resume))),
-            Call::QueueCount(topic, reply) => {
-                answer(reply, Ok(cx.store.catalog().topic(&topic).map(|topic| topic.queues)));
-            }
+            Call::Topic(name, reply) => answer(reply, Ok(cx.store.catalog().topic(&name).cloned())),
             Call::Bounds(queue, reply) => {
                 // As in RocketMQ, a queue that does not exist is an empty one.
                 let queue = find_queue(cx.store.catalog(), &queue);
@@ -200,9 +206,11 @@ impl Leader {
                 let (readable, log) = (cx.store.readable(), cx.store.log().clone());
                 answer(reply, Ok(Snapshot { readable, log, schedule: cx.store.schedule_reader() }));
             }
+            Call::Backlog((), reply) => answer(reply, Ok(backlog(cx))),
             Call::Status((), reply) => answer(reply, Ok(status(cx))),
         }
         self.proposals.may_close_entry();
+        Ok(())
     }
 
     /// Ends the pulls and memberships whose time is up.
@@ -244,11 +252,18 @@ impl Leader {
         self.pulls.observe(record);
     }
 
-    /// Gives the answers and notices that waited for what is now applied.
-    pub fn applied(&mut self, store: &Store) {
-        self.pulls.wake(store);
+    /// Goes on with all that waited for what is now applied.
+    pub fn applied(&mut self, store: &mut Store, settings: &Settings, now: Now) -> Result<()> {
+        self.pulls.wake(store, &self.members);
         self.proposals.applied(store.applied().offset);
         self.members.notify(store.applied().offset);
+        let (proposals, counters) = (&mut self.proposals, &mut self.counters);
+        let cx = &mut Context { store, proposals, counters, settings, now, fault: None };
+        self.changes.resume(cx, &self.space)
+    }
+
+    pub fn due_by(&self, time_ms: u64) -> impl Iterator<Item = TopicId> {
+        self.schedule.due_by(time_ms)
     }
 
     /// When the leader next has something to do, on the steady clock.
@@ -274,4 +289,12 @@ fn status(cx: &Context) -> Status {
     let pending = |topic: &Topic| (topic.name.clone(), counts.get(&topic.id).copied().unwrap_or(0));
     let pending = cx.store.catalog().topics().map(pending).collect();
     Status { levels: cx.settings.levels.clone(), pending, counters: *cx.counters }
+}
+
+fn backlog(cx: &Context) -> Backlog {
+    let (index, reader) = (cx.store.schedule().clone(), cx.store.schedule_reader());
+    let topics =
+        index.counts().by_topic.keys().filter_map(|id| cx.store.catalog().topic_by_id(*id));
+    let topics = topics.map(|topic| (topic.id, topic.name.clone())).collect();
+    Backlog { index, reader, topics, applied: cx.store.applied().offset, now_ms: cx.now.wall_ms() }
 }

@@ -29,6 +29,7 @@ impl Handle {
                 self.read(move || read_parked(&snapshot.log, timer)).await?
             }
             Some((_, Outcome::Damaged)) => return Err(missing("its record was damaged")),
+            Some((_, Outcome::Cancelled)) => return Err(missing("it was cancelled")),
             None => self.queued(snapshot.log, offset).await?,
         };
         found.ok_or_else(|| missing("it is not the start of a message's record"))

@@ -10,6 +10,7 @@ use tminus_store::metadata::{Member, Metadata};
 
 use super::calls::{Answer, Consumer, Heartbeat, Refusal, Session, SessionId};
 use super::leader::Context;
+use super::space::{Need, Space};
 use crate::clock::Now;
 
 const SILENCE_LIMIT: Duration = Duration::from_secs(120);
@@ -50,7 +51,12 @@ impl Members {
     }
 
     /// Returns whether the answer must wait for a record.
-    pub fn heartbeat(&mut self, cx: &mut Context, heartbeat: Heartbeat) -> Answer<bool> {
+    pub fn heartbeat(
+        &mut self,
+        cx: &mut Context,
+        space: &Space,
+        heartbeat: Heartbeat,
+    ) -> Answer<bool> {
         let Heartbeat { session, client, groups } = heartbeat;
         let (mut must_wait, mut refusal) = (false, None);
         for (group, mut member) in groups {
@@ -58,7 +64,7 @@ impl Members {
             must_wait |= logged(cx.store.catalog(), &group, &client) != Some(&member);
             let consumer = Consumer { group, client: client.clone() };
             // One bad group must not cost the client its place in the others.
-            match self.join(cx, &consumer, member) {
+            match self.join(cx, space, &consumer, member) {
                 Ok(()) => self.attach(consumer, &session, cx.now),
                 Err(cause) => refusal = Some(cause),
             }
@@ -66,7 +72,13 @@ impl Members {
         refusal.map_or(Ok(must_wait), Err)
     }
 
-    fn join(&mut self, cx: &mut Context, consumer: &Consumer, member: Member) -> Answer<()> {
+    fn join(
+        &mut self,
+        cx: &mut Context,
+        space: &Space,
+        consumer: &Consumer,
+        member: Member,
+    ) -> Answer<()> {
         let Consumer { group, client } = consumer;
         let known = logged(cx.proposals.catalog(), group, client);
         if known == Some(&member) {
@@ -80,7 +92,7 @@ impl Members {
         if known.is_none() && self.present.len() >= MAX_MEMBERS {
             return Err(Refusal::Limit(MAX_MEMBERS, "group members"));
         }
-        check(client, &member)?;
+        space.admit(cx, checked_size(client, &member)? as u64, Need::Membership, None)?;
         cx.check_writable()?;
         cx.ensure_group(group)?;
         let retry_topic = format!("{RETRY_PREFIX}{group}");
@@ -176,7 +188,7 @@ fn logged<'a>(catalog: &'a Catalog, group: &str, client: &str) -> Option<&'a Mem
     catalog.group(group)?.members.get(client)
 }
 
-fn check(client: &str, member: &Member) -> Answer<()> {
+fn checked_size(client: &str, member: &Member) -> Answer<usize> {
     if !(1..=MAX_CLIENT_ID_BYTES).contains(&client.len()) {
         return Err(Refusal::Invalid(format!(
             "a client id must have 1 to {MAX_CLIENT_ID_BYTES} bytes"
@@ -186,11 +198,12 @@ fn check(client: &str, member: &Member) -> Answer<()> {
         .subscriptions
         .iter()
         .map(|s| 16 + s.topic.len() + s.language.len() + s.expression.len());
-    if sizes.sum::<usize>() > MAX_SUBSCRIPTION_BYTES {
+    let size = sizes.sum();
+    if size > MAX_SUBSCRIPTION_BYTES {
         return Err(Refusal::Limit(
             MAX_SUBSCRIPTION_BYTES,
             "bytes of subscriptions for one consumer",
         ));
     }
-    Ok(())
+    Ok(size)
 }

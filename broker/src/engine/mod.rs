@@ -5,6 +5,7 @@
 //! [`consensus`], applied to the store, and only then answered.
 
 pub mod calls;
+mod changes;
 mod consensus;
 mod fetch;
 mod filter;
@@ -13,8 +14,10 @@ mod leader;
 mod lookup;
 mod members;
 mod offsets;
+pub mod pending;
 mod proposals;
 mod pulls;
+mod read_ahead;
 mod retention;
 pub mod retry;
 mod schedule_service;
@@ -111,14 +114,17 @@ impl Engine {
         self.settings.levels = levels;
     }
 
-    pub fn call(&mut self, call: Call) {
+    pub fn call(&mut self, call: Call) -> Result<()> {
         let fault = self.write_fault.as_ref().map(|(cause, _)| cause.as_str());
         let fault = fault.or_else(|| self.upkeep.fault());
         match &mut self.leader {
             Some(leader) => {
                 leader.call(call, &mut self.store, &self.settings, self.clock.now(), fault)
             }
-            None => call.refuse(Refusal::Unavailable("the broker is starting".to_owned())),
+            None => {
+                call.refuse(Refusal::Unavailable("the broker is starting".to_owned()));
+                Ok(())
+            }
         }
     }
 
@@ -146,6 +152,13 @@ impl Engine {
         self.upkeep.sync(&mut self.store, now, self.stopping);
         self.apply(now)?;
         self.upkeep.checkpoint(&mut self.store, now, self.stopping)?;
+        if let Some(leader) = &self.leader {
+            self.upkeep.read_ahead(
+                &self.store,
+                now,
+                leader.due_by(now.wall_ms() + read_ahead::LEAD_MS),
+            );
+        }
         Ok(self.sleep(self.clock.now()))
     }
 
@@ -178,6 +191,7 @@ impl Engine {
     }
 
     fn apply(&mut self, now: Now) -> Result<()> {
+        let before = self.store.applied();
         while let Some(entry) = self.consensus.next_committed() {
             self.store.apply(&entry, |_, record| {
                 if let Some(leader) = &mut self.leader {
@@ -186,11 +200,13 @@ impl Engine {
             })?;
         }
         match &mut self.leader {
-            Some(leader) => leader.applied(&self.store),
+            Some(leader) if self.store.applied() != before => {
+                leader.applied(&mut self.store, &self.settings, now)?
+            }
             None if self.consensus.leads_after(self.store.applied()) => {
                 self.leader = Some(Leader::new(&self.store, &self.settings, now));
             }
-            None => {}
+            _ => {}
         }
         Ok(())
     }
@@ -217,6 +233,7 @@ impl Engine {
     /// After [`Engine::begin_stop`]: all is synced and checkpointed, or the disk will not take it.
     pub fn is_settled(&self) -> bool {
         let is_idle = self.leader.as_ref().is_none_or(Leader::is_idle);
-        self.write_fault.is_some() || (is_idle && self.upkeep.is_settled(&self.store))
+        let is_stuck = self.upkeep.fault().is_some();
+        self.write_fault.is_some() || ((is_idle || is_stuck) && self.upkeep.is_settled(&self.store))
     }
 }

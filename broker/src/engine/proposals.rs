@@ -27,6 +27,7 @@ pub(super) struct Proposals {
     /// Where the entry that holds `open` will begin.
     open_at: u64,
     applied: u64,
+    parked_end: u64,
     waiting: VecDeque<(u64, Box<dyn FnOnce() + Send>)>,
 }
 
@@ -40,6 +41,7 @@ impl Proposals {
             open: Vec::new(),
             open_at: store.applied().offset,
             applied: store.applied().offset,
+            parked_end: 0,
             waiting: VecDeque::new(),
         }
     }
@@ -62,9 +64,17 @@ impl Proposals {
         if self.open.is_empty() { self.open_at } else { self.next_offset() }
     }
 
+    /// Once the log is applied up to here, the index knows every message parked so far.
+    pub fn parked_end(&self) -> u64 {
+        self.parked_end
+    }
+
     pub fn write(&mut self, record: &Record) {
         record.encode(self.next_offset(), &mut self.open);
         self.catalog.apply(record);
+        if matches!(record, Record::Parked { ends: None, .. }) {
+            self.parked_end = self.end();
+        }
         if let Some(timer) = record.ends() {
             let claim = if matches!(record, Record::Parked { .. }) {
                 Claim::Moving

@@ -6,6 +6,7 @@ use std::time::Duration;
 use tminus_store::{QueueId, Record, Store};
 
 use super::calls::{Answer, Found, Pull, Pulled, Refusal, Reply, Selection};
+use super::fetch::{Limits, Source};
 use super::leader::{Context, answer, find_queue};
 use super::members::Members;
 use super::{Fetch, Filter};
@@ -15,7 +16,7 @@ const MAX_HOLD: Duration = Duration::from_secs(60);
 const MAX_MESSAGES: usize = 1024;
 const MAX_BYTES: usize = 1 << 20;
 /// How many entries one filtered pull looks through.
-const FILTER_WINDOW: u64 = 4096;
+const FILTER_WINDOW: u64 = 2048;
 
 #[derive(Default)]
 pub(super) struct Pulls {
@@ -28,66 +29,62 @@ pub(super) struct Pulls {
     stopped: bool,
 }
 
+/// A pull, with its offset moved past the messages that it has slept through.
 struct Cursor {
     queue: QueueId,
-    offset: u64,
-    filter: Filter,
-    max_messages: usize,
-    max_bytes: usize,
+    pull: Pull,
     reply: Reply<Pulled>,
 }
 
 impl Cursor {
-    fn look(&self, store: &Store) -> Found {
+    /// The filter is looked up each time, since a subscription can change while its pull is held.
+    fn look(&self, store: &Store, members: &Members) -> Answer<Found> {
+        let (offset, filter) = (self.pull.offset, filter(store, members, &self.pull)?);
         let bounds = store.queue_offsets(self.queue);
-        if self.offset < bounds.start || self.offset > bounds.end {
-            return Found::Moved(self.offset.clamp(bounds.start, bounds.end));
+        if offset < bounds.start || offset > bounds.end {
+            return Ok(Found::Moved(offset.clamp(bounds.start, bounds.end)));
         }
-        let window = if self.filter.takes_all() { self.max_messages as u64 } else { FILTER_WINDOW };
-        let queue = store.queue(self.queue, self.offset..self.offset + window);
-        if queue
-            .in_memory()
-            .is_some_and(|entries| !entries.iter().any(|entry| self.filter.takes(entry.tag_hash)))
-        {
-            return Found::NothingBefore(queue.offsets().end);
-        }
-        let (log, filter) = (store.log().clone(), self.filter.clone());
-        Found::Messages(Box::new(Fetch {
-            queue,
-            log,
-            filter,
-            max_messages: self.max_messages,
-            max_bytes: self.max_bytes,
-        }))
+        let (messages, bytes) =
+            (self.pull.max_messages.clamp(1, MAX_MESSAGES), self.pull.max_bytes.min(MAX_BYTES));
+        let window = if filter.takes_all() { messages as u64 } else { FILTER_WINDOW };
+        let (queue, limits) =
+            (store.queue(self.queue, offset..offset + window), Limits { filter, messages, bytes });
+        let source = match queue.in_memory().map(|entries| limits.pick(offset, entries)) {
+            _ if offset == bounds.end => return Ok(Found::NothingBefore(offset)),
+            Some(picked) if picked.entries.is_empty() => {
+                return Ok(Found::NothingBefore(picked.next_offset));
+            }
+            Some(picked) => Source::Picked(picked),
+            None => Source::Stored(queue, limits),
+        };
+        Ok(Found::Messages(Box::new(Fetch { source, log: store.log().clone() })))
     }
 
-    fn answer(self, store: &Store, found: Found) {
-        answer(self.reply, Ok(Pulled { bounds: store.queue_offsets(self.queue), found }));
+    fn answer(self, store: &Store, found: Answer<Found>) {
+        answer(
+            self.reply,
+            found.map(|found| Pulled { bounds: store.queue_offsets(self.queue), found }),
+        );
     }
 }
 
 impl Pulls {
     pub fn pull(&mut self, cx: &Context, members: &Members, pull: Pull, reply: Reply<Pulled>) {
-        let resolve =
-            || Ok((find_queue(cx.store.catalog(), &pull.queue)?, filter(cx, members, &pull)?));
-        let (queue, filter) = match resolve() {
-            Ok(resolved) => resolved,
+        let queue = match find_queue(cx.store.catalog(), &pull.queue) {
+            Ok(queue) => queue,
             Err(refusal) => return answer(reply, Err(refusal)),
         };
-        let (max_messages, max_bytes) =
-            (pull.max_messages.clamp(1, MAX_MESSAGES), pull.max_bytes.min(MAX_BYTES));
-        let cursor = Cursor { queue, offset: pull.offset, filter, max_messages, max_bytes, reply };
-        match cursor.look(cx.store) {
-            Found::NothingBefore(end)
-                if end == pull.offset && !pull.hold.is_zero() && !self.stopped =>
-            {
+        let (offset, hold) = (pull.offset, pull.hold.min(MAX_HOLD));
+        let cursor = Cursor { queue, pull, reply };
+        match cursor.look(cx.store, members) {
+            Ok(Found::NothingBefore(end)) if end == offset && !hold.is_zero() && !self.stopped => {
                 if self.held.len() >= MAX_HELD {
                     return answer(
                         cursor.reply,
                         Err(Refusal::Busy(format!("{MAX_HELD} pulls are waiting already"))),
                     );
                 }
-                let deadline = cx.now.steady + pull.hold.min(MAX_HOLD);
+                let deadline = cx.now.steady + hold;
                 self.count += 1;
                 self.deadlines.insert((deadline, self.count, queue));
                 self.held.insert((queue, deadline, self.count), cursor);
@@ -104,15 +101,18 @@ impl Pulls {
         }
     }
 
-    pub fn wake(&mut self, store: &Store) {
+    pub fn wake(&mut self, store: &Store, members: &Members) {
         while let Some(queue) = self.grown.pop_first() {
             let range = (queue, Duration::ZERO, 0)..(queue, Duration::MAX, 0);
             let woken: Vec<_> = self.held.extract_if(range, |_, _| true).collect();
-            for (key @ (_, deadline, number), cursor) in woken {
-                match cursor.look(store) {
+            for (key @ (_, deadline, number), mut cursor) in woken {
+                match cursor.look(store, members) {
                     // None of the new messages is for this consumer, so it sleeps on.
-                    Found::NothingBefore(offset) if offset == store.queue_offsets(queue).end => {
-                        self.held.insert(key, Cursor { offset, ..cursor });
+                    Ok(Found::NothingBefore(offset))
+                        if offset == store.queue_offsets(queue).end =>
+                    {
+                        cursor.pull.offset = offset;
+                        self.held.insert(key, cursor);
                     }
                     found => {
                         self.deadlines.remove(&(deadline, number, queue));
@@ -133,8 +133,8 @@ impl Pulls {
         {
             self.deadlines.pop_first();
             if let Some(cursor) = self.held.remove(&(queue, deadline, number)) {
-                let found = cursor.look(store);
-                cursor.answer(store, found);
+                let found = Found::NothingBefore(cursor.pull.offset);
+                cursor.answer(store, Ok(found));
             }
         }
     }
@@ -146,12 +146,12 @@ impl Pulls {
     }
 }
 
-fn filter(cx: &Context, members: &Members, pull: &Pull) -> Answer<Filter> {
+fn filter(store: &Store, members: &Members, pull: &Pull) -> Answer<Filter> {
     let (session, version) = match &pull.selection {
         Selection::Given(filter) => return Ok(filter.clone()),
         Selection::Subscribed { session, version } => (*session, *version),
     };
-    let group = cx.store.catalog().group(&pull.group).ok_or(Refusal::NoSubscription)?;
+    let group = store.catalog().group(&pull.group).ok_or(Refusal::NoSubscription)?;
     let own = members.client_on(session, &pull.group).and_then(|client| group.members.get(client));
     // A pull can come on a connection that has not carried a heartbeat yet.
     let any = || group.members.values().filter_map(|member| member.subscription(&pull.queue.topic));

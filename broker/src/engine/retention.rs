@@ -135,9 +135,11 @@ impl Retention {
         };
         let dead = spans.windows(2).take_while(is_wanted).count();
 
-        // Copying pays only while half of what could go is dead. That also keeps it from looping.
-        let copied =
-            self.metadata_bytes + spans[..count].iter().map(|span| span.live_bytes).sum::<u64>();
+        // Copying pays only while half of what could go is dead. Each file that is carried also
+        // costs a restatement, and without counting those, carrying could feed itself for ever.
+        let live = spans[..count].iter().filter(|span| span.live_bytes > 0);
+        let copied = self.metadata_bytes
+            + live.map(|span| span.live_bytes + self.metadata_bytes).sum::<u64>();
         let pays = count > 0 && 2 * copied <= spans[count].start.offset - start;
         let frees_messages = spans[..dead].iter().any(|span| span.stored_ms.is_some());
         Ok((pays || frees_messages).then(|| spans[dead.max(1)].start))

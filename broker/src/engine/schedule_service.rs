@@ -62,6 +62,11 @@ impl ScheduleService {
         }
     }
 
+    /// The topics that may have a message due by then.
+    pub fn due_by(&self, time_ms: u64) -> impl Iterator<Item = TopicId> {
+        self.due.iter().copied().chain(self.asleep.range(..(time_ms, 0)).map(|(_, topic)| *topic))
+    }
+
     pub fn deadline(&self, now: Now) -> Option<Duration> {
         let wake_ms = if self.due.is_empty() { self.asleep.first()?.0 } else { 0 };
         Some(now.steady.saturating_add(Duration::from_millis(wake_ms).saturating_sub(now.wall)))

@@ -6,18 +6,20 @@ use tminus_store::{QueueId, Record};
 
 use super::calls::{Answer, Delay, Draft, Place, Receipt, Refusal, Send, Stored};
 use super::leader::{Context, check_queue_number};
-use super::space::Space;
+use super::space::{Need, Space};
 
 const MAX_NEW_TOPIC_QUEUES: u32 = 8;
 /// Left free in a new message's properties, for what delays and retries add to them.
 const BROKER_PROPERTY_BYTES: usize = 1024;
-/// Left free in any message's properties, for what its firing adds.
-const FIRING_PROPERTY_BYTES: usize = 64;
+/// Left free in any message's properties, for what rescheduling and firing add.
+const FIRING_PROPERTY_BYTES: usize = 128;
+/// Each key of a delayed message is an entry in the index.
+const MAX_KEYS: usize = 32_768;
 /// More than a record takes besides its message's body, topic and properties.
 const RECORD_BYTES: usize = 192;
 
 /// A due time, and the level that gave it or zero.
-type Due = (u64, u16);
+pub(super) type Due = (u64, u16);
 
 pub(super) fn accept(
     cx: &mut Context,
@@ -50,9 +52,25 @@ pub(super) fn accept(
     // All that can fail comes before the first write.
     let prepare = |draft| prepare(cx, draft, &name, queue, is_retry);
     let dues = messages.iter_mut().map(prepare).collect::<Answer<Vec<_>>>()?;
+    if messages.len() > 1 {
+        let keys = |draft: &Draft| {
+            properties::get(&draft.properties, properties::KEYS)
+                .map_or(0, |keys| properties::keys(keys).count())
+        };
+        if messages.iter().map(keys).sum::<usize>() > MAX_KEYS {
+            return Err(Refusal::IllegalMessage(format!(
+                "a batch can have {MAX_KEYS} keys at most"
+            )));
+        }
+    }
     let size =
         |draft: &Draft| RECORD_BYTES + name.len() + draft.properties.len() + draft.body.len();
-    space.admit(cx, messages.iter().map(size).sum::<usize>() as u64, is_retry, holder)?;
+    space.admit(
+        cx,
+        messages.iter().map(size).sum::<usize>() as u64,
+        if is_retry { Need::Retry } else { Need::Send },
+        holder,
+    )?;
     let topic = existing.map_or_else(|| cx.create_topic(&name, queues), Ok)?;
 
     let store = |(draft, due): (&Draft, Option<Due>)| {

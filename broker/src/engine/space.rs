@@ -15,13 +15,25 @@ const FIRING_BYTES: u64 = 192;
 /// A record that is not measured yet may cost its size, its firing's, and its index entries'.
 const UNMEASURED_FACTOR: u64 = 3;
 
+/// Past this, the disk is not keeping up, and holding more would only use memory.
+const MAX_UNAPPLIED_BYTES: u64 = 64 << 20;
+
+/// The later ones may use more of the slack: refusing them would stop the very consumers whose
+/// progress frees space.
+#[derive(Clone, Copy)]
+pub(super) enum Need {
+    Send,
+    Retry,
+    Membership,
+}
+
 pub(super) struct Space {
     /// The configured size, or what the file system allows if that is less.
     limit: u64,
     used: u64,
     /// Kept free for firing, carrying and compaction.
     reserved: u64,
-    /// Kept free for offsets, members, trims and, up to half of it, retries.
+    /// Kept free of sends, for offsets, trims and more pressing needs.
     slack: u64,
     /// What was applied, whether trimmed files were waiting, and when.
     measured: (u64, bool, Duration),
@@ -57,17 +69,20 @@ impl Space {
         (self.used + self.reserved + self.slack + self.limit / divisor).saturating_sub(self.limit)
     }
 
-    /// `holder` says what keeps the oldest data. A retry is let further in, because refusing it
-    /// would stop the very consumer whose progress frees space.
-    pub fn admit(
-        &self,
-        cx: &Context,
-        bytes: u64,
-        is_retry: bool,
-        holder: Option<&str>,
-    ) -> Answer<()> {
+    /// `holder` says what keeps the oldest data.
+    pub fn admit(&self, cx: &Context, bytes: u64, need: Need, holder: Option<&str>) -> Answer<()> {
+        if cx.proposals.end() - cx.store.applied().offset > MAX_UNAPPLIED_BYTES {
+            return Err(Refusal::Busy(
+                "the broker's disk is not keeping up with its sends".to_owned(),
+            ));
+        }
         let unmeasured = (cx.proposals.end() - self.measured.0 + bytes) * UNMEASURED_FACTOR;
-        let slack = if is_retry { self.slack / 2 } else { self.slack };
+        let slack = self.slack
+            / match need {
+                Need::Send => 1,
+                Need::Retry => 2,
+                Need::Membership => 4,
+            };
         if self.used + self.reserved + slack + unmeasured <= self.limit {
             return Ok(());
         }

@@ -19,11 +19,10 @@ pub(super) fn oldest_unread(store: &Store) -> Result<Option<Unread>> {
                 continue;
             }
             // The broker never learns how far a broadcast group has read.
-            let progress =
-                |group: &Group| match group.members.values().any(|member| member.broadcast) {
-                    true => 0,
-                    false => group.offsets.get(&queue).copied().unwrap_or(0),
-                };
+            let progress = |group: &Group| match group.broadcasts.contains(&topic.name) {
+                true => 0,
+                false => group.offsets.get(&queue).copied().unwrap_or(0),
+            };
             let groups = readers.get(&topic.id).into_iter().flatten();
             let slowest = groups.map(|(name, group)| (progress(group), *name)).min();
             let offset =
@@ -47,13 +46,15 @@ pub(super) fn oldest_unread(store: &Store) -> Result<Option<Unread>> {
     Ok(oldest)
 }
 
-/// The groups that have an offset in each topic, or a member that subscribes to it.
+/// The groups that have an offset in each topic, subscribe to it, or have read it by broadcast.
 fn readers_by_topic(store: &Store) -> BTreeMap<TopicId, Vec<(&str, &Group)>> {
     let mut readers = BTreeMap::<_, Vec<_>>::new();
     for (name, group) in store.catalog().groups() {
         let subscriptions = group.members.values().flat_map(|member| &member.subscriptions);
-        let subscribed =
-            subscriptions.filter_map(|subscription| store.catalog().topic(&subscription.topic));
+        let subscribed = subscriptions
+            .map(|subscription| &subscription.topic)
+            .chain(&group.broadcasts)
+            .filter_map(|name| store.catalog().topic(name));
         let topics: BTreeSet<_> = subscribed
             .map(|topic| topic.id)
             .chain(group.offsets.keys().map(|queue| queue.0))

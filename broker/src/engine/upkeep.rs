@@ -1,11 +1,13 @@
-//! Slow disk work, handed out as jobs: syncs, checkpoints and compactions, one of each at a time.
+//! Slow disk work, handed out as jobs: syncs, checkpoints, compactions and reading ahead, one
+//! of each at a time.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use tminus_store::{Checkpoint, Compaction, Error, LogSync, Result, StateFile, Store};
+use tminus_store::{Checkpoint, Compaction, Error, LogSync, Result, StateFile, Store, TopicId};
 use tracing::warn;
 
+use super::read_ahead::{ReadAhead, Reading};
 use crate::clock::Now;
 use crate::config::Flush;
 
@@ -22,6 +24,7 @@ pub enum Job {
     Note(Arc<StateFile>, u64),
     Checkpoint(Box<Checkpoint>),
     Compact(Compaction),
+    ReadAhead(Reading),
 }
 
 pub enum Done {
@@ -29,6 +32,7 @@ pub enum Done {
     Noted(Result<()>),
     Checkpointed(Box<Checkpoint>, Result<()>),
     Compacted(Result<()>),
+    ReadAhead(Reading, Result<()>),
 }
 
 impl Job {
@@ -41,6 +45,10 @@ impl Job {
             Self::Checkpoint(mut checkpoint) => {
                 let result = checkpoint.save();
                 Done::Checkpointed(checkpoint, result)
+            }
+            Self::ReadAhead(mut reading) => {
+                let result = reading.run();
+                Done::ReadAhead(reading, result)
             }
             Self::Compact(compaction) => Done::Compacted(compaction.run()),
         }
@@ -69,6 +77,7 @@ pub(super) struct Upkeep {
     far_behind: bool,
     compacting: bool,
     compaction_wanted: bool,
+    read_ahead: ReadAhead,
 }
 
 impl Upkeep {
@@ -87,6 +96,7 @@ impl Upkeep {
             far_behind: false,
             compacting: false,
             compaction_wanted: false,
+            read_ahead: ReadAhead::default(),
         }
     }
 
@@ -148,6 +158,12 @@ impl Upkeep {
         Ok(())
     }
 
+    pub fn read_ahead(&mut self, store: &Store, now: Now, topics: impl Iterator<Item = TopicId>) {
+        if let Some(reading) = self.read_ahead.begin(store, now, topics) {
+            (self.spawn)(Job::ReadAhead(reading));
+        }
+    }
+
     pub fn finish(&mut self, done: Done, store: &mut Store, now: Now) -> Result<()> {
         match done {
             Done::Synced(offset) => (self.synced, self.syncing) = (offset?, false),
@@ -167,6 +183,10 @@ impl Upkeep {
                     self.checkpointing = Checkpointing::Idle(now.steady + CHECKPOINT_PERIOD);
                     (self.far_behind, self.compaction_wanted) = (false, true);
                 }
+            }
+            Done::ReadAhead(reading, result) => {
+                self.read_ahead.finish(reading, now);
+                tolerate(result)?;
             }
             Done::Compacted(result) => {
                 self.compacting = false;

@@ -37,6 +37,7 @@ pub(super) async fn offset_at_time(frontend: &Frontend, request: &Command) -> Re
 }
 
 pub(super) async fn view_message(frontend: &Frontend, peer: &Peer, request: &Command) -> Response {
+    let _permit = peer.disk_reads.acquire().await;
     Ok(Command::success().body(message(frontend, peer, request.fields.required("offset")?).await?))
 }
 
@@ -47,6 +48,7 @@ pub(super) async fn consume_directly(
     request: &Command,
 ) -> Response {
     let offset = MessageId::parse_offset(request.fields.text("msgId")?)?;
+    let _permit = peer.disk_reads.acquire().await;
     let mut call = Command::request(request.code).field("brokerName", &frontend.broker_name);
     for (key, value) in request.fields.iter().filter(|(key, _)| *key != "brokerName") {
         call.fields.push(key, value);

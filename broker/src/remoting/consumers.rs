@@ -109,6 +109,7 @@ async fn store_retry(frontend: &Frontend, peer: &Peer, request: &Command) -> Res
     let (group, offset) = (request.fields.text("group")?, request.fields.required("offset")?);
     let level = request.fields.optional("delayLevel")?.unwrap_or(0);
     let max_retries = request.fields.optional("maxReconsumeTimes")?;
+    let _permit = peer.disk_reads.acquire().await;
     let bytes = frontend.engine.message(offset).await?;
     let message = Message::decode(&mut &bytes[..])?;
     let id = &MessageId { host: peer.store_host, offset }.to_string();

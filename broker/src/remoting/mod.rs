@@ -1,10 +1,12 @@
 //! The front end for RocketMQ's remoting protocol: turns commands into the engine's calls.
 
 mod admin_processor;
+mod asked;
 mod connection;
 mod consumers;
 mod name_service;
 mod peer;
+mod pending;
 mod pull;
 mod send;
 
@@ -141,6 +143,11 @@ impl Frontend {
             QUERY_CONSUMER_OFFSET => consumers::query_offset(self, command).await,
             UPDATE_CONSUMER_OFFSET => consumers::commit_offset(self, command).await,
             CONSUMER_SEND_MSG_BACK => consumers::send_back(self, peer, command).await,
+            RECALL_MESSAGE => pending::recall(self, command).await,
+            CHANGE_PENDING => pending::change(self, command).await,
+            FIND_DELAYED => pending::find(self, peer, command).await,
+            LIST_PENDING => pending::list(self, peer, command).await,
+            COUNT_PENDING => pending::count(self, peer).await,
             GET_MIN_OFFSET | GET_MAX_OFFSET => admin_processor::queue_bound(self, command).await,
             SEARCH_OFFSET_BY_TIMESTAMP => admin_processor::offset_at_time(self, command).await,
             VIEW_MESSAGE_BY_ID => admin_processor::view_message(self, peer, command).await,

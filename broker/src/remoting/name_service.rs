@@ -14,8 +14,8 @@ const TEMPLATE_QUEUES: u32 = 8;
 
 pub(super) async fn route(frontend: &Frontend, peer: &Peer, request: &Command) -> Response {
     let topic = request.fields.text("topic")?;
-    let (queues, perm) = match frontend.engine.queue_count(topic.to_owned()).await? {
-        Some(queues) => (queues, READ_WRITE),
+    let (queues, perm) = match frontend.engine.topic(topic.to_owned()).await? {
+        Some(topic) => (topic.queues, READ_WRITE),
         None if topic == TEMPLATE_TOPIC => (TEMPLATE_QUEUES, READ_WRITE | INHERIT),
         // A consumer asks before its first heartbeat creates the topic, and not again for 30 s.
         None if topic.starts_with(RETRY_PREFIX) && check_topic(topic).is_ok() => (1, READ_WRITE),

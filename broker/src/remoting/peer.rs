@@ -14,7 +14,7 @@ use super::Service;
 use crate::engine::calls::{Session, SessionId};
 
 const OUTBOX_COMMANDS: usize = 256;
-/// Bounds the memory that a client which stops reading can tie up in finished reads.
+/// Bounds the memory that one client can tie up in messages that are read for it.
 const CONCURRENT_DISK_READS: usize = 4;
 
 pub(super) struct Peer {

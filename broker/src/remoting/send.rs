@@ -1,46 +1,68 @@
 //! Sends, single and batch, under their long and their one-letter field names.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use bytes::Bytes;
-use tminus_protocol::codes::{request, response};
+use tminus_protocol::codes::request;
 use tminus_protocol::message::{BatchItem, TRANSACTION_FLAGS};
-use tminus_protocol::properties::{self, *};
+use tminus_protocol::properties::{self, CLUSTER, UNIQ_KEY};
+use tminus_protocol::recall::RecallHandle;
 use tminus_protocol::{Command, MessageId};
 
+use super::asked::{Asked, illegal};
 use super::peer::Peer;
-use super::{Failure, Frontend, Response};
-use crate::engine::calls::{Delay, Draft, Place, Send, Stored};
+use super::{Failure, Frontend, Response, pending};
+use crate::engine::calls::{Change, Delay, Draft, Place, Send};
 use crate::engine::retry;
 
-/// The properties that ask for a delay. The first that is set wins.
-const DELAY_KEYS: [&str; 5] =
-    [DELAY, TIMER_DELAY_SEC, TIMER_DELAY_MS, TIMER_DELIVER_MS, START_DELIVER_TIME];
 /// Room for what the broker adds to the properties, so that they are allocated once.
 const ADDED_BYTES: usize = 160;
 
-pub(super) async fn send(frontend: &Frontend, peer: &Peer, request: Command) -> Response {
-    let receipt = frontend.engine.send(parse(frontend, peer, request)?).await?;
-    let queue_offset = match receipt.messages.first() {
-        Some(Stored { place: Place::Queued { offset }, .. }) => *offset,
-        // A delayed message gets its place in the queue when it fires.
-        _ => 0,
-    };
-    let ids = fmt::from_fn(|f| {
-        receipt.messages.iter().enumerate().try_for_each(|(at, stored)| {
-            let id = MessageId { host: peer.store_host, offset: stored.id };
-            write!(f, "{}{id}", if at == 0 { "" } else { "," })
-        })
-    });
-    Ok(Command::success()
-        .field("msgId", ids)
-        .field("queueId", receipt.queue)
-        .field("queueOffset", queue_offset)
-        .field("MSG_REGION", "DefaultRegion")
-        .field("TRACE_ON", "true"))
+enum Parsed {
+    /// With its topic and unique key, if it is one delayed message and so gets a recall handle.
+    Send(Send, Option<(String, String)>),
+    /// With the queue that the send named.
+    Change(Change, u32),
 }
 
-fn parse(frontend: &Frontend, peer: &Peer, request: Command) -> Result<Send, Failure> {
+pub(super) async fn send(frontend: &Frontend, peer: &Peer, request: Command) -> Response {
+    let id = |offset| MessageId { host: peer.store_host, offset };
+    let (send, recallable) = match parse(frontend, peer, request)? {
+        Parsed::Send(send, recallable) => (send, recallable),
+        Parsed::Change(change, queue) => {
+            let (offset, _) = pending::apply(frontend, change).await?;
+            return Ok(sent(id(offset), queue, 0));
+        }
+    };
+    let receipt = frontend.engine.send(send).await?;
+    let ids = fmt::from_fn(|f| {
+        let mut ids = receipt.messages.iter().map(|stored| id(stored.id)).enumerate();
+        ids.try_for_each(|(at, id)| write!(f, "{}{id}", if at == 0 { "" } else { "," }))
+    });
+    let first = receipt.messages[0];
+    Ok(match (first.place, recallable) {
+        (Place::Queued { offset }, _) => sent(ids, receipt.queue, offset),
+        // A delayed message gets its place in the queue when it fires.
+        (Place::Parked { .. }, None) => sent(ids, receipt.queue, 0),
+        (Place::Parked { due_ms }, Some((topic, unique_key))) => {
+            let broker_name = frontend.broker_name.clone();
+            let handle = RecallHandle { topic, broker_name, due_ms, unique_key, id: first.id };
+            sent(ids, receipt.queue, 0).field("recallHandle", handle)
+        }
+    })
+}
+
+fn sent(ids: impl fmt::Display, queue: u32, queue_offset: u64) -> Command {
+    Command::success()
+        .field("msgId", ids)
+        .field("queueId", queue)
+        .field("queueOffset", queue_offset)
+        .field("MSG_REGION", "DefaultRegion")
+        .field("TRACE_ON", "true")
+}
+
+fn parse(frontend: &Frontend, peer: &Peer, request: Command) -> Result<Parsed, Failure> {
     let Command { code, fields, body, .. } = request;
     let is_short = code != request::SEND_MESSAGE && fields.get("b").is_some();
     let name = |short, long| if is_short { short } else { long };
@@ -59,39 +81,48 @@ fn parse(frontend: &Frontend, peer: &Peer, request: Command) -> Result<Send, Fai
     if header.is_transactional || template.sys_flag & TRANSACTION_FLAGS != 0 {
         return Err(illegal("transactional messages are not supported"));
     }
-    let is_batch =
-        code == request::SEND_BATCH_MESSAGE || fields.get(name("m", "batch")) == Some("true");
-    let messages = if is_batch {
+    let topic = fields.text(name("b", "topic"))?.to_owned();
+    let queue =
+        fields.optional::<i32>(name("e", "queueId"))?.and_then(|queue| queue.try_into().ok());
+    let mut recallable = None;
+    let messages = if code == request::SEND_BATCH_MESSAGE
+        || fields.get(name("m", "batch")) == Some("true")
+    {
         if header.delay != Delay::None {
             return Err(illegal(
                 "a batch cannot have a delay of its own; set one on each of its messages",
             ));
         }
+        check_not_a_change(&header)?;
         batch(&template, &body)?
+    } else if let Some((target, action)) = header.change {
+        return Ok(Parsed::Change(Change { topic, target, action }, queue.unwrap_or(0)));
     } else {
         let mut text = String::with_capacity(header_properties.len() + ADDED_BYTES);
         text.push_str(header_properties);
         properties::set(&mut text, CLUSTER, &frontend.cluster_name);
-        if !header.has_unique_key {
-            let random = fastrand::u128(..1 << 96);
-            properties::set(
-                &mut text,
-                UNIQ_KEY,
-                format_args!("{:08X}{random:024X}", peer.store_host.ip().to_bits()),
-            );
-        }
+        let unique_key = header.unique_key.map(Cow::from).unwrap_or_else(|| {
+            let key =
+                format!("{:08X}{:024X}", peer.store_host.ip().to_bits(), fastrand::u128(..1 << 96));
+            properties::set(&mut text, UNIQ_KEY, &key);
+            key.into()
+        });
+        recallable =
+            (header.delay != Delay::None).then(|| (topic.clone(), unique_key.into_owned()));
         vec![Draft { properties: text, body, delay: header.delay, ..template }]
     };
-    let mut send = Send {
-        topic: fields.text(name("b", "topic"))?.to_owned(),
-        queue: fields
-            .optional::<i32>(name("e", "queueId"))?
-            .and_then(|queue| queue.try_into().ok()),
-        new_topic_queues: fields.optional(name("d", "defaultTopicQueueNums"))?.unwrap_or(4),
-        messages,
-    };
+    let new_topic_queues = fields.optional(name("d", "defaultTopicQueueNums"))?.unwrap_or(4);
+    let mut send = Send { topic, queue, new_topic_queues, messages };
     retry::divert_exhausted(&mut send, fields.optional(name("l", "maxReconsumeTimes"))?);
-    Ok(send)
+    Ok(Parsed::Send(send, recallable))
+}
+
+/// A batch has one answer, which could not be true of each change in it.
+fn check_not_a_change(asked: &Asked) -> Result<(), Failure> {
+    match asked.change {
+        Some(_) => Err(illegal("a batch cannot cancel or reschedule; send each change alone")),
+        None => Ok(()),
+    }
 }
 
 fn batch(template: &Draft, body: &Bytes) -> Result<Vec<Draft>, Failure> {
@@ -99,58 +130,15 @@ fn batch(template: &Draft, body: &Bytes) -> Result<Vec<Draft>, Failure> {
     // One more than the engine takes is enough for it to refuse them.
     while !rest.is_empty() && drafts.len() <= Send::MAX_MESSAGES {
         let item = BatchItem::decode(&mut rest)?;
+        let asked = Asked::read(item.properties)?;
+        check_not_a_change(&asked)?;
         drafts.push(Draft {
             flag: item.flag,
             properties: item.properties.to_owned(),
             body: body.slice_ref(item.body),
-            delay: Asked::read(item.properties)?.delay,
+            delay: asked.delay,
             ..template.clone()
         });
     }
     Ok(drafts)
-}
-
-/// What a message's properties ask of the broker.
-struct Asked {
-    delay: Delay,
-    is_transactional: bool,
-    has_unique_key: bool,
-}
-
-impl Asked {
-    fn read(text: &str) -> Result<Self, Failure> {
-        let mut asked = Self { delay: Delay::None, is_transactional: false, has_unique_key: false };
-        let mut delays = [None; DELAY_KEYS.len()];
-        for (key, value) in properties::iter(text) {
-            match key {
-                UNIQ_KEY => asked.has_unique_key = true,
-                TRAN_MSG => asked.is_transactional = value.eq_ignore_ascii_case("true"),
-                _ => {
-                    if let Some(at) = DELAY_KEYS.iter().position(|name| *name == key) {
-                        delays[at] = Some(value);
-                    }
-                }
-            }
-        }
-        for (key, value) in DELAY_KEYS.into_iter().zip(delays) {
-            let Some(value) = value else { continue };
-            let number: i64 = value.trim().parse().map_err(|_| {
-                illegal(format!("the property {key} must be a whole number, not {value:?}"))
-            })?;
-            let number = number.max(0) as u64;
-            asked.delay = match key {
-                DELAY if number == 0 => continue,
-                DELAY => Delay::Level(number.try_into().unwrap_or(u32::MAX)),
-                TIMER_DELAY_SEC => Delay::AfterMs(number.saturating_mul(1000)),
-                TIMER_DELAY_MS => Delay::AfterMs(number),
-                _ => Delay::AtMs(number),
-            };
-            break;
-        }
-        Ok(asked)
-    }
-}
-
-fn illegal(remark: impl ToString) -> Failure {
-    Failure::new(response::MESSAGE_ILLEGAL, remark)
 }

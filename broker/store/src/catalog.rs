@@ -1,6 +1,6 @@
 //! The log's metadata, in memory: topics, queue ends, groups, their members and their offsets.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use crate::metadata::{Member, Metadata, Topic};
 use crate::{QueueId, Record, TopicId};
@@ -25,6 +25,8 @@ pub struct Group {
     /// By client id.
     pub members: BTreeMap<String, Member>,
     pub offsets: BTreeMap<QueueId, u64>,
+    /// The topics that it reads by broadcast. No offset records that while its members are away.
+    pub broadcasts: BTreeSet<String>,
 }
 
 impl Catalog {
@@ -85,12 +87,23 @@ impl Catalog {
                 self.topics.insert(topic.id, topic);
             }
             Metadata::Queues { next } => self.next_offsets.extend(next),
-            Metadata::Group { name, since } => self.groups.entry(name).or_default().since = since,
+            Metadata::Group { name, since, broadcasts } => {
+                let group = self.groups.entry(name).or_default();
+                (group.since, group.broadcasts) = (since, broadcasts);
+            }
             Metadata::Offsets { group, offsets } => {
                 self.groups.entry(group).or_default().offsets.extend(offsets);
             }
             Metadata::Joined { group, client, member } => {
-                self.groups.entry(group).or_default().members.insert(client, member);
+                let group = self.groups.entry(group).or_default();
+                let topics =
+                    member.subscriptions.iter().map(|subscription| subscription.topic.clone());
+                if member.broadcast {
+                    group.broadcasts.extend(topics)
+                } else {
+                    group.broadcasts.clear()
+                }
+                group.members.insert(client, member);
             }
             Metadata::Left { group, client } => {
                 self.groups.entry(group).or_default().members.remove(&client);
@@ -105,7 +118,6 @@ impl Catalog {
         records.extend(self.topics.values().cloned().map(Metadata::Topic));
         records.extend(pieces(&self.next_offsets).map(|next| Metadata::Queues { next }));
         for (name, group) in &self.groups {
-            records.push(Metadata::Group { name: name.clone(), since: group.since });
             let offsets = pieces(&group.offsets);
             records
                 .extend(offsets.map(|offsets| Metadata::Offsets { group: name.clone(), offsets }));
@@ -114,6 +126,9 @@ impl Catalog {
                 client: client.clone(),
                 member: member.clone(),
             }));
+            // After the members, whose joining changes `broadcasts`.
+            let (since, broadcasts) = (group.since, group.broadcasts.clone());
+            records.push(Metadata::Group { name: name.clone(), since, broadcasts });
         }
         records
     }

@@ -24,6 +24,7 @@ pub struct QueueEntry {
     pub location: u64,
     pub size: u32,
     pub tag_hash: i32,
+    /// Never less than the entry before has, even if the clock stepped back, so it can be searched.
     pub store_ms: u64,
 }
 
@@ -66,6 +67,7 @@ impl QueueEntry {
 pub(crate) struct ConsumeQueue {
     first: u64,
     first_location: u64,
+    newest_ms: u64,
     /// Entries before this are in the files, or in the checkpoint that is being saved.
     sealed: u64,
     #[serde(skip)]
@@ -105,6 +107,7 @@ impl ConsumeQueues {
         let queue = self.queues.entry(id).or_insert_with(|| ConsumeQueue {
             first: offset,
             first_location: entry.location,
+            newest_ms: 0,
             sealed: offset,
             recent_from: offset,
             recent: Vec::new(),
@@ -112,7 +115,8 @@ impl ConsumeQueues {
         if offset != queue.end() {
             return Err(Error::Index(format!("{id:?} ends at {}, not at {offset}", queue.end())));
         }
-        queue.recent.push(entry);
+        queue.newest_ms = queue.newest_ms.max(entry.store_ms);
+        queue.recent.push(QueueEntry { store_ms: queue.newest_ms, ..entry });
         self.unsealed += 1;
         Ok(())
     }

@@ -13,11 +13,12 @@ pub(crate) enum Table {
     QueueRuns,
     TimersByDue,
     TimersByOffset,
+    TimersByKey,
 }
 
 impl Table {
     pub fn key(self, parts: &[&[u8]]) -> Vec<u8> {
-        let mut key = Vec::with_capacity(32);
+        let mut key = Vec::with_capacity(64);
         key.push(self as u8);
         parts.iter().for_each(|part| key.extend_from_slice(part));
         key

@@ -1,5 +1,7 @@
 //! The records that are not messages. Each is a JSON object, so a field can be added.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{Position, QueueId, TopicId};
@@ -21,6 +23,7 @@ pub enum Metadata {
     Group {
         name: String,
         since: u64,
+        broadcasts: BTreeSet<String>,
     },
     Offsets {
         group: String,

@@ -3,6 +3,7 @@
 use bytes::{Buf, BufMut, TryGetError};
 use serde::{Deserialize, Serialize};
 use tminus_protocol::message::Message;
+use tminus_protocol::properties;
 
 use crate::entry::{claimed_size, seal, verify};
 use crate::metadata::Metadata;
@@ -70,11 +71,14 @@ pub enum Outcome {
     Delivered = 1,
     /// Its record failed its checksum, so there was nothing to deliver.
     Damaged = 2,
+    Cancelled = 3,
 }
 
 impl Outcome {
     pub(crate) fn from_byte(byte: u8) -> Option<Self> {
-        [Self::Pending, Self::Delivered, Self::Damaged].get(usize::from(byte)).copied()
+        [Self::Pending, Self::Delivered, Self::Damaged, Self::Cancelled]
+            .get(usize::from(byte))
+            .copied()
     }
 }
 
@@ -117,6 +121,17 @@ impl<'a> Record<'a> {
         match self {
             Self::Message { message, .. } | Self::Parked { message, .. } => Some(*message),
             Self::Metadata(_) | Self::Withdrawn { .. } => None,
+        }
+    }
+
+    /// The `KEYS` of the message that the record holds or withdraws.
+    pub fn keys(&self) -> &'a str {
+        match *self {
+            Self::Withdrawn { keys, .. } => keys,
+            _ => self
+                .message()
+                .and_then(|message| properties::get(message.properties, properties::KEYS))
+                .unwrap_or_default(),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tracing::{error, info, warn};
+use tracing::{info, warn};
 
 use crate::checkpoint::{Progress, Saved};
 use crate::consume_queue::{self, ConsumeQueues, ENTRY_BYTES};
@@ -59,6 +59,15 @@ impl Store {
                 cause: "it ends before its synced offset",
             });
         }
+        // Starting without a file would give up its pending messages, though it may only be mislaid.
+        if let Some(gap) =
+            log.segments().first_gap(noted.start.offset).filter(|gap| gap.start < noted.synced)
+        {
+            return Err(Error::Damaged {
+                offset: gap.start,
+                cause: "its file is missing or cut short",
+            });
+        }
         let (map, queue_files, saved) = match load_indexes(&disk, &log, &noted) {
             Err(Error::Index(cause)) => {
                 if noted.synced > 0 {
@@ -91,9 +100,6 @@ impl Store {
             },
         };
         let tail = store.replay(noted.synced)?;
-        if let Some(gap) = store.log.segments().first_gap(store.start.offset) {
-            error!("the commit log is damaged: no file holds offsets {gap:?}");
-        }
         Ok((store, tail))
     }
 

@@ -1,4 +1,4 @@
-//! The schedule index: parked messages by topic and due time, and by offset.
+//! The schedule index: parked messages by topic and due time, by offset, and by topic and key.
 //!
 //! Applying a record only writes to it, and memory holds only counts.
 
@@ -7,6 +7,7 @@ use std::ops::{ControlFlow, Range};
 
 use bytes::Buf;
 use serde::{Deserialize, Serialize};
+use tminus_protocol::properties;
 
 use crate::index::{Index, Table};
 use crate::{Error, Outcome, Result, Timer, TopicId};
@@ -42,6 +43,26 @@ fn offset_key(offset: u64) -> Vec<u8> {
     Table::TimersByOffset.key(&[&offset.to_be_bytes()])
 }
 
+/// A key's pending messages are kept apart from its settled ones, however many those are.
+fn pending_key(topic: TopicId, key: &str, id: u64) -> Vec<u8> {
+    keyed(topic, key, 0, id)
+}
+
+/// Newest first.
+fn settled_key(topic: TopicId, key: &str, location: u64) -> Vec<u8> {
+    keyed(topic, key, 1, !location)
+}
+
+fn keyed(topic: TopicId, key: &str, part: u8, order: u64) -> Vec<u8> {
+    // No UTF-8 text has the byte 0xFF, so one key is never the start of another.
+    Table::TimersByKey.key(&[
+        &topic.to_be_bytes(),
+        key.as_bytes(),
+        &[0xFF, part],
+        &order.to_be_bytes(),
+    ])
+}
+
 fn put_by_offset(index: &Index, offset: u64, timer: Timer, outcome: Outcome) {
     index.map.put(&offset_key(offset), &[&timer.to_bytes()[..], &[outcome as u8]].concat());
 }
@@ -73,7 +94,10 @@ impl ScheduleIndex {
         self.floors.get(&topic).copied()
     }
 
-    pub(crate) fn insert(&mut self, index: &Index, timer: Timer) {
+    pub(crate) fn insert(&mut self, index: &Index, timer: Timer, keys: &str) {
+        for key in properties::keys(keys) {
+            index.map.put(&pending_key(timer.topic, key, timer.id), &timer.location.to_be_bytes());
+        }
         let order = (timer.due_ms, timer.id);
         index.map.put(&due_key(timer.topic, order), &timer.to_bytes()[..DUE_VALUE_BYTES]);
         put_by_offset(index, timer.id, timer, Outcome::Pending);
@@ -104,7 +128,12 @@ impl ScheduleIndex {
     }
 
     /// Notes what became of a timer. Its location is now that of the record which settled it.
-    pub(crate) fn settle(index: &Index, timer: Timer, outcome: Outcome) {
+    pub(crate) fn settle(index: &Index, timer: Timer, outcome: Outcome, keys: &str) {
+        for key in properties::keys(keys) {
+            index.map.remove(&pending_key(timer.topic, key, timer.id));
+            let value = [timer.location, timer.id].map(u64::to_be_bytes);
+            index.map.put(&settled_key(timer.topic, key, timer.location), value.as_flattened());
+        }
         put_by_offset(index, timer.id, timer, outcome);
     }
 
@@ -146,6 +175,47 @@ impl ScheduleReader {
         let found =
             self.0.get(&offset_key(id))?.map(|value| decode_by_offset(&value)).transpose()?;
         Ok(found.filter(|(timer, _)| timer.id == id))
+    }
+
+    /// Visits the pending timers of a key that have one of some ids, in their order of arrival.
+    pub fn pending_by_key(
+        &self,
+        topic: TopicId,
+        key: &str,
+        ids: Range<u64>,
+        mut visit: impl FnMut(Timer) -> ControlFlow<()>,
+    ) -> Result<()> {
+        let (from, to) = (pending_key(topic, key, ids.start), pending_key(topic, key, ids.end));
+        self.0.scan(&from, &to, &mut |entry, _| {
+            // A damaged message is withdrawn without its keys, so their entries outlast it.
+            Ok(match self.by_id((&entry[from.len() - 8..]).try_get_u64()?)? {
+                Some((timer, Outcome::Pending)) => visit(timer),
+                _ => ControlFlow::Continue(()),
+            })
+        })
+    }
+
+    /// What became of up to `limit` of a key's messages, the last to be settled first.
+    pub fn settled_by_key(
+        &self,
+        topic: TopicId,
+        key: &str,
+        limit: usize,
+    ) -> Result<Vec<(Timer, Outcome)>> {
+        let mut found = Vec::new();
+        let (from, to) = (
+            settled_key(topic, key, u64::MAX),
+            settled_key(topic, key, self.0.log_start.saturating_sub(1)),
+        );
+        self.0.scan(&from, &to, &mut |_, mut value| {
+            if found.len() == limit {
+                return Ok(ControlFlow::Break(()));
+            }
+            let (_location, id) = (value.try_get_u64()?, value.try_get_u64()?);
+            found.extend(self.by_id(id)?);
+            Ok(ControlFlow::Continue(()))
+        })?;
+        Ok(found)
     }
 
     /// Visits each offset in a stretch of the log where a message was parked, with its timer if

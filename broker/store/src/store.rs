@@ -76,20 +76,28 @@ impl Store {
                 self.spans.note_stored(store_ms);
                 if let Some(timer) = ends {
                     let timer = Timer { location, size, ..timer };
-                    ScheduleIndex::settle(&self.index, timer, Outcome::Delivered);
+                    ScheduleIndex::settle(&self.index, timer, Outcome::Delivered, record.keys());
                 }
             }
             Record::Parked { topic, due_ms, level, message, ends } => {
                 let id = ends.map_or(location, |timer| timer.id);
-                self.schedule
-                    .insert(&self.index, Timer { location, size, level, topic, due_ms, id });
+                self.schedule.insert(
+                    &self.index,
+                    Timer { location, size, level, topic, due_ms, id },
+                    record.keys(),
+                );
                 self.spans.add_live(location, size.into());
                 if ends.is_none() {
                     self.spans.note_stored(message.store_ms);
                 }
             }
             Record::Withdrawn { outcome, at_ms, ends, .. } => {
-                ScheduleIndex::settle(&self.index, Timer { location, size, ..ends }, outcome);
+                ScheduleIndex::settle(
+                    &self.index,
+                    Timer { location, size, ..ends },
+                    outcome,
+                    record.keys(),
+                );
                 self.spans.note_stored(at_ms);
             }
             Record::Metadata(Metadata::Trim(start)) if start.offset > self.start.offset => {
@@ -103,10 +111,6 @@ impl Store {
             Record::Metadata(_) => {}
         }
         Ok(())
-    }
-
-    pub fn options(&self) -> Options {
-        self.options
     }
 
     pub fn state(&self) -> &Arc<StateFile> {

@@ -2,7 +2,9 @@
 #![allow(clippy::unwrap_used)]
 
 mod admin;
+mod cli;
 mod consumers;
+mod pending;
 mod process;
 mod restarts;
 mod sends;

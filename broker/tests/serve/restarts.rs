@@ -7,13 +7,15 @@ use std::time::Duration;
 use futures::future::join_all;
 use rustix::process::Signal;
 use tminus_client::{Outgoing, Pull};
+use tminus_protocol::pending::{Action, By, Target};
 
 use crate::process::*;
 
 /// Sends side by side, and gives the numbers in the order that the broker took them.
 async fn send_numbers(broker: &Broker, numbers: std::ops::Range<usize>, level: u32) -> Vec<usize> {
     let send = async |number: usize| {
-        let message = Outgoing::new("orders", format!("{number:01000}")).queue(0).level(level);
+        let message =
+            Outgoing::new("orders", format!("{number:01000}")).queue(0).key("number").level(level);
         (broker.client.send(message).await.unwrap().log_offset, number)
     };
     let mut sent = join_all(numbers.map(send)).await;
@@ -25,10 +27,20 @@ async fn numbers(broker: &Broker, count: usize) -> Vec<usize> {
     bodies(&broker.receive(ORDERS, count).await).iter().map(|body| body.parse().unwrap()).collect()
 }
 
+fn all_numbers() -> Target {
+    Target { topic: "orders".to_owned(), by: By::Key("number".to_owned()) }
+}
+
 async fn pending(broker: &Broker) -> usize {
-    let status = broker.get("/status").await;
-    let count = status.split_once("\"pendingMessages\":").unwrap().1;
-    count.trim_end_matches('}').parse().unwrap()
+    broker
+        .client
+        .count_pending()
+        .await
+        .unwrap()
+        .topics
+        .values()
+        .map(|count| count.pending as usize)
+        .sum()
 }
 
 fn files(dir: &Path) -> Vec<PathBuf> {
@@ -138,6 +150,11 @@ async fn any_index_file_can_be_zeroed_halved_or_deleted() {
         send_numbers(&broker, 100..101, 1).await;
         assert_eq!(numbers(&broker, 101).await, Vec::from_iter(0..101));
         assert_eq!(pending(&broker).await, 100);
+        broker.client.change_pending(all_numbers(), Action::RescheduleAfterMs(0)).await.unwrap();
+        assert_eq!(
+            numbers(&broker, 201).await,
+            (0..101).chain(0..50).chain(0..50).collect::<Vec<_>>()
+        );
         broker.stop().await;
     }
 }
@@ -172,4 +189,30 @@ async fn a_newer_checkpoint_with_an_older_log_is_rebuilt() {
     assert!(broker.output.text.contains("the checkpoint does not match the log"));
     send_numbers(&broker, 10..11, 1).await;
     assert_eq!(numbers(&broker, 11).await, Vec::from_iter(0..11));
+}
+
+/// The simulation has a stand-in for the index. This has the real one compact and drop garbage.
+#[tokio::test]
+async fn waiting_messages_outlast_trims_kills_and_rebuilds() {
+    let folder = Folder::new("delayLevels: 1ms 1h\nstorage: {size: 64Mi, retention: 1s}");
+    let (mut broker, mut waiting) = (folder.start().await, Vec::new());
+    for round in 0..6 {
+        waiting.extend(send_numbers(&broker, round * 50..round * 50 + 50, 2).await);
+        let traffic =
+            |_| broker.client.send(Outgoing::new("traffic", vec![0; 1000]).key("k").level(1));
+        join_all((0..1500).map(traffic)).await.into_iter().for_each(|sent| drop(sent.unwrap()));
+        broker.output.wait_for("trimming the commit log").await;
+        broker.signal(Signal::KILL).await;
+        if round % 3 == 2 {
+            fs::remove_dir_all(folder.path("data/indexes")).unwrap();
+        }
+        broker = folder.start().await;
+    }
+    let size = |file: &PathBuf| fs::metadata(file).map_or(0, |file| file.len());
+    eventually(async || files(&folder.path("data")).iter().map(size).sum::<u64>() < 2 << 20).await;
+    broker.stop().await;
+    fs::write(folder.path("tminus.yaml"), "").unwrap();
+    let broker = folder.start().await;
+    broker.client.change_pending(all_numbers(), Action::RescheduleAfterMs(0)).await.unwrap();
+    assert_eq!(numbers(&broker, 300).await, waiting);
 }

@@ -112,3 +112,51 @@ fn the_state_file_survives_damage_to_either_copy_but_its_loss_is_refused() {
     world.disk.remove("commitlog/state").unwrap();
     assert!(matches!(world.start(), Err(Error::State(_))));
 }
+
+#[test]
+fn a_mislaid_log_file_stops_the_start_and_costs_no_message() {
+    let mut world = World::new(settings());
+    (0..6).for_each(|batch| drop(world.send("a", batch * 100..batch * 100 + 100, Delay::Level(5))));
+    world.run_for("2s");
+    world.disk.rename(FIRST_FILE, "elsewhere/file").unwrap();
+    assert!(matches!(world.start(), Err(Error::Damaged { offset: 0, .. })));
+    world.disk.rename("elsewhere/file", FIRST_FILE).unwrap();
+    world.start().unwrap();
+    world.run_for("1m");
+    assert_eq!(world.numbers("a"), Vec::from_iter(0..600));
+}
+
+#[test]
+fn failing_checkpoints_refuse_sends_and_do_not_hold_up_a_stop() {
+    let mut world = World::new(settings());
+    world.send("b", 0..1, Delay::None);
+    world.commit("reader", "b", 0);
+    world.disk.fail_flushes(true);
+    let mut count = 0;
+    let refusal = loop {
+        match world.try_send("a", draft(count, 1000, Delay::None)) {
+            Ok(_) => count += 1,
+            Err(refusal) => break refusal,
+        }
+    };
+    assert!(refusal.to_string().contains("flushes are failing"), "{refusal}");
+    let pull = Pull { commit: Some(1), ..pull_of(queue("b", 0), 1) };
+    world.call(|reply| Call::Pull(pull, reply)).unwrap();
+    world.engine().begin_stop();
+    world.settle();
+    assert!(world.engine().is_settled());
+    world.reboot();
+    assert_eq!(world.numbers("a"), Vec::from_iter(0..count));
+}
+
+#[test]
+fn sends_get_a_busy_answer_while_a_sync_never_ends() {
+    let mut world = World::new(settings());
+    let is_busy = (0..20).any(|number| {
+        let send = send_of("a", 0, vec![draft(number, 4 << 20, Delay::None)]);
+        let mut pending = world.submit(|reply| Call::Send(send, reply));
+        world.turn().unwrap();
+        matches!(pending.try_recv(), Ok(Err(Refusal::Busy(_))))
+    });
+    assert!(is_busy);
+}

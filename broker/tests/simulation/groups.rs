@@ -10,7 +10,7 @@ use tminus_store::metadata::{Member, Subscription};
 use crate::world::*;
 
 #[derive(Default)]
-struct Client {
+pub struct Client {
     id: SessionId,
     notices: Mutex<u32>,
 }
@@ -25,17 +25,17 @@ impl Session for Client {
     }
 }
 
-fn client(id: SessionId) -> Arc<Client> {
+pub fn client(id: SessionId) -> Arc<Client> {
     Arc::new(Client { id, ..Client::default() })
 }
 
-fn member(version: i64) -> Member {
+pub fn member(version: i64) -> Member {
     let subscription =
         Subscription { topic: "a".into(), language: "TAG".into(), expression: "*".into(), version };
     Member { subscriptions: vec![subscription], ..Member::default() }
 }
 
-fn heartbeat(world: &mut World, session: &Arc<Client>, group: &str, member: Member) {
+pub fn heartbeat(world: &mut World, session: &Arc<Client>, group: &str, member: Member) {
     let (client, groups) = (format!("c{}", session.id), vec![(group.to_owned(), member)]);
     world
         .call(|reply| {
@@ -141,4 +141,30 @@ fn offsets_are_found_by_time_across_checkpoints() {
         let found = reader.first_at_time(start + second * 1000 - 999).unwrap();
         assert_eq!(found.map(|(offset, _)| offset), (second < 100).then_some(second * 10));
     }
+}
+
+#[test]
+fn a_held_pull_follows_a_change_of_subscription() {
+    let (mut world, session) = (World::new(settings()), client(1));
+    world.send("a", 0..1, Delay::None);
+    let mut only_paid = member(1);
+    only_paid.subscriptions[0].expression = "paid".to_owned();
+    heartbeat(&mut world, &session, "reader", only_paid);
+    let selection = Selection::Subscribed { session: 1, version: 1 };
+    let pull = Pull { hold: time("15s"), selection, ..pull_of(queue("a", 0), 1) };
+    let mut held = world.submit(|reply| Call::Pull(pull, reply));
+    heartbeat(&mut world, &session, "reader", member(2));
+    world.send("a", 1..2, Delay::None);
+    assert_eq!(seen(held.try_recv().unwrap().unwrap().found).unwrap()[0].number, 1);
+}
+
+#[test]
+fn a_search_by_time_skips_nothing_after_the_clock_stepped_back() {
+    let mut world = World::new(settings());
+    let start = world.now_ms();
+    world.send("a", 0..1, Delay::None);
+    world.step_wall_clock(-60_000);
+    world.send("a", 1..10, Delay::None);
+    let reader = world.call(|reply| Call::ReadQueue((queue("a", 0), 0..u64::MAX), reply)).unwrap();
+    assert_eq!(reader.first_at_time(start).unwrap().unwrap().0, 0);
 }

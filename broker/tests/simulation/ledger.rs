@@ -17,6 +17,7 @@ pub struct Ledger {
     commits: Vec<(usize, u64, Pending<()>)>,
     batches: Vec<std::ops::Range<u64>>,
     pub acknowledged: BTreeMap<u64, Stored>,
+    refused: Vec<u64>,
     committed: [u64; QUEUES.len()],
     /// Every message that each queue ever showed, by queue offset.
     shown: [Vec<Seen>; QUEUES.len()],
@@ -53,7 +54,11 @@ impl Ledger {
                 self.acknowledged.extend(numbers.clone().zip(receipt.messages));
                 false
             }
-            result => result.is_err(),
+            Ok(Err(_)) => {
+                self.refused.extend(numbers.clone());
+                false
+            }
+            Err(_) => true,
         });
         self.commits.retain_mut(|(at, offset, pending)| match pending.try_recv() {
             Ok(Ok(())) => {
@@ -117,6 +122,10 @@ impl Ledger {
                 "{number} was early"
             );
         }
+        assert!(
+            !self.refused.iter().any(|number| self.delivered.contains_key(number)),
+            "a refused send was stored"
+        );
         for batch in &self.batches {
             let count = self.delivered.range(batch.clone()).count();
             assert!(count == 0 || count == batch.clone().count(), "part of a batch was stored");

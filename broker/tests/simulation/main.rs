@@ -1,9 +1,11 @@
 //! The real engine and store, on a simulated disk and clock, driven from a seed.
 #![allow(clippy::unwrap_used)]
 
+mod changes;
 mod faults;
 mod groups;
 mod ledger;
+mod model;
 mod power_cuts;
 mod retention;
 mod schedule;

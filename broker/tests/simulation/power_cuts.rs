@@ -83,8 +83,7 @@ fn cut_and_recover(seed: u64, cut_after: u64) {
 
 #[test]
 fn nothing_acknowledged_is_lost_or_fired_twice() {
-    let seeds = std::env::var("TMINUS_SEEDS").map_or(1, |seeds| seeds.parse().unwrap());
-    for seed in 0..seeds {
+    for seed in 0..seeds() {
         let (mut world, mut ledger) = (World::off(small(), seed), Ledger::default());
         workload(&mut world, &mut ledger).unwrap();
         let start = world.store().readable().start;

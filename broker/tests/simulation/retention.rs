@@ -4,7 +4,9 @@ use tminus::config::WhenFull;
 use tminus::engine::Settings;
 use tminus::engine::calls::*;
 use tminus_protocol::duration::DAY_MS;
+use tminus_store::metadata::Member;
 
+use crate::groups::{client, heartbeat, member};
 use crate::world::*;
 
 const SIZE_BYTES: u64 = 1 << 20;
@@ -159,4 +161,47 @@ fn delete_oldest_gives_up_unread_messages_but_not_waiting_ones() {
     assert!(retained.start > 0 && retained.count() > 2000, "it deleted too little or too much");
     world.run_for("200s");
     assert_eq!(world.numbers("later"), Vec::from_iter(0..10));
+}
+
+#[test]
+fn restating_large_metadata_does_not_keep_carrying_going() {
+    let mut world = short_retention();
+    (0..60).for_each(|id| heartbeat(&mut world, &client(id), &format!("group-{id}"), member(1)));
+    for batch in 0..10 {
+        world.send("a", batch * 20..batch * 20 + 20, Delay::AfterMs(DAY_MS));
+        world.send("traffic", 0..400, Delay::None);
+    }
+    world.run_for("3m");
+    assert!(world.store().readable().start > 0);
+    let changes = world.disk.changes();
+    world.run_for("3m");
+    assert_eq!((world.disk.changes(), world.pending()), (changes, 200));
+}
+
+#[test]
+fn a_broadcast_group_holds_its_topic_even_while_it_is_away() {
+    let mut world = small_disk(WhenFull::Refuse);
+    heartbeat(&mut world, &client(1), "everyone", Member { broadcast: true, ..member(1) });
+    world.call(|reply| Call::Disconnect(1, reply)).unwrap();
+    let (count, _) = fill(&mut world, "a", Delay::None);
+    world.commit("shop", "a", count);
+    world.rebuild_indexes();
+    let (_, refusal) = fill(&mut world, "a", Delay::None);
+    assert!(refusal.contains("the group everyone has not consumed"), "{refusal}");
+}
+
+#[test]
+fn restless_members_cannot_take_the_room_that_is_kept_for_firing() {
+    let mut world = small_disk(WhenFull::Refuse);
+    let (count, _) = fill(&mut world, "a", Delay::AfterMs(60_000));
+    let mut join = |version| {
+        let (session, groups) = (client(1), vec![("shop".to_owned(), member(version))]);
+        world.call(|reply| {
+            Call::Heartbeat(Heartbeat { session, client: "c".to_owned(), groups }, reply)
+        })
+    };
+    join(0).expect("a consumer can join a full broker");
+    assert!((1..5000).any(|version| join(version).is_err()));
+    world.run_for("1m");
+    assert_eq!(world.numbers("a"), Vec::from_iter(0..count));
 }

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use tminus::engine::Settings;
 use tminus::engine::calls::*;
 use tminus_protocol::properties;
+use tminus_store::Options;
 
 use crate::world::*;
 
@@ -100,4 +102,38 @@ fn a_refused_batch_stores_nothing() {
     let refusal = world.call(|reply| Call::Send(send, reply)).unwrap_err();
     assert_eq!(refusal.to_string(), "a delay of 366d1ms is longer than the maximum of 366d");
     assert_eq!(world.store().catalog().topics().len(), 0);
+}
+
+#[test]
+fn only_messages_that_are_nearly_due_are_read_ahead_and_only_once() {
+    let mut world = World::new(settings());
+    let soon = world.send("a", 0..100, Delay::AfterMs(60_000));
+    world.send("a", 100..200, Delay::AfterMs(600_000));
+    world.reboot();
+    world.run_for("50s");
+    assert_eq!(world.disk.bytes_read_ahead(), 0);
+    world.run_for("9s");
+    let index = world.store().schedule_reader();
+    let bytes: u64 =
+        soon.iter().map(|stored| u64::from(index.by_id(stored.id).unwrap().unwrap().0.size)).sum();
+    assert_eq!((world.disk.bytes_read_ahead(), world.pending()), (bytes, 200));
+}
+
+#[test]
+fn a_slow_sync_is_shared_by_a_whole_batch_of_firings() {
+    let mut world = World::new(Settings {
+        store: Options { segment_bytes: 1 << 30, checkpoint_bytes: 1 << 30 },
+        ..settings()
+    });
+    (0..5).for_each(|batch| {
+        drop(world.send("a", batch * 10_000..(batch + 1) * 10_000, Delay::Level(1)))
+    });
+    world.tick(time("1s"));
+    let due_ms = world.now_ms();
+    while world.pending() > 0 {
+        world.step().unwrap();
+        world.tick(time("5ms"));
+    }
+    assert!(world.now_ms() - due_ms < 1000, "{} ms", world.now_ms() - due_ms);
+    assert!(world.numbers("a").into_iter().eq(0..50_000));
 }

@@ -225,7 +225,7 @@ impl World {
 
     pub fn submit<T>(&mut self, call: impl FnOnce(Reply<T>) -> Call) -> Pending<T> {
         let (reply, answer) = oneshot::channel();
-        self.engine().call(call(reply));
+        self.engine().call(call(reply)).unwrap();
         answer
     }
 
@@ -298,4 +298,13 @@ pub fn due_ms(stored: Stored) -> u64 {
         Place::Parked { due_ms } => due_ms,
         Place::Queued { .. } => panic!("the message was not delayed"),
     }
+}
+
+pub fn by_id(id: u64) -> Target {
+    Target::Id { id, unique_key: None }
+}
+
+/// Multiplies the work of the seeded tests, for a soak.
+pub fn seeds() -> u64 {
+    std::env::var("TMINUS_SEEDS").map_or(1, |seeds| seeds.parse().unwrap())
 }

@@ -1,5 +1,6 @@
 //! Benchmarks. Start them with `make bench`; docs/performance.md gives the method.
 
+mod backlog;
 mod compare;
 mod load;
 mod process;
@@ -17,6 +18,11 @@ enum Benchmark {
         #[arg(long)]
         quick: bool,
     },
+    /// Memory, restart time and lateness with many messages pending
+    Backlog {
+        #[arg(default_values_t = [1_000_000, 10_000_000])]
+        sizes: Vec<u64>,
+    },
 }
 
 /// One thread, so that the load generator leaves the broker as much of the machine as it can.
@@ -24,5 +30,6 @@ enum Benchmark {
 async fn main() -> anyhow::Result<()> {
     match Benchmark::parse() {
         Benchmark::Compare { quick } => compare::run(quick).await,
+        Benchmark::Backlog { sizes } => backlog::run(&sizes).await,
     }
 }

@@ -29,10 +29,14 @@ async fn main() -> Result<()> {
     shop.order(4, 4, Duration::from_secs(30)).await?;
     shop.pay(8);
 
-    chapter("While those wait, the levels are edited: level 3 becomes 2 s, and level 4 is removed.");
+    chapter(
+        "While those wait, the levels are edited: level 3 becomes 2 s, and level 4 is removed.",
+    );
     stage.edit_levels("1s 5s 2s").await?;
 
-    chapter("New orders follow the new table. The waiting ones keep the time that they were given.");
+    chapter(
+        "New orders follow the new table. The waiting ones keep the time that they were given.",
+    );
     shop.order(2, 3, Duration::from_secs(2)).await?;
     shop.await_timeouts().await?;
 

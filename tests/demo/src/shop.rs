@@ -33,9 +33,15 @@ impl Shop {
     async fn connect(&self) -> Result<Connection> {
         let started = Instant::now();
         loop {
-            let attempt = tokio::time::timeout(Duration::from_secs(1), Connection::open_by_name_server(&self.name_server));
-            match attempt.await.context("the broker does not answer").and_then(|result| Ok(result?)) {
-                Err(_) if started.elapsed() < PATIENCE => tokio::time::sleep(Duration::from_millis(100)).await,
+            let attempt = tokio::time::timeout(
+                Duration::from_secs(1),
+                Connection::open_by_name_server(&self.name_server),
+            );
+            match attempt.await.context("the broker does not answer").and_then(|result| Ok(result?))
+            {
+                Err(_) if started.elapsed() < PATIENCE => {
+                    tokio::time::sleep(Duration::from_millis(100)).await
+                }
                 result => return result,
             }
         }
@@ -45,7 +51,12 @@ impl Shop {
     pub async fn order(&mut self, count: usize, level: u32, timeout: Duration) -> Result<()> {
         let broker = self.connect().await?;
         for _ in 0..count {
-            self.orders.push(Order { placed: Instant::now(), timeout, is_paid: false, is_open: true });
+            self.orders.push(Order {
+                placed: Instant::now(),
+                timeout,
+                is_paid: false,
+                is_open: true,
+            });
             self.stock -= 1;
             let number = self.orders.len();
             let message = Outgoing::new(TIMEOUTS.topic, number.to_string()).queue(TIMEOUTS.number);
@@ -62,12 +73,16 @@ impl Shop {
 
     pub async fn await_timeouts(&mut self) -> Result<()> {
         let (broker, started) = (self.connect().await?, Instant::now());
-        let spinner = ProgressBar::new_spinner().with_style(ProgressStyle::with_template("  {spinner} {msg} ({elapsed})")?);
+        let spinner = ProgressBar::new_spinner()
+            .with_style(ProgressStyle::with_template("  {spinner} {msg} ({elapsed})")?);
         spinner.enable_steady_tick(Duration::from_millis(100));
         while let open @ 1.. = self.orders.iter().filter(|order| order.is_open).count() {
             ensure!(started.elapsed() < PATIENCE, "{open} timeouts never came");
             spinner.set_message(format!("waiting for {open} timeouts"));
-            let pull = Pull { hold: Duration::from_secs(15), ..Pull::new("shop", TIMEOUTS, self.next_offset) };
+            let pull = Pull {
+                hold: Duration::from_secs(15),
+                ..Pull::new("shop", TIMEOUTS, self.next_offset)
+            };
             let pulled = broker.pull(pull).await?;
             for message in pulled.messages {
                 let line = self.time_out(str::from_utf8(&message.body)?.parse()?)?;
@@ -81,19 +96,28 @@ impl Shop {
     }
 
     fn time_out(&mut self, number: usize) -> Result<String> {
-        let order = self.orders.get_mut(number.wrapping_sub(1)).context("a timeout names no order")?;
+        let order =
+            self.orders.get_mut(number.wrapping_sub(1)).context("a timeout names no order")?;
         let waited = order.placed.elapsed();
         ensure!(std::mem::take(&mut order.is_open), "order-{number} timed out twice");
         ensure!(waited >= order.timeout, "order-{number} timed out early, after {waited:?}");
         self.stock += usize::from(!order.is_paid);
         let outcome = if order.is_paid { "paid, so kept" } else { "unpaid, released" };
-        Ok(format!("  order-{number:<2} due after {:>6.3} s: {outcome:<16}{:>14}", waited.as_secs_f64(), format!("stock {}", self.stock)))
+        Ok(format!(
+            "  order-{number:<2} due after {:>6.3} s: {outcome:<16}{:>14}",
+            waited.as_secs_f64(),
+            format!("stock {}", self.stock)
+        ))
     }
 
     pub async fn audit(&self) -> Result<()> {
-        let (orders, sold) = (self.orders.len(), self.orders.iter().filter(|order| order.is_paid).count());
+        let (orders, sold) =
+            (self.orders.len(), self.orders.iter().filter(|order| order.is_paid).count());
         let delivered = self.connect().await?.max_offset(TIMEOUTS).await?;
-        ensure!(delivered == orders as u64 && self.stock + sold == STOCK, "the books do not balance");
+        ensure!(
+            delivered == orders as u64 && self.stock + sold == STOCK,
+            "the books do not balance"
+        );
         println!("  {orders} orders and {delivered} timeouts: none lost, repeated or early.");
         println!("  {sold} items sold and {} in stock, of {STOCK}.", self.stock);
         Ok(())

@@ -28,7 +28,10 @@ pub struct Running {
 
 impl Stage {
     pub async fn on_cluster(levels: &str) -> Result<Self> {
-        ensure!(std::env::var_os("LAB_DIR").is_some(), "this plays only on the cluster that `make demo` starts");
+        ensure!(
+            std::env::var_os("LAB_DIR").is_some(),
+            "this plays only on the cluster that `make demo` starts"
+        );
         println!("\n== The operator, a table of delay levels, and a broker");
         show("helm install tminus charts/tminus --namespace tminus-system --create-namespace --wait --hide-notes", "").await?;
         let resources = format!(
@@ -53,14 +56,22 @@ spec:
     pub async fn embedded(levels: &str) -> Result<Self> {
         let folder = TempDir::new()?;
         let data_dir = folder.path().to_owned();
-        let mut config = Box::new(Config { data_dir, namesrv_port: 0, broker_port: 0, http_port: 0, ..Config::default() });
+        let mut config = Box::new(Config {
+            data_dir,
+            namesrv_port: 0,
+            broker_port: 0,
+            http_port: 0,
+            ..Config::default()
+        });
         let running = Some(start(&mut config, levels).await?);
         Ok(Self::Embedded { config, running, _folder: folder })
     }
 
     pub async fn name_server(&self) -> Result<String> {
         match self {
-            Self::Cluster => run("kubectl get broker shop -o jsonpath={.status.nameServer}", "").await,
+            Self::Cluster => {
+                run("kubectl get broker shop -o jsonpath={.status.nameServer}", "").await
+            }
             Self::Embedded { config, .. } => Ok(format!("{}:{}", config.host, config.namesrv_port)),
         }
     }
@@ -70,7 +81,8 @@ spec:
         match self {
             Self::Cluster => {
                 let patch = json!({"spec": {"levels": levels.split(' ').collect::<Vec<_>>()}});
-                show(&format!("kubectl patch delaylevelconfig orders --type merge -p {patch}"), "").await?;
+                show(&format!("kubectl patch delaylevelconfig orders --type merge -p {patch}"), "")
+                    .await?;
                 follow_roll(levels).await
             }
             Self::Embedded { config, running, .. } => {
@@ -95,7 +107,7 @@ spec:
 
 async fn start(config: &mut Config, levels: &str) -> Result<Running> {
     config.delay_levels = Some(levels.parse()?);
-    let server = Server::bind(config.clone()).await?;
+    let server = Server::bind(config.clone())?;
     config.namesrv_port = server.name_server()?.port();
     let (stop, stopped) = oneshot::channel();
     println!("  the broker starts, with the levels {levels}");
@@ -104,15 +116,24 @@ async fn start(config: &mut Config, levels: &str) -> Result<Running> {
 
 /// Prints each change of the Broker's status, until its pod runs `levels`.
 async fn follow_roll(levels: &str) -> Result<()> {
-    let (revision, started, mut shown) = (levels.parse::<DelayLevels>()?.revision(), Instant::now(), String::new());
+    let (revision, started, mut shown) =
+        (levels.parse::<DelayLevels>()?.revision(), Instant::now(), String::new());
     loop {
-        let broker: Value = serde_json::from_str(&run("kubectl get broker shop -o json", "").await?)?;
+        let broker: Value =
+            serde_json::from_str(&run("kubectl get broker shop -o json", "").await?)?;
         let conditions = broker["status"]["conditions"].as_array().into_iter().flatten();
-        let condition = |name| conditions.clone().find(|condition| condition["type"] == name).unwrap_or(&Value::Null);
+        let condition = |name| {
+            conditions.clone().find(|condition| condition["type"] == name).unwrap_or(&Value::Null)
+        };
         let (ready, progress) = (&condition("Ready")["status"], condition("Progressing"));
         let running = &broker["status"]["shards"][0]["replicas"][0]["delayLevelsRevision"];
         let text = |value: &Value| value.as_str().unwrap_or("-").to_owned();
-        let line = format!("ready {:<5}  running {:<8}  {}", text(ready), text(running), text(&progress["message"]));
+        let line = format!(
+            "ready {:<5}  running {:<8}  {}",
+            text(ready),
+            text(running),
+            text(&progress["message"])
+        );
         if line != shown {
             println!("  {:>5.1} s  {line}", started.elapsed().as_secs_f64());
             shown = line;

@@ -8,7 +8,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use lsm_tree::compaction::Leveled;
 use lsm_tree::compaction::filter::{CompactionFilter, Context, Factory, ItemAccessor, Verdict};
 use lsm_tree::config::{FilterPolicy, PinningPolicy};
-use lsm_tree::{AbstractTree, AnyTree, Cache, Config, Guard, SeqNo, SequenceNumberCounter};
+use lsm_tree::{
+    AbstractTree, AnyTree, Cache, Config, Guard, SeqNo, SequenceNumberCounter, TableId,
+};
+use parking_lot::{Mutex, RwLock};
 
 use super::{OrderedMap, Visit, is_garbage};
 use crate::{Error, Result};
@@ -22,6 +25,10 @@ pub(super) struct LsmMap {
     tree: AnyTree,
     sequence: SequenceNumberCounter,
     garbage: Garbage,
+    /// Shared by the jobs that write tables.
+    writing: RwLock<()>,
+    /// The first table that a failed job may have left behind.
+    orphans_from: Mutex<Option<TableId>>,
 }
 
 impl From<lsm_tree::Error> for Error {
@@ -51,7 +58,38 @@ impl LsmMap {
             .with_compaction_filter_factory(Some(Arc::new(garbage.clone())))
             .open()?;
         sequence.set(tree.get_highest_seqno().map_or(1, |highest| highest + 1));
-        Ok(Self { tree, sequence, garbage })
+        Ok(Self {
+            tree,
+            sequence,
+            garbage,
+            writing: RwLock::default(),
+            orphans_from: Mutex::default(),
+        })
+    }
+
+    /// Runs a job that writes tables. The crate leaves a failed one's output until its next open,
+    /// which on a full disk would keep the space that the broker needs to recover.
+    fn write_tables(&self, job: impl FnOnce() -> lsm_tree::Result<()>) -> Result<()> {
+        let (writing, first) = (self.writing.read(), self.tree.next_table_id());
+        let result = job();
+        drop(writing);
+        let mut orphans_from = self.orphans_from.lock();
+        if result.is_err() {
+            *orphans_from = Some(orphans_from.map_or(first, |earlier| earlier.min(first)));
+        }
+        if let Some(_alone) = self.writing.try_write()
+            && let Some(from) = orphans_from.take()
+        {
+            let (version, dir) =
+                (self.tree.current_version(), self.tree.tree_config().path.join("tables"));
+            for id in (from..self.tree.next_table_id())
+                .filter(|id| version.iter_tables().all(|table| table.id() != *id))
+            {
+                // It may never have been created.
+                let _ = std::fs::remove_file(dir.join(id.to_string()));
+            }
+        }
+        Ok(result?)
     }
 }
 
@@ -83,20 +121,19 @@ impl OrderedMap for LsmMap {
     }
 
     fn flush(&self) -> Result<()> {
-        self.tree.flush(&self.tree.get_flush_lock(), NEWEST)?;
-        Ok(())
+        self.write_tables(|| self.tree.flush(&self.tree.get_flush_lock(), NEWEST).map(drop))
     }
 
     fn compact(&self, log_start: u64, whole: bool) -> Result<()> {
         self.garbage.log_start.store(log_start, Ordering::Relaxed);
         if whole {
-            return Ok(self.tree.major_compact(TABLE_BYTES, NEWEST)?);
+            return self.write_tables(|| self.tree.major_compact(TABLE_BYTES, NEWEST));
         }
         let strategy = Arc::new(Leveled::default().with_table_target_size(TABLE_BYTES));
         // One call does one merge, and a merge can overfill the next level.
         for _ in 0..16 {
             let before = self.tree.current_version().id();
-            self.tree.compact(strategy.clone(), NEWEST)?;
+            self.write_tables(|| self.tree.compact(strategy.clone(), NEWEST))?;
             if self.tree.current_version().id() == before {
                 break;
             }

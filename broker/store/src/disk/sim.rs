@@ -29,9 +29,11 @@ struct Platter {
     synced_names: BTreeMap<String, usize>,
     flushed_maps: BTreeMap<String, Map>,
     changes: u64,
+    bytes_read_ahead: u64,
     cut_at: Option<u64>,
     failing_writes: bool,
     failing_syncs: bool,
+    failing_flushes: bool,
 }
 
 #[derive(Default)]
@@ -48,6 +50,10 @@ impl SimDisk {
     /// How many writes, syncs, renames and deletions were asked for.
     pub fn changes(&self) -> u64 {
         self.0.lock().changes
+    }
+
+    pub fn bytes_read_ahead(&self) -> u64 {
+        self.0.lock().bytes_read_ahead
     }
 
     /// Lets `count` more changes through. The next one and all after it fail.
@@ -67,6 +73,11 @@ impl SimDisk {
 
     pub fn fail_syncs(&self, failing: bool) {
         self.0.lock().failing_syncs = failing;
+    }
+
+    /// Only the index cannot be written.
+    pub fn fail_flushes(&self, failing: bool) {
+        self.0.lock().failing_flushes = failing;
     }
 
     pub fn set_capacity(&self, capacity: u64) {
@@ -276,7 +287,9 @@ impl File for SimFile {
 
     fn unmap(&self) {}
 
-    fn read_ahead(&self, _: u64, _: u64) {}
+    fn read_ahead(&self, _: u64, size: u64) {
+        self.disk.0.lock().bytes_read_ahead += size;
+    }
 }
 
 struct SimMap {
@@ -330,6 +343,9 @@ impl OrderedMap for SimMap {
     fn flush(&self) -> Result<()> {
         let mut platter = self.disk.0.lock();
         platter.write().during("flush", &self.dir)?;
+        if platter.failing_flushes {
+            return Err(io::Error::other("flushes are failing")).during("flush", &self.dir);
+        }
         if let Some(sealed) = self.versions.lock().sealed.take() {
             platter.flushed_maps.insert(self.dir.clone(), sealed);
         }

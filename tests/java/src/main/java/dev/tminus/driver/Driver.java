@@ -15,11 +15,13 @@ import org.apache.rocketmq.remoting.protocol.RemotingCommand;
  */
 public final class Driver {
     private final Producer producer;
+    private final Timers timers;
     private final Consumers consumers;
     private final Admin admin;
 
     private Driver(String nameServer) throws Exception {
         producer = new Producer(nameServer);
+        timers = new Timers(nameServer);
         consumers = new Consumers(nameServer);
         admin = new Admin(nameServer);
     }
@@ -48,6 +50,8 @@ public final class Driver {
             case "send" -> producer.send(command);
             case "startLoad" -> producer.startLoad(command);
             case "awaitLoad" -> producer.awaitLoad();
+            case "sendTimed" -> timers.send(command);
+            case "recall" -> timers.recall(command);
             case "consume" -> consumers.start(command);
             case "stop" -> consumers.stop(command);
             case "assigned" -> consumers.assigned(command);

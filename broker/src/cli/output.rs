@@ -1,0 +1,47 @@
+//! Printing results, as text for people or as JSON.
+
+use std::io::{self, Write};
+
+use clap::ValueEnum;
+use serde::Serialize;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    #[default]
+    Table,
+    Json,
+}
+
+impl Format {
+    pub fn print(
+        self,
+        value: &impl Serialize,
+        text: impl FnOnce() -> String,
+    ) -> anyhow::Result<()> {
+        let text = if self == Self::Json { serde_json::to_string_pretty(value)? } else { text() };
+        Ok(writeln!(io::stdout(), "{text}")?)
+    }
+}
+
+/// Keys and tags are anybody's text, and must not steer the terminal.
+pub fn printable(text: &str) -> String {
+    let is_harmless = |c: char| matches!(c, '"' | '\'' | '\\');
+    text.chars()
+        .map(|c| if is_harmless(c) { c.to_string() } else { c.escape_debug().to_string() })
+        .collect()
+}
+
+pub fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let rows = rows.into_iter().map(|row| row.map(|cell| printable(&cell)));
+    let rows: Vec<_> = [header.map(String::from)].into_iter().chain(rows).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|at| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0));
+    let line = |row: &[String; N]| {
+        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
+        cells.collect::<String>().trim_end().to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,103 @@
+//! `tminus serve`
+
+use std::io::IsTerminal;
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::PathBuf;
+
+use anyhow::Context;
+use clap::Args;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tminus::config::{Config, Flush};
+use tminus::server::Server;
+use tminus_protocol::levels::DelayLevels;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::warn;
+
+#[derive(Args)]
+pub struct Serve {
+    /// A YAML configuration file
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Where messages are stored [default: ./data]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// The delay of each level, such as "1s 5s 1h30m" [default: RocketMQ's 18 levels]
+    #[arg(long, value_name = "LEVELS", allow_hyphen_values = true)]
+    delay_levels: Option<DelayLevels>,
+    /// Acknowledge a send after it is on disk (sync), or before (async) [default: sync]
+    #[arg(long, value_name = "sync|async")]
+    flush: Option<Flush>,
+    /// The address to listen on [default: 127.0.0.1]
+    #[arg(long, value_name = "IP")]
+    host: Option<IpAddr>,
+    /// The address in routes and message ids [default: the one that the client connected to]
+    #[arg(long, value_name = "IPV4")]
+    advertised_host: Option<Ipv4Addr>,
+    /// [default: 9876]
+    #[arg(long, value_name = "PORT")]
+    namesrv_port: Option<u16>,
+    /// The VIP port is two below it [default: 10911]
+    #[arg(long, value_name = "PORT")]
+    broker_port: Option<u16>,
+    /// Serves /healthz, /readyz, /status and /metrics [default: 8080]
+    #[arg(long, value_name = "PORT")]
+    http_port: Option<u16>,
+    /// Reserved for gRPC, which is not served
+    #[arg(long, value_name = "PORT", hide = true)]
+    grpc_port: Option<u16>,
+}
+
+impl Serve {
+    pub fn run(self) -> anyhow::Result<()> {
+        tracing_subscriber::fmt()
+            .with_env_filter(std::env::var("RUST_LOG").unwrap_or("info,lsm_tree=warn".to_owned()))
+            .with_writer(std::io::stderr)
+            .with_ansi(std::io::stderr().is_terminal())
+            .with_target(false)
+            .init();
+        serve(self.into_config()?)
+    }
+
+    fn into_config(self) -> anyhow::Result<Config> {
+        let mut config = self.config.as_deref().map(Config::read).transpose()?.unwrap_or_default();
+        if self.delay_levels.is_some() {
+            (config.delay_levels, config.delay_levels_file) = (self.delay_levels, None);
+        }
+        if let Some(port) = self.grpc_port {
+            warn!("this version does not serve gRPC, so nothing listens on port {port}");
+        }
+        Ok(Config {
+            data_dir: self.data_dir.unwrap_or(config.data_dir),
+            flush: self.flush.unwrap_or(config.flush),
+            host: self.host.unwrap_or(config.host),
+            advertised_host: self.advertised_host.or(config.advertised_host),
+            namesrv_port: self.namesrv_port.unwrap_or(config.namesrv_port),
+            broker_port: self.broker_port.unwrap_or(config.broker_port),
+            http_port: self.http_port.unwrap_or(config.http_port),
+            ..config
+        })
+    }
+}
+
+fn serve(config: Config) -> anyhow::Result<()> {
+    // Each connection and each log file takes a descriptor, and the usual soft limit is 1,024.
+    let files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+    // The engine's thread has a core to itself.
+    let workers =
+        std::thread::available_parallelism().map_or(1, |cores| cores.get() - 1).clamp(1, 8);
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(workers)
+        .max_blocking_threads(16)
+        .enable_all()
+        .build()
+        .context("cannot start the network threads")?;
+    runtime.block_on(async {
+        let (mut terminate, mut interrupt) =
+            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let stop = async {
+            tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        };
+        Server::bind(config)?.run(stop).await
+    })
+}

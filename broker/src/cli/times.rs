@@ -1,0 +1,56 @@
+//! Times and delays, as people type and read them.
+
+use clap::Args;
+use jiff::Timestamp;
+use tminus_protocol::duration;
+
+#[derive(Args)]
+#[group(id = "when", multiple = false)]
+pub struct When {
+    /// After this long, such as 30m or 1h30m
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, allow_hyphen_values = true)]
+    pub delay: Option<u64>,
+    /// After the delay of this level of the broker's table
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
+    pub level: Option<u32>,
+    /// At this time, such as 2030-01-31T18:00:00+08:00
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    pub at: Option<u64>,
+}
+
+fn parse_duration(text: &str) -> Result<u64, String> {
+    duration::parse(text).map_err(|cause| format!("it {cause}"))
+}
+
+/// Milliseconds since 1970, rounded up so that nothing is early.
+fn parse_time(text: &str) -> Result<u64, String> {
+    match text.trim().parse::<Timestamp>() {
+        Ok(time) => Ok((time.as_nanosecond().max(0) as u128).div_ceil(1_000_000) as u64),
+        Err(_) => {
+            Err("it is not a date and time with a time zone, such as 2030-01-31T18:00:00Z"
+                .to_owned())
+        }
+    }
+}
+
+/// A time, or a duration from now.
+pub fn parse_bound(text: &str) -> Result<u64, String> {
+    let from_now = || parse_duration(text).map(|ms| now_ms().saturating_add(ms));
+    if text.contains(':') { parse_time(text) } else { from_now() }
+}
+
+fn now_ms() -> u64 {
+    Timestamp::now().as_millisecond().max(0) as u64
+}
+
+pub fn show(time_ms: u64) -> String {
+    Timestamp::from_millisecond(time_ms as i64)
+        .map_or_else(|_| time_ms.to_string(), |time| format!("{time:.3}"))
+}
+
+/// `in 29m58s`, or `3s ago`.
+pub fn show_relative(time_ms: u64) -> String {
+    let now_ms = now_ms();
+    let distance = duration::format(time_ms.abs_diff(now_ms) / 1000 * 1000);
+    if time_ms >= now_ms { format!("in {distance}") } else { format!("{distance} ago") }
+}

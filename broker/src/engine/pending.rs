@@ -1,0 +1,163 @@
+//! Looking delayed messages up. All of it reads outside the engine, and may wait for the disk.
+
+use std::collections::BTreeMap;
+use std::ops::{ControlFlow, Range};
+
+use tminus_protocol::pending::{Count, Counts};
+use tminus_protocol::properties;
+use tminus_store::{Error, LogReader, Outcome, Record, Result, Timer};
+
+use super::Handle;
+use super::calls::{Answer, Refusal, Target};
+
+pub const MAX_PAGE: usize = 1000;
+/// Keeps a page within a frame, whatever its messages' keys.
+const PAGE_TEXT_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Delayed {
+    pub timer: Timer,
+    pub outcome: Outcome,
+    pub keys: String,
+    pub tag: Option<String>,
+    pub settled_ms: Option<u64>,
+}
+
+pub struct Page {
+    pub messages: Vec<Delayed>,
+    /// The due time and id of the first message that did not fit.
+    pub next: Option<(u64, u64)>,
+}
+
+impl Handle {
+    /// The target's pending messages in their order of arrival, then its settled ones, newest first.
+    pub async fn find_delayed(&self, topic: String, target: Target) -> Answer<Page> {
+        let Some(topic) = self.topic(topic).await? else {
+            return Ok(Page { messages: Vec::new(), next: None });
+        };
+        let index = self.snapshot(()).await?.schedule;
+        let found = self.read(move || match target {
+            Target::Id { id, .. } => Ok(index
+                .by_id(id)?
+                .into_iter()
+                .filter(|(timer, _)| timer.topic == topic.id)
+                .collect()),
+            Target::Key(key) => {
+                let mut found = Vec::new();
+                index.pending_by_key(topic.id, &key, 0..u64::MAX, collect(&mut found, MAX_PAGE))?;
+                let settled = index.settled_by_key(topic.id, &key, MAX_PAGE + 1 - found.len())?;
+                // One that fired between the two scans is in both.
+                found
+                    .retain(|(pending, _)| settled.iter().all(|(timer, _)| timer.id != pending.id));
+                Ok([found, settled].concat())
+            }
+        });
+        self.describe(found.await?, MAX_PAGE).await
+    }
+
+    /// A topic's pending messages in order of due time, from `start` (a due time and an id) on.
+    pub async fn list_pending(
+        &self,
+        topic: String,
+        due_ms: Range<u64>,
+        start: (u64, u64),
+        limit: usize,
+    ) -> Answer<Page> {
+        let topic = self.topic(topic.clone()).await?.ok_or(Refusal::NoTopic(topic))?;
+        let (backlog, limit) = (self.backlog(()).await?, limit.clamp(1, MAX_PAGE));
+        let floor = backlog.index.floor(topic.id).unwrap_or((u64::MAX, 0));
+        let found = self.read(move || {
+            let (from, mut found) = (start.max(floor).max((due_ms.start, 0)), Vec::new());
+            backlog.reader.by_due(topic.id, from, due_ms.end, collect(&mut found, limit))?;
+            Ok(found)
+        });
+        self.describe(found.await?, limit).await
+    }
+
+    pub async fn count_pending(&self) -> Answer<Counts> {
+        let backlog = self.backlog(()).await?;
+        self.read(move || backlog.counts()).await
+    }
+
+    async fn describe(&self, found: Vec<(Timer, Outcome)>, limit: usize) -> Answer<Page> {
+        // Taken after the index was read, so that it holds whatever records the index named.
+        let log = self.snapshot(()).await?.log;
+        self.read(move || {
+            let (mut page, mut text_bytes) = (Page { messages: Vec::new(), next: None }, 0);
+            for (timer, outcome) in found {
+                if page.messages.len() == limit || text_bytes >= PAGE_TEXT_BYTES {
+                    page.next = Some((timer.due_ms, timer.id));
+                    break;
+                }
+                let delayed = describe(&log, timer, outcome)?;
+                text_bytes += delayed.keys.len() + delayed.tag.as_ref().map_or(0, String::len);
+                page.messages.push(delayed);
+            }
+            Ok(page)
+        })
+        .await
+    }
+}
+
+/// Collects one more than `limit`, to learn whether there are more.
+fn collect(
+    found: &mut Vec<(Timer, Outcome)>,
+    limit: usize,
+) -> impl FnMut(Timer) -> ControlFlow<()> {
+    move |timer| {
+        found.push((timer, Outcome::Pending));
+        if found.len() > limit { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    }
+}
+
+fn describe(log: &LogReader, timer: Timer, outcome: Outcome) -> Result<Delayed> {
+    let mut delayed = Delayed { timer, outcome, keys: String::new(), tag: None, settled_ms: None };
+    let read = log.read(timer.location, timer.size as usize).and_then(|bytes| {
+        let record = Record::decode(timer.location, &bytes)?;
+        delayed.keys = record.keys().to_owned();
+        delayed.tag = record
+            .message()
+            .and_then(|message| properties::get(message.properties, properties::TAGS))
+            .map(Into::into);
+        delayed.settled_ms = match record {
+            Record::Message { message, .. } => Some(message.store_ms),
+            Record::Withdrawn { at_ms, .. } => Some(at_ms),
+            Record::Parked { .. } | Record::Metadata(_) => None,
+        };
+        Ok(())
+    });
+    match read {
+        // What the index knows of it is still worth showing.
+        Ok(()) | Err(Error::Damaged { .. }) => Ok(delayed),
+        Err(error) => Err(error),
+    }
+}
+
+impl super::calls::Backlog {
+    /// Pending counts are kept. Overdue ones are counted from the index, at a cost in proportion.
+    pub fn counts(&self) -> Result<Counts> {
+        let kept = self.index.counts();
+        let level =
+            |(level, pending): (&u16, &u64)| (*level, Count { pending: *pending, overdue: 0 });
+        let (mut levels, mut topics): (BTreeMap<_, _>, BTreeMap<_, _>) =
+            (kept.by_level.iter().map(level).collect(), BTreeMap::new());
+        for (id, name) in &self.topics {
+            let mut count = Count { pending: kept.by_topic[id], overdue: 0 };
+            self.reader.by_due(
+                *id,
+                self.index.floor(*id).unwrap_or_default(),
+                self.now_ms,
+                |timer| {
+                    // The index is live, and may hold what was parked after the counts were taken.
+                    if timer.location < self.applied {
+                        count.overdue += 1;
+                        levels.entry(timer.level).or_default().overdue += 1;
+                    }
+                    ControlFlow::Continue(())
+                },
+            )?;
+            topics.insert(name.clone(), count);
+        }
+        Ok(Counts { topics, levels })
+    }
+}

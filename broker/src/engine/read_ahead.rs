@@ -1,0 +1,89 @@
+//! Bringing old messages into the page cache shortly before they are due, so firing seldom waits
+//! for the disk. It is only a hint: firing is right without it.
+
+use std::collections::HashMap;
+use std::ops::ControlFlow;
+use std::time::Duration;
+
+use tminus_store::{LogReader, Result, ScheduleReader, Store, TopicId};
+
+use crate::clock::Now;
+
+/// Longer than the engine's longest sleep.
+pub(super) const LEAD_MS: u64 = 3000;
+const PERIOD: Duration = Duration::from_millis(500);
+/// While a topic has more due than one job covers, firing may be about to catch up.
+const BUSY_PERIOD: Duration = Duration::from_millis(50);
+/// How far to read past the firing, in pages of all topics together. More could evict itself.
+const WINDOW_PAGES: u64 = 16_384;
+const PAGE_BYTES: u64 = 4096;
+
+/// A due time and an id.
+type Mark = (u64, u64);
+
+#[derive(Default)]
+pub(super) struct ReadAhead {
+    /// The last timer of each topic that has been read.
+    marks: HashMap<TopicId, Mark>,
+    is_running: bool,
+    next: Duration,
+}
+
+pub struct Reading {
+    log: LogReader,
+    index: ScheduleReader,
+    until_ms: u64,
+    /// Each topic, where its firing is, and how far it has been read.
+    topics: Vec<(TopicId, Mark, Option<Mark>)>,
+    is_cut_short: bool,
+}
+
+impl ReadAhead {
+    /// `topics` are those that may have something due within [`LEAD_MS`].
+    pub fn begin(
+        &mut self,
+        store: &Store,
+        now: Now,
+        topics: impl Iterator<Item = TopicId>,
+    ) -> Option<Reading> {
+        if self.is_running || now.steady < self.next {
+            return None;
+        }
+        let progress =
+            |topic| Some((topic, store.schedule().floor(topic)?, self.marks.get(&topic).copied()));
+        let topics: Vec<_> = topics.filter_map(progress).collect();
+        self.is_running = !topics.is_empty();
+        let (log, index, until_ms) =
+            (store.log().clone(), store.schedule_reader(), now.wall_ms() + LEAD_MS);
+        self.is_running.then_some(Reading { log, index, until_ms, topics, is_cut_short: false })
+    }
+
+    pub fn finish(&mut self, reading: Reading, now: Now) {
+        self.marks = reading
+            .topics
+            .into_iter()
+            .filter_map(|(topic, _, mark)| Some((topic, mark?)))
+            .collect();
+        self.is_running = false;
+        self.next = now.steady + if reading.is_cut_short { BUSY_PERIOD } else { PERIOD };
+    }
+}
+
+impl Reading {
+    pub(super) fn run(&mut self) -> Result<()> {
+        let share = (WINDOW_PAGES / self.topics.len() as u64).max(1);
+        for (topic, floor, mark) in &mut self.topics {
+            let mut pages = 0;
+            self.index.by_due(*topic, *floor, self.until_ms, |timer| {
+                if *mark < Some((timer.due_ms, timer.id)) {
+                    *mark = Some((timer.due_ms, timer.id));
+                    self.log.read_ahead(timer.location, timer.size as usize);
+                }
+                pages += u64::from(timer.size).div_ceil(PAGE_BYTES);
+                self.is_cut_short |= pages >= share;
+                if pages >= share { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            })?;
+        }
+        Ok(())
+    }
+}

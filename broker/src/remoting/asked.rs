@@ -1,0 +1,104 @@
+//! What a message's properties ask of the broker: a delay, or a change to another message.
+
+use tminus_protocol::codes::response;
+use tminus_protocol::pending::By;
+use tminus_protocol::properties::{self, *};
+
+use super::{Failure, pending};
+use crate::engine::calls::{Action, Delay, Target};
+
+/// The properties that ask for a delay. The first that is set wins.
+const DELAY_KEYS: [&str; 5] =
+    [DELAY, TIMER_DELAY_SEC, TIMER_DELAY_MS, TIMER_DELIVER_MS, START_DELIVER_TIME];
+const CHANGE_KEYS: [&str; 4] = [CANCEL_ID, CANCEL_KEY, RESCHEDULE_ID, RESCHEDULE_KEY];
+const OWN_PREFIX: &str = "TMINUS_";
+
+pub(super) struct Asked<'a> {
+    pub delay: Delay,
+    pub change: Option<(Target, Action)>,
+    pub is_transactional: bool,
+    pub unique_key: Option<&'a str>,
+}
+
+impl<'a> Asked<'a> {
+    pub fn read(text: &'a str) -> Result<Self, Failure> {
+        let mut asked =
+            Self { delay: Delay::None, change: None, is_transactional: false, unique_key: None };
+        let (mut delays, mut change) = ([None; DELAY_KEYS.len()], None);
+        for (key, value) in properties::iter(text) {
+            match key {
+                UNIQ_KEY => asked.unique_key = Some(value),
+                TRAN_MSG => asked.is_transactional = value.eq_ignore_ascii_case("true"),
+                _ if is_own(key) => {
+                    if change.replace((key.trim(), value)).is_some() {
+                        return Err(illegal(format!(
+                            "a send can have only one {OWN_PREFIX} property"
+                        )));
+                    }
+                }
+                _ => {
+                    if let Some(at) = DELAY_KEYS.iter().position(|name| *name == key.trim()) {
+                        delays[at] = Some(value);
+                    }
+                }
+            }
+        }
+        asked.delay = delay(delays)?;
+        asked.change =
+            change.map(|(key, value)| self::change(key, value, asked.delay)).transpose()?;
+        Ok(asked)
+    }
+}
+
+/// A misspelt cancellation must be refused, not delivered as if the order had timed out.
+fn is_own(key: &str) -> bool {
+    key.trim_start()
+        .get(..OWN_PREFIX.len())
+        .is_some_and(|start| start.eq_ignore_ascii_case(OWN_PREFIX))
+}
+
+fn delay(values: [Option<&str>; DELAY_KEYS.len()]) -> Result<Delay, Failure> {
+    for (key, value) in DELAY_KEYS.into_iter().zip(values) {
+        let Some(value) = value else { continue };
+        let Ok(number) = value.trim().parse::<i64>() else {
+            return Err(illegal(format!(
+                "the property {key} must be a whole number, not {value:?}"
+            )));
+        };
+        let number = number.max(0) as u64;
+        return Ok(match key {
+            DELAY if number == 0 => continue,
+            DELAY => Delay::Level(number.try_into().unwrap_or(u32::MAX)),
+            TIMER_DELAY_SEC => Delay::AfterMs(number.saturating_mul(1000)),
+            TIMER_DELAY_MS => Delay::AfterMs(number),
+            _ => Delay::AtMs(number),
+        });
+    }
+    Ok(Delay::None)
+}
+
+fn change(key: &str, value: &str, delay: Delay) -> Result<(Target, Action), Failure> {
+    let (by, action) = match key.to_ascii_uppercase().as_str() {
+        // Taking this to mean "now" would deliver early whenever the delay was forgotten.
+        RESCHEDULE_ID | RESCHEDULE_KEY if delay == Delay::None => {
+            return Err(illegal(format!(
+                "{key} needs the new time as the send's delay; a delay of 0 ms means now"
+            )));
+        }
+        CANCEL_ID => (By::Id(value.to_owned()), Action::Cancel),
+        CANCEL_KEY => (By::Key(value.to_owned()), Action::Cancel),
+        RESCHEDULE_ID => (By::Id(value.to_owned()), Action::Reschedule(delay)),
+        RESCHEDULE_KEY => (By::Key(value.to_owned()), Action::Reschedule(delay)),
+        _ => {
+            return Err(illegal(format!(
+                "the property {key:?} is not one of {}",
+                CHANGE_KEYS.join(", ")
+            )));
+        }
+    };
+    Ok((pending::target(&by)?, action))
+}
+
+pub(super) fn illegal(remark: impl ToString) -> Failure {
+    Failure::new(response::MESSAGE_ILLEGAL, remark)
+}

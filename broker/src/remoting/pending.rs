@@ -1,0 +1,136 @@
+//! Requests about delayed messages: the stock client's recall, and Tminus's own.
+
+use tminus_protocol::bodies::to_json;
+use tminus_protocol::codes::response;
+use tminus_protocol::pending::{self, By, State};
+use tminus_protocol::recall::RecallHandle;
+use tminus_protocol::{Command, MessageId, properties};
+use tminus_store::Outcome;
+
+use super::peer::Peer;
+use super::{Failure, Frontend, Response};
+use crate::engine::calls::{Action, Change, Changed, Delay, Refusal, Target};
+use crate::engine::pending::{Delayed, Page};
+
+const DEFAULT_PAGE: usize = 100;
+
+pub(super) async fn recall(frontend: &Frontend, request: &Command) -> Response {
+    let illegal = |remark: String| Failure::new(response::ILLEGAL_OPERATION, remark);
+    let handle = request.fields.text("recallHandle")?.parse::<RecallHandle>();
+    let RecallHandle { topic, broker_name, unique_key, id, .. } =
+        handle.map_err(|cause| illegal(cause.to_string()))?;
+    if topic != request.fields.text("topic")? {
+        return Err(illegal(format!("the recall handle is for the topic {topic:?}")));
+    }
+    if broker_name != frontend.broker_name {
+        return Err(illegal(format!("the recall handle is for the broker {broker_name:?}")));
+    }
+    let target = Target::Id { id, unique_key: Some(unique_key.clone()) };
+    apply(frontend, Change { topic, target, action: Action::Cancel }).await?;
+    Ok(Command::success().field("msgId", unique_key))
+}
+
+pub(super) async fn change(frontend: &Frontend, request: &Command) -> Response {
+    let pending::Change { target: pending::Target { topic, by }, action } =
+        serde_json::from_slice(&request.body)?;
+    let action = match action {
+        pending::Action::Cancel => Action::Cancel,
+        pending::Action::RescheduleToLevel(0) => {
+            return Err(Refusal::Invalid("levels count from 1".to_owned()).into());
+        }
+        pending::Action::RescheduleToLevel(level) => Action::Reschedule(Delay::Level(level)),
+        pending::Action::RescheduleAfterMs(delay_ms) => {
+            Action::Reschedule(Delay::AfterMs(delay_ms))
+        }
+        pending::Action::RescheduleAtMs(due_ms) => Action::Reschedule(Delay::AtMs(due_ms)),
+    };
+    let (_, changed) = apply(frontend, Change { topic, target: target(&by)?, action }).await?;
+    Ok(Command::success().body(to_json(&changed)))
+}
+
+/// Succeeds only if the message now is as the caller asked. Also gives an id that was changed.
+pub(super) async fn apply(
+    frontend: &Frontend,
+    change: Change,
+) -> Result<(u64, pending::Changed), Failure> {
+    let is_cancel = change.action == Action::Cancel;
+    // No client retries these codes.
+    let too_late = |why| Err(Failure::new(response::ILLEGAL_OPERATION, why));
+    match frontend.engine.change(change).await? {
+        Changed::Now { count, id, due_ms } => Ok((id, pending::Changed { count, due_ms })),
+        Changed::Before { id, outcome: Outcome::Cancelled } if is_cancel => {
+            Ok((id, pending::Changed { count: 0, due_ms: None }))
+        }
+        Changed::Before { outcome: Outcome::Cancelled, .. } => too_late("already cancelled"),
+        Changed::Before { outcome: Outcome::Damaged, .. } => {
+            too_late("undeliverable: its record was damaged")
+        }
+        Changed::Before { .. } => too_late("already delivered"),
+        Changed::Unknown => Err(Failure::new(
+            response::QUERY_NOT_FOUND,
+            "unknown: the topic has no such delayed message, or retention has deleted its outcome",
+        )),
+    }
+}
+
+pub(super) fn target(by: &By) -> Result<Target, Failure> {
+    match by {
+        By::Id(id) => Ok(Target::Id { id: MessageId::parse_offset(id)?, unique_key: None }),
+        By::Key(key) => match properties::keys(key).collect::<Vec<_>>()[..] {
+            [one] if one.len() <= properties::MAX_BYTES => Ok(Target::Key(one.to_owned())),
+            _ => Err(Refusal::Invalid(format!(
+                "{key:?} is not one key: spaces separate a message's keys"
+            ))
+            .into()),
+        },
+    }
+}
+
+pub(super) async fn find(frontend: &Frontend, peer: &Peer, request: &Command) -> Response {
+    let pending::Target { topic, by } = serde_json::from_slice(&request.body)?;
+    let _permit = peer.disk_reads.acquire().await;
+    let page = frontend.engine.find_delayed(topic.clone(), target(&by)?).await?;
+    Ok(show(peer, &topic, page))
+}
+
+pub(super) async fn list(frontend: &Frontend, peer: &Peer, request: &Command) -> Response {
+    let pending::List { topic, from_ms, until_ms, limit, page } =
+        serde_json::from_slice(&request.body)?;
+    let parse = |page: &str| {
+        page.split_once('-').and_then(|(due_ms, id)| due_ms.parse().ok().zip(id.parse().ok()))
+    };
+    let start = page.as_deref().map_or(Some((0, 0)), parse);
+    let start = start
+        .ok_or_else(|| Refusal::Invalid("the page is not one that a listing gave".to_owned()))?;
+    let _permit = peer.disk_reads.acquire().await;
+    let (due_ms, limit) = (from_ms..until_ms.unwrap_or(u64::MAX), limit.unwrap_or(DEFAULT_PAGE));
+    Ok(show(peer, &topic, frontend.engine.list_pending(topic.clone(), due_ms, start, limit).await?))
+}
+
+pub(super) async fn count(frontend: &Frontend, peer: &Peer) -> Response {
+    let _permit = peer.disk_reads.acquire().await;
+    Ok(Command::success().body(to_json(&frontend.engine.count_pending().await?)))
+}
+
+fn show(peer: &Peer, topic: &str, page: Page) -> Command {
+    let show = |Delayed { timer, outcome, keys, tag, settled_ms }| pending::Delayed {
+        id: MessageId { host: peer.store_host, offset: timer.id }.to_string(),
+        topic: topic.to_owned(),
+        state: match outcome {
+            Outcome::Pending => State::Pending,
+            Outcome::Delivered => State::Delivered,
+            Outcome::Cancelled => State::Cancelled,
+            Outcome::Damaged => State::Undeliverable,
+        },
+        due_ms: timer.due_ms,
+        level: Some(timer.level).filter(|level| *level > 0),
+        keys: properties::keys(&keys).map(Into::into).collect(),
+        tag,
+        settled_ms,
+    };
+    let next = page.next.map(|(due_ms, id)| format!("{due_ms}-{id}"));
+    Command::success().body(to_json(&pending::Page {
+        messages: page.messages.into_iter().map(show).collect(),
+        next,
+    }))
+}

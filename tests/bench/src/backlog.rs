@@ -1,0 +1,148 @@
+//! Memory, restart time and lateness, beside a large backlog of pending messages.
+
+use std::cell::{Cell, RefCell};
+use std::fs::{self, File};
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Result, ensure};
+use futures::stream::{self, StreamExt, TryStreamExt};
+use hdrhistogram::Histogram;
+use rustix::fs::{Advice, fadvise};
+use tminus_client::{Outgoing, Received};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::load::{self, PARALLEL, number_of, numbered};
+use crate::process::{Broker, connect, scratch};
+
+const TOPIC: &str = "orders";
+const BODY_BYTES: usize = 128;
+const DUE_A_SECOND: u64 = 5000;
+const DUE_COUNT: u64 = 60 * DUE_A_SECOND;
+const DAY_MS: u64 = 86_400_000;
+/// The measured messages are sent among the backlog, so their due times must allow for its loading.
+const SLOWEST_LOAD_A_SECOND: u64 = 45_000;
+
+pub async fn run(sizes: &[u64]) -> Result<()> {
+    let mut rows = Vec::new();
+    for size in sizes {
+        rows.push(measure(*size).await?);
+    }
+    println!(
+        "| Pending | Sends a second | Peak anonymous memory | Ready after SIGKILL | Lateness p50 | p99 | p99.9 | Most | On disk |"
+    );
+    println!("|---|---|---|---|---|---|---|---|---|\n{}", rows.join("\n"));
+    Ok(())
+}
+
+fn now() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
+
+/// Due at a random time in the week after tomorrow.
+fn waiting() -> Outgoing {
+    numbered(TOPIC, fastrand::u64(1 << 40..), BODY_BYTES)
+        .delay_ms(fastrand::u64(DAY_MS..8 * DAY_MS))
+}
+
+async fn measure(size: u64) -> Result<String> {
+    let (dir, peak_mib) = (scratch()?, Cell::new(0.0));
+    let broker = Broker::tminus(dir.path()).await?;
+    let total = size + DUE_COUNT;
+    let first_due_ms = now().as_millis() as u64 + total * 1000 / SLOWEST_LOAD_A_SECOND + 10_000;
+    let due_ms = |number: u64| first_due_ms + number * 1000 / DUE_A_SECOND;
+
+    eprintln!("parking {size} messages, and among them {DUE_COUNT} that will fall due");
+    let mut order: Vec<_> = (0..DUE_COUNT).collect();
+    fastrand::shuffle(&mut order);
+    let message = |at: u64| match (at * DUE_COUNT / total, (at + 1) * DUE_COUNT / total) {
+        (before, after) if before == after => waiting(),
+        (before, _) => numbered(TOPIC, order[before as usize], BODY_BYTES)
+            .deliver_at_ms(due_ms(order[before as usize])),
+    };
+    let sends =
+        watching(&broker, &peak_mib, load::send(PARALLEL, total, Duration::MAX, message)).await?;
+    eprintln!("  took {:.0?}, with {:.0} MiB at most", sends.elapsed, peak_mib.get());
+
+    broker.kill().await?;
+    let disk_bytes = evict(dir.path())?;
+    let broker = Broker::tminus(dir.path()).await?;
+    eprintln!("  ready {:.0?} after SIGKILL, with nothing cached", broker.start_time);
+    let pending =
+        async || anyhow::Ok(connect().await?.count_pending().await?.topics[TOPIC].pending);
+    ensure!(pending().await? == total, "the broker has lost count");
+    let wait = Duration::from_millis(first_due_ms).saturating_sub(now());
+    ensure!(
+        wait > Duration::from_secs(3),
+        "the load was too slow for the due times that it had set"
+    );
+
+    eprintln!(
+        "  in {wait:.0?}, {DUE_A_SECOND} a second fall due for a minute, while as many are sent"
+    );
+    let (lateness_us, early) =
+        (RefCell::new(Histogram::<u64>::new_with_max(60_000_000, 3)?), Cell::new(0));
+    let note = |message: &Received| match now()
+        .checked_sub(Duration::from_millis(due_ms(number_of(message))))
+    {
+        Some(late) => lateness_us.borrow_mut().saturating_record(late.as_micros() as u64),
+        None => early.set(early.get() + 1),
+    };
+    let start = Instant::now() + wait;
+    let traffic = async {
+        sleep_until(start - Duration::from_secs(1)).await;
+        tokio::try_join!(load::read_back(TOPIC, DUE_COUNT, note), replenish(start))
+    };
+    watching(&broker, &peak_mib, traffic).await?;
+    ensure!(early.get() == 0, "{} messages came early", early.get());
+    ensure!(pending().await? == total, "the broker has lost count");
+
+    let late = |quantile| {
+        format!("{:.1} ms", lateness_us.borrow().value_at_quantile(quantile) as f64 / 1e3)
+    };
+    let row = format!(
+        "| {size} | {:.0} | {:.0} MiB | {:.2} s | {} | {:.1} GiB |",
+        total as f64 / sends.elapsed.as_secs_f64(),
+        peak_mib.get(),
+        broker.start_time.as_secs_f64(),
+        [0.5, 0.99, 0.999, 1.0].map(late).join(" | "),
+        disk_bytes as f64 / f64::from(1 << 30),
+    );
+    broker.kill().await?;
+    Ok(row)
+}
+
+/// Sends as many new messages as fall due, at an even pace.
+async fn replenish(start: Instant) -> Result<()> {
+    let connection = connect().await?;
+    let paced = stream::iter(0..DUE_COUNT)
+        .then(|number| sleep_until(start + Duration::from_millis(number * 1000 / DUE_A_SECOND)));
+    let send = async |()| connection.send(waiting()).await.map(drop);
+    Ok(paced.map(Ok).try_for_each_concurrent(1024, send).await?)
+}
+
+/// Runs `work`, and meanwhile keeps the broker's highest anonymous memory in `peak_mib`.
+async fn watching<T>(
+    broker: &Broker,
+    peak_mib: &Cell<f64>,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let watch = async {
+        loop {
+            peak_mib.set(peak_mib.get().max(broker.anonymous_mib()?));
+            sleep(Duration::from_millis(50)).await;
+        }
+    };
+    tokio::select! { result = work => result, result = watch => result }
+}
+
+/// Drops a folder's files from the page cache, and gives their size.
+fn evict(path: &Path) -> Result<u64> {
+    if path.is_dir() {
+        return fs::read_dir(path)?.map(|entry| evict(&entry?.path())).sum();
+    }
+    let file = File::open(path)?;
+    file.sync_all()?;
+    fadvise(&file, 0, None, Advice::DontNeed)?;
+    Ok(file.metadata()?.len())
+}

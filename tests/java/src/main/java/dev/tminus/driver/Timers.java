@@ -1,0 +1,49 @@
+package dev.tminus.driver;
+
+import com.alibaba.fastjson2.JSONObject;
+import java.nio.charset.StandardCharsets;
+import java.util.Map;
+import java.util.Objects;
+import org.apache.rocketmq.client.producer.DefaultMQProducer;
+import org.apache.rocketmq.client.producer.SendResult;
+import org.apache.rocketmq.common.message.Message;
+
+/** A producer's timers, recalls and user properties. It keeps the client's default retries. */
+final class Timers {
+    private final DefaultMQProducer producer = new DefaultMQProducer("timers");
+
+    Timers(String nameServer) throws Exception {
+        producer.setNamesrvAddr(nameServer);
+        producer.setSendMsgTimeout(20_000);
+        producer.start();
+    }
+
+    /** Sends "body" to "topic", with the body as its key. Each other field names a setter. */
+    Map<String, Object> send(JSONObject command) throws Exception {
+        String body = command.getString("body");
+        var message = new Message(command.getString("topic"), null, body, (body + "\n").getBytes(StandardCharsets.UTF_8));
+        for (String field : command.keySet()) {
+            switch (field) {
+                case "do", "topic", "body" -> { }
+                case "setDelayTimeLevel" -> message.setDelayTimeLevel(command.getIntValue(field));
+                case "setDelayTimeSec" -> message.setDelayTimeSec(command.getLongValue(field));
+                case "setDelayTimeMs" -> message.setDelayTimeMs(command.getLongValue(field));
+                case "setDeliverTimeMs" -> message.setDeliverTimeMs(command.getLongValue(field));
+                default -> message.putUserProperty(field, command.getString(field));
+            }
+        }
+        long sentAt = System.currentTimeMillis();
+        SendResult result = producer.send(message);
+        return Map.of(
+                "body", body,
+                "id", result.getOffsetMsgId(),
+                "sentAt", sentAt,
+                "ackedAt", System.currentTimeMillis(),
+                "uniqueKey", result.getMsgId(),
+                "handle", Objects.toString(result.getRecallHandle(), ""));
+    }
+
+    String recall(JSONObject command) throws Exception {
+        return producer.recallMessage(command.getString("topic"), command.getString("handle"));
+    }
+}
