@@ -1,25 +1,32 @@
 //! Makes the writes that the plan lists.
 
 use std::fmt::Debug;
+use std::time::Duration;
 
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, Service};
+use k8s_openapi::jiff::Timestamp;
 use kube::api::{DeleteParams, EvictParams, Patch, PatchParams, Preconditions};
 use kube::runtime::events::EventType;
 use kube::{Api, ResourceExt};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::names;
 use super::plan::Write;
+use super::{names, status};
 use crate::api::Broker;
 use crate::controllers::{Context, MANAGER};
+
+/// The API server frees a Service's address a moment after it has deleted the Service.
+const RECLAIM_PATIENCE: Duration = Duration::from_secs(5);
 
 pub async fn write(broker: &Broker, write: &Write, context: &Context) -> kube::Result<()> {
     let (client, namespace) = (context.client.clone(), &broker.namespace().unwrap_or_default());
     let reason = match write {
         Write::Service { name, object, reclaim } => {
-            service(&Api::namespaced(client, namespace), name, object, reclaim.as_deref()).await?;
+            let api = Api::namespaced(client, namespace);
+            let insist = status::under_way_for(broker, Timestamp::now()) < RECLAIM_PATIENCE;
+            service(&api, name, object, reclaim.as_deref(), insist).await?;
             "Applied"
         }
         Write::StatefulSet { name, object } => {
@@ -59,12 +66,13 @@ async fn service(
     name: &str,
     object: &Value,
     reclaim: Option<&str>,
+    insist: bool,
 ) -> kube::Result<()> {
     if let Some(address) = reclaim {
         let mut pinned = object.clone();
         pinned["spec"]["clusterIP"] = json!(address);
         match apply(api, name, &pinned).await {
-            Err(kube::Error::Api(refusal)) if refusal.is_invalid() => {
+            Err(kube::Error::Api(refusal)) if refusal.is_invalid() && !insist => {
                 tracing::warn!(address, "cannot keep the shard's address: {}", refusal.message);
             }
             outcome => return outcome,

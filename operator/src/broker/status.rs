@@ -165,6 +165,15 @@ pub fn next_look(status: &BrokerStatus, now: Timestamp) -> Duration {
     looks.min().unwrap_or(RESYNC).clamp(QUICKEST_LOOK, RESYNC)
 }
 
+/// How long the Broker has been `Progressing`; zero if it is not.
+pub fn under_way_for(broker: &Broker, now: Timestamp) -> Duration {
+    let progressing =
+        broker.status.as_ref().and_then(|status| conditions::find(&status.conditions, PROGRESSING));
+    progressing
+        .filter(|it| holds(it))
+        .map_or(Duration::ZERO, |it| age(&it.last_transition_time, now))
+}
+
 fn holds(condition: &Condition) -> bool {
     condition.status == "True"
 }

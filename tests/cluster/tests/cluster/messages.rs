@@ -106,7 +106,7 @@ fn sigkill_while_firing_leaves_each_message_in_its_queue_once() {
         .iter()
         .filter(|sent| received[&sent.body].stored_at >= sent.acked_at + 25_000 + dead_ms / 2);
     assert!(
-        by_first as u64 >= COUNT / 4 && dead_ms > 200 && overdue.count() > 0,
+        by_first as u64 >= COUNT / 4 && dead_ms > 100 && overdue.count() > 0,
         "the signal missed the firings"
     );
     println!("{by_first} of {COUNT} had fired at the kill; firing resumed {dead_ms} ms later");

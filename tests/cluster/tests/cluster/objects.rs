@@ -91,6 +91,27 @@ fn drift_is_repaired() {
 
 #[test]
 #[ignore = "needs a cluster: make test-cluster"]
+fn a_shard_whose_address_was_taken_moves_to_a_new_one() {
+    let _operator = lab::alone();
+    let ns = settled_shop("address");
+    let address = || ns.get("svc/shop-shard-0")["spec"]["clusterIP"].as_str().unwrap().to_owned();
+    let (old, process) = (address(), ns.process("shop"));
+    let operator = |command: &str| ns.kubectl(&format!("-n {OPERATOR_NAMESPACE} {command}"));
+    operator("scale deploy/tminus-operator --replicas 0");
+    wait_for("the operator to stop", || operator("get pods -o name"), String::is_empty);
+    ns.kubectl("delete svc/shop-shard-0");
+    ns.kubectl(&format!("create service clusterip other --tcp 80 --clusterip {old}"));
+    operator("scale deploy/tminus-operator --replicas 1");
+
+    let pod = ns.await_new_process("shop", &process);
+    let config = pod["metadata"]["annotations"]["tminus.dev/config"].as_str().unwrap();
+    assert_eq!(serde_json::from_str::<Value>(config).unwrap()["advertisedHost"], address());
+    assert_eq!(ns.await_running("shop", "1s")["status"]["shards"][0]["address"], address());
+    ns.await_event("WriteRefused");
+}
+
+#[test]
+#[ignore = "needs a cluster: make test-cluster"]
 fn orphans_are_adopted_and_a_strangers_service_is_not() {
     let _operator = lab::share();
     let ns = settled_shop("owners");

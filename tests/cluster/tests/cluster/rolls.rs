@@ -125,6 +125,24 @@ fn a_missing_table_holds_a_new_broker_back_and_leaves_a_running_one_alone() {
 
 #[test]
 #[ignore = "needs a cluster: make test-cluster"]
+fn a_disruption_budget_holds_a_roll_back() {
+    let _operator = lab::share();
+    let ns = Namespace::new("budget");
+    ns.set_levels("orders", "1s");
+    ns.add_broker("shop", "orders", "Restart");
+    ns.await_settled("shop", "1s");
+    ns.kubectl("create pdb keep --selector app.kubernetes.io/instance=shop --min-available 1");
+    wait_for("the budget", || ns.get("pdb/keep"), |budget| budget["status"]["currentHealthy"] == 1);
+
+    ns.set_levels("orders", "2s");
+    assert!(ns.await_degraded("shop", "WriteRefused").contains("disruption budget"));
+    assert_eq!(ns.report("shop")["delayLevels"], "1s");
+    ns.kubectl("delete pdb keep");
+    ns.await_settled("shop", "2s");
+}
+
+#[test]
+#[ignore = "needs a cluster: make test-cluster"]
 fn a_broken_broker_holds_up_the_roll_by_name_until_its_edit_is_reverted() {
     let _operator = lab::share();
     let ns = Namespace::new("broken");
