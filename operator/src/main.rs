@@ -53,7 +53,10 @@ async fn run(broker_image: String, http: SocketAddr) -> anyhow::Result<()> {
         .with_ansi(std::io::stderr().is_terminal())
         .with_writer(std::io::stderr)
         .init();
-    let client = kube::Client::try_default().await.context("cannot find a Kubernetes cluster")?;
+    let mut config = kube::Config::infer().await.context("cannot find a Kubernetes cluster")?;
+    // A retried eviction would hang its reconcile for minutes, and land on pods that have changed.
+    config.default_retry = false;
+    let client = kube::Client::try_from(config)?;
     controllers::check_access(&client).await?;
     let listener = tokio::net::TcpListener::bind(http)
         .await

@@ -36,7 +36,9 @@ fn a_settled_broker_causes_no_writes_even_when_the_operator_restarts() {
         || ns.get("dlc/orders"),
         |it| lab::condition(it, "Ready")["reason"] == "RolledOut",
     );
-    let versions = || ns.kubectl("get tminus,sts,svc,pods,pvc -o jsonpath={..resourceVersion}");
+    let versions = || {
+        ns.kubectl("get tminus,sts,svc,pods,pvc -o jsonpath={.items[*].metadata.resourceVersion}")
+    };
     let operator = |command: &str| ns.kubectl(&format!("-n {OPERATOR_NAMESPACE} {command}"));
     let operator_pod = || operator("get pods -o jsonpath={.items[*].metadata.name}");
     let (before, process) = (versions(), ns.process("shop"));

@@ -1,5 +1,7 @@
 package dev.tminus.driver;
 
+import static dev.tminus.driver.Driver.TIMEOUT_MS;
+
 import com.alibaba.fastjson2.JSONObject;
 import java.util.ArrayList;
 import java.util.List;
@@ -12,14 +14,12 @@ import org.apache.rocketmq.tools.admin.DefaultMQAdminExt;
 
 /** A DefaultMQAdminExt. */
 final class Admin {
-    /** Longer than the broker waits for a consumer, so that a timeout seen here is the broker's. */
-    private static final long TIMEOUT_MS = 30_000;
-
     private final DefaultMQAdminExt admin = new DefaultMQAdminExt(TIMEOUT_MS);
     private final MQClientAPIImpl requests;
 
     Admin(String nameServer) throws Exception {
         admin.setNamesrvAddr(nameServer);
+        admin.setMqClientApiTimeout(TIMEOUT_MS);
         admin.start();
         requests = MQClientManager.getInstance().getOrCreateMQClientInstance(admin).getMQClientAPIImpl();
     }

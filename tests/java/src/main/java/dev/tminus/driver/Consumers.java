@@ -38,6 +38,7 @@ final class Consumers {
         var consumer = new DefaultMQPushConsumer(command.getString("group"), hook);
         consumer.setNamesrvAddr(nameServer);
         consumer.setInstanceName(ProcessHandle.current().pid() + "-" + started++);
+        consumer.setMqClientApiTimeout(Driver.TIMEOUT_MS);
         consumer.setAwaitTerminationMillisWhenShutdown(5000);
         consumer.setMaxReconsumeTimes(command.getIntValue("maxRetries", -1));
         String from = "CONSUME_FROM_" + command.getOrDefault("from", "FIRST_OFFSET");

@@ -14,6 +14,12 @@ import org.apache.rocketmq.remoting.protocol.RemotingCommand;
  * time. The driver judges nothing, and ends with its input.
  */
 public final class Driver {
+    /**
+     * The clients' own 3 s can pass while a JVM warms up on a busy machine. This is also longer than
+     * the broker waits for a consumer, so that such a timeout is the broker's.
+     */
+    static final int TIMEOUT_MS = 30_000;
+
     private final Producer producer;
     private final Timers timers;
     private final Consumers consumers;

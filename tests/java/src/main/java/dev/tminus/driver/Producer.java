@@ -25,7 +25,8 @@ final class Producer {
         producer.setNamesrvAddr(nameServer);
         // A retried send may be stored twice, and the tests count messages.
         producer.setRetryTimesWhenSendFailed(0);
-        producer.setSendMsgTimeout(20_000);
+        producer.setSendMsgTimeout(Driver.TIMEOUT_MS);
+        producer.setMqClientApiTimeout(Driver.TIMEOUT_MS);
         producer.start();
     }
 
