@@ -1,8 +1,12 @@
 //! Tminus's own requests about delayed messages: their JSON bodies, and the answers'.
+//! They are private to the `tminus` program, but it prints the answers, so those are public.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+
+pub const UNKNOWN: &str = "unknown: the topic has no such delayed message, or retention has deleted its outcome \
+    (an id must be the send's offset message id, not its unique key)";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -45,7 +49,6 @@ pub struct Changed {
     /// Zero for a cancellation that was made before.
     pub count: u64,
     /// The new due time, after a rescheduling.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub due_ms: Option<u64>,
 }
 
@@ -86,7 +89,7 @@ pub struct Delayed {
     pub topic: String,
     pub state: State,
     pub due_ms: u64,
-    /// Absent if the sender gave a time.
+    /// `None` if the sender gave a time.
     pub level: Option<u16>,
     pub keys: Vec<String>,
     pub tag: Option<String>,

@@ -12,6 +12,7 @@ pub const RETRY_TOPIC: &str = "RETRY_TOPIC";
 /// The delivery time as Alibaba Cloud's ONS clients set it.
 pub const START_DELIVER_TIME: &str = "__STARTDELIVERTIME";
 pub const TAGS: &str = "TAGS";
+pub const TIMER_DELAY_LEVEL: &str = "TIMER_DELAY_LEVEL";
 pub const TIMER_DELAY_MS: &str = "TIMER_DELAY_MS";
 pub const TIMER_DELAY_SEC: &str = "TIMER_DELAY_SEC";
 pub const TIMER_DELIVER_MS: &str = "TIMER_DELIVER_MS";

@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 use tminus_client::{Connection, Error};
 use tminus_protocol::codes::response;
-use tminus_protocol::pending::{Action, By, Changed, Count, Delayed, List, State, Target};
+use tminus_protocol::pending::{Action, By, Changed, Count, Delayed, List, State, Target, UNKNOWN};
 
 use super::Client;
 use super::output::{Format, table};
@@ -127,7 +127,7 @@ async fn list(broker: &Connection, format: Format, mut query: List, limit: usize
     }
     print_messages(format, &messages)?;
     if query.page.is_some() {
-        eprintln!("There are more: raise --limit, or go on with --from.");
+        eprintln!("There are more: raise --limit, or narrow the range with --from and --until.");
     }
     Ok(())
 }
@@ -135,10 +135,8 @@ async fn list(broker: &Connection, format: Format, mut query: List, limit: usize
 async fn show(broker: &Connection, format: Format, target: Target) -> Result<()> {
     let page = broker.find_delayed(&target).await?;
     if page.messages.is_empty() {
-        let remark =
-            "unknown: the topic has no such delayed message, or retention has deleted its outcome";
         return Err(
-            Error::Refused { code: response::QUERY_NOT_FOUND, remark: remark.to_owned() }.into()
+            Error::Refused { code: response::QUERY_NOT_FOUND, remark: UNKNOWN.to_owned() }.into()
         );
     }
     print_messages(format, &page.messages)?;

@@ -4,6 +4,7 @@ use anyhow::Result;
 use clap::Args;
 use serde_json::json;
 use tminus_client::Outgoing;
+use tminus_protocol::properties;
 
 use super::Client;
 use super::times::When;
@@ -13,7 +14,7 @@ pub struct Send {
     topic: String,
     body: String,
     /// A key to find or cancel it by; may be repeated
-    #[arg(long = "key", value_name = "KEY", value_parser = parse_text)]
+    #[arg(long = "key", value_name = "KEY", value_parser = parse_key)]
     keys: Vec<String>,
     #[arg(long, value_parser = parse_text)]
     tag: Option<String>,
@@ -28,6 +29,13 @@ fn parse_text(text: &str) -> Result<String, &'static str> {
     match text.contains(['\u{1}', '\u{2}']) {
         true => Err("it has the control character 0x01 or 0x02"),
         false => Ok(text.trim().to_owned()),
+    }
+}
+
+fn parse_key(text: &str) -> Result<String, &'static str> {
+    match parse_text(text)? {
+        key if properties::keys(&key).count() == 1 => Ok(key),
+        _ => Err("a key is one word, since spaces separate keys; repeat --key for several"),
     }
 }
 

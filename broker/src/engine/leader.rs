@@ -11,6 +11,7 @@ use super::calls::{Answer, Backlog, Call, Counters, Queue, Refusal, Reply, Snaps
 use super::changes::Changes;
 use super::members::Members;
 use super::offsets::Offsets;
+use super::parked::Unreadable;
 use super::proposals::Proposals;
 use super::pulls::Pulls;
 use super::retention::Retention;
@@ -25,6 +26,7 @@ const MAX_GROUPS: usize = 20_000;
 pub(super) struct Leader {
     proposals: Proposals,
     counters: Counters,
+    unreadable: Unreadable,
     schedule: ScheduleService,
     changes: Changes,
     retention: Retention,
@@ -39,6 +41,7 @@ pub(super) struct Context<'a> {
     pub store: &'a mut Store,
     pub proposals: &'a mut Proposals,
     pub counters: &'a mut Counters,
+    pub unreadable: &'a mut Unreadable,
     pub settings: &'a Settings,
     pub now: Now,
     /// Why the disk takes no writes, if it does not.
@@ -132,6 +135,7 @@ impl Leader {
         Self {
             proposals,
             counters: Counters::default(),
+            unreadable: Unreadable::default(),
             schedule: ScheduleService::new(store),
             changes: Changes::default(),
             retention: Retention::default(),
@@ -150,8 +154,8 @@ impl Leader {
         now: Now,
         fault: Option<&str>,
     ) -> Result<()> {
-        let (proposals, counters) = (&mut self.proposals, &mut self.counters);
-        let cx = &mut Context { store, proposals, counters, settings, now, fault };
+        let Self { proposals, counters, unreadable, .. } = self;
+        let cx = &mut Context { store, proposals, counters, unreadable, settings, now, fault };
         match call {
             Call::Send(send, reply) => {
                 let receipt = sends::accept(cx, &self.space, self.retention.holder(), send);
@@ -215,8 +219,9 @@ impl Leader {
 
     /// Ends the pulls and memberships whose time is up.
     pub fn expire(&mut self, store: &mut Store, settings: &Settings, now: Now) {
-        let (proposals, counters) = (&mut self.proposals, &mut self.counters);
-        let cx = &mut Context { store, proposals, counters, settings, now, fault: None };
+        let Self { proposals, counters, unreadable, .. } = self;
+        let cx =
+            &mut Context { store, proposals, counters, unreadable, settings, now, fault: None };
         self.pulls.expire(cx.store, now.steady);
         self.members.expire(cx);
         self.space.refresh(cx.store, settings, now);
@@ -230,13 +235,14 @@ impl Leader {
         now: Now,
         stopping: bool,
     ) -> Result<()> {
-        let (proposals, counters) = (&mut self.proposals, &mut self.counters);
-        let cx = &mut Context { store, proposals, counters, settings, now, fault: None };
+        let Self { proposals, counters, unreadable, .. } = self;
+        let cx =
+            &mut Context { store, proposals, counters, unreadable, settings, now, fault: None };
         if stopping || self.offsets.deadline().is_some_and(|at| now.steady >= at) {
             self.offsets.write(cx);
         }
         if !stopping {
-            self.schedule.fire(cx)?;
+            self.schedule.fire(cx, &self.changes)?;
             self.retention.step(cx, &self.space)?;
         }
         Ok(())
@@ -256,9 +262,11 @@ impl Leader {
     pub fn applied(&mut self, store: &mut Store, settings: &Settings, now: Now) -> Result<()> {
         self.pulls.wake(store, &self.members);
         self.proposals.applied(store.applied().offset);
+        self.schedule.applied();
         self.members.notify(store.applied().offset);
-        let (proposals, counters) = (&mut self.proposals, &mut self.counters);
-        let cx = &mut Context { store, proposals, counters, settings, now, fault: None };
+        let Self { proposals, counters, unreadable, .. } = self;
+        let cx =
+            &mut Context { store, proposals, counters, unreadable, settings, now, fault: None };
         self.changes.resume(cx, &self.space)
     }
 

@@ -19,7 +19,7 @@ impl Handle {
         let snapshot = self.snapshot(()).await?;
         let location = parked.map_or(offset, |(timer, _)| timer.location);
         if location < snapshot.readable.start {
-            return Err(missing("retention has deleted that part of the log"));
+            return Err(missing("retention has deleted it, or it is another broker's"));
         }
         if location >= snapshot.readable.end {
             return Err(missing("the log ends before it"));

@@ -14,6 +14,7 @@ mod leader;
 mod lookup;
 mod members;
 mod offsets;
+mod parked;
 pub mod pending;
 mod proposals;
 mod pulls;

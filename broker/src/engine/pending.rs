@@ -5,14 +5,14 @@ use std::ops::{ControlFlow, Range};
 
 use tminus_protocol::pending::{Count, Counts};
 use tminus_protocol::properties;
-use tminus_store::{Error, LogReader, Outcome, Record, Result, Timer};
+use tminus_store::{Error, LogReader, Order, Outcome, Record, Result, Timer};
 
 use super::Handle;
 use super::calls::{Answer, Refusal, Target};
 
 pub const MAX_PAGE: usize = 1000;
-/// Keeps a page within a frame, whatever its messages' keys.
-const PAGE_TEXT_BYTES: usize = 1 << 20;
+/// How much of the log one page may read. It also keeps the page within a frame.
+const PAGE_BYTES: u64 = 2 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Delayed {
@@ -26,7 +26,7 @@ pub struct Delayed {
 pub struct Page {
     pub messages: Vec<Delayed>,
     /// The due time and id of the first message that did not fit.
-    pub next: Option<(u64, u64)>,
+    pub next: Option<Order>,
 }
 
 impl Handle {
@@ -60,7 +60,7 @@ impl Handle {
         &self,
         topic: String,
         due_ms: Range<u64>,
-        start: (u64, u64),
+        start: Order,
         limit: usize,
     ) -> Answer<Page> {
         let topic = self.topic(topic.clone()).await?.ok_or(Refusal::NoTopic(topic))?;
@@ -83,15 +83,14 @@ impl Handle {
         // Taken after the index was read, so that it holds whatever records the index named.
         let log = self.snapshot(()).await?.log;
         self.read(move || {
-            let (mut page, mut text_bytes) = (Page { messages: Vec::new(), next: None }, 0);
+            let (mut page, mut bytes) = (Page { messages: Vec::new(), next: None }, 0);
             for (timer, outcome) in found {
-                if page.messages.len() == limit || text_bytes >= PAGE_TEXT_BYTES {
+                if page.messages.len() == limit || bytes >= PAGE_BYTES {
                     page.next = Some((timer.due_ms, timer.id));
                     break;
                 }
-                let delayed = describe(&log, timer, outcome)?;
-                text_bytes += delayed.keys.len() + delayed.tag.as_ref().map_or(0, String::len);
-                page.messages.push(delayed);
+                bytes += u64::from(timer.size);
+                page.messages.push(describe(&log, timer, outcome)?);
             }
             Ok(page)
         })

@@ -1,27 +1,23 @@
 //! What the leader has decided but not yet applied, and who waits for it.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use bytes::Bytes;
 use tminus_store::metadata::Metadata;
-use tminus_store::{Catalog, ENTRY_HEADER_BYTES, Record, Store};
+use tminus_store::{Catalog, ENTRY_HEADER_BYTES, Order, Record, Store, TopicId};
 
 use super::calls::Reply;
 
 const ENTRY_BYTES: usize = 1 << 20;
 
-/// What an unapplied record does to a parked message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Claim {
-    Settling,
-    Moving,
-}
-
 pub(super) struct Proposals {
     /// The catalog as it will be once all of this is applied. Decisions are checked against it.
     catalog: Catalog,
-    /// By id. A parked message has one unapplied record at most, so a race's loser is never written.
-    claims: HashMap<u64, Claim>,
+    /// The ids of timers that unapplied records end. Each has one such record at most, so a race's
+    /// loser is never written.
+    claims: HashSet<u64>,
+    /// Each topic's unapplied timers that no later one comes before: offset, and order.
+    timers: HashMap<TopicId, VecDeque<(u64, Order)>>,
     closed: Vec<Bytes>,
     open: Vec<u8>,
     /// Where the entry that holds `open` will begin.
@@ -36,7 +32,8 @@ impl Proposals {
     pub fn new(store: &Store) -> Self {
         Self {
             catalog: store.catalog().clone(),
-            claims: HashMap::new(),
+            claims: HashSet::new(),
+            timers: HashMap::new(),
             closed: Vec::new(),
             open: Vec::new(),
             open_at: store.applied().offset,
@@ -50,8 +47,13 @@ impl Proposals {
         &self.catalog
     }
 
-    pub fn claim(&self, id: u64) -> Option<Claim> {
-        self.claims.get(&id).copied()
+    pub fn is_claimed(&self, id: u64) -> bool {
+        self.claims.contains(&id)
+    }
+
+    /// The least due time and id among a topic's unapplied timers.
+    pub fn first_unapplied_timer(&self, topic: TopicId) -> Option<Order> {
+        Some(self.timers.get(&topic)?.front()?.1)
     }
 
     /// The offset that the next record will get.
@@ -70,18 +72,20 @@ impl Proposals {
     }
 
     pub fn write(&mut self, record: &Record) {
-        record.encode(self.next_offset(), &mut self.open);
+        let offset = self.next_offset();
+        record.encode(offset, &mut self.open);
         self.catalog.apply(record);
-        if matches!(record, Record::Parked { ends: None, .. }) {
-            self.parked_end = self.end();
-        }
         if let Some(timer) = record.ends() {
-            let claim = if matches!(record, Record::Parked { .. }) {
-                Claim::Moving
-            } else {
-                Claim::Settling
-            };
-            assert_eq!(self.claims.insert(timer.id, claim), None, "two records end one timer");
+            assert!(self.claims.insert(timer.id), "two records end one timer");
+        }
+        if let Record::Parked { topic, due_ms, message, ends, .. } = *record {
+            let (timers, order) =
+                (self.timers.entry(topic).or_default(), (due_ms, message.log_offset));
+            while timers.pop_back_if(|(_, earlier)| *earlier >= order).is_some() {}
+            timers.push_back((offset, order));
+            if ends.is_none() {
+                self.parked_end = self.end();
+            }
         }
     }
 
@@ -129,6 +133,10 @@ impl Proposals {
 
     pub fn applied(&mut self, offset: u64) {
         self.applied = offset;
+        self.timers.retain(|_, timers| {
+            timers.drain(..timers.partition_point(|(at, _)| *at < offset));
+            !timers.is_empty()
+        });
         while let Some((_, send)) = self.waiting.pop_front_if(|(end, _)| *end <= offset) {
             send();
         }

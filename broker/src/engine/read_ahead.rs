@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use tminus_store::{LogReader, Result, ScheduleReader, Store, TopicId};
+use tminus_store::{LogReader, Order, Result, ScheduleReader, Store, TopicId};
 
 use crate::clock::Now;
 
@@ -18,13 +18,10 @@ const BUSY_PERIOD: Duration = Duration::from_millis(50);
 const WINDOW_PAGES: u64 = 16_384;
 const PAGE_BYTES: u64 = 4096;
 
-/// A due time and an id.
-type Mark = (u64, u64);
-
 #[derive(Default)]
 pub(super) struct ReadAhead {
     /// The last timer of each topic that has been read.
-    marks: HashMap<TopicId, Mark>,
+    marks: HashMap<TopicId, Order>,
     is_running: bool,
     next: Duration,
 }
@@ -34,7 +31,7 @@ pub struct Reading {
     index: ScheduleReader,
     until_ms: u64,
     /// Each topic, where its firing is, and how far it has been read.
-    topics: Vec<(TopicId, Mark, Option<Mark>)>,
+    topics: Vec<(TopicId, Order, Option<Order>)>,
     is_cut_short: bool,
 }
 

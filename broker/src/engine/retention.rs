@@ -8,7 +8,8 @@ use tminus_store::{Error, Position, Record, Result, Span, Store};
 use tracing::{error, info};
 
 use super::leader::Context;
-use super::schedule_service::{BATCH_BYTES, with_parked};
+use super::parked::with_parked;
+use super::schedule_service::BATCH_BYTES;
 use super::space::Space;
 use super::unread::{Unread, oldest_unread};
 use crate::config::WhenFull;
@@ -198,7 +199,7 @@ fn carry(cx: &mut Context, from: u64, cut: u64) -> Result<Option<u64>> {
         }
         visited += 1;
         // A claimed message is leaving this stretch already.
-        if let Some(timer) = timer.filter(|timer| cx.proposals.claim(timer.id).is_none()) {
+        if let Some(timer) = timer.filter(|timer| !cx.proposals.is_claimed(timer.id)) {
             bytes += u64::from(timer.size);
             timers.push(timer);
         }

@@ -7,35 +7,45 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use bytes::Bytes;
 use tminus_protocol::message::Message;
 use tminus_protocol::properties;
-use tminus_store::{Error, Outcome, QueueId, Record, Result, Store, Timer, TopicId};
+use tminus_store::{Error, Order, QueueId, Record, Result, Store, Timer, TopicId};
 use tracing::error;
 
+use super::changes::Changes;
 use super::leader::Context;
-use super::proposals::Claim;
+use super::parked::{RETRY, with_parked};
 use crate::clock::Now;
 
 /// One turn's worth of firing or carrying, after which sends have theirs.
 pub(super) const BATCH_BYTES: u64 = 256 << 10;
+/// What a scan counts as, so that a crowd of idle topics cannot hold the turn.
+const SCAN_BYTES: u64 = 1024;
 /// A scan for a topic's next timer passes over tombstones, so it goes only so far. The distance
 /// doubles while it finds nothing.
 const LOOK_AHEAD_MS: std::ops::Range<u64> = 100..3_600_000;
-const RETRY_MS: u64 = 1000;
 
 #[derive(Default)]
 pub(super) struct ScheduleService {
-    /// The topics that have pending messages. Each is either due or asleep.
+    /// The topics that have pending messages. Each is in one of the three collections below.
     cursors: HashMap<TopicId, Cursor>,
     due: VecDeque<TopicId>,
     asleep: BTreeSet<(u64, TopicId)>,
+    held: Vec<TopicId>,
 }
 
 struct Cursor {
-    /// `None` while it is due.
-    wake_ms: Option<u64>,
+    next: Next,
     look_ahead_ms: u64,
+}
+
+/// When a topic is served again.
+#[derive(Clone, Copy)]
+enum Next {
+    Turn,
+    AtMs(u64),
+    /// An unapplied message must fire before its next one, or a waiting change may be about that.
+    AfterApply,
 }
 
 impl ScheduleService {
@@ -46,25 +56,31 @@ impl ScheduleService {
     }
 
     pub fn observe(&mut self, record: &Record) {
-        if let Record::Parked { topic, due_ms, ends, .. } = *record {
-            // A scan may have stopped at the old timer, while it was moving.
-            self.wake_by(topic, ends.map_or(due_ms, |old| old.due_ms.min(due_ms)));
+        if let Record::Parked { topic, due_ms, .. } = *record {
+            self.wake_by(topic, due_ms);
         }
     }
 
+    pub fn applied(&mut self) {
+        self.due.extend(self.held.drain(..));
+    }
+
     fn wake_by(&mut self, topic: TopicId, at_ms: u64) {
-        let new = Cursor { wake_ms: Some(u64::MAX), look_ahead_ms: LOOK_AHEAD_MS.start };
+        let new = Cursor { next: Next::AtMs(u64::MAX), look_ahead_ms: LOOK_AHEAD_MS.start };
         let cursor = self.cursors.entry(topic).or_insert(new);
-        if let Some(wake_ms) = cursor.wake_ms.filter(|wake_ms| at_ms < *wake_ms) {
+        if let Next::AtMs(wake_ms) = cursor.next
+            && at_ms < wake_ms
+        {
             self.asleep.remove(&(wake_ms, topic));
             self.asleep.insert((at_ms, topic));
-            cursor.wake_ms = Some(at_ms);
+            cursor.next = Next::AtMs(at_ms);
         }
     }
 
     /// The topics that may have a message due by then.
     pub fn due_by(&self, time_ms: u64) -> impl Iterator<Item = TopicId> {
-        self.due.iter().copied().chain(self.asleep.range(..(time_ms, 0)).map(|(_, topic)| *topic))
+        let asleep = self.asleep.range(..(time_ms, 0)).map(|(_, topic)| topic);
+        self.due.iter().chain(&self.held).chain(asleep).copied()
     }
 
     pub fn deadline(&self, now: Now) -> Option<Duration> {
@@ -73,13 +89,13 @@ impl ScheduleService {
     }
 
     /// Fires about one batch, serving the due topics in turn.
-    pub fn fire(&mut self, cx: &mut Context) -> Result<()> {
+    pub fn fire(&mut self, cx: &mut Context, changes: &Changes) -> Result<()> {
         while let Some(&(wake_ms, topic)) = self.asleep.first()
             && wake_ms <= cx.now.wall_ms()
         {
             self.asleep.pop_first();
             self.due.push_back(topic);
-            self.cursors.entry(topic).and_modify(|cursor| cursor.wake_ms = None);
+            self.cursors.entry(topic).and_modify(|cursor| cursor.next = Next::Turn);
         }
         let mut budget = BATCH_BYTES;
         while budget > 0
@@ -89,16 +105,20 @@ impl ScheduleService {
             if !cx.store.schedule().counts().by_topic.contains_key(&topic) {
                 continue;
             }
-            cursor.wake_ms = match serve(cx, topic, &mut cursor, &mut budget) {
+            // A change that arrived before a message was due must win, however long it waits.
+            let asked = changes.waiting_since_ms(topic).map(|asked_ms| (asked_ms + 1, 0));
+            let gate = asked.into_iter().chain(cx.proposals.first_unapplied_timer(topic)).min();
+            cursor.next = match serve(cx, topic, gate, &mut cursor.look_ahead_ms, &mut budget) {
                 Err(cause @ Error::Io { .. }) => {
                     error!("due messages will be late: {cause}");
-                    Some(cx.now.wall_ms() + RETRY_MS)
+                    retry_later(cx)
                 }
                 result => result?,
             };
-            match cursor.wake_ms {
-                Some(wake_ms) => drop(self.asleep.insert((wake_ms, topic))),
-                None => self.due.push_back(topic),
+            match cursor.next {
+                Next::Turn => self.due.push_back(topic),
+                Next::AtMs(wake_ms) => drop(self.asleep.insert((wake_ms, topic))),
+                Next::AfterApply => self.held.push(topic),
             }
             self.cursors.insert(topic, cursor);
         }
@@ -106,24 +126,28 @@ impl ScheduleService {
     }
 }
 
-/// Fires a topic's due messages. Returns when to look again, or `None` if the budget ran out first.
+fn retry_later(cx: &Context) -> Next {
+    Next::AtMs((cx.now.wall + RETRY).as_millis() as u64)
+}
+
+/// Fires a topic's due messages that come before `gate`, a due time and an id.
 fn serve(
     cx: &mut Context,
     topic: TopicId,
-    cursor: &mut Cursor,
+    gate: Option<Order>,
+    look_ahead_ms: &mut u64,
     budget: &mut u64,
-) -> Result<Option<u64>> {
+) -> Result<Next> {
     let now_ms = cx.now.wall_ms();
-    let horizon_ms = now_ms + cursor.look_ahead_ms;
-    let (mut timers, mut wake_ms) = (Vec::new(), Some(horizon_ms));
+    let horizon_ms = now_ms + *look_ahead_ms;
+    let (mut timers, mut next) = (Vec::new(), Next::AtMs(horizon_ms));
     cx.store.scan_due(topic, horizon_ms, |timer| {
-        wake_ms = match cx.proposals.claim(timer.id) {
-            Some(Claim::Settling) => return ControlFlow::Continue(()),
-            _ if timer.due_ms > now_ms => Some(timer.due_ms),
-            // What is behind it waits too, to keep the order. The new copy wakes the topic.
-            Some(Claim::Moving) => Some(now_ms + RETRY_MS),
-            None if *budget == 0 => None,
-            None => {
+        next = match timer {
+            _ if cx.proposals.is_claimed(timer.id) => return ControlFlow::Continue(()),
+            _ if timer.due_ms > now_ms => Next::AtMs(timer.due_ms),
+            _ if gate.is_some_and(|gate| gate <= (timer.due_ms, timer.id)) => Next::AfterApply,
+            _ if *budget == 0 => Next::Turn,
+            _ => {
                 *budget = budget.saturating_sub(timer.size.into());
                 timers.push(timer);
                 return ControlFlow::Continue(());
@@ -131,16 +155,27 @@ fn serve(
         };
         ControlFlow::Break(())
     })?;
-    cursor.look_ahead_ms = match timers.is_empty() {
-        true => (cursor.look_ahead_ms * 2).min(LOOK_AHEAD_MS.end),
-        false => LOOK_AHEAD_MS.start,
+    *budget = budget.saturating_sub(SCAN_BYTES);
+    *look_ahead_ms = if timers.is_empty() {
+        (*look_ahead_ms * 2).min(LOOK_AHEAD_MS.end)
+    } else {
+        LOOK_AHEAD_MS.start
     };
-    // A scan has its cost too, so a crowd of idle topics cannot hold the turn.
-    *budget = budget.saturating_sub(1024);
-    for timer in timers {
-        with_parked(cx, timer, |cx, message| deliver(cx, timer, message))?;
+
+    let mut unreadable = 0;
+    for &timer in &timers {
+        match with_parked(cx, timer, |cx, message| deliver(cx, timer, message)) {
+            // It stays pending, and those behind it go on.
+            Err(Error::Io { .. }) => unreadable += 1,
+            result => result?,
+        }
     }
-    Ok(wake_ms)
+    Ok(match (next, retry_later(cx)) {
+        _ if unreadable == 0 => next,
+        (Next::AtMs(wake_ms), Next::AtMs(retry_ms)) => Next::AtMs(wake_ms.min(retry_ms)),
+        (Next::Turn, later) if unreadable == timers.len() => later,
+        _ => next,
+    })
 }
 
 fn deliver(cx: &mut Context, timer: Timer, parked: Message) {
@@ -157,48 +192,4 @@ fn deliver(cx: &mut Context, timer: Timer, parked: Message) {
         message.properties = &text;
     }
     cx.proposals.write(&Record::Message { topic: timer.topic, message, ends: Some(timer) });
-}
-
-/// Reads a pending message and passes it to `write`, which must end its timer. If its record is
-/// damaged, the message is withdrawn instead, so that it blocks nothing.
-pub(super) fn with_parked(
-    cx: &mut Context,
-    timer: Timer,
-    write: impl FnOnce(&mut Context, Message),
-) -> Result<()> {
-    let bytes: Bytes;
-    let record = match cx.store.log().read(timer.location, timer.size as usize) {
-        Ok(read) => {
-            bytes = read;
-            Record::decode(timer.location, &bytes)
-        }
-        Err(error) => Err(error),
-    };
-    match record {
-        Ok(Record::Parked { message, .. }) if message.log_offset == timer.id => write(cx, message),
-        Ok(_) => {
-            return Err(Error::Index(format!("offset {} holds no parked message", timer.location)));
-        }
-        Err(cause @ Error::Damaged { .. }) => {
-            let topic =
-                cx.store.catalog().topic_by_id(timer.topic).map(|topic| topic.name.as_str());
-            error!(
-                topic,
-                id = timer.id,
-                due_ms = timer.due_ms,
-                "a delayed message is lost: {cause}"
-            );
-            cx.counters.undeliverable += 1;
-            let at_ms = cx.now.wall_ms();
-            cx.proposals.write(&Record::Withdrawn {
-                outcome: Outcome::Damaged,
-                at_ms,
-                keys: "",
-                ends: timer,
-            });
-        }
-        Err(error) => return Err(error),
-    }
-    cx.proposals.may_close_entry();
-    Ok(())
 }

@@ -18,6 +18,9 @@ const MAX_KEYS: usize = 32_768;
 /// More than a record takes besides its message's body, topic and properties.
 const RECORD_BYTES: usize = 192;
 
+/// A smaller time is a mistake of units, and taking it for the past would deliver at once.
+const EARLIEST_TIME_MS: u64 = 100_000_000_000;
+
 /// A due time, and the level that gave it or zero.
 pub(super) type Due = (u64, u16);
 
@@ -142,8 +145,17 @@ fn prepare(
 pub(super) fn due_time(cx: &Context, delay: Delay) -> Answer<Option<Due>> {
     let now_ms = cx.now.wall_ms_up();
     let delay_ms = match delay {
-        Delay::None | Delay::AfterMs(0) => return Ok(None),
-        Delay::AtMs(due_ms) if due_ms <= cx.now.wall_ms() => return Ok(None),
+        Delay::None => return Ok(None),
+        // What is due already is parked too, so that it keeps its order and has an outcome.
+        Delay::AfterMs(0) | Delay::AtMs(0) => return Ok(Some((cx.now.wall_ms(), 0))),
+        Delay::AtMs(due_ms @ ..EARLIEST_TIME_MS) => {
+            return Err(Refusal::IllegalMessage(format!(
+                "the delivery time {due_ms} is before 1973; give milliseconds since 1970, not seconds or a duration"
+            )));
+        }
+        Delay::AtMs(due_ms) if due_ms <= cx.now.wall_ms() => {
+            return Ok(Some((cx.now.wall_ms(), 0)));
+        }
         Delay::Level(level) => {
             let (level, delay_ms) = cx.settings.levels.clamp(level);
             return Ok(Some((now_ms + delay_ms, level as u16)));

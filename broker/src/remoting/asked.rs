@@ -7,15 +7,24 @@ use tminus_protocol::properties::{self, *};
 use super::{Failure, pending};
 use crate::engine::calls::{Action, Delay, Target};
 
-/// The properties that ask for a delay. The first that is set wins.
-const DELAY_KEYS: [&str; 5] =
-    [DELAY, TIMER_DELAY_SEC, TIMER_DELAY_MS, TIMER_DELIVER_MS, START_DELIVER_TIME];
+/// The properties that ask for a delay. The first that is above zero wins.
+const DELAY_KEYS: [&str; 6] = [
+    DELAY,
+    TIMER_DELAY_SEC,
+    TIMER_DELAY_MS,
+    TIMER_DELIVER_MS,
+    START_DELIVER_TIME,
+    TIMER_DELAY_LEVEL,
+];
 const CHANGE_KEYS: [&str; 4] = [CANCEL_ID, CANCEL_KEY, RESCHEDULE_ID, RESCHEDULE_KEY];
 const OWN_PREFIX: &str = "TMINUS_";
 
+/// A change to pending messages of the send's topic.
+pub(super) type Wish = (Target, Action);
+
 pub(super) struct Asked<'a> {
     pub delay: Delay,
-    pub change: Option<(Target, Action)>,
+    pub change: Option<Wish>,
     pub is_transactional: bool,
     pub unique_key: Option<&'a str>,
 }
@@ -58,6 +67,7 @@ fn is_own(key: &str) -> bool {
 }
 
 fn delay(values: [Option<&str>; DELAY_KEYS.len()]) -> Result<Delay, Failure> {
+    let mut delay = Delay::None;
     for (key, value) in DELAY_KEYS.into_iter().zip(values) {
         let Some(value) = value else { continue };
         let Ok(number) = value.trim().parse::<i64>() else {
@@ -65,19 +75,25 @@ fn delay(values: [Option<&str>; DELAY_KEYS.len()]) -> Result<Delay, Failure> {
                 "the property {key} must be a whole number, not {value:?}"
             )));
         };
-        let number = number.max(0) as u64;
-        return Ok(match key {
-            DELAY if number == 0 => continue,
-            DELAY => Delay::Level(number.try_into().unwrap_or(u32::MAX)),
-            TIMER_DELAY_SEC => Delay::AfterMs(number.saturating_mul(1000)),
-            TIMER_DELAY_MS => Delay::AfterMs(number),
-            _ => Delay::AtMs(number),
-        });
+        delay = match (delay, key, number.max(0) as u64) {
+            // Two spellings of one thing: the earlier is left over from a message that was resent.
+            (Delay::AtMs(first), START_DELIVER_TIME, time_ms) => Delay::AtMs(first.max(time_ms)),
+            (Delay::Level(_) | Delay::AfterMs(1..) | Delay::AtMs(_), ..) => delay,
+            // Java's getters give 0 for what is not set, and applications copy that.
+            (_, DELAY | TIMER_DELAY_LEVEL, 0) => delay,
+            (_, _, 0) => Delay::AfterMs(0),
+            (_, DELAY | TIMER_DELAY_LEVEL, level) => {
+                Delay::Level(level.try_into().unwrap_or(u32::MAX))
+            }
+            (_, TIMER_DELAY_SEC, seconds) => Delay::AfterMs(seconds.saturating_mul(1000)),
+            (_, TIMER_DELAY_MS, delay_ms) => Delay::AfterMs(delay_ms),
+            (_, _, time_ms) => Delay::AtMs(time_ms),
+        };
     }
-    Ok(Delay::None)
+    Ok(delay)
 }
 
-fn change(key: &str, value: &str, delay: Delay) -> Result<(Target, Action), Failure> {
+fn change(key: &str, value: &str, delay: Delay) -> Result<Wish, Failure> {
     let (by, action) = match key.to_ascii_uppercase().as_str() {
         // Taking this to mean "now" would deliver early whenever the delay was forgotten.
         RESCHEDULE_ID | RESCHEDULE_KEY if delay == Delay::None => {

@@ -63,13 +63,10 @@ pub(super) async fn apply(
         }
         Changed::Before { outcome: Outcome::Cancelled, .. } => too_late("already cancelled"),
         Changed::Before { outcome: Outcome::Damaged, .. } => {
-            too_late("undeliverable: its record was damaged")
+            too_late("undeliverable: its record could not be read")
         }
         Changed::Before { .. } => too_late("already delivered"),
-        Changed::Unknown => Err(Failure::new(
-            response::QUERY_NOT_FOUND,
-            "unknown: the topic has no such delayed message, or retention has deleted its outcome",
-        )),
+        Changed::Unknown => Err(Failure::new(response::QUERY_NOT_FOUND, pending::UNKNOWN)),
     }
 }
 

@@ -10,7 +10,7 @@ use tminus_protocol::properties::{self, CLUSTER, UNIQ_KEY};
 use tminus_protocol::recall::RecallHandle;
 use tminus_protocol::{Command, MessageId};
 
-use super::asked::{Asked, illegal};
+use super::asked::{Asked, Wish, illegal};
 use super::peer::Peer;
 use super::{Failure, Frontend, Response, pending};
 use crate::engine::calls::{Change, Delay, Draft, Place, Send};
@@ -93,8 +93,17 @@ fn parse(frontend: &Frontend, peer: &Peer, request: Command) -> Result<Parsed, F
                 "a batch cannot have a delay of its own; set one on each of its messages",
             ));
         }
-        check_not_a_change(&header)?;
-        batch(&template, &body)?
+        match batch(&template, &body)? {
+            (drafts, None) if header.change.is_none() => drafts,
+            // Java's automatic batching wraps even a lone message.
+            (drafts, Some((target, action))) if drafts.len() == 1 && header.change.is_none() => {
+                return Ok(Parsed::Change(Change { topic, target, action }, queue.unwrap_or(0)));
+            }
+            // A batch has one answer, which could not be true of each thing in it.
+            _ => {
+                return Err(illegal("a batch cannot cancel or reschedule; send each change alone"));
+            }
+        }
     } else if let Some((target, action)) = header.change {
         return Ok(Parsed::Change(Change { topic, target, action }, queue.unwrap_or(0)));
     } else {
@@ -117,21 +126,15 @@ fn parse(frontend: &Frontend, peer: &Peer, request: Command) -> Result<Parsed, F
     Ok(Parsed::Send(send, recallable))
 }
 
-/// A batch has one answer, which could not be true of each change in it.
-fn check_not_a_change(asked: &Asked) -> Result<(), Failure> {
-    match asked.change {
-        Some(_) => Err(illegal("a batch cannot cancel or reschedule; send each change alone")),
-        None => Ok(()),
-    }
-}
-
-fn batch(template: &Draft, body: &Bytes) -> Result<Vec<Draft>, Failure> {
+/// A batch's messages, and a change if one of them asks for that.
+fn batch(template: &Draft, body: &Bytes) -> Result<(Vec<Draft>, Option<Wish>), Failure> {
+    let mut change = None;
     let (mut rest, mut drafts) = (&body[..], Vec::new());
     // One more than the engine takes is enough for it to refuse them.
     while !rest.is_empty() && drafts.len() <= Send::MAX_MESSAGES {
         let item = BatchItem::decode(&mut rest)?;
         let asked = Asked::read(item.properties)?;
-        check_not_a_change(&asked)?;
+        change = change.or(asked.change);
         drafts.push(Draft {
             flag: item.flag,
             properties: item.properties.to_owned(),
@@ -140,5 +143,5 @@ fn batch(template: &Draft, body: &Bytes) -> Result<Vec<Draft>, Failure> {
             ..template.clone()
         });
     }
-    Ok(drafts)
+    Ok((drafts, change))
 }

@@ -27,7 +27,7 @@ pub use entry::{ENTRY_HEADER_BYTES, Entry, Position};
 pub use error::{Error, Result};
 pub use queue_reader::QueueReader;
 pub use record::{Outcome, QueueId, Record, Timer, TopicId};
-pub use schedule_index::{PendingCounts, ScheduleIndex, ScheduleReader};
+pub use schedule_index::{Order, PendingCounts, ScheduleIndex, ScheduleReader};
 pub use spans::Span;
 pub use state_file::{State, StateFile};
 pub use store::{Options, Store};

@@ -11,8 +11,8 @@ use crate::error::During;
 use crate::index::Index;
 use crate::segments::Segments;
 use crate::{
-    Catalog, CommitLog, Entry, Error, Options, QueueEntry, Result, State, StateFile, Store,
-    commit_log,
+    Catalog, CommitLog, Entry, Error, Options, Position, QueueEntry, Result, State, StateFile,
+    Store, commit_log,
 };
 
 const MAP_DIR: &str = "indexes/schedule";
@@ -70,7 +70,7 @@ impl Store {
         }
         let (map, queue_files, saved) = match load_indexes(&disk, &log, &noted) {
             Err(Error::Index(cause)) => {
-                if noted.synced > 0 {
+                if noted.synced > noted.start.offset {
                     warn!("rebuilding the indexes from the commit log, because {cause}");
                 }
                 empty_indexes(&disk, &noted)?
@@ -151,7 +151,13 @@ fn open_state(disk: &Arc<dyn Disk>, (group, replica): (u64, u64)) -> Result<Stat
     if Segments::open(disk.clone(), commit_log::DIR, 0)?.end() > 0 {
         return Err(Error::State("is missing, though the commit log is there"));
     }
-    StateFile::create(&**disk, State { group, replica, ..State::default() })
+    // Each log has offsets of its own, so that an id from another broker, or from this one's
+    // last volume, names nothing here. They stay exact in JavaScript's numbers.
+    let start = Position { offset: group >> 12, ..Position::default() };
+    StateFile::create(
+        &**disk,
+        State { group, replica, synced: start.offset, start, ..State::default() },
+    )
 }
 
 fn load_indexes(disk: &Arc<dyn Disk>, log: &CommitLog, noted: &State) -> Result<Indexes> {

@@ -12,6 +12,9 @@ use tminus_protocol::properties;
 use crate::index::{Index, Table};
 use crate::{Error, Outcome, Result, Timer, TopicId};
 
+/// A due time and an id: the order in which a topic's messages fire.
+pub type Order = (u64, u64);
+
 /// The part of a timer that its key by due time does not hold: location, size and level.
 const DUE_VALUE_BYTES: usize = 14;
 
@@ -28,14 +31,14 @@ pub struct ScheduleIndex {
     counts: PendingCounts,
     /// For each topic, a due time and id that nothing pending comes before. A scan starts there,
     /// past the tombstones of what has fired.
-    floors: BTreeMap<TopicId, (u64, u64)>,
+    floors: BTreeMap<TopicId, Order>,
 }
 
 /// The schedule index as it is now, for any thread.
 #[derive(Clone)]
 pub struct ScheduleReader(pub(crate) Index);
 
-fn due_key(topic: TopicId, (due_ms, id): (u64, u64)) -> Vec<u8> {
+fn due_key(topic: TopicId, (due_ms, id): Order) -> Vec<u8> {
     Table::TimersByDue.key(&[&topic.to_be_bytes(), &due_ms.to_be_bytes(), &id.to_be_bytes()])
 }
 
@@ -90,7 +93,7 @@ impl ScheduleIndex {
     }
 
     /// No message pending on `topic` comes before this due time and id.
-    pub fn floor(&self, topic: TopicId) -> Option<(u64, u64)> {
+    pub fn floor(&self, topic: TopicId) -> Option<Order> {
         self.floors.get(&topic).copied()
     }
 
@@ -161,7 +164,7 @@ impl ScheduleReader {
     pub fn by_due(
         &self,
         topic: TopicId,
-        from: (u64, u64),
+        from: Order,
         until_ms: u64,
         mut visit: impl FnMut(Timer) -> ControlFlow<()>,
     ) -> Result<()> {

@@ -71,7 +71,7 @@ async fn each_way_of_failing_has_its_own_reply() {
         ("old", sent.id.clone(), 1, "is too old"),
         ("silent", "order-42".to_owned(), 29, "is malformed"),
         ("silent", id_at(sent.log_offset + 1), 1, "not the start of a message's record"),
-        ("silent", id_at(24), 1, "not the start of a message's record"),
+        ("silent", id_at(sent.log_offset - 24), 1, "not the start of a message's record"),
         ("silent", id_at(u64::MAX), 1, "the log ends before it"),
         ("silent", sent.id.clone(), 207, "did not answer within 10 s"),
     ] {
@@ -99,7 +99,13 @@ async fn a_record_inside_a_body_is_not_a_message() {
     Record::Message { topic: 0, message: Message::decode(&mut &real[..]).unwrap(), ends: None }
         .encode(forged_at, &mut body);
     broker.client.send(Outgoing::new("orders", body.clone()).queue(0)).await.unwrap();
-    let log = std::fs::read(folder.path("data/commitlog/00000000000000000000")).unwrap();
-    assert!(log[forged_at as usize..].starts_with(&body), "the test must aim at its own bytes");
+    let files = std::fs::read_dir(folder.path("data/commitlog")).unwrap();
+    let start: u64 =
+        files.filter_map(|file| file.unwrap().file_name().to_str()?.parse().ok()).min().unwrap();
+    let log = std::fs::read(folder.path(&format!("data/commitlog/{start:020}"))).unwrap();
+    assert!(
+        log[(forged_at - start) as usize..].starts_with(&body),
+        "the test must aim at its own bytes"
+    );
     assert_refused(view(forged_at).await, 1, "not the start of a message's record");
 }

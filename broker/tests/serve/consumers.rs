@@ -85,7 +85,7 @@ async fn a_failed_message_climbs_the_levels_and_then_is_a_dead_letter() {
 async fn the_go_client_gets_no_answer_to_a_send_back_that_failed() {
     let folder = Folder::new("");
     let mut broker = folder.start().await;
-    assert_refused(broker.client.call(send_back(1, 16)).await, 1, "not the start");
+    assert_refused(broker.client.call(send_back(1, 16)).await, 1, "no message has the offset 1");
     let client = broker.client.clone();
     let call = tokio::spawn(async move {
         client.exchange(Command { version: version::GO_CLIENT, ..send_back(1, 16) }).await

@@ -73,10 +73,12 @@ async fn a_send_that_changes_a_message_is_never_itself_delivered() {
         assert_refused(client.send(message).await, code, part);
     }
     let mut body = Vec::new();
-    BatchItem { flag: 0, body: b"x", properties: "TMINUS_CANCEL_KEY\u{1}order-2" }
+    BatchItem { flag: 0, body: b"x", properties: "TMINUS_CANCEL_KEY\u{1}order-1" }
         .encode(&mut body);
-    let batch = Command::request(request::SEND_BATCH_MESSAGE).field("b", "orders").body(body);
-    assert_refused(client.call(batch).await, 13, "send each change alone");
+    let batch =
+        |body| Command::request(request::SEND_BATCH_MESSAGE).field("b", "orders").body(body);
+    assert_refused(client.call(batch(body.repeat(2))).await, 13, "send each change alone");
+    assert_eq!(client.call(batch(body)).await.unwrap().fields.get("msgId"), Some(&*paid.id));
 
     client.send(control("TMINUS_RESCHEDULE_ID", &moved.id).delay_ms(0)).await.unwrap();
     assert_eq!(bodies(&broker.receive(ORDERS, 1).await), ["order-2"]);
@@ -98,8 +100,9 @@ async fn every_way_of_asking_for_a_delay_is_honoured() {
         vec![("DELAY", " 17 "), ("TIMER_DELAY_SEC", "1")],
         vec![("DELAY", "0"), ("TIMER_DELAY_SEC", "3600")],
         vec![("TIMER_DELAY_MS", "3600000"), ("TIMER_OUT_MS", "1")],
-        vec![("TIMER_DELIVER_MS", &*in_an_hour)],
-        vec![("__STARTDELIVERTIME", &*in_an_hour)],
+        vec![("TIMER_DELAY_SEC", "0"), ("TIMER_DELAY_MS", "0"), ("TIMER_DELIVER_MS", &*in_an_hour)],
+        vec![("TIMER_DELIVER_MS", "1700000000000"), ("__STARTDELIVERTIME", &*in_an_hour)],
+        vec![("TIMER_DELAY_LEVEL", "17")],
     ];
     for way in ways {
         let message = way.iter().fold(Outgoing::new("orders", ""), |message, (key, value)| {
@@ -110,8 +113,11 @@ async fn every_way_of_asking_for_a_delay_is_honoured() {
             by: By::Id(broker.client.send(message).await.unwrap().id),
         };
         let due_ms = broker.client.find_delayed(&target).await.unwrap().messages[0].due_ms;
-        assert!((now_ms + hour..now_ms + 2 * hour).contains(&due_ms), "{way:?}");
+        let answered_ms = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64;
+        assert!((now_ms..=answered_ms + 1).contains(&(due_ms - hour)), "{way:?}");
     }
+    let in_seconds = Outgoing::new("orders", "").deliver_at_ms(now_ms / 1000 + 60);
+    assert_refused(broker.client.send(in_seconds).await, 13, "not seconds or a duration");
     let too_long = Outgoing::new("orders", "").delay_ms(49 * hour);
     assert_refused(
         broker.client.send(too_long).await,
@@ -185,4 +191,14 @@ async fn pages_cover_a_time_range_once_and_counts_survive_a_kill() {
         [("orders".to_owned(), count(30)), ("others".to_owned(), count(1))].into()
     );
     assert_eq!(counts.levels, [(0, count(30)), (18, count(1))].into());
+}
+
+#[tokio::test]
+async fn another_brokers_id_or_handle_names_nothing() {
+    let folders = [Folder::new(""), Folder::new("")];
+    let (ours, theirs) = (folders[0].start().await, folders[1].start().await);
+    ours.client.send(timeout("order-1")).await.unwrap();
+    let sent = theirs.client.send(timeout("order-1")).await.unwrap();
+    assert_refused(ours.client.send(control("TMINUS_CANCEL_ID", &sent.id)).await, 22, "unknown");
+    assert_refused(ours.client.recall("orders", &sent.recall_handle.unwrap()).await, 22, "unknown");
 }

@@ -160,3 +160,20 @@ fn sends_get_a_busy_answer_while_a_sync_never_ends() {
     });
     assert!(is_busy);
 }
+
+#[test]
+fn an_unreadable_waiting_message_blocks_nothing_and_is_given_up_only_after_ten_minutes() {
+    let mut world = World::new(settings());
+    let sent =
+        [world.send("a", 0..3, Delay::Level(1)), world.send("a", 3..5, Delay::Level(14))].concat();
+    world.reboot();
+    world.disk.fail_reads_at(Some(sent[1].id));
+    world.run_for("1s");
+    assert_eq!(world.numbers("a"), [0, 2]);
+    world.run_for("9m");
+    world.disk.fail_reads_at(Some(sent[3].id));
+    world.run_for("10m");
+    assert_eq!((world.numbers("a"), world.pending()), (vec![0, 2, 1, 4], 1));
+    world.run_for("2m");
+    assert_eq!((world.pending(), world.status().counters.undeliverable), (0, 1));
+}

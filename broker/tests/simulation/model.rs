@@ -56,6 +56,7 @@ struct Model {
     messages: Vec<Known>,
     read_to: [u64; TOPICS.len()],
     round: u64,
+    round_began_ms: u64,
     latest_ms: u64,
     /// What happened how often, to show that the runs reach what they are meant to.
     tally: BTreeMap<&'static str, u64>,
@@ -75,6 +76,7 @@ impl Model {
             messages: Vec::new(),
             read_to: [0; 2],
             round: 0,
+            round_began_ms: 0,
             latest_ms: 0,
             tally: BTreeMap::new(),
         }
@@ -88,40 +90,38 @@ impl Model {
         self.round += 1;
         self.change_the_world();
         self.check_counts();
-        // Different keys, so that the order in which the changes win does not matter.
+        // Calls about the same key or two, while the clock moves. A client that retries after a
+        // crash could not tell which of its tries had counted, so there the clock stands still.
         let (first_key, will_crash) = (self.world.rng.usize(..KEYS), self.world.rng.u8(..10) == 0);
-        let count = if will_crash { 1 } else { self.world.rng.usize(1..4) };
-        let mut ops: Vec<_> =
-            (first_key..first_key + count).map(|key| self.random_op(key % KEYS)).collect();
-        if let (Op::Send { topic, key, .. }, false, 0) =
-            (ops[0], will_crash, self.world.rng.u8(..4))
-        {
-            ops.insert(1, Op::Change { topic, key, number: None, action: Action::Cancel });
-        }
         let (mut number, mut in_flight) = (self.messages.len(), Vec::new());
-        for op in ops {
-            self.steps();
-            in_flight.push((op, self.submit(op, number)));
+        for _ in 0..if will_crash { 1 } else { self.world.rng.usize(1..6) } {
+            self.steps(40);
+            let key = (first_key + self.world.rng.usize(..2)) % KEYS;
+            let op = self.random_op(key);
+            in_flight.push((op, self.world.now_ms(), self.submit(op, number)));
             number += usize::from(matches!(op, Op::Send { .. }));
         }
+        self.steps(if will_crash { 0 } else { 40 });
         let mut is_retry = false;
         if will_crash {
-            self.steps();
             is_retry = self.crash(&mut in_flight[0]);
         }
         self.world.settle();
         let fired = self.read_queues();
-        for (op, call) in in_flight {
-            self.check_answer(op, call, &fired, is_retry);
+        for (op, at_ms, call) in in_flight {
+            self.check_answer(op, at_ms, call, &fired, is_retry);
         }
         self.check_firings(&fired);
         self.check_index();
     }
 
-    fn steps(&mut self) {
+    fn steps(&mut self, most_ms: u64) {
         for _ in 0..self.world.rng.u8(..3) {
+            let elapsed = Duration::from_millis(self.world.rng.u64(..=most_ms));
+            self.world.tick(elapsed);
             self.world.step().unwrap();
         }
+        self.latest_ms = self.latest_ms.max(self.world.now_ms());
     }
 
     /// The broker gets no turn here, so what falls due races with the calls that follow.
@@ -137,15 +137,17 @@ impl Model {
             }
             _ => {}
         }
+        self.round_began_ms = world.now_ms();
         self.latest_ms = self.latest_ms.max(world.now_ms());
     }
 
     fn random_op(&mut self, key: usize) -> Op {
         let (now_ms, rng) = (self.world.now_ms(), &mut self.world.rng);
-        let delay = match rng.u8(..3) {
+        let delay = match rng.u8(..4) {
             0 => Delay::Level(rng.u32(1..6)),
-            1 => Delay::AfterMs(rng.u64(1..3000)),
-            _ => Delay::AtMs(now_ms + rng.u64(1..30_000)),
+            1 => Delay::AfterMs(rng.u64(..3000)),
+            2 => Delay::AtMs(now_ms + rng.u64(..80) - 20),
+            _ => Delay::AtMs(now_ms + rng.u64(..30_000)),
         };
         let action = match rng.u8(..5) {
             0 => Action::Reschedule(Delay::AfterMs(0)),
@@ -190,7 +192,7 @@ impl Model {
     }
 
     /// Then does as a client would whose call got no answer. Returns whether it made a change again.
-    fn crash(&mut self, (op, call): &mut (Op, InFlight)) -> bool {
+    fn crash(&mut self, (op, _, call): &mut (Op, u64, InFlight)) -> bool {
         let is_answered = match call {
             InFlight::Send(pending) => !pending.is_empty(),
             InFlight::Change(pending) => !pending.is_empty(),
@@ -211,17 +213,19 @@ impl Model {
         if let Op::Send { topic, .. } = *op
             && let Some(topic) = self.world.store().catalog().topic(TOPICS[topic])
         {
-            let mut found = None;
+            let (index, key, mut found) =
+                (self.world.store().schedule_reader(), format!("only-{number}"), None);
             let visit = |timer| {
                 found = Some(timer);
                 ControlFlow::Break(())
             };
-            self.world
-                .store()
-                .schedule_reader()
-                .pending_by_key(topic.id, &format!("only-{number}"), 0..u64::MAX, visit)
-                .unwrap();
-            if let Some(timer) = found {
+            index.pending_by_key(topic.id, &key, 0..u64::MAX, visit).unwrap();
+            if let Some(timer) = found.or(index
+                .settled_by_key(topic.id, &key, 1)
+                .unwrap()
+                .pop()
+                .map(|(timer, _)| timer))
+            {
                 let (reply, pending) = tokio::sync::oneshot::channel();
                 let messages =
                     vec![Stored { id: timer.id, place: Place::Parked { due_ms: timer.due_ms } }];
@@ -247,15 +251,14 @@ impl Model {
         fired
     }
 
-    fn due(&self, delay: Delay) -> (u64, u16) {
-        let now_ms = self.world.now_ms();
+    fn due(&self, delay: Delay, now_ms: u64) -> (u64, u16) {
         match delay {
             Delay::Level(level) => {
                 let (level, delay_ms) = self.world.settings.levels.clamp(level);
                 (now_ms + delay_ms, level as u16)
             }
             Delay::AfterMs(delay_ms) => (now_ms + delay_ms, 0),
-            Delay::AtMs(due_ms) => (due_ms, 0),
+            Delay::AtMs(due_ms) => (due_ms.max(now_ms), 0),
             Delay::None => unreachable!(),
         }
     }
@@ -263,18 +266,25 @@ impl Model {
     fn settle(&mut self, number: usize, outcome: Outcome) {
         let known = &mut self.messages[number];
         assert_eq!(known.outcome, Outcome::Pending, "{known:?} was then {outcome:?}");
-        (known.outcome, known.settled) = (outcome, (self.round, self.world.now_ms()));
+        (known.outcome, known.settled) = (outcome, (self.round, self.round_began_ms));
     }
 
     fn may_be_forgotten(&self, known: &Known) -> bool {
         known.outcome != Outcome::Pending && known.settled.1 + RETENTION_MS <= self.latest_ms
     }
 
-    fn check_answer(&mut self, op: Op, call: InFlight, fired: &[usize], is_retry: bool) {
+    fn check_answer(
+        &mut self,
+        op: Op,
+        at_ms: u64,
+        call: InFlight,
+        fired: &[usize],
+        is_retry: bool,
+    ) {
         match (op, call) {
             (Op::Send { topic, key, delay }, InFlight::Send(mut pending)) => {
                 let (stored, (due, level)) =
-                    (pending.try_recv().unwrap().unwrap().messages[0], self.due(delay));
+                    (pending.try_recv().unwrap().unwrap().messages[0], self.due(delay, at_ms));
                 assert_eq!(due_ms(stored), due);
                 self.messages.push(Known {
                     id: stored.id,
@@ -296,7 +306,7 @@ impl Model {
                 let targets: Vec<_> = (0..self.messages.len()).filter(is_target).collect();
                 self.check_change(
                     &targets,
-                    action,
+                    (action, at_ms),
                     pending.try_recv().unwrap().unwrap(),
                     fired,
                     is_retry,
@@ -309,17 +319,22 @@ impl Model {
     fn check_change(
         &mut self,
         targets: &[usize],
-        action: Action,
+        (action, now_ms): (Action, u64),
         answer: Changed,
         fired: &[usize],
         is_retry: bool,
     ) {
-        let now_ms = self.world.now_ms();
         let pending =
             targets.iter().copied().filter(|at| self.messages[*at].outcome == Outcome::Pending);
-        // One that was due may have fired first. The queue says whether it did.
-        let (lost, won): (Vec<_>, Vec<_>) =
-            pending.partition(|at| self.messages[*at].due_ms <= now_ms && fired.contains(at));
+        // Only one that was due when the change arrived may have fired first.
+        let has_fired_as_it_was = |at: &usize| {
+            let Known { id, due_ms, .. } = self.messages[*at];
+            due_ms <= now_ms
+                && fired.contains(at)
+                && self.world.store().schedule_reader().by_id(id).unwrap().unwrap().0.due_ms
+                    == due_ms
+        };
+        let (lost, won): (Vec<_>, Vec<_>) = pending.partition(has_fired_as_it_was);
         if won.iter().any(|at| self.messages[*at].due_ms <= now_ms) {
             self.note("a change beat a firing");
         }
@@ -330,11 +345,13 @@ impl Model {
             match action {
                 Action::Cancel => self.settle(at, Outcome::Cancelled),
                 Action::Reschedule(delay) => {
-                    (self.messages[at].due_ms, self.messages[at].level) = self.due(delay)
+                    (self.messages[at].due_ms, self.messages[at].level) = self.due(delay, now_ms)
                 }
             }
         }
-        let is_to_now = action == Action::Reschedule(Delay::AfterMs(0));
+        // Moving a message to the time that it had looks the same as losing to its firing.
+        let is_to_now =
+            matches!(action, Action::Reschedule(delay) if self.due(delay, now_ms).0 == now_ms);
         let known = |id| {
             targets
                 .iter()
@@ -384,16 +401,10 @@ impl Model {
     /// Exactly what was due has fired: in order, and once.
     fn check_firings(&mut self, fired: &[usize]) {
         let now_ms = self.world.now_ms();
-        let order = fired
-            .iter()
-            .map(|at| &self.messages[*at])
-            .map(|known| (known.topic, known.due_ms, known.id));
-        assert!(order.clone().all(|(_, due_ms, _)| due_ms <= now_ms), "early: {fired:?}");
-        // What was moved to this very moment may come after what had fired in it already.
-        assert!(
-            order.filter(|(_, due_ms, _)| *due_ms < now_ms).is_sorted(),
-            "out of order: {fired:?}"
-        );
+        let order =
+            fired.iter().map(|at| &self.messages[*at]).map(|known| (known.topic, known.due_ms));
+        assert!(order.clone().all(|(_, due_ms)| due_ms <= now_ms), "early: {fired:?}");
+        assert!(order.is_sorted(), "out of order: {fired:?}");
         fired.iter().for_each(|at| self.settle(*at, Outcome::Delivered));
         let late = self
             .messages

@@ -34,6 +34,7 @@ struct Platter {
     failing_writes: bool,
     failing_syncs: bool,
     failing_flushes: bool,
+    unreadable_at: Option<u64>,
 }
 
 #[derive(Default)]
@@ -78,6 +79,11 @@ impl SimDisk {
     /// Only the index cannot be written.
     pub fn fail_flushes(&self, failing: bool) {
         self.0.lock().failing_flushes = failing;
+    }
+
+    /// Reads that start at this position, in any file, fail.
+    pub fn fail_reads_at(&self, position: Option<u64>) {
+        self.0.lock().unreadable_at = position;
     }
 
     pub fn set_capacity(&self, capacity: u64) {
@@ -277,6 +283,9 @@ impl File for SimFile {
 
     fn read(&self, at: u64, size: usize) -> io::Result<Bytes> {
         let platter = self.disk.0.lock();
+        if platter.unreadable_at == Some(at) {
+            return Err(io::Error::other("a sector is unreadable"));
+        }
         let bytes = platter.contents[self.content].bytes.get(at as usize..at as usize + size);
         Ok(Bytes::copy_from_slice(bytes.ok_or(io::ErrorKind::UnexpectedEof)?))
     }

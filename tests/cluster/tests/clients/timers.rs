@@ -38,7 +38,7 @@ fn each_timer_setter_is_honoured_up_to_a_year() {
     let millis = send(&java, "millis", json!({"setDelayTimeMs": 2345}));
     let due_ms = now_ms() + 2789;
     let absolute = send(&java, "absolute", json!({"setDeliverTimeMs": due_ms}));
-    let past = send(&java, "past", json!({"setDeliverTimeMs": 1}));
+    let past = send(&java, "past", json!({"setDeliverTimeMs": now_ms() - 60_000}));
     send(&java, "a year", json!({"setDelayTimeSec": 366 * 86_400}));
     assert_refused(
         try_send(&java, "longer", json!({"setDelayTimeSec": 367 * 86_400})),

@@ -1,0 +1,78 @@
+//! Reading a pending message's record, and giving it up if that can never work.
+
+use std::collections::HashMap;
+use std::io;
+use std::time::Duration;
+
+use tminus_protocol::message::Message;
+use tminus_store::{Error, Outcome, Record, Result, Timer};
+use tracing::error;
+
+use super::leader::Context;
+
+pub(super) const RETRY: Duration = Duration::from_secs(1);
+/// About ten minutes of tries.
+const MOST_FAILURES: u32 = 600;
+/// More unreadable records than this is a failing disk, and no reason to give up any more of them.
+const MOST_TRACKED: usize = 1024;
+
+/// The pending messages that the disk fails to read: how often it has, and when to try again.
+#[derive(Default)]
+pub(super) struct Unreadable(HashMap<u64, (u32, Duration)>);
+
+/// Reads a pending message and passes it to `write`. If its record is damaged, or has long been
+/// unreadable, the message is withdrawn instead. After [`Error::Io`] it is still pending.
+pub(super) fn with_parked(
+    cx: &mut Context,
+    timer: Timer,
+    write: impl FnOnce(&mut Context, Message),
+) -> Result<()> {
+    let (failures, retry_at) = cx.unreadable.0.get(&timer.id).copied().unwrap_or_default();
+    if cx.now.steady < retry_at {
+        let cause = io::Error::other("it has just failed");
+        return Err(Error::Io { action: format!("read offset {}", timer.location), cause });
+    }
+    let result = cx.store.log().read(timer.location, timer.size as usize).and_then(|bytes| {
+        match Record::decode(timer.location, &bytes)? {
+            Record::Parked { message, .. } if message.log_offset == timer.id => write(cx, message),
+            _ => {
+                return Err(Error::Index(format!(
+                    "offset {} holds no parked message",
+                    timer.location
+                )));
+            }
+        }
+        Ok(())
+    });
+    match result {
+        Err(cause @ Error::Io { .. }) if failures < MOST_FAILURES => {
+            if cx.unreadable.0.len() < MOST_TRACKED || failures > 0 {
+                cx.unreadable.0.insert(timer.id, (failures + 1, cx.now.steady + RETRY));
+                if failures == 0 {
+                    error!(id = timer.id, "a delayed message is held up: {cause}");
+                }
+            }
+            return Err(cause);
+        }
+        Err(cause @ (Error::Io { .. } | Error::Damaged { .. })) => give_up(cx, timer, &cause),
+        result => result?,
+    }
+    if failures > 0 {
+        cx.unreadable.0.remove(&timer.id);
+    }
+    cx.proposals.may_close_entry();
+    Ok(())
+}
+
+fn give_up(cx: &mut Context, timer: Timer, cause: &Error) {
+    let topic = cx.store.catalog().topic_by_id(timer.topic).map(|topic| topic.name.as_str());
+    error!(topic, id = timer.id, due_ms = timer.due_ms, "a delayed message is lost: {cause}");
+    cx.counters.undeliverable += 1;
+    let at_ms = cx.now.wall_ms();
+    cx.proposals.write(&Record::Withdrawn {
+        outcome: Outcome::Damaged,
+        at_ms,
+        keys: "",
+        ends: timer,
+    });
+}
