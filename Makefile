@@ -21,8 +21,8 @@ soak:
 demo:
 	@tests/demo/run
 
-# The story checks its own books. The cluster tier covers what it does there.
-test-demo:
+# The story checks its own books, on both of its stages.
+test-demo: demo
 	cargo run --locked -p tminus-demo -- embedded
 
 bench:

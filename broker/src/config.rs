@@ -197,7 +197,7 @@ fn name<'de, D: Deserializer<'de>>(d: D) -> Result<String, D::Error> {
 
 fn milliseconds<'de, D: Deserializer<'de>>(d: D) -> Result<u64, D::Error> {
     scalar(d, |text| match duration::parse(text) {
-        Ok(ms) if (1000..=36_500 * DAY_MS).contains(&ms) => Ok(ms),
+        Ok(ms) if duration::SETTING_MS.contains(&ms) => Ok(ms),
         Ok(_) => Err("must be from 1s to 36500d".to_owned()),
         Err(cause) => Err(format!("it {cause}")),
     })

@@ -24,6 +24,7 @@ pub(crate) const MANAGER: &str = "tminus-operator";
 /// What a broker reports is not watched, so even a settled one is looked at now and then.
 pub(crate) const RESYNC: Duration = Duration::from_secs(30);
 const RETRY: Duration = Duration::from_secs(3);
+const RECONCILE_LIMIT: Duration = Duration::from_secs(60);
 const CONCURRENCY: u16 = 16;
 
 // The guard keeps one unreadable resource from breaking the watch of all the others.
@@ -99,7 +100,7 @@ async fn brokers(context: Arc<Context>) {
         .shutdown_on_signal()
         .run(
             async |broker, context| match &broker.0 {
-                Ok(broker) => broker::reconcile(broker, &context).await,
+                Ok(broker) => in_time(broker::reconcile(broker, &context)).await,
                 Err(error) => unreadable(&*broker, &error.error, &context).await,
             },
             retry,
@@ -130,7 +131,7 @@ async fn configs(context: Arc<Context>) {
         .shutdown_on_signal()
         .run(
             async |config, context| match &config.0 {
-                Ok(config) => delay_level_config::reconcile(config, &context).await,
+                Ok(config) => in_time(delay_level_config::reconcile(config, &context)).await,
                 Err(error) => unreadable(&*config, &error.error, &context).await,
             },
             retry,
@@ -138,6 +139,14 @@ async fn configs(context: Arc<Context>) {
         )
         .for_each(async |outcome| log_watch_error(outcome))
         .await;
+}
+
+/// The client has no timeout of its own, and one stalled request would hold its resource for ever.
+async fn in_time(reconcile: impl Future<Output = kube::Result<Action>>) -> kube::Result<Action> {
+    tokio::time::timeout(RECONCILE_LIMIT, reconcile).await.unwrap_or_else(|_| {
+        warn!("the API server did not answer in time");
+        Ok(Action::requeue(RETRY))
+    })
 }
 
 fn refers_to(broker: &AnyBroker, config: &str) -> bool {

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use tminus_protocol::bodies::Route;
 use tminus_protocol::codes::{pull_flag, request, response};
-use tminus_protocol::message::Message;
+use tminus_protocol::message::{BatchItem, Message};
 use tminus_protocol::names::TEMPLATE_TOPIC;
 use tminus_protocol::{Command, MessageId};
 
@@ -61,7 +61,11 @@ pub struct Pulled {
 
 impl Outgoing {
     pub fn into_request(self) -> Command {
-        Command::request(request::SEND_MESSAGE_V2)
+        self.into_command(request::SEND_MESSAGE_V2)
+    }
+
+    fn into_command(self, code: i32) -> Command {
+        Command::request(code)
             .field("a", "tminus-client")
             .field("b", self.topic)
             .field("c", TEMPLATE_TOPIC)
@@ -73,7 +77,7 @@ impl Outgoing {
             .field("i", self.properties)
             .field("j", "0")
             .field("k", "false")
-            .field("m", "false")
+            .field("m", code == request::SEND_BATCH_MESSAGE)
             .body(self.body)
     }
 }
@@ -107,6 +111,18 @@ impl Connection {
             queue_offset: fields.required("queueOffset")?,
             recall_handle: fields.optional("recallHandle")?,
         })
+    }
+
+    /// Sends several messages to the first one's topic and queue. All are stored, or none.
+    pub async fn send_batch(&self, messages: &[Outgoing]) -> Result<()> {
+        let Some(first) = messages.first() else { return Ok(()) };
+        let mut body = Vec::new();
+        for message in messages {
+            BatchItem { flag: 0, body: &message.body, properties: &message.properties }
+                .encode(&mut body);
+        }
+        let batch = Outgoing { properties: String::new(), body: body.into(), ..first.clone() };
+        self.call(batch.into_command(request::SEND_BATCH_MESSAGE)).await.map(drop)
     }
 
     pub async fn pull(&self, pull: Pull<'_>) -> Result<Pulled> {

@@ -1,8 +1,11 @@
 //! Durations as people type them: `30m`, `1h30m`, `500ms`.
 
 use std::fmt::Write;
+use std::ops::RangeInclusive;
 
 pub const DAY_MS: u64 = 86_400_000;
+/// What a retention time or a longest delay may be set to: from 1s to 36500d.
+pub const SETTING_MS: RangeInclusive<u64> = 1000..=36_500 * DAY_MS;
 const UNITS: [(&str, u64); 5] =
     [("d", DAY_MS), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)];
 

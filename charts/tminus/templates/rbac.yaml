@@ -5,7 +5,8 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "tminus.labels" . | nindent 4 }}
 ---
-# The operator can read no Secret and delete no volume.
+# No right names Secrets or deletes claims. Making StatefulSets is still a wide right: their pods can
+# mount what their namespace has.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

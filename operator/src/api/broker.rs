@@ -126,9 +126,6 @@ pub struct Storage {
     /// What a full volume does: Refuse refuses sends, and DeleteOldest deletes the oldest
     /// delivered messages even if they are unread.
     pub when_full: WhenFull,
-    /// What happens to the volumes when the Broker is deleted: Retain keeps them for a new Broker
-    /// of the same name, and Delete deletes them with every message.
-    pub when_deleted: WhenDeleted,
 }
 
 impl Default for Storage {
@@ -138,7 +135,6 @@ impl Default for Storage {
             storage_class_name: None,
             retention: "72h".to_owned(),
             when_full: WhenFull::Refuse,
-            when_deleted: WhenDeleted::Retain,
         }
     }
 }
@@ -147,12 +143,6 @@ impl Default for Storage {
 pub enum WhenFull {
     Refuse,
     DeleteOldest,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum WhenDeleted {
-    Retain,
-    Delete,
 }
 
 // Nothing here changes with traffic, so that a settled Broker causes no writes.

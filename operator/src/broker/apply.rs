@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::plan::Write;
-use super::{names, status};
+use super::{drift, names, status};
 use crate::api::Broker;
 use crate::controllers::{Context, MANAGER};
 
@@ -25,12 +25,12 @@ pub async fn write(broker: &Broker, write: &Write, context: &Context) -> kube::R
     let reason = match write {
         Write::Service { name, object, reclaim } => {
             let api = Api::namespaced(client, namespace);
-            let insist = status::under_way_for(broker, Timestamp::now()) < RECLAIM_PATIENCE;
+            let insist = status::refused_for(broker, write, Timestamp::now()) < RECLAIM_PATIENCE;
             service(&api, name, object, reclaim.as_deref(), insist).await?;
             "Applied"
         }
         Write::StatefulSet { name, object } => {
-            apply(&Api::<StatefulSet>::namespaced(client, namespace), name, object).await?;
+            stateful_set(&Api::namespaced(client, namespace), name, object).await?;
             "Applied"
         }
         Write::GrowClaim { name, size } => {
@@ -61,6 +61,16 @@ pub async fn write(broker: &Broker, write: &Write, context: &Context) -> kube::R
     Ok(())
 }
 
+async fn stateful_set(api: &Api<StatefulSet>, name: &str, object: &Value) -> kube::Result<()> {
+    let live = json!(apply(api, name, object).await?);
+    if !drift::is_applied(&live, object) {
+        // A policy has changed it, say to use a mirror of the image. Applying again would never end.
+        let note = json!({"metadata": {"annotations": {names::ADMITTED: drift::admitted(&live)}}});
+        merge(api, name, &note).await?;
+    }
+    Ok(())
+}
+
 async fn service(
     api: &Api<Service>,
     name: &str,
@@ -75,13 +85,13 @@ async fn service(
             Err(kube::Error::Api(refusal)) if refusal.is_invalid() && !insist => {
                 tracing::warn!(address, "cannot keep the shard's address: {}", refusal.message);
             }
-            outcome => return outcome,
+            outcome => return outcome.map(drop),
         }
     }
-    apply(api, name, object).await
+    apply(api, name, object).await.map(drop)
 }
 
-async fn apply<K>(api: &Api<K>, name: &str, object: &Value) -> kube::Result<()>
+async fn apply<K>(api: &Api<K>, name: &str, object: &Value) -> kube::Result<K>
 where
     K: Clone + Debug + DeserializeOwned,
 {
@@ -91,14 +101,14 @@ where
         Err(kube::Error::Api(refusal)) if refusal.is_invalid() => {
             merge(api, name, object).await.map_err(|_| kube::Error::Api(refusal))
         }
-        outcome => outcome.map(drop),
+        outcome => outcome,
     }
 }
 
-async fn merge<K>(api: &Api<K>, name: &str, patch: &Value) -> kube::Result<()>
+async fn merge<K>(api: &Api<K>, name: &str, patch: &Value) -> kube::Result<K>
 where
     K: Clone + Debug + DeserializeOwned,
 {
     let params = PatchParams { field_manager: Some(MANAGER.to_owned()), ..PatchParams::default() };
-    api.patch(name, &params, &Patch::Merge(patch)).await.map(drop)
+    api.patch(name, &params, &Patch::Merge(patch)).await
 }

@@ -73,10 +73,7 @@ pub fn stateful_set(valid: &Valid, shard: &Shard, runtime: &Runtime) -> Value {
             "selector": {"matchLabels": shard.labels()},
             "podManagementPolicy": "Parallel",
             "updateStrategy": {"type": "OnDelete"},
-            "persistentVolumeClaimRetentionPolicy": {
-                "whenDeleted": spec.storage.when_deleted,
-                "whenScaled": "Retain",
-            },
+            "persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Retain", "whenScaled": "Retain"},
             "template": pod_template(valid, shard, runtime),
         },
     })
@@ -191,4 +188,8 @@ fn config(valid: &Valid, shard: &Shard, runtime: &Runtime) -> Value {
 /// The size in a configuration that `config` made.
 pub fn configured_size(config: &str) -> Option<u64> {
     quantity::parse(serde_json::from_str::<Value>(config).ok()?["storage"]["size"].as_str()?)
+}
+
+pub fn configured_address(config: &str) -> Option<String> {
+    Some(serde_json::from_str::<Value>(config).ok()?["advertisedHost"].as_str()?.to_owned())
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::names::APPLIED_HASH;
+use super::names::{ADMITTED, APPLIED_HASH};
 
 pub fn hash(value: &Value) -> String {
     // Key order must not depend on which features serde_json was built with.
@@ -15,6 +15,23 @@ pub fn hash(value: &Value) -> String {
 pub fn stamp(mut object: Value) -> Value {
     object["metadata"]["annotations"][APPLIED_HASH] = json!(hash(&object));
     object
+}
+
+/// The value of [`ADMITTED`] that vouches for `live` as it is now.
+pub fn admitted(live: &Value) -> String {
+    let metadata = &live["metadata"];
+    format!(
+        "{}/{}",
+        metadata["annotations"][APPLIED_HASH].as_str().unwrap_or_default(),
+        metadata["generation"]
+    )
+}
+
+/// Whether applying `wanted` to a StatefulSet would change nothing.
+pub fn is_applied(live: &Value, wanted: &Value) -> bool {
+    let is_admitted = live["metadata"]["annotations"][ADMITTED] == admitted(live);
+    covers(&live["metadata"], &wanted["metadata"])
+        && (is_admitted || covers(&live["spec"], &wanted["spec"]))
 }
 
 /// Whether `live` has all of `wanted`. What the API server or other tools added does not count.

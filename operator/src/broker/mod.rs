@@ -32,11 +32,20 @@ pub async fn reconcile(broker: &Broker, context: &Context) -> kube::Result<Actio
     let observed = observe::read(broker, &context.client).await?;
     let mut plan = plan::plan(broker, &observed, &context.broker_image);
 
+    let api =
+        Api::<Broker>::namespaced(context.client.clone(), &broker.namespace().unwrap_or_default());
+    if !plan.writes.is_empty() {
+        // The Broker came from a cache. If it is being deleted, it must not adopt its orphans again.
+        let current = api.get_metadata(&broker.name_any()).await?.metadata;
+        if current.uid != broker.metadata.uid || current.deletion_timestamp.is_some() {
+            return Ok(Action::await_change());
+        }
+    }
     for write in &plan.writes {
         match apply::write(broker, write, context).await {
             Ok(()) => {}
-            // A quota, a policy or a disruption budget says no, and the user must hear of it.
-            Err(kube::Error::Api(refusal)) if matches!(refusal.code, 400 | 403 | 422 | 429) => {
+            // A quota, a policy, a webhook or a disruption budget says no, and the user must hear.
+            Err(kube::Error::Api(refusal)) if !matches!(refusal.code, 404 | 409) => {
                 let message = format!("cannot {write}: {}", refusal.message);
                 plan.problems.push(Cause::new("WriteRefused", message));
             }
@@ -47,7 +56,6 @@ pub async fn reconcile(broker: &Broker, context: &Context) -> kube::Result<Actio
     let now = Timestamp::now();
     let status = status::status(broker, &observed, &plan, now);
     if broker.status.as_ref() != Some(&status) {
-        let api = Api::namespaced(context.client.clone(), &broker.namespace().unwrap_or_default());
         conditions::write_status(&api, broker, &status).await?;
         for (type_, news) in status::news(broker.status.as_ref(), &status) {
             context.announce(broker, type_, &news.reason, &news.message).await;

@@ -25,6 +25,10 @@ pub const TEMPLATE_HASH: &str = "tminus.dev/template-hash";
 /// An object's annotation: a hash of what the operator last applied.
 pub const APPLIED_HASH: &str = "tminus.dev/applied-hash";
 
+/// A StatefulSet's annotation: a hash and a generation. The cluster's admission policies made that
+/// generation of what the operator applied, so their changes are not drift.
+pub const ADMITTED: &str = "tminus.dev/admitted";
+
 pub type Labels = BTreeMap<&'static str, String>;
 
 pub fn managed_selector() -> String {

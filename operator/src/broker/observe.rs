@@ -10,9 +10,9 @@ use kube::core::DeserializeGuard;
 use kube::{Api, Client, ResourceExt};
 use tminus_protocol::status::BrokerStatus as Report;
 
-use super::names::{HTTP_PORT, Shard};
-use super::probe;
+use super::names::{self, HTTP_PORT, Shard};
 use super::validate::{MAX_REPLICAS, MAX_SHARDS};
+use super::{build, probe};
 use crate::api::{Broker, DelayLevelConfig};
 
 #[derive(Clone, Debug)]
@@ -47,6 +47,14 @@ impl ObservedShard {
     pub fn address(&self) -> Option<&str> {
         let address = self.service.as_ref()?.spec.as_ref()?.cluster_ip.as_deref()?;
         address.parse::<std::net::Ipv4Addr>().is_ok().then_some(address)
+    }
+
+    /// Whether the shard has an address, and every pod that it has gives clients that one.
+    pub fn advertises_its_address(&self) -> bool {
+        let pods = self.replicas.iter().filter_map(|replica| replica.pod.as_ref());
+        let mut advertised =
+            pods.map(|pod| build::configured_address(pod.annotations().get(names::CONFIG)?));
+        self.address().is_some() && advertised.all(|address| address.as_deref() == self.address())
     }
 
     pub fn template_annotations(&self) -> Option<&BTreeMap<String, String>> {

@@ -22,6 +22,8 @@ pub struct Plan {
     pub levels: Option<DelayLevels>,
     /// What is under way, if anything.
     pub progress: Option<Cause>,
+    /// The Services that clients use are there and are this Broker's, and routes lead to them.
+    pub is_reachable: bool,
     /// What cannot be done.
     pub problems: Vec<Cause>,
 }
@@ -72,7 +74,11 @@ impl fmt::Display for Write {
 pub fn plan(broker: &Broker, observed: &Observed, default_image: &str) -> Plan {
     let (levels, problem) = validate::levels(broker, observed);
     let mut plan = Plan { levels, problems: Vec::from_iter(problem), ..Plan::default() };
-    match check_names(broker, observed).and_then(|()| validate::spec(broker, default_image)) {
+    let names = check_names(broker, observed);
+    plan.is_reachable = names.is_ok()
+        && observed.service.is_some()
+        && observed.shards.iter().all(ObservedShard::advertises_its_address);
+    match names.and_then(|()| validate::spec(broker, default_image)) {
         Err(problem) => plan.problems.insert(0, problem),
         Ok(valid) => {
             plan.service(build::client_service(broker), &observed.service, None);
@@ -101,7 +107,7 @@ impl Plan {
         let runtime = build::Runtime { address, levels: &levels, size_bytes };
         let mut object = drift::stamp(build::stateful_set(valid, shard, &runtime));
         let live = json!(observed.stateful_set);
-        if drift::covers(&live, &object) {
+        if drift::is_applied(&live, &object) {
             return self.roll(broker.spec.delay_level_rollout, observed, &levels);
         }
         object["spec"]["volumeClaimTemplates"] = match &live["spec"]["volumeClaimTemplates"] {
@@ -122,11 +128,17 @@ impl Plan {
         }
     }
 
-    /// Grows the claims, and returns how much the broker may use: never more than its volumes
-    /// really hold, since it promises room for every waiting message, and never less than before.
+    /// Grows the claims, and returns how much the broker may use: more only once its volumes
+    /// really hold it, and never less than before, which could delete or refuse messages.
     fn volumes(&mut self, valid: &Valid, observed: &ObservedShard) -> u64 {
         let config = observed.template_annotations().and_then(|all| all.get(names::CONFIG));
-        let before = config.and_then(|config| build::configured_size(config)).unwrap_or(0);
+        let claims = || observed.replicas.iter().filter_map(|replica| replica.claim.as_ref());
+        let bound =
+            claims().map(claim_sizes).filter_map(|(requested, capacity)| capacity.and(requested));
+        // With no volume yet, any size can be corrected. A Broker that is made again has only its
+        // claims to say how much it holds.
+        let configured = config.and_then(|config| build::configured_size(config));
+        let before = bound.min().map_or(0, |claimed| configured.unwrap_or(claimed));
         let size = quantity::format(valid.size_bytes);
         if valid.size_bytes < before {
             let message =
@@ -135,7 +147,7 @@ impl Plan {
             return before;
         }
         let mut usable = valid.size_bytes;
-        for claim in observed.replicas.iter().filter_map(|replica| replica.claim.as_ref()) {
+        for claim in claims() {
             let (requested, capacity) = claim_sizes(claim);
             // Only a bound claim can grow.
             if capacity.is_some() && requested.is_some_and(|bytes| bytes < valid.size_bytes) {
@@ -147,7 +159,7 @@ impl Plan {
             }
             usable = usable.min(capacity.or(requested).unwrap_or(usable));
         }
-        usable
+        usable.max(before)
     }
 
     fn roll(&mut self, rollout: Rollout, observed: &ObservedShard, levels: &DelayLevels) {

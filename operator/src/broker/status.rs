@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
@@ -10,13 +10,15 @@ use kube::runtime::events::EventType;
 
 use super::names::{self, HTTP_PORT};
 use super::observe::{Observed, ObservedShard, Replica};
-use super::plan::Plan;
+use super::plan::{Plan, Write};
 use crate::api::{Broker, BrokerStatus, ReplicaStatus, ShardStatus};
 use crate::conditions::{self, Cause, Conditions, DEGRADED, PROGRESSING, READY};
 use crate::controllers::RESYNC;
 
 /// How long a pod may be missing or unscheduled, as while its volume is made, before it is a fault.
 const PATIENCE: Duration = Duration::from_secs(60);
+/// The same for what is known to be slow: rebuilding indexes, or growing a volume.
+const LONG_PATIENCE: Duration = Duration::from_secs(600);
 const QUICKEST_LOOK: Duration = Duration::from_millis(200);
 
 pub fn status(broker: &Broker, observed: &Observed, plan: &Plan, now: Timestamp) -> BrokerStatus {
@@ -27,6 +29,13 @@ pub fn status(broker: &Broker, observed: &Observed, plan: &Plan, now: Timestamp)
 
     let led = |shard: &&ObservedShard| shard.replicas.iter().any(|pod| pod.serves() && pod.leads());
     let ready = match observed.shards.iter().find(|shard| !led(shard)) {
+        None if !plan.is_reachable => {
+            let cause = Cause::new(
+                "Unreachable",
+                "a Service is missing, or a pod gives clients an old address",
+            );
+            conditions.make(READY, false, cause)
+        }
         None => conditions.make(READY, true, Cause::new("Serving", "every shard serves clients")),
         Some(shard) => {
             let message = shard.replicas.iter().map(describe).collect::<Vec<_>>().join("; ");
@@ -40,9 +49,21 @@ pub fn status(broker: &Broker, observed: &Observed, plan: &Plan, now: Timestamp)
         }
         None => conditions.make(PROGRESSING, false, Cause::new("Blocked", "see Degraded")),
     };
-    let overdue = holds(&progressing) && age(&progressing.last_transition_time, now) > PATIENCE;
-    let failing = replicas().filter_map(|replica| fault(replica, overdue));
-    let problems: Vec<_> = plan.problems.iter().cloned().chain(failing).collect();
+    let waited = if holds(&progressing) {
+        age(&progressing.last_transition_time, now)
+    } else {
+        Duration::ZERO
+    };
+    let failing = replicas().filter_map(|replica| fault(replica, waited));
+    let growing = plan
+        .progress
+        .iter()
+        .filter(|cause| cause.reason == "GrowingVolume" && waited > LONG_PATIENCE);
+    let growing = growing.map(|cause| {
+        let remedy = "see its events; some volumes grow only once their pod is deleted";
+        Cause::new("VolumeStuck", format!("{}: {remedy}", cause.message))
+    });
+    let problems: Vec<_> = plan.problems.iter().cloned().chain(failing).chain(growing).collect();
     let degraded = match problems.first() {
         None => conditions.make(DEGRADED, false, Cause::new("Healthy", "nothing needs attention")),
         Some(first) => {
@@ -51,11 +72,12 @@ pub fn status(broker: &Broker, observed: &Observed, plan: &Plan, now: Timestamp)
         }
     };
 
+    let is_name_taken = plan.problems.iter().any(|problem| problem.reason == "NameTaken");
     let namespace = broker.namespace().unwrap_or_default();
     BrokerStatus {
         observed_generation: generation,
         conditions: vec![ready, progressing, degraded],
-        name_server: Some(names::name_server(&broker.name_any(), &namespace)),
+        name_server: (!is_name_taken).then(|| names::name_server(&broker.name_any(), &namespace)),
         delay_levels: plan.levels.as_ref().map(|levels| levels.to_string()),
         delay_levels_revision: plan.levels.as_ref().map(|levels| levels.revision()),
         shards: observed.shards.iter().map(|shard| shard_status(broker, shard)).collect(),
@@ -85,10 +107,17 @@ fn shard_status(broker: &Broker, observed: &ObservedShard) -> ShardStatus {
 
 fn describe(replica: &Replica) -> String {
     let state = match (&replica.pod, &replica.report) {
-        (None, _) => "does not exist".to_owned(),
+        (None, _) => "does not exist; if that lasts, its StatefulSet's events say why".to_owned(),
         (Some(pod), _) if pod.metadata.deletion_timestamp.is_some() => "is stopping".to_owned(),
         (Some(pod), None) => match unscheduled(pod) {
+            Some(why) if let Some(claim) = unbound_claim(replica) => format!(
+                "is not scheduled ({why}), and its claim {claim} has no volume; if the claim's size or class is wrong, \
+                 delete the Broker and the claim, and apply the Broker again"
+            ),
             Some(why) => format!("is not scheduled: {why}"),
+            None if pod.status.as_ref().is_none_or(|status| status.pod_ip.is_none()) => {
+                "has not started; if that lasts, its events say why".to_owned()
+            }
             None => format!("does not answer the operator on port {HTTP_PORT}"),
         },
         (Some(_), Some(_)) if replica.serves() => "does not lead".to_owned(),
@@ -97,15 +126,23 @@ fn describe(replica: &Replica) -> String {
     format!("pod {} {state}", replica.name)
 }
 
+fn unbound_claim(replica: &Replica) -> Option<String> {
+    let is_bound = |claim: &&PersistentVolumeClaim| {
+        claim.status.as_ref().is_some_and(|status| status.capacity.is_some())
+    };
+    replica.claim.as_ref().filter(|claim| !is_bound(claim)).map(ResourceExt::name_any)
+}
+
 /// Why waiting will not bring this pod up. One that answers is recovering, which may take long.
-fn fault(replica: &Replica, overdue: bool) -> Option<Cause> {
-    if replica.report.is_some() {
-        return None;
+fn fault(replica: &Replica, waited: Duration) -> Option<Cause> {
+    if let Some(report) = &replica.report {
+        let message = format!("pod {} runs but has not become ready; see its log", replica.name);
+        return (!report.ready && waited > LONG_PATIENCE).then(|| Cause::new("PodStuck", message));
     }
     let staying = replica.pod.as_ref().filter(|pod| pod.metadata.deletion_timestamp.is_none());
     match staying.and_then(container_fault) {
         Some(why) => Some(Cause::new("PodFailing", format!("pod {} {why}", replica.name))),
-        None => overdue.then(|| Cause::new("PodStuck", describe(replica))),
+        None => (waited > PATIENCE).then(|| Cause::new("PodStuck", describe(replica))),
     }
 }
 
@@ -165,13 +202,12 @@ pub fn next_look(status: &BrokerStatus, now: Timestamp) -> Duration {
     looks.min().unwrap_or(RESYNC).clamp(QUICKEST_LOOK, RESYNC)
 }
 
-/// How long the Broker has been `Progressing`; zero if it is not.
-pub fn under_way_for(broker: &Broker, now: Timestamp) -> Duration {
-    let progressing =
-        broker.status.as_ref().and_then(|status| conditions::find(&status.conditions, PROGRESSING));
-    progressing
-        .filter(|it| holds(it))
-        .map_or(Duration::ZERO, |it| age(&it.last_transition_time, now))
+/// How long the status has said that a write is refused; zero if it does not.
+pub fn refused_for(broker: &Broker, write: &Write, now: Timestamp) -> Duration {
+    let degraded =
+        broker.status.as_ref().and_then(|status| conditions::find(&status.conditions, DEGRADED));
+    let refused = degraded.filter(|it| it.message.contains(&format!("cannot {write}:")));
+    refused.map_or(Duration::ZERO, |it| age(&it.last_transition_time, now))
 }
 
 fn holds(condition: &Condition) -> bool {
@@ -232,6 +268,26 @@ mod tests {
         };
         let message = "pod shop-shard-0-0 keeps exiting, with code 1: the log is damaged";
         assert_eq!(degraded.message, message);
+    }
+
+    #[test]
+    fn a_broker_whose_address_has_gone_or_changed_is_not_ready() {
+        let mut world = World::settled();
+        patch(&mut world.shard().service, "/spec/clusterIP", json!("10.96.0.8"));
+        assert_eq!(world.conditions()[0], "!Ready Unreachable");
+        world.shard().service = None;
+        assert_eq!(world.conditions()[0], "!Ready Unreachable");
+    }
+
+    #[test]
+    fn a_pod_that_answers_but_never_gets_ready_becomes_a_fault() {
+        let mut world = World::settled();
+        world.replica().report.as_mut().unwrap().ready = false;
+        world.broker.status = Some(world.status());
+        world.now += PATIENCE * 2;
+        assert_eq!(world.conditions()[2], "!Degraded Healthy");
+        world.now += LONG_PATIENCE;
+        assert_eq!(world.conditions()[2], "Degraded PodStuck");
     }
 
     #[test]

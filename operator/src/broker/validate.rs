@@ -37,8 +37,12 @@ pub fn spec<'a>(broker: &'a Broker, default_image: &'a str) -> Result<Valid<'a>,
         .filter(|bytes| *bytes >= MIN_SIZE_BYTES)
         .ok_or_else(|| invalid(format!("storage.size ({size:?}) is not a size of 64Mi or more")))?;
     let retention_ms = match duration::parse(retention) {
-        Ok(ms @ 1000..) => ms,
-        Ok(_) => return Err(invalid(format!("storage.retention ({retention:?}) is under 1s"))),
+        Ok(ms) if duration::SETTING_MS.contains(&ms) => ms,
+        Ok(_) => {
+            return Err(invalid(format!(
+                "storage.retention ({retention:?}) is not from 1s to 36500d"
+            )));
+        }
         Err(fault) => return Err(invalid(format!("storage.retention ({retention:?}) {fault}"))),
     };
     let image = spec.image.as_deref().unwrap_or(default_image);

@@ -12,7 +12,7 @@ use rustix::fs::{Advice, fadvise};
 use tminus_client::{Outgoing, Received};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::load::{self, PARALLEL, number_of, numbered};
+use crate::load::{self, QUEUES, number_of, numbered};
 use crate::process::{Broker, connect, scratch};
 
 const TOPIC: &str = "orders";
@@ -20,8 +20,10 @@ const BODY_BYTES: usize = 128;
 const DUE_A_SECOND: u64 = 5000;
 const DUE_COUNT: u64 = 60 * DUE_A_SECOND;
 const DAY_MS: u64 = 86_400_000;
-/// The measured messages are sent among the backlog, so their due times must allow for its loading.
-const SLOWEST_LOAD_A_SECOND: u64 = 45_000;
+/// The messages that will fall due are scattered among the last of this many to be sent.
+const MIXED_COUNT: u64 = 1_000_000;
+const BATCH: u64 = 50;
+const LOADERS: usize = 8;
 
 pub async fn run(sizes: &[u64]) -> Result<()> {
     let mut rows = Vec::new();
@@ -29,9 +31,9 @@ pub async fn run(sizes: &[u64]) -> Result<()> {
         rows.push(measure(*size).await?);
     }
     println!(
-        "| Pending | Sends a second | Peak anonymous memory | Ready after SIGKILL | Lateness p50 | p99 | p99.9 | Most | On disk |"
+        "| Pending | Peak anonymous memory | Ready after SIGKILL | Lateness p50 | p99 | p99.9 | Most | On disk |"
     );
-    println!("|---|---|---|---|---|---|---|---|---|\n{}", rows.join("\n"));
+    println!("|---|---|---|---|---|---|---|---|\n{}", rows.join("\n"));
     Ok(())
 }
 
@@ -49,20 +51,23 @@ async fn measure(size: u64) -> Result<String> {
     let (dir, peak_mib) = (scratch()?, Cell::new(0.0));
     let broker = Broker::tminus(dir.path()).await?;
     let total = size + DUE_COUNT;
-    let first_due_ms = now().as_millis() as u64 + total * 1000 / SLOWEST_LOAD_A_SECOND + 10_000;
-    let due_ms = |number: u64| first_due_ms + number * 1000 / DUE_A_SECOND;
-
+    ensure!(total > MIXED_COUNT, "the backlog must be over {}", MIXED_COUNT - DUE_COUNT);
     eprintln!("parking {size} messages, and among them {DUE_COUNT} that will fall due");
-    let mut order: Vec<_> = (0..DUE_COUNT).collect();
-    fastrand::shuffle(&mut order);
-    let message = |at: u64| match (at * DUE_COUNT / total, (at + 1) * DUE_COUNT / total) {
-        (before, after) if before == after => waiting(),
-        (before, _) => numbered(TOPIC, order[before as usize], BODY_BYTES)
-            .deliver_at_ms(due_ms(order[before as usize])),
+    let started = Instant::now();
+    watching(&broker, &peak_mib, park(total - MIXED_COUNT, |_| waiting())).await?;
+
+    // They must not fall due before the rest is sent, at half the pace so far, and a restart.
+    let allowance = started.elapsed() * 2 * MIXED_COUNT as u32 / (total - MIXED_COUNT) as u32;
+    let first_due_ms = (now() + allowance + Duration::from_secs(15)).as_millis() as u64;
+    let due_ms = |number: u64| first_due_ms + number * 1000 / DUE_A_SECOND;
+    let mut numbers: Vec<_> = (0..MIXED_COUNT).collect();
+    fastrand::shuffle(&mut numbers);
+    let message = |at: u64| match numbers[at as usize] {
+        number @ ..DUE_COUNT => numbered(TOPIC, number, BODY_BYTES).deliver_at_ms(due_ms(number)),
+        _ => waiting(),
     };
-    let sends =
-        watching(&broker, &peak_mib, load::send(PARALLEL, total, Duration::MAX, message)).await?;
-    eprintln!("  took {:.0?}, with {:.0} MiB at most", sends.elapsed, peak_mib.get());
+    watching(&broker, &peak_mib, park(MIXED_COUNT, message)).await?;
+    eprintln!("  took {:.0?}, with {:.0} MiB at most", started.elapsed(), peak_mib.get());
 
     broker.kill().await?;
     let disk_bytes = evict(dir.path())?;
@@ -70,13 +75,13 @@ async fn measure(size: u64) -> Result<String> {
     eprintln!("  ready {:.0?} after SIGKILL, with nothing cached", broker.start_time);
     let pending =
         async || anyhow::Ok(connect().await?.count_pending().await?.topics[TOPIC].pending);
-    ensure!(pending().await? == total, "the broker has lost count");
     let wait = Duration::from_millis(first_due_ms).saturating_sub(now());
     ensure!(
         wait > Duration::from_secs(3),
         "the load was too slow for the due times that it had set"
     );
 
+    ensure!(pending().await? == total, "the broker has lost count");
     eprintln!(
         "  in {wait:.0?}, {DUE_A_SECOND} a second fall due for a minute, while as many are sent"
     );
@@ -101,8 +106,7 @@ async fn measure(size: u64) -> Result<String> {
         format!("{:.1} ms", lateness_us.borrow().value_at_quantile(quantile) as f64 / 1e3)
     };
     let row = format!(
-        "| {size} | {:.0} | {:.0} MiB | {:.2} s | {} | {:.1} GiB |",
-        total as f64 / sends.elapsed.as_secs_f64(),
+        "| {size} | {:.0} MiB | {:.2} s | {} | {:.1} GiB |",
         peak_mib.get(),
         broker.start_time.as_secs_f64(),
         [0.5, 0.99, 0.999, 1.0].map(late).join(" | "),
@@ -110,6 +114,23 @@ async fn measure(size: u64) -> Result<String> {
     );
     broker.kill().await?;
     Ok(row)
+}
+
+/// Sends in batches, which is only quicker: each message still has its own due time and key.
+async fn park(count: u64, message: impl Fn(u64) -> Outgoing) -> Result<()> {
+    let connection = connect().await?;
+    let send = async |first: u64| {
+        let mut by_queue = vec![Vec::new(); QUEUES as usize];
+        for message in (first..count.min(first + BATCH * u64::from(QUEUES))).map(&message) {
+            by_queue[message.queue.unwrap_or(0) as usize].push(message);
+        }
+        for batch in by_queue.iter().filter(|batch| !batch.is_empty()) {
+            connection.send_batch(batch).await?;
+        }
+        anyhow::Ok(())
+    };
+    let firsts = (0..count).step_by((BATCH * u64::from(QUEUES)) as usize);
+    stream::iter(firsts.map(Ok)).try_for_each_concurrent(LOADERS, send).await
 }
 
 /// Sends as many new messages as fall due, at an even pace.

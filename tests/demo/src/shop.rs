@@ -8,6 +8,8 @@ use tminus_client::{Connection, Outgoing, Pull, Queue};
 
 const TIMEOUTS: Queue = Queue { topic: "order-timeouts", number: 0 };
 const STOCK: usize = 20;
+/// Less than the gap between the story's delays, so that a wrong level shows.
+const LEEWAY: Duration = Duration::from_secs(7);
 const PATIENCE: Duration = Duration::from_secs(120);
 
 struct Order {
@@ -101,6 +103,7 @@ impl Shop {
         let waited = order.placed.elapsed();
         ensure!(std::mem::take(&mut order.is_open), "order-{number} timed out twice");
         ensure!(waited >= order.timeout, "order-{number} timed out early, after {waited:?}");
+        ensure!(waited < order.timeout + LEEWAY, "order-{number} timed out late, after {waited:?}");
         self.stock += usize::from(!order.is_paid);
         let outcome = if order.is_paid { "paid, so kept" } else { "unpaid, released" };
         Ok(format!(

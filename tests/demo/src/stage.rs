@@ -119,8 +119,7 @@ async fn follow_roll(levels: &str) -> Result<()> {
     let (revision, started, mut shown) =
         (levels.parse::<DelayLevels>()?.revision(), Instant::now(), String::new());
     loop {
-        let broker: Value =
-            serde_json::from_str(&run("kubectl get broker shop -o json", "").await?)?;
+        let broker: Value = serde_json::from_str(&run("kubectl get tmb shop -o json", "").await?)?;
         let conditions = broker["status"]["conditions"].as_array().into_iter().flatten();
         let condition = |name| {
             conditions.clone().find(|condition| condition["type"] == name).unwrap_or(&Value::Null)

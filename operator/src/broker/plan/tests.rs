@@ -109,6 +109,8 @@ fn an_invalid_spec_writes_nothing() {
     world.broker.spec.replicas = 1;
     world.broker.spec.storage.retention = "1w".to_owned();
     assert!(problem(&world).contains("storage.retention (\"1w\") has the unknown unit"));
+    world.broker.spec.storage.retention = "99999d".to_owned();
+    assert!(problem(&world).ends_with("is not from 1s to 36500d"));
     assert_eq!(world.reconcile(), NOTHING);
 }
 
@@ -154,4 +156,24 @@ fn nothing_ever_shrinks() {
     world.broker.spec.storage.size = "1Gi".to_owned();
     assert_eq!(world.reconcile(), NOTHING);
     assert_eq!(problem(&world), "ShrinkRefused: storage.size cannot shrink from 10Gi to 1Gi");
+}
+
+#[test]
+fn a_broker_made_again_keeps_the_room_that_its_claim_has() {
+    let mut world = World::new();
+    set_claim(&mut world, "100Gi", "100Gi");
+    world.reconcile();
+    assert_eq!(world.reconcile(), APPLY);
+    assert_eq!(config(&mut world)["storage"]["size"], "100Gi");
+    assert_eq!(problem(&world), "ShrinkRefused: storage.size cannot shrink from 100Gi to 10Gi");
+}
+
+#[test]
+fn a_volume_that_does_not_grow_becomes_a_fault() {
+    let mut world = World::settled();
+    set_claim(&mut world, "20Gi", "10Gi");
+    world.broker.spec.storage.size = "20Gi".to_owned();
+    world.reconcile();
+    world.now += std::time::Duration::from_secs(3600);
+    assert_eq!(world.conditions()[2], "Degraded VolumeStuck");
 }

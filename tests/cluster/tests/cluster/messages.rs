@@ -63,7 +63,8 @@ fn edit_levels_with_messages_pending(rollout: &str) {
 #[ignore = "needs a cluster: make test-cluster"]
 fn sigkill_while_firing_leaves_each_message_in_its_queue_once() {
     const COUNT: u64 = 6000;
-    let _operator = lab::share();
+    // The sends must all be in before the first is due, so this test has the cores to itself.
+    let _operator = lab::alone();
     let ns = Namespace::new("sigkill");
     let java = ns.shop("25s", "Restart");
     let process = ns.process("shop");
@@ -157,7 +158,7 @@ fn a_message_is_consumed_directly_even_by_an_id_older_than_the_pod() {
 
 #[test]
 #[ignore = "needs a cluster: make test-cluster"]
-fn messages_outlive_their_broker_unless_it_says_otherwise() {
+fn messages_outlive_their_broker() {
     let _operator = lab::share();
     let ns = Namespace::new("recreate");
     let java = ns.shop("15s 1h", "Restart");
@@ -170,12 +171,4 @@ fn messages_outlive_their_broker_unless_it_says_otherwise() {
     let java = ns.shop("15s 1h", "Restart");
     java.receive_exactly(&java.consume("shop", TOPIC), TOPIC, &sent);
     assert_eq!(ns.report("shop")["pendingMessages"], 5);
-
-    let claim = || ns.get("pvc/data-shop-shard-0-0");
-    ns.patch("broker/shop", json!({"spec": {"storage": {"whenDeleted": "Delete"}}}));
-    wait_for("the claim to be owned", claim, |claim| {
-        claim["metadata"]["ownerReferences"].is_array()
-    });
-    ns.kubectl("delete broker shop");
-    wait_for("the claim to go", claim, |claim| claim.is_null());
 }

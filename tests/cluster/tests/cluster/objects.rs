@@ -1,5 +1,7 @@
 //! How the operator treats the objects that it makes, and those that it did not.
 
+use std::time::{Duration, Instant};
+
 use serde_json::{Value, json};
 use tminus_cluster_tests::wait_for;
 
@@ -50,11 +52,14 @@ fn a_settled_broker_causes_no_writes_even_when_the_operator_restarts() {
     operator("delete pods --all");
     operator("rollout status deploy/tminus-operator");
     let pod = operator_pod();
-    // A reconcile reads the pod once, and one Broker's reconciles never overlap. So a second read
-    // after start-up comes from the periodic look, and shows that the first reconcile has ended.
+    // A reconcile reads the pod once, and one Broker's reconciles never overlap. Start-up may bring
+    // several at once, so only a read well after it shows that a periodic one has begun.
     let reconciles = || requests(&ns, &pod).iter().filter(|request| *request == "get pods").count();
-    let at_start = wait_for("a reconcile", reconciles, |count| *count > 0);
-    wait_for("the periodic reconcile", reconciles, |count| *count > at_start);
+    let mut seen = wait_for("a reconcile", reconciles, |count| *count > 0);
+    let started = Instant::now();
+    while started.elapsed() < Duration::from_secs(15) {
+        seen = wait_for("the periodic reconcile", reconciles, |count| *count > seen);
+    }
 
     let mut writes = requests(&ns, &pod);
     writes.retain(|request| !request.starts_with("get ") && !request.starts_with("list "));
@@ -101,15 +106,57 @@ fn a_shard_whose_address_was_taken_moves_to_a_new_one() {
     let operator = |command: &str| ns.kubectl(&format!("-n {OPERATOR_NAMESPACE} {command}"));
     operator("scale deploy/tminus-operator --replicas 0");
     wait_for("the operator to stop", || operator("get pods -o name"), String::is_empty);
-    ns.kubectl("delete svc/shop-shard-0");
-    ns.kubectl(&format!("create service clusterip other --tcp 80 --clusterip {old}"));
+    // The other tests need the operator back, whatever happens here.
+    let take_address = std::panic::catch_unwind(|| {
+        ns.kubectl("delete svc/shop-shard-0");
+        let create = || {
+            ns.try_kubectl(
+                &format!("create service clusterip other --tcp 80 --clusterip {old}"),
+                "",
+            )
+        };
+        wait_for("the address to be free", create, Result::is_ok).unwrap();
+    });
     operator("scale deploy/tminus-operator --replicas 1");
+    take_address.unwrap();
 
     let pod = ns.await_new_process("shop", &process);
     let config = pod["metadata"]["annotations"]["tminus.dev/config"].as_str().unwrap();
     assert_eq!(serde_json::from_str::<Value>(config).unwrap()["advertisedHost"], address());
     assert_eq!(ns.await_running("shop", "1s")["status"]["shards"][0]["address"], address());
     ns.await_event("WriteRefused");
+}
+
+#[test]
+#[ignore = "needs a cluster: make test-cluster"]
+fn what_an_admission_policy_changes_is_not_drift() {
+    let _operator = lab::share();
+    let ns = settled_shop("policy");
+    let cpu = "/spec/template/spec/containers/0/resources/requests/cpu";
+    let (api, metadata) = ("admissionregistration.k8s.io/v1beta1", json!({"name": ns.0}));
+    let rule = json!({"apiGroups": ["apps"], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": ["statefulsets"]});
+    let patch =
+        json!({"expression": format!("[JSONPatch{{op: 'add', path: '{cpu}', value: '150m'}}]")});
+    ns.apply(json!({"apiVersion": api, "kind": "MutatingAdmissionPolicy", "metadata": metadata, "spec": {
+        "matchConstraints": {"resourceRules": [rule], "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": ns.0}}},
+        "reinvocationPolicy": "Never",
+        "mutations": [{"patchType": "JSONPatch", "jsonPatch": patch}],
+    }}));
+    ns.apply(json!({"apiVersion": api, "kind": "MutatingAdmissionPolicyBinding", "metadata": metadata, "spec": {"policyName": ns.0}}));
+    let touch = || ns.kubectl("annotate sts/shop-shard-0 a=b --dry-run=server -o json");
+    wait_for("the policy to act", touch, |json| json.contains("150m"));
+
+    ns.set_levels("orders", "2s");
+    ns.await_settled("shop", "2s");
+    assert_eq!(ns.get("sts/shop-shard-0").pointer(cpu), Some(&json!("150m")));
+    ns.patch(
+        "sts/shop-shard-0",
+        json!({"spec": {"template": {"spec": {"enableServiceLinks": true}}}}),
+    );
+    let links =
+        || ns.get("sts/shop-shard-0")["spec"]["template"]["spec"]["enableServiceLinks"].clone();
+    wait_for("real drift to be repaired", links, |links| *links == false);
+    ns.await_settled("shop", "2s");
 }
 
 #[test]
@@ -131,7 +178,10 @@ fn orphans_are_adopted_and_a_strangers_service_is_not() {
         ns.await_degraded("web", "NameTaken"),
         "Service web exists and is not this Broker's"
     );
-    assert_eq!(ns.get("svc/web"), before);
+    assert_eq!(
+        (ns.get("svc/web"), &ns.get("broker/web")["status"]["nameServer"]),
+        (before, &Value::Null)
+    );
 }
 
 #[test]
