@@ -103,7 +103,6 @@ spec:
                 default:
                   retention: 72h
                   size: 10Gi
-                  whenDeleted: Retain
                   whenFull: Refuse
                 description: Each pod's volume, and how long messages stay on it.
                 properties:
@@ -135,13 +134,6 @@ spec:
                     x-kubernetes-validations:
                     - message: must be a name of lower-case letters, digits, - and .
                       rule: self.matches(r'^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
-                  whenDeleted:
-                    default: Retain
-                    description: 'What happens to the volumes when the Broker is deleted: Retain keeps them for a new Broker of the same name, and Delete deletes them with every message.'
-                    enum:
-                    - Retain
-                    - Delete
-                    type: string
                   whenFull:
                     default: Refuse
                     description: 'What a full volume does: Refuse refuses sends, and DeleteOldest deletes the oldest delivered messages even if they are unread.'

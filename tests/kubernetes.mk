@@ -55,19 +55,20 @@ lint-kubernetes:
 	@$(provide_java) || $(call skip,the Java lint,it needs a JDK and Maven); \
 	$(MAKE) --no-print-directory -f tests/kubernetes.mk java-driver
 
+# Naming the whole workspace gives the same features as the unit tests had, and so no rebuild.
 # These tests mostly wait for delays to pass, so more of them run at once than there are cores.
 test-clients:
 	@$(provide_java) || $(call skip,test-clients,it needs a JDK and Maven); \
 	$(MAKE) --no-print-directory -f tests/kubernetes.mk java-driver && \
-	cargo build --locked --bin tminus && \
+	cargo build --locked --workspace --all-targets && \
 	TMINUS="$(abspath $(CARGO_OUT))/debug/tminus" \
-		cargo test --locked -p tminus-cluster-tests --test clients -- --ignored --test-threads 3 $(TEST)
+		cargo test --locked --workspace --test clients -- --ignored --test-threads 3 $(TEST)
 
 test-cluster:
 	@why=$$(tests/lab-cluster check 2>&1) || $(call skip,test-cluster,$$why); \
 	$(provide_java) || $(call skip,test-cluster,it needs a JDK and Maven); \
 	tests/lab-cluster install && \
 	$(MAKE) --no-print-directory -f tests/kubernetes.mk java-driver images && \
-	cargo test --locked -p tminus-cluster-tests --test cluster --no-run && \
+	cargo test --locked --workspace --test cluster --no-run && \
 	tests/lab-cluster run \
-		cargo test --frozen -p tminus-cluster-tests --test cluster -- --ignored --show-output --test-threads 4 $(TEST)
+		cargo test --frozen --workspace --test cluster -- --ignored --show-output --test-threads 4 $(TEST)

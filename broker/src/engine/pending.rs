@@ -86,7 +86,7 @@ impl Handle {
             let (mut page, mut bytes) = (Page { messages: Vec::new(), next: None }, 0);
             for (timer, outcome) in found {
                 if page.messages.len() == limit || bytes >= PAGE_BYTES {
-                    page.next = Some((timer.due_ms, timer.id));
+                    page.next = Some(timer.order());
                     break;
                 }
                 bytes += u64::from(timer.size);

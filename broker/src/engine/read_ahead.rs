@@ -11,11 +11,15 @@ use crate::clock::Now;
 
 /// Longer than the engine's longest sleep.
 pub(super) const LEAD_MS: u64 = 3000;
-const PERIOD: Duration = Duration::from_millis(500);
+const PERIOD: Duration = Duration::from_millis(200);
 /// While a topic has more due than one job covers, firing may be about to catch up.
 const BUSY_PERIOD: Duration = Duration::from_millis(50);
 /// How far to read past the firing, in pages of all topics together. More could evict itself.
-const WINDOW_PAGES: u64 = 16_384;
+const WINDOW_PAGES: u64 = 32_768;
+/// A burst of reads would hold up the log's syncs, so they go a few at a time until this close.
+const URGENT_MS: u64 = 1000;
+const READS_PER_PAUSE: u64 = 16;
+const PAUSE: Duration = Duration::from_millis(1);
 const PAGE_BYTES: u64 = 4096;
 
 #[derive(Default)]
@@ -69,12 +73,19 @@ impl ReadAhead {
 impl Reading {
     pub(super) fn run(&mut self) -> Result<()> {
         let share = (WINDOW_PAGES / self.topics.len() as u64).max(1);
+        let mut reads = 0;
         for (topic, floor, mark) in &mut self.topics {
             let mut pages = 0;
             self.index.by_due(*topic, *floor, self.until_ms, |timer| {
-                if *mark < Some((timer.due_ms, timer.id)) {
-                    *mark = Some((timer.due_ms, timer.id));
+                if *mark < Some(timer.order()) {
+                    *mark = Some(timer.order());
                     self.log.read_ahead(timer.location, timer.size as usize);
+                    reads += 1;
+                    if reads % READS_PER_PAUSE == 0
+                        && timer.due_ms >= self.until_ms - LEAD_MS + URGENT_MS
+                    {
+                        std::thread::sleep(PAUSE);
+                    }
                 }
                 pages += u64::from(timer.size).div_ceil(PAGE_BYTES);
                 self.is_cut_short |= pages >= share;

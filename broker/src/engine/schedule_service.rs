@@ -145,7 +145,7 @@ fn serve(
         next = match timer {
             _ if cx.proposals.is_claimed(timer.id) => return ControlFlow::Continue(()),
             _ if timer.due_ms > now_ms => Next::AtMs(timer.due_ms),
-            _ if gate.is_some_and(|gate| gate <= (timer.due_ms, timer.id)) => Next::AfterApply,
+            _ if gate.is_some_and(|gate| gate <= timer.order()) => Next::AfterApply,
             _ if *budget == 0 => Next::Turn,
             _ => {
                 *budget = budget.saturating_sub(timer.size.into());

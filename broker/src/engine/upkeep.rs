@@ -95,7 +95,8 @@ impl Upkeep {
             checkpoint_fault: None,
             far_behind: false,
             compacting: false,
-            compaction_wanted: false,
+            // The last process may have left merging undone.
+            compaction_wanted: true,
             read_ahead: ReadAhead::default(),
         }
     }

@@ -18,6 +18,7 @@ mod segments;
 mod spans;
 mod state_file;
 mod store;
+mod timer_windows;
 
 pub use catalog::{Catalog, Group};
 pub use checkpoint::{Checkpoint, Compaction};

@@ -7,7 +7,7 @@ use tminus_protocol::properties;
 
 use crate::entry::{claimed_size, seal, verify};
 use crate::metadata::Metadata;
-use crate::{Error, Result};
+use crate::{Error, Order, Result};
 
 const HEADER_BYTES: usize = 11;
 const METADATA: u8 = 1;
@@ -39,6 +39,10 @@ pub struct Timer {
 
 impl Timer {
     pub(crate) const BYTES: usize = 34;
+
+    pub fn order(&self) -> Order {
+        (self.due_ms, self.id)
+    }
 
     pub(crate) fn to_bytes(self) -> [u8; Self::BYTES] {
         let mut bytes = [0; Self::BYTES];

@@ -91,6 +91,7 @@ impl Store {
             catalog,
             queues: ConsumeQueues::new(queue_files, saved.queues),
             schedule: saved.schedule,
+            windows: Default::default(),
             spans: saved.spans,
             progress: Progress {
                 begun: saved.applied.offset,

@@ -101,7 +101,7 @@ impl ScheduleIndex {
         for key in properties::keys(keys) {
             index.map.put(&pending_key(timer.topic, key, timer.id), &timer.location.to_be_bytes());
         }
-        let order = (timer.due_ms, timer.id);
+        let order = timer.order();
         index.map.put(&due_key(timer.topic, order), &timer.to_bytes()[..DUE_VALUE_BYTES]);
         put_by_offset(index, timer.id, timer, Outcome::Pending);
         if timer.location != timer.id {
@@ -118,7 +118,7 @@ impl ScheduleIndex {
 
     /// The timer must be in the index.
     pub(crate) fn remove(&mut self, index: &Index, timer: Timer) {
-        index.map.remove(&due_key(timer.topic, (timer.due_ms, timer.id)));
+        index.map.remove(&due_key(timer.topic, timer.order()));
         if timer.location != timer.id {
             index.map.remove(&offset_key(timer.location));
         }
@@ -140,22 +140,9 @@ impl ScheduleIndex {
         put_by_offset(index, timer.id, timer, outcome);
     }
 
-    /// Visits a topic's timers that are due before `until_ms`, in order.
-    pub(crate) fn scan_due(
-        &mut self,
-        index: &Index,
-        topic: TopicId,
-        until_ms: u64,
-        mut visit: impl FnMut(Timer) -> ControlFlow<()>,
-    ) -> Result<()> {
-        let Some(floor) = self.floors.get_mut(&topic) else { return Ok(()) };
-        let mut first = None;
-        ScheduleReader(index.clone()).by_due(topic, *floor, until_ms, |timer| {
-            first.get_or_insert((timer.due_ms, timer.id));
-            visit(timer)
-        })?;
-        *floor = first.unwrap_or((until_ms, 0)).max(*floor);
-        Ok(())
+    /// A scan has shown that nothing pending comes before `floor`.
+    pub(crate) fn raise_floor(&mut self, topic: TopicId, floor: Order) {
+        self.floors.entry(topic).and_modify(|old| *old = floor.max(*old));
     }
 }
 

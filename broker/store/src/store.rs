@@ -12,6 +12,7 @@ use crate::error::During;
 use crate::index::Index;
 use crate::metadata::Metadata;
 use crate::spans::Spans;
+use crate::timer_windows::TimerWindows;
 use crate::{
     Catalog, CommitLog, Entry, Error, FORMAT_LEVEL, LogReader, Outcome, Position, QueueEntry,
     QueueId, QueueReader, Record, Result, ScheduleIndex, ScheduleReader, Span, StateFile, Timer,
@@ -39,6 +40,7 @@ pub struct Store {
     pub(crate) catalog: Catalog,
     pub(crate) queues: ConsumeQueues,
     pub(crate) schedule: ScheduleIndex,
+    pub(crate) windows: TimerWindows,
     pub(crate) spans: Spans,
     pub(crate) progress: Progress,
 }
@@ -65,6 +67,10 @@ impl Store {
         // A replay of a trimmed log meets the ends of timers whose beginnings it never saw.
         if let Some(timer) = record.ends().filter(|timer| timer.location >= self.start.offset) {
             self.schedule.remove(&self.index, timer);
+            match self.schedule.floor(timer.topic) {
+                Some(_) => self.windows.remove(timer),
+                None => self.windows.forget(timer.topic),
+            }
             self.spans.add_live(timer.location, -i64::from(timer.size));
         }
         match *record {
@@ -81,11 +87,9 @@ impl Store {
             }
             Record::Parked { topic, due_ms, level, message, ends } => {
                 let id = ends.map_or(location, |timer| timer.id);
-                self.schedule.insert(
-                    &self.index,
-                    Timer { location, size, level, topic, due_ms, id },
-                    record.keys(),
-                );
+                let timer = Timer { location, size, level, topic, due_ms, id };
+                self.schedule.insert(&self.index, timer, record.keys());
+                self.windows.insert(timer);
                 self.spans.add_live(location, size.into());
                 if ends.is_none() {
                     self.spans.note_stored(message.store_ms);
@@ -173,7 +177,12 @@ impl Store {
         until_ms: u64,
         visit: impl FnMut(Timer) -> ControlFlow<()>,
     ) -> Result<()> {
-        self.schedule.scan_due(&self.index, topic, until_ms, visit)
+        if let Some(floor) = self.schedule.floor(topic) {
+            let floor =
+                self.windows.scan(&self.schedule_reader(), (topic, floor), until_ms, visit)?;
+            self.schedule.raise_floor(topic, floor);
+        }
+        Ok(())
     }
 
     /// What the files take, counting those that wait to be deleted and entries still in memory.

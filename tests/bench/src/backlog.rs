@@ -18,7 +18,9 @@ use crate::process::{Broker, connect, scratch};
 const TOPIC: &str = "orders";
 const BODY_BYTES: usize = 128;
 const DUE_A_SECOND: u64 = 5000;
-const DUE_COUNT: u64 = 60 * DUE_A_SECOND;
+/// A minute of firing alone, then half a minute with as many new sends as firings.
+const ALONE_COUNT: u64 = 60 * DUE_A_SECOND;
+const DUE_COUNT: u64 = 90 * DUE_A_SECOND;
 const DAY_MS: u64 = 86_400_000;
 /// The messages that will fall due are scattered among the last of this many to be sent.
 const MIXED_COUNT: u64 = 1_000_000;
@@ -31,9 +33,9 @@ pub async fn run(sizes: &[u64]) -> Result<()> {
         rows.push(measure(*size).await?);
     }
     println!(
-        "| Pending | Peak anonymous memory | Ready after SIGKILL | Lateness p50 | p99 | p99.9 | Most | On disk |"
+        "| Pending | Peak anonymous memory | Ready after SIGKILL | Lateness: p50, p99, most | The same under sends | On disk |"
     );
-    println!("|---|---|---|---|---|---|---|---|\n{}", rows.join("\n"));
+    println!("|---|---|---|---|---|---|\n{}", rows.join("\n"));
     Ok(())
 }
 
@@ -56,8 +58,8 @@ async fn measure(size: u64) -> Result<String> {
     let started = Instant::now();
     watching(&broker, &peak_mib, park(total - MIXED_COUNT, |_| waiting())).await?;
 
-    // They must not fall due before the rest is sent, at half the pace so far, and a restart.
-    let allowance = started.elapsed() * 2 * MIXED_COUNT as u32 / (total - MIXED_COUNT) as u32;
+    // They must not fall due before the rest is sent, at two thirds of the pace so far, and a restart.
+    let allowance = started.elapsed() * (MIXED_COUNT as u32 * 3 / 2) / (total - MIXED_COUNT) as u32;
     let first_due_ms = (now() + allowance + Duration::from_secs(15)).as_millis() as u64;
     let due_ms = |number: u64| first_due_ms + number * 1000 / DUE_A_SECOND;
     let mut numbers: Vec<_> = (0..MIXED_COUNT).collect();
@@ -82,16 +84,16 @@ async fn measure(size: u64) -> Result<String> {
     );
 
     ensure!(pending().await? == total, "the broker has lost count");
-    eprintln!(
-        "  in {wait:.0?}, {DUE_A_SECOND} a second fall due for a minute, while as many are sent"
-    );
-    let (lateness_us, early) =
-        (RefCell::new(Histogram::<u64>::new_with_max(60_000_000, 3)?), Cell::new(0));
-    let note = |message: &Received| match now()
-        .checked_sub(Duration::from_millis(due_ms(number_of(message))))
-    {
-        Some(late) => lateness_us.borrow_mut().saturating_record(late.as_micros() as u64),
-        None => early.set(early.get() + 1),
+    eprintln!("  in {wait:.0?}, {DUE_A_SECOND} a second fall due for 90 s");
+    let histogram = Histogram::<u64>::new_with_max(60_000_000, 3)?;
+    let (lateness_us, early) = (RefCell::new([histogram.clone(), histogram]), Cell::new(0));
+    let note = |message: &Received| {
+        let number = number_of(message);
+        match now().checked_sub(Duration::from_millis(due_ms(number))) {
+            Some(late) => lateness_us.borrow_mut()[usize::from(number >= ALONE_COUNT)]
+                .saturating_record(late.as_micros() as u64),
+            None => early.set(early.get() + 1),
+        }
     };
     let start = Instant::now() + wait;
     let traffic = async {
@@ -100,16 +102,19 @@ async fn measure(size: u64) -> Result<String> {
     };
     watching(&broker, &peak_mib, traffic).await?;
     ensure!(early.get() == 0, "{} messages came early", early.get());
-    ensure!(pending().await? == total, "the broker has lost count");
+    ensure!(pending().await? == total - ALONE_COUNT, "the broker has lost count");
 
-    let late = |quantile| {
-        format!("{:.1} ms", lateness_us.borrow().value_at_quantile(quantile) as f64 / 1e3)
+    let late = |phase: Histogram<u64>| {
+        [0.5, 0.99, 1.0]
+            .map(|quantile| format!("{:.1}", phase.value_at_quantile(quantile) as f64 / 1e3))
+            .join(", ")
+            + " ms"
     };
     let row = format!(
         "| {size} | {:.0} MiB | {:.2} s | {} | {:.1} GiB |",
         peak_mib.get(),
         broker.start_time.as_secs_f64(),
-        [0.5, 0.99, 0.999, 1.0].map(late).join(" | "),
+        lateness_us.into_inner().map(late).join(" | "),
         disk_bytes as f64 / f64::from(1 << 30),
     );
     broker.kill().await?;
@@ -133,10 +138,10 @@ async fn park(count: u64, message: impl Fn(u64) -> Outgoing) -> Result<()> {
     stream::iter(firsts.map(Ok)).try_for_each_concurrent(LOADERS, send).await
 }
 
-/// Sends as many new messages as fall due, at an even pace.
+/// In the second phase, sends as many new messages as fall due, at an even pace.
 async fn replenish(start: Instant) -> Result<()> {
     let connection = connect().await?;
-    let paced = stream::iter(0..DUE_COUNT)
+    let paced = stream::iter(ALONE_COUNT..DUE_COUNT)
         .then(|number| sleep_until(start + Duration::from_millis(number * 1000 / DUE_A_SECOND)));
     let send = async |()| connection.send(waiting()).await.map(drop);
     Ok(paced.map(Ok).try_for_each_concurrent(1024, send).await?)

@@ -8,9 +8,11 @@ use crate::load::{self, PARALLEL, SINGLE, Shape, numbered};
 use crate::process::{Broker, scratch};
 
 /// Long enough that nothing fires while the sends are measured.
-const DELAY_LEVEL: u32 = 4;
+const DELAY_LEVEL: u32 = 3;
 
+#[derive(Clone, Copy)]
 struct Plan {
+    /// For the JVM. Tminus has no compiler to warm, and gets one run's worth.
     warm_up: Duration,
     run: Duration,
     repeats: usize,
@@ -33,13 +35,12 @@ impl Figures {
 pub async fn run(quick: bool) -> Result<()> {
     let plan = match quick {
         true => Plan { warm_up: Duration::from_secs(1), run: Duration::from_secs(3), repeats: 1 },
-        false => {
-            Plan { warm_up: Duration::from_secs(75), run: Duration::from_secs(10), repeats: 3 }
-        }
+        false => Plan { warm_up: Duration::from_secs(75), run: Duration::from_secs(8), repeats: 3 },
     };
     eprintln!("Tminus");
     let dir = scratch()?;
-    let ours = measure(Broker::tminus(dir.path()).await?, &plan).await?;
+    let ours =
+        measure(Broker::tminus(dir.path()).await?, &Plan { warm_up: plan.run, ..plan }).await?;
     dir.close()?;
     if quick {
         return Ok(());

@@ -1,30 +1,33 @@
 //! The ordered map on a real disk: the `lsm-tree` crate.
 
-use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+use std::{fs, io, thread};
 
 use lsm_tree::compaction::Leveled;
-use lsm_tree::compaction::filter::{CompactionFilter, Context, Factory, ItemAccessor, Verdict};
 use lsm_tree::config::{FilterPolicy, PinningPolicy};
 use lsm_tree::{
     AbstractTree, AnyTree, Cache, Config, Guard, SeqNo, SequenceNumberCounter, TableId,
 };
 use parking_lot::{Mutex, RwLock};
 
-use super::{OrderedMap, Visit, is_garbage};
+use super::merge_filter::{Merges, Merging};
+use super::{OrderedMap, Visit};
 use crate::{Error, Result};
 
 const CACHE_BYTES: u64 = 8 << 20;
 const TABLE_BYTES: u64 = 16 << 20;
+const TRICKLE_PERIOD: Duration = Duration::from_millis(2);
 /// Nothing reads an older version of a key, so every read and merge takes the newest.
 const NEWEST: SeqNo = SeqNo::MAX;
 
 pub(super) struct LsmMap {
     tree: AnyTree,
     sequence: SequenceNumberCounter,
-    garbage: Garbage,
+    merges: Arc<Merges>,
     /// Shared by the jobs that write tables.
     writing: RwLock<()>,
     /// The first table that a failed job may have left behind.
@@ -48,22 +51,52 @@ impl From<lsm_tree::Error> for Error {
 impl LsmMap {
     pub(super) fn open(dir: &Path) -> Result<Self> {
         let sequence = SequenceNumberCounter::default();
-        let garbage = Garbage::default();
+        let merges = Arc::<Merges>::default();
         // Bloom filters and pinned blocks would make memory grow with the backlog.
         let tree = Config::new(dir, sequence.clone(), SequenceNumberCounter::default())
             .use_cache(Arc::new(Cache::with_capacity_bytes(CACHE_BYTES)))
             .filter_policy(FilterPolicy::disabled())
             .index_block_partitioning_policy(PinningPolicy::new([false, true]))
             .index_block_pinning_policy(PinningPolicy::new([true, false]))
-            .with_compaction_filter_factory(Some(Arc::new(garbage.clone())))
+            .with_compaction_filter_factory(Some(Arc::new(Merging(merges.clone()))))
             .open()?;
         sequence.set(tree.get_highest_seqno().map_or(1, |highest| highest + 1));
         Ok(Self {
             tree,
             sequence,
-            garbage,
+            merges,
             writing: RwLock::default(),
             orphans_from: Mutex::default(),
+        })
+    }
+
+    fn note_backlog(&self) {
+        self.merges.unmerged.store(self.tree.l0_run_count(), Ordering::Relaxed);
+    }
+
+    fn table_path(&self, id: TableId) -> PathBuf {
+        self.tree.tree_config().path.join("tables").join(id.to_string())
+    }
+
+    /// The crate syncs a table only when it is whole, and the log's syncs would queue behind that
+    /// burst for tens of milliseconds. This sends the newest tables to the disk as they grow.
+    fn trickling<T>(&self, job: impl FnOnce() -> T) -> T {
+        let (running, ended) = mpsc::channel::<()>();
+        thread::scope(|scope| {
+            // Without the thread the job is still right.
+            let _ =
+                thread::Builder::new().name("trickle".to_owned()).spawn_scoped(scope, move || {
+                    while ended.recv_timeout(TRICKLE_PERIOD) == Err(RecvTimeoutError::Timeout) {
+                        let next = self.tree.next_table_id();
+                        for id in next.saturating_sub(2)..next {
+                            // The job's own sync reports any error.
+                            let _ = fs::File::open(self.table_path(id))
+                                .and_then(|file| file.sync_data());
+                        }
+                    }
+                });
+            let _running = running;
+            job()
         })
     }
 
@@ -71,7 +104,9 @@ impl LsmMap {
     /// which on a full disk would keep the space that the broker needs to recover.
     fn write_tables(&self, job: impl FnOnce() -> lsm_tree::Result<()>) -> Result<()> {
         let (writing, first) = (self.writing.read(), self.tree.next_table_id());
-        let result = job();
+        self.note_backlog();
+        let result = self.trickling(job);
+        self.note_backlog();
         drop(writing);
         let mut orphans_from = self.orphans_from.lock();
         if result.is_err() {
@@ -80,13 +115,12 @@ impl LsmMap {
         if let Some(_alone) = self.writing.try_write()
             && let Some(from) = orphans_from.take()
         {
-            let (version, dir) =
-                (self.tree.current_version(), self.tree.tree_config().path.join("tables"));
+            let version = self.tree.current_version();
             for id in (from..self.tree.next_table_id())
                 .filter(|id| version.iter_tables().all(|table| table.id() != *id))
             {
                 // It may never have been created.
-                let _ = std::fs::remove_file(dir.join(id.to_string()));
+                let _ = fs::remove_file(self.table_path(id));
             }
         }
         Ok(result?)
@@ -125,7 +159,7 @@ impl OrderedMap for LsmMap {
     }
 
     fn compact(&self, log_start: u64, whole: bool) -> Result<()> {
-        self.garbage.log_start.store(log_start, Ordering::Relaxed);
+        self.merges.log_start.store(log_start, Ordering::Relaxed);
         if whole {
             return self.write_tables(|| self.tree.major_compact(TABLE_BYTES, NEWEST));
         }
@@ -147,28 +181,5 @@ impl OrderedMap for LsmMap {
 
     fn unsealed_bytes(&self) -> u64 {
         self.tree.active_memtable().size()
-    }
-}
-
-#[derive(Clone, Default)]
-struct Garbage {
-    log_start: Arc<AtomicU64>,
-}
-
-impl Factory for Garbage {
-    fn name(&self) -> &str {
-        "garbage"
-    }
-
-    fn make_filter(&self, _: &Context) -> Box<dyn CompactionFilter> {
-        Box::new(self.clone())
-    }
-}
-
-impl CompactionFilter for Garbage {
-    fn filter_item(&mut self, item: ItemAccessor<'_>, _: &Context) -> lsm_tree::Result<Verdict> {
-        // No tombstone is needed: an older value of the same key has an older offset still.
-        let garbage = is_garbage(&item.value()?, self.log_start.load(Ordering::Relaxed));
-        Ok(if garbage { Verdict::Destroy } else { Verdict::Keep })
     }
 }

@@ -1,6 +1,7 @@
 //! The disk as a parameter, so that tests can run the real store on one that fails.
 
 mod lsm;
+mod merge_filter;
 mod os;
 #[cfg(feature = "sim")]
 mod sim;
