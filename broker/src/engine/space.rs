@@ -89,9 +89,10 @@ impl Space {
         let mib = |bytes: u64| format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20));
         let pending = cx.store.schedule().counts();
         Err(Refusal::Unavailable(format!(
-            "the broker's disk is full: of {}, {} is used and {} is reserved. {} pending messages take {}, \
+            "the broker's disk is full: of the {} that {} allows, {} is used and {} is reserved. {} pending messages take {}, \
              and as much again to fire{}{}",
             mib(self.limit),
+            if self.limit < cx.settings.size_bytes { "its file system" } else { "storage.size" },
             mib(self.used),
             mib(self.reserved + self.slack),
             pending.messages,

@@ -101,6 +101,7 @@ impl Store {
             },
         };
         let tail = store.replay(noted.synced)?;
+        store.index.map.be_gentle();
         Ok((store, tail))
     }
 

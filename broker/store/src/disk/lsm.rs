@@ -175,6 +175,10 @@ impl OrderedMap for LsmMap {
         Ok(())
     }
 
+    fn be_gentle(&self) {
+        self.merges.is_gentle.store(true, Ordering::Relaxed);
+    }
+
     fn disk_bytes(&self) -> u64 {
         self.tree.disk_space()
     }

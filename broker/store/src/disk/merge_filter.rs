@@ -1,7 +1,7 @@
 //! What happens for each item that lsm-tree merges: garbage is dropped, and the merge is paced.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::time::Instant;
 
 use lsm_tree::compaction::filter::{CompactionFilter, Context, Factory, ItemAccessor, Verdict};
@@ -16,6 +16,7 @@ const URGENT_TABLES: usize = 12;
 #[derive(Default)]
 pub(super) struct Merges {
     pub log_start: AtomicU64,
+    pub is_gentle: AtomicBool,
     /// How many flushed tables wait to be merged.
     pub unmerged: AtomicUsize,
 }
@@ -51,7 +52,7 @@ impl Filter {
 
 impl CompactionFilter for Filter {
     fn filter_item(&mut self, item: ItemAccessor<'_>, _: &Context) -> lsm_tree::Result<Verdict> {
-        self.items += 1;
+        self.items += u32::from(self.merges.is_gentle.load(Ordering::Relaxed));
         if self.items == ITEMS_PER_SLICE {
             self.rest();
         }

@@ -66,6 +66,8 @@ pub trait OrderedMap: Send + Sync {
     fn flush(&self) -> Result<()>;
     /// Merges files, dropping garbage. Only a `whole` compaction finds all of it.
     fn compact(&self, log_start: u64, whole: bool) -> Result<()>;
+    /// From now on something else needs the disk, so compactions take their time.
+    fn be_gentle(&self);
     fn disk_bytes(&self) -> u64;
     fn unsealed_bytes(&self) -> u64;
 }

@@ -373,6 +373,8 @@ impl OrderedMap for SimMap {
         Ok(())
     }
 
+    fn be_gentle(&self) {}
+
     fn disk_bytes(&self) -> u64 {
         self.disk.0.lock().flushed_maps.get(&self.dir).map_or(0, map_bytes)
     }
