@@ -179,10 +179,9 @@ impl Task {
         let index = cx.store.schedule_reader();
         match &self.target {
             Target::Id { id, .. } => {
-                let found = index.by_id(*id)?.filter(|(_, outcome)| *outcome == Outcome::Pending);
-                timers.extend(
-                    found.map(|(timer, _)| timer).filter(|timer| timer.topic == self.topic),
-                );
+                if let Some((timer, Outcome::Pending)) = index.by_topic_and_id(self.topic, *id)? {
+                    timers.push(timer);
+                }
             }
             Target::Key(key) => {
                 index.pending_by_key(self.topic, key, self.ids.clone(), |timer| {
@@ -240,9 +239,7 @@ impl Task {
     fn settled(&self, cx: &Context) -> Result<Changed> {
         let index = cx.store.schedule_reader();
         let found = match &self.target {
-            Target::Id { id, .. } => {
-                index.by_id(*id)?.filter(|(timer, _)| timer.topic == self.topic)
-            }
+            Target::Id { id, .. } => index.by_topic_and_id(self.topic, *id)?,
             Target::Key(key) => index.settled_by_key(self.topic, key, 1)?.pop(),
         };
         Ok(found

@@ -185,7 +185,7 @@ impl Engine {
             Ok(()) => {}
         }
         if self.settings.flush == Flush::Async {
-            self.consensus.persisted(self.store.log_mut().end());
+            self.consensus.persisted(self.store.log().end());
             self.consensus.collect(self.store.state())?;
         }
         Ok(())
@@ -194,7 +194,7 @@ impl Engine {
     fn apply(&mut self, now: Now) -> Result<()> {
         let before = self.store.applied();
         while let Some(entry) = self.consensus.next_committed() {
-            self.store.apply(&entry, |_, record| {
+            self.store.apply(&entry, |record| {
                 if let Some(leader) = &mut self.leader {
                     leader.observe(record);
                 }

@@ -37,11 +37,7 @@ impl Handle {
         };
         let index = self.snapshot(()).await?.schedule;
         let found = self.read(move || match target {
-            Target::Id { id, .. } => Ok(index
-                .by_id(id)?
-                .into_iter()
-                .filter(|(timer, _)| timer.topic == topic.id)
-                .collect()),
+            Target::Id { id, .. } => Ok(Vec::from_iter(index.by_topic_and_id(topic.id, id)?)),
             Target::Key(key) => {
                 let mut found = Vec::new();
                 index.pending_by_key(topic.id, &key, 0..u64::MAX, collect(&mut found, MAX_PAGE))?;

@@ -53,10 +53,13 @@ impl ReadAhead {
         let progress =
             |topic| Some((topic, store.schedule().floor(topic)?, self.marks.get(&topic).copied()));
         let topics: Vec<_> = topics.filter_map(progress).collect();
-        self.is_running = !topics.is_empty();
+        if topics.is_empty() {
+            return None;
+        }
+        self.is_running = true;
         let (log, index, until_ms) =
             (store.log().clone(), store.schedule_reader(), now.wall_ms() + LEAD_MS);
-        self.is_running.then_some(Reading { log, index, until_ms, topics, is_cut_short: false })
+        Some(Reading { log, index, until_ms, topics, is_cut_short: false })
     }
 
     pub fn finish(&mut self, reading: Reading, now: Now) {

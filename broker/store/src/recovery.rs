@@ -129,7 +129,7 @@ impl Store {
                 tail.push(entry);
                 continue;
             }
-            self.apply(&entry, |_, _| {})?;
+            self.apply(&entry, |_| {})?;
             // A rebuild must not hold the whole index in memory. A short replay is not held up.
             if self.checkpoint_need() >= 1.0 && synced - next.offset > self.options.checkpoint_bytes
             {

@@ -167,6 +167,11 @@ impl ScheduleReader {
         Ok(found.filter(|(timer, _)| timer.id == id))
     }
 
+    /// The same for an id from a client, which counts only on the topic that the client named.
+    pub fn by_topic_and_id(&self, topic: TopicId, id: u64) -> Result<Option<(Timer, Outcome)>> {
+        Ok(self.by_id(id)?.filter(|(timer, _)| timer.topic == topic))
+    }
+
     /// Visits the pending timers of a key that have one of some ids, in their order of arrival.
     pub fn pending_by_key(
         &self,

@@ -47,8 +47,8 @@ pub struct Store {
 
 impl Store {
     /// Applies the next committed entry, for live traffic and recovery alike. `observe` sees each
-    /// record, with its offset.
-    pub fn apply(&mut self, entry: &Entry, mut observe: impl FnMut(u64, &Record)) -> Result<()> {
+    /// record.
+    pub fn apply(&mut self, entry: &Entry, mut observe: impl FnMut(&Record)) -> Result<()> {
         assert_eq!(entry.offset, self.applied.offset, "entries are applied in order");
         if self.spans.0.is_empty() || self.log.segments().starts_file(entry.offset) {
             self.spans.begin(self.applied, self.queues.position);
@@ -56,7 +56,7 @@ impl Store {
         for item in entry.iter() {
             let (offset, size, record) = item?;
             self.apply_record(offset, size, &record)?;
-            observe(offset, &record);
+            observe(&record);
         }
         (self.last_entry, self.applied) = (entry.offset, entry.end());
         Ok(())
