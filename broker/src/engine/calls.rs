@@ -132,7 +132,7 @@ relayed_calls! {
         /// A number that changes with the leader, and with the list of topics and groups.
         ListEdition(()) -> u64, list_edition;
         List(()) -> List;
-        /// Takes the owner's list, and gives what that lacks.
+        /// Takes the owner's list, and gives the offer of what that lacks.
         CopyList(List) -> List, copy_list;
         AdoptList(List) -> ();
         /// Leases a feed's next messages. Answered once that is committed, as is the next.

@@ -44,7 +44,7 @@ pub(super) fn decide(cx: &mut Context, space: &Space, edit: Edit) -> Answer<()> 
             });
             if let Some(&Group { exists, since, .. }) = cx.proposals.catalog().group(&name) {
                 if exists {
-                    note_deletion(cx, since, with_offsets);
+                    note_deletion(cx, &name, since, with_offsets);
                 }
                 info!(group = name, with_offsets, "deleting a group");
                 cx.proposals.write_metadata(Metadata::GroupDeleted { name, with_offsets });
@@ -57,7 +57,7 @@ pub(super) fn decide(cx: &mut Context, space: &Space, edit: Edit) -> Answer<()> 
 fn delete_topics(cx: &mut Context, is_chosen: impl Fn(&str) -> bool) {
     let chosen = cx.proposals.catalog().topics().filter(|topic| is_chosen(&topic.name));
     for Topic { id, name, since, .. } in Vec::from_iter(chosen.cloned()) {
-        note_deletion(cx, since, true);
+        note_deletion(cx, &name, since, true);
         let pending = cx.store.schedule().counts().by_topic.get(&id).unwrap_or(&0);
         info!(topic = name, pending, "deleting a topic with all its messages");
         cx.proposals.write_metadata(Metadata::TopicDeleted { id });
@@ -92,8 +92,8 @@ pub(super) fn change_topic(cx: &mut Context, topic: Topic) {
 }
 
 /// In the same entry as the deletion that follows.
-fn note_deletion(cx: &mut Context, since: u64, with_offsets: bool) {
-    let deletion = Deletion { at: cx.proposals.next_offset(), since, with_offsets };
+fn note_deletion(cx: &mut Context, name: &str, since: u64, with_offsets: bool) {
+    let deletion = Deletion::new(name, cx.proposals.next_offset(), since, with_offsets);
     cx.proposals.write(&Record::Metadata(Metadata::Deletions(vec![deletion])));
 }
 

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tminus_protocol::overview::Disk;
-use tminus_store::metadata::{Metadata, Replica};
+use tminus_store::metadata::{Metadata, Replica, Shard};
 use tminus_store::{Catalog, FORMAT_LEVEL, QueueId, Record, Result, Store, TopicId};
 
 use super::Settings;
 use super::calls::{Answer, Decide, Queue, Refusal, Reply, Seat};
 use super::changes::Changes;
+use super::editions::{self, Edition};
 use super::leases::{self, Evictor, Grants};
-use super::list::{self, List};
 use super::locks::Locks;
 use super::members::Members;
 use super::meters::Meters;
@@ -24,7 +24,7 @@ use super::retention::Retention;
 use super::schedule_service::ScheduleService;
 use super::space::Space;
 use super::transactions::Check;
-use super::{edits, sends};
+use super::{edits, list, sends};
 use crate::clock::Now;
 
 pub(super) struct Leader {
@@ -42,11 +42,7 @@ pub(super) struct Leader {
     evictor: Evictor,
     producers: Producers,
     rates: Rates,
-    /// How far the log was applied when it took office, or last saw the list change.
-    edition: u64,
-    has_new_edition: bool,
-    /// When the newest list that it has copied was read.
-    copied: (u64, u64),
+    edition: Edition,
 }
 
 /// The leader's state that any decision may change.
@@ -146,20 +142,19 @@ impl Leader {
             evictor: Evictor::default(),
             producers: Producers::default(),
             rates: Rates::default(),
-            edition: store.applied().offset,
-            has_new_edition: false,
-            copied: (0, 0),
+            edition: Edition::new(store),
             locks: Locks::new(store.catalog(), now),
         }
     }
 
     /// Whether the log has stated its format, which comes before any client's record.
     pub fn is_open(&self) -> bool {
-        self.desk.proposals.catalog().format() > 0
+        self.desk.proposals.catalog().shard().format > 0
     }
 
     pub fn open(&mut self) {
-        self.desk.proposals.write_metadata(Metadata::Shard { format: FORMAT_LEVEL, next_topic: 0 });
+        let shard = Shard { format: FORMAT_LEVEL, ..Shard::default() };
+        self.desk.proposals.write_metadata(Metadata::Shard(shard));
     }
 
     /// The group's members, with any change that is not applied yet.
@@ -215,27 +210,16 @@ impl Leader {
             Decide::History(flow, reply) => {
                 reply.send(Ok(self.rates.history(cx.store.catalog(), &flow, cx.now.steady)))
             }
-            Decide::ListEdition((), reply) => reply.send(Ok(self.edition)),
-            Decide::List((), reply) => {
-                let read_at = (cx.store.state().get().group, cx.store.applied().offset);
-                reply.send(Ok(List::read(cx.store.catalog(), read_at)));
-            }
-            // Another replica or shard may have brought a newer one.
-            Decide::CopyList(list, reply)
-                if list.read_at.0 == self.copied.0 && list.read_at < self.copied =>
-            {
-                answer_later(cx, reply, Ok(List::default()));
-            }
+            Decide::ListEdition((), reply) => reply.send(Ok(self.edition.get())),
+            Decide::List((), reply) => reply.send(Ok(self.edition.read_list(cx.store))),
             Decide::CopyList(list, reply) => {
                 self.offsets.write(cx);
-                let lacking = cx.check_writable().map(|()| {
-                    self.copied = list.read_at;
-                    list::copy(cx, &list)
-                });
-                answer_later(cx, reply, lacking);
+                let offer = editions::copy_in_order(cx, &list);
+                answer_later(cx, reply, offer);
             }
-            Decide::AdoptList(list, reply) => {
-                let done = edits::admit(cx, &self.space).and_then(|()| list::adopt(cx, list));
+            Decide::AdoptList(offer, reply) => {
+                let done = self.edition.overtake(cx, offer.number());
+                let done = done.and_then(|()| list::adopt(cx, &self.space, offer));
                 answer_later(cx, reply, done);
             }
             Decide::Grant(receive, reply) => {
@@ -334,24 +318,14 @@ impl Leader {
         self.desk.proposals.observe(record);
         self.schedule.observe(record);
         self.rates.observe(record);
-        self.has_new_edition |= matches!(
-            record,
-            Record::Metadata(
-                Metadata::Topic(_)
-                    | Metadata::TopicDeleted { .. }
-                    | Metadata::Group { .. }
-                    | Metadata::GroupDeleted { .. }
-            )
-        );
+        self.edition.observe(record);
     }
 
     /// Goes on with all that waited for what is now applied.
     pub fn applied(&mut self, env: &mut Env) -> Result<()> {
         self.desk.proposals.applied(env.store.applied().offset);
         self.schedule.applied();
-        if std::mem::take(&mut self.has_new_edition) {
-            self.edition = env.store.applied().offset;
-        }
+        self.edition.applied(env.store);
         self.changes.resume(&mut self.desk.context(env), &self.space)
     }
 
@@ -373,7 +347,7 @@ impl Leader {
     }
 
     pub fn edition(&self) -> u64 {
-        self.edition
+        self.edition.get()
     }
 
     /// When the leader next has something to do, on the steady clock.

@@ -15,10 +15,11 @@ use tracing::info;
 use super::calls::Answer;
 use super::edits;
 use super::leader::Context;
+use super::space::Space;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct List {
-    /// The id of the Raft group that it was read from, and how far that had applied.
+    /// The id of the Raft group that it was read from, which only older versions go by, and its number.
     pub read_at: (u64, u64),
     pub topics: Vec<Topic>,
     pub groups: Vec<ListedGroup>,
@@ -55,8 +56,23 @@ impl List {
         Self { read_at, topics: topics.cloned().collect(), groups, deletions: catalog.deletions() }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.topics.is_empty() && self.groups.is_empty()
+    /// The offer of a shard that has copied a later list, of this number.
+    pub fn refusal(number: u64) -> Self {
+        Self { read_at: (0, number), ..Self::default() }
+    }
+
+    /// It grows with each edit. An offer's is zero, unless that is a refusal.
+    pub fn number(&self) -> u64 {
+        self.read_at.1
+    }
+
+    fn has_names(&self) -> bool {
+        !self.topics.is_empty() || !self.groups.is_empty()
+    }
+
+    /// Whether, as an offer, it tells the owner anything.
+    pub fn has_news(&self) -> bool {
+        self.has_names() || self.number() > 0
     }
 
     pub(super) fn weight(&self) -> usize {
@@ -88,14 +104,19 @@ pub(super) fn copy(cx: &mut Context, list: &List) -> List {
 }
 
 fn delete(cx: &mut Context, deletions: &[Deletion]) {
-    let (catalog, gone) =
-        (cx.proposals.catalog(), BTreeMap::from_iter(deletions.iter().map(|it| (it.since, it))));
-    let topics = catalog.topics().filter(|topic| gone.contains_key(&topic.origin)).map(|topic| {
-        info!(topic = topic.name, "deleting a topic with all its messages, as the first shard has");
-        Metadata::TopicDeleted { id: topic.id }
-    });
+    let catalog = cx.proposals.catalog();
+    let by_origin = BTreeMap::from_iter(deletions.iter().map(|it| (it.since, it)));
+    let deletion = |name: &str, origin| by_origin.get(&origin).filter(|it| it.may_name(name));
+    let topics =
+        catalog.topics().filter(|it| deletion(&it.name, it.origin).is_some()).map(|topic| {
+            info!(
+                topic = topic.name,
+                "deleting a topic with all its messages, as the first shard has"
+            );
+            Metadata::TopicDeleted { id: topic.id }
+        });
     let groups = catalog.groups().filter_map(|(name, group)| {
-        let with_offsets = gone.get(&group.origin)?.with_offsets;
+        let with_offsets = deletion(name, group.origin)?.with_offsets;
         Some(Metadata::GroupDeleted { name: name.clone(), with_offsets })
     });
     for record in Vec::from_iter(topics.chain(groups)) {
@@ -166,7 +187,10 @@ fn hold_for(cx: &mut Context, listed: &ListedGroup, is_new: bool) {
 }
 
 /// Adds what another shard has to the owner's list.
-pub(super) fn adopt(cx: &mut Context, list: List) -> Answer<()> {
+pub(super) fn adopt(cx: &mut Context, space: &Space, list: List) -> Answer<()> {
+    if list.has_names() {
+        edits::admit(cx, space)?;
+    }
     for group in list.groups {
         if cx.proposals.catalog().existing_group(&group.name).is_none() {
             cx.set_group(&group.name, group.settings)?;

@@ -10,6 +10,7 @@ mod changes;
 mod consensus;
 mod dispatch;
 mod drain;
+mod editions;
 mod edits;
 mod fetch;
 mod filter;

@@ -188,10 +188,8 @@ fn close_expired_segment(cx: &mut Context) {
     let stored_ms = cx.store.spans().last().and_then(|span| span.stored_ms);
     if stored_ms.is_some_and(|(oldest_ms, _)| is_expired(cx, oldest_ms)) {
         cx.store.log_mut().close_segment();
-        let catalog = cx.proposals.catalog();
-        let (format, next_topic) = (catalog.format(), catalog.next_topic());
         // Any record will do to begin the next file.
-        cx.proposals.write_metadata(Metadata::Shard { format, next_topic });
+        cx.proposals.write_metadata(Metadata::Shard(cx.proposals.catalog().shard()));
     }
 }
 

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
 use super::Shards;
-use crate::engine::calls::{Answer, Decide};
+use crate::engine::calls::{Answer, Decide, List, Refusal};
 
 const POLL: Duration = Duration::from_millis(200);
 /// Which topics a group consumes is part of the list, but changes no edition.
@@ -56,12 +56,11 @@ impl Shards {
         }
         // A shard that misses this copies the list when it can.
         if let Ok(list) = self.ask(&owner.name, |reply| Decide::List((), reply)).await {
-            let copy = |shard| self.call(shard, |reply| Decide::CopyList(list.clone(), reply));
-            join_all(rest.into_iter().map(copy)).await;
+            join_all(rest.iter().map(|to| self.deliver(list.clone(), &owner.name, &to.name))).await;
         }
     }
 
-    /// A shard that has yet to learn that its name was adopted would offer it again once deleted.
+    /// A name that a shard has yet to offer, or to hear was adopted, would outlive its deletion.
     pub(super) async fn prepare_deletion(&self) {
         let _ = timeout(COURTESY, self.hand_out_list()).await;
     }
@@ -77,14 +76,31 @@ impl Shards {
             return Ok(());
         }
         let list = self.call(&owner, |reply| Decide::List((), reply)).await?;
-        let lacking = self.engine.copy_list(list).await?;
-        if !lacking.is_empty() {
-            self.call(&owner, |reply| Decide::AdoptList(lacking, reply)).await?;
-            // At once, or a deletion could miss what has no origin yet.
-            let list = self.call(&owner, |reply| Decide::List((), reply)).await?;
-            self.engine.copy_list(list).await?;
-        }
+        self.deliver(list, &owner.name, &self.own).await?;
         *copied = Some(Copied(editions, Instant::now()));
+        Ok(())
+    }
+
+    /// Gives a shard the owner's list, and the owner what that shard offers in return.
+    async fn deliver(&self, list: List, owner: &str, to: &str) -> Answer<()> {
+        let mut offer = self.ask(to, |reply| Decide::CopyList(list, reply)).await?;
+        // An owner that is behind is offered a number first, and then names.
+        for _ in 0..2 {
+            if !offer.has_news() {
+                break;
+            }
+            let wanted = offer.number();
+            self.ask(owner, |reply| Decide::AdoptList(offer, reply)).await?;
+            // At once, or a deletion could miss what has no origin yet.
+            let list = self.ask(owner, |reply| Decide::List((), reply)).await?;
+            if list.number() < wanted {
+                return Err(Refusal::Unavailable(format!(
+                    "the shard {owner} gives an older list of topics than {to} has copied; \
+                     it may run an older version"
+                )));
+            }
+            offer = self.ask(to, |reply| Decide::CopyList(list, reply)).await?;
+        }
         Ok(())
     }
 }

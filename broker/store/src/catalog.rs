@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use crate::metadata::{Deletion, GroupSettings, Member, Metadata, Replica, Topic};
+use crate::metadata::{Deletion, GroupSettings, Member, Metadata, Replica, Shard, Topic};
 use crate::{Leases, QueueId, Record, TopicId};
 
 /// Keeps a restated record small.
@@ -12,8 +12,7 @@ const KEPT_DELETIONS: usize = 1024;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Catalog {
-    format: u32,
-    next_topic: TopicId,
+    shard: Shard,
     topics: BTreeMap<TopicId, Topic>,
     topic_ids: HashMap<String, TopicId>,
     next_offsets: BTreeMap<QueueId, u64>,
@@ -72,13 +71,12 @@ impl Group {
 }
 
 impl Catalog {
-    /// Zero until the log has stated its level.
-    pub fn format(&self) -> u32 {
-        self.format
+    pub fn shard(&self) -> Shard {
+        self.shard
     }
 
     pub fn next_topic(&self) -> TopicId {
-        self.next_topic
+        self.shard.next_topic
     }
 
     pub fn topic(&self, name: &str) -> Option<&Topic> {
@@ -142,11 +140,9 @@ impl Catalog {
     pub(crate) fn apply_metadata(&mut self, metadata: Metadata) {
         match metadata {
             Metadata::NewTerm {} | Metadata::Trim(_) => {}
-            Metadata::Shard { format, next_topic } => {
-                (self.format, self.next_topic) = (format, next_topic)
-            }
+            Metadata::Shard(shard) => self.shard = shard,
             Metadata::Topic(topic) => {
-                self.next_topic = self.next_topic.max(topic.id + 1);
+                self.shard.next_topic = self.shard.next_topic.max(topic.id + 1);
                 self.topic_ids.insert(topic.name.clone(), topic.id);
                 self.topics.insert(topic.id, topic);
             }
@@ -252,8 +248,7 @@ impl Catalog {
 
     /// The records that make an empty catalog equal to this one.
     pub fn restate(&self) -> Vec<Metadata> {
-        let mut records =
-            vec![Metadata::Shard { format: self.format, next_topic: self.next_topic }];
+        let mut records = vec![Metadata::Shard(self.shard)];
         records.push(Metadata::Replicas(self.replicas.clone()));
         records.extend(self.has_copied_list.then_some(Metadata::ListCopied {}));
         records.extend((!self.deletions.is_empty()).then(|| Metadata::Deletions(self.deletions())));

@@ -12,10 +12,7 @@ use crate::{Position, QueueId, TopicId};
 pub enum Metadata {
     /// What Raft sees as a new leader's empty entry.
     NewTerm {},
-    Shard {
-        format: u32,
-        next_topic: TopicId,
-    },
+    Shard(Shard),
     /// New, or changed.
     Topic(Topic),
     /// With its messages, and each group's offsets and locks in it. The schedule service then
@@ -94,6 +91,20 @@ pub enum Metadata {
     Trim(Position),
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Shard {
+    /// Zero until the log has stated its level.
+    pub format: u32,
+    pub next_topic: TopicId,
+    /// The number of the latest list of topics and groups that it has begun to copy.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub list_number: u64,
+    /// How far the numbers of the lists that it gives out run ahead of its log's offsets.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub list_lead: u64,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Topic {
@@ -116,6 +127,19 @@ pub struct Deletion {
     pub at: u64,
     pub since: u64,
     pub with_offsets: bool,
+    /// A log that is put back uses its offsets again, for other names.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub name_crc: Option<u32>,
+}
+
+impl Deletion {
+    pub fn new(name: &str, at: u64, since: u64, with_offsets: bool) -> Self {
+        Self { at, since, with_offsets, name_crc: Some(crc32fast::hash(name.as_bytes())) }
+    }
+
+    pub fn may_name(&self, name: &str) -> bool {
+        self.name_crc.is_none_or(|crc| crc == crc32fast::hash(name.as_bytes()))
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

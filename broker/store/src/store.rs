@@ -118,8 +118,8 @@ impl Store {
             }
             Record::Metadata(Metadata::Trim(start)) => self.is_whole |= start == self.start,
             Record::Metadata(Metadata::TopicDeleted { id }) => self.queues.delete_topic(id),
-            Record::Metadata(Metadata::Shard { format, .. }) if format > FORMAT_LEVEL => {
-                return Err(Error::Newer(format!("format level {format}")));
+            Record::Metadata(Metadata::Shard(shard)) if shard.format > FORMAT_LEVEL => {
+                return Err(Error::Newer(format!("format level {}", shard.format)));
             }
             Record::Metadata(_) => {}
         }

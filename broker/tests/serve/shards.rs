@@ -1,9 +1,10 @@
-//! A broker of two shards, each one real process.
+//! A broker of several shards, each one real process.
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
+use futures::future::join_all;
 use parking_lot::Mutex;
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -16,15 +17,17 @@ use tokio::net::{TcpListener, TcpStream};
 
 use crate::process::*;
 
-pub struct Pair {
-    folders: [Folder; 2],
-    hosts: [Ipv4Addr; 2],
+pub type Pair = Fleet<2>;
+
+pub struct Fleet<const N: usize> {
+    folders: [Folder; N],
+    hosts: [Ipv4Addr; N],
 }
 
-impl Pair {
+impl<const N: usize> Fleet<N> {
     pub fn new(more: &str) -> Self {
-        let hosts = [own_host(), own_host()];
-        let folders = [0, 1].map(|at| {
+        let hosts = [(); N].map(|()| own_host());
+        let folders = std::array::from_fn(|at| {
             let host = hosts[at];
             let folder = Folder::new(&format!(
                 "brokerName: s{at}\nbrokerPort: 10911\nhost: {host}\nshardsFile: shards\n{more}\n\
@@ -34,9 +37,9 @@ impl Pair {
             folder.write("secret", "0123456789abcdef");
             folder
         });
-        let pair = Self { folders, hosts };
-        pair.list(2, false, 10912);
-        pair
+        let fleet = Self { folders, hosts };
+        fleet.list(N, false, 10912);
+        fleet
     }
 
     fn list(&self, count: usize, is_draining: bool, peer_port: u16) {
@@ -48,8 +51,26 @@ impl Pair {
         self.folders.iter().for_each(|folder| folder.write("shards", list.to_string()));
     }
 
-    pub async fn start(&self) -> [Broker; 2] {
-        tokio::join!(self.folders[0].start(), self.folders[1].start()).into()
+    pub async fn start(&self) -> [Broker; N] {
+        join_all(self.folders.iter().map(Folder::start)).await.try_into().ok().unwrap()
+    }
+}
+
+/// A copy of a shard's volume. Taking it and putting it back both kill the broker.
+struct Snapshot<'a>(&'a Folder);
+
+impl<'a> Snapshot<'a> {
+    async fn take(folder: &'a Folder, broker: &mut Broker) -> Self {
+        broker.signal(Signal::KILL).await;
+        let paths = ["data", "old"].map(|name| folder.path(name));
+        assert!(std::process::Command::new("cp").arg("-R").args(paths).status().unwrap().success());
+        Self(folder)
+    }
+
+    async fn put_back(self, broker: &mut Broker) {
+        broker.signal(Signal::KILL).await;
+        std::fs::remove_dir_all(self.0.path("data")).unwrap();
+        std::fs::rename(self.0.path("old"), self.0.path("data")).unwrap();
     }
 }
 
@@ -133,6 +154,41 @@ async fn a_new_topic_keeps_its_queues_when_another_shard_gets_a_send_at_once() {
     set_topic(&first, "a", 3, 3).await.unwrap();
     second.send_signal(Signal::CONT);
     eventually(async || route(&second, "a").await == on_both((6, 3, 3), (6, 3, 3))).await;
+}
+
+#[tokio::test]
+async fn an_edit_through_a_later_shard_is_on_a_third_when_it_is_answered() {
+    let fleet = Fleet::<3>::new("");
+    let [_first, second, third] = fleet.start().await;
+    for topic in ["a", "b", "c"] {
+        set_topic(&second, topic, 2, 2).await.unwrap();
+        assert_eq!(Vec::from_iter(route(&third, topic).await.into_values()), [(6, 2, 2); 3]);
+        delete_topic(&third, topic).await;
+        assert!(route(&second, topic).await.is_empty());
+    }
+}
+
+/// A shard that cannot reach the first, but that the first can reach, never polls.
+#[tokio::test]
+async fn an_edit_is_handed_out_whole_to_a_shard_that_is_ahead_of_the_first() {
+    let pair = Pair::new("");
+    let [mut first, second] = pair.start().await;
+    let old = Snapshot::take(&pair.folders[0], &mut first).await;
+    let mut first = pair.folders[0].start().await;
+    first.client.send(Outgoing::new("orders", "x".repeat(100_000))).await.unwrap();
+    set_topic(&first, "newer", 1, 1).await.unwrap();
+    old.put_back(&mut first).await;
+    let list = std::fs::read_to_string(pair.folders[1].path("shards")).unwrap();
+    let list = list.replace(":10912", ":1").replace("192.0.2.", "198.51.100.");
+    pair.folders[1].write("shards", list);
+    let outside = Connection::open(&format!("{}:19876", pair.hosts[1])).await.unwrap();
+    let shard = async || outside.route("newer").await.unwrap().broker_datas.remove(0);
+    eventually(async || shard().await.broker_addrs[&0].starts_with("198")).await;
+
+    let first = pair.folders[0].start().await;
+    set_topic(&first, "orders", 8, 8).await.unwrap();
+    assert_eq!(route(&second, "orders").await, on_both((6, 8, 8), (6, 8, 8)));
+    assert!(!route(&first, "newer").await.is_empty());
 }
 
 #[tokio::test]
@@ -222,6 +278,25 @@ async fn a_shard_serves_while_the_first_is_down_and_loses_nothing_if_that_return
     for topic in ["orders", "meanwhile"] {
         eventually(async || !route(&first, topic).await.is_empty()).await;
     }
+    assert_eq!(second.status().await.pending_messages, 1);
+}
+
+#[tokio::test]
+async fn edits_reach_a_shard_after_the_first_is_put_back_from_an_old_copy() {
+    let pair = Pair::new("");
+    let [mut first, second] = pair.start().await;
+    set_topic(&first, "orders", 1, 1).await.unwrap();
+    let old = Snapshot::take(&pair.folders[0], &mut first).await;
+    let mut first = pair.folders[0].start().await;
+    first.client.send(Outgoing::new("orders", "x".repeat(100_000))).await.unwrap();
+    set_topic(&second, "newer", 1, 1).await.unwrap();
+    park(&second, "kept", 1).await;
+    old.put_back(&mut first).await;
+
+    let first = pair.folders[0].start().await;
+    eventually(async || !route(&first, "newer").await.is_empty()).await;
+    set_topic(&first, "orders", 2, 2).await.unwrap();
+    eventually(async || route(&second, "orders").await == on_both((6, 2, 2), (6, 2, 2))).await;
     assert_eq!(second.status().await.pending_messages, 1);
 }
 

@@ -15,7 +15,7 @@ pub fn edit(world: &mut World, edit: Edit) -> Answer<()> {
     world.call(|reply| Decide::Edit(edit, reply))
 }
 
-fn topic(name: &str, queues: u32, settings: TopicSettings) -> Edit {
+pub fn topic(name: &str, queues: u32, settings: TopicSettings) -> Edit {
     Edit::Topic { name: name.to_owned(), queues, settings }
 }
 
@@ -23,11 +23,11 @@ pub fn deletion(name: &str) -> Edit {
     Edit::DeleteTopic { name: name.to_owned() }
 }
 
-fn group(settings: GroupSettings) -> Edit {
+pub fn group(settings: GroupSettings) -> Edit {
     Edit::Group { name: "reader".to_owned(), settings }
 }
 
-fn group_deletion(with_offsets: bool) -> Edit {
+pub fn group_deletion(with_offsets: bool) -> Edit {
     Edit::DeleteGroup { name: "reader".to_owned(), with_offsets }
 }
 
@@ -346,21 +346,4 @@ fn any_edits_give_the_same_catalog_after_trims_restarts_and_rebuilds() {
         }
         assert!(world.store().readable().start > 0, "the log was trimmed");
     }
-}
-
-#[test]
-fn a_list_that_arrives_late_does_not_cost_a_shard_the_topic_that_was_made_again() {
-    let mut first = World::new(settings());
-    let mut second = World::new(Settings { copies_list: true, ..settings() });
-    let list = |world: &mut World| world.call(|reply| Decide::List((), reply)).unwrap();
-    let copy = |world: &mut World, list| world.call(|reply| Decide::CopyList(list, reply)).unwrap();
-    edit(&mut first, topic("a", 1, TopicSettings::default())).unwrap();
-    let old = list(&mut first);
-    edit(&mut first, deletion("a")).unwrap();
-    edit(&mut first, topic("a", 1, TopicSettings::default())).unwrap();
-    copy(&mut second, list(&mut first));
-    second.send("a", 0..3, Delay::None);
-    copy(&mut second, old);
-    copy(&mut second, list(&mut first));
-    assert_eq!(second.numbers("a"), [0, 1, 2]);
 }

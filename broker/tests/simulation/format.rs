@@ -11,6 +11,7 @@ use tminus::engine::calls::*;
 use tminus::engine::leases::calls::{Ticket, Verdict};
 use tminus_store::backup::{self, Backup, Origin};
 use tminus_store::disk::{Disk, OsDisk};
+use tminus_store::metadata::Metadata;
 use tminus_store::{ENTRY_HEADER_BYTES, FORMAT_LEVEL, Options, Record, Store};
 
 use crate::edits::{deletion, edit};
@@ -172,4 +173,19 @@ fn level_1_opens_whole_with_its_indexes_without_them_and_from_its_backup() {
         backup::restore(Arc::new(world.disk.clone()), &mut &saved[..], (8, 9), 4096, |_, _| {});
     assert_eq!(restored.unwrap(), origin());
     check_level_1(world);
+}
+
+/// Level 1's folder lacks these. Add to them, and change none.
+#[test]
+fn optional_members_are_read_and_written_alike() {
+    for text in [
+        r#"{"shard":{"format":1,"nextTopic":2,"listNumber":3,"listLead":4}}"#,
+        r#"{"deletions":[{"at":2,"since":1,"withOffsets":true,"nameCrc":3904355907}]}"#,
+    ] {
+        let record: Metadata = serde_json::from_str(text).unwrap();
+        assert_eq!(serde_json::to_string(&record).unwrap(), text);
+        if let Metadata::Deletions(deletions) = record {
+            assert_eq!(["a", "b"].map(|name| deletions[0].may_name(name)), [true, false]);
+        }
+    }
 }

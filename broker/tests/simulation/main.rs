@@ -9,6 +9,7 @@ mod groups;
 mod keys;
 mod leases;
 mod ledger;
+mod lists;
 mod model;
 mod power_cuts;
 mod promises;

@@ -221,7 +221,7 @@ impl Member {
             is_alone: self.store.catalog().replicas().len() == 1 && self.consensus.leads(),
             is_voter: self.store.catalog().replicas().iter().any(is_own_vote),
             is_whole: self.store.is_whole(),
-            is_open: self.store.catalog().format() > 0,
+            is_open: self.store.catalog().shard().format > 0,
             has_list: !host.settings.copies_list || self.store.catalog().has_copied_list(),
             leads: self.office.is_some(),
             has_leader: self.consensus.leads() || self.consensus.leader().is_some(),

@@ -85,7 +85,7 @@ impl Member {
 
     /// A new group decides nothing until it has a majority of its peers.
     pub(super) fn is_deciding(&self) -> bool {
-        let is_open = self.store.catalog().format() > 0;
+        let is_open = self.store.catalog().shard().format > 0;
         is_open && self.office.as_ref().is_some_and(|it| it.handover.is_none() && it.is_heard)
     }
 
