@@ -69,6 +69,16 @@ impl Edition {
     }
 }
 
+/// Takes out of a late offer what has been deleted since. A shard that still has it offers it again.
+pub(super) fn outdate(catalog: &Catalog, mut offer: List) -> List {
+    let (lead, mut deletions) = (catalog.shard().list_lead, catalog.deletions());
+    deletions.retain(|it| offer.answers.is_some_and(|number| it.at.saturating_add(lead) >= number));
+    let is_current = |name: &str| !deletions.iter().any(|it| it.may_name(name));
+    offer.topics.retain(|topic| is_current(&topic.name));
+    offer.groups.retain(|group| is_current(&group.name));
+    offer
+}
+
 /// Copies the owner's list, unless this shard has copied a later one. Gives what to offer the owner.
 pub(super) fn copy_in_order(cx: &mut Context, list: &List) -> Answer<List> {
     let (shard, number) = (cx.proposals.catalog().shard(), list.number());

@@ -218,6 +218,7 @@ impl Leader {
                 answer_later(cx, reply, offer);
             }
             Decide::AdoptList(offer, reply) => {
+                let offer = editions::outdate(cx.proposals.catalog(), offer);
                 let done = self.edition.overtake(cx, offer.number());
                 let done = done.and_then(|()| list::adopt(cx, &self.space, offer));
                 answer_later(cx, reply, done);

@@ -24,6 +24,9 @@ pub struct List {
     pub topics: Vec<Topic>,
     pub groups: Vec<ListedGroup>,
     pub deletions: Vec<Deletion>,
+    /// In an offer, the number of the list that lacked its names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub answers: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -53,7 +56,8 @@ impl List {
             }
         };
         let groups = catalog.groups().filter(|(_, group)| group.exists).map(describe).collect();
-        Self { read_at, topics: topics.cloned().collect(), groups, deletions: catalog.deletions() }
+        let (topics, deletions) = (topics.cloned().collect(), catalog.deletions());
+        Self { read_at, topics, groups, deletions, answers: None }
     }
 
     /// The offer of a shard that has copied a later list, of this number.
@@ -97,7 +101,8 @@ pub(super) fn copy(cx: &mut Context, list: &List) -> List {
     }
     let queues = BTreeMap::from_iter(list.topics.iter().map(|it| (&it.name, it.queues)));
     let groups = BTreeSet::from_iter(list.groups.iter().map(|it| &it.name));
-    let mut own = List { deletions: Vec::new(), ..List::read(cx.proposals.catalog(), (0, 0)) };
+    let mut own = List::read(cx.proposals.catalog(), (0, 0));
+    (own.deletions, own.answers) = (Vec::new(), Some(list.number()));
     own.topics.retain(|topic| queues.get(&topic.name).is_none_or(|count| *count < topic.queues));
     own.groups.retain(|group| !groups.contains(&group.name));
     own

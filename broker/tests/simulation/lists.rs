@@ -217,24 +217,27 @@ fn a_deposed_leader_cannot_pass_its_list_off_as_the_latest() {
 
 /// Each topic's messages on the later shard are those sent since its last deletion.
 #[test]
-fn lists_and_offers_in_any_order_delete_only_what_was_deleted() {
+fn lists_and_offers_in_any_order_delete_just_what_was_deleted() {
     for seed in 0..20 * seeds() {
         let mut rng = fastrand::Rng::with_seed(seed);
         let mut first = World::new(settings());
         let mut later = World::new(Settings { copies_list: true, ..settings() });
         let (mut lists, mut offers) = (vec![list(&mut first)], vec![List::default()]);
-        let mut sent = [Vec::new(), Vec::new()];
+        let (mut sent, mut is_deleted) = ([Vec::new(), Vec::new()], [false; 2]);
         for step in 0..150 {
             let at = rng.usize(..2);
             let name = ["a", "b"][at];
             match rng.u8(..10) {
-                0 => create(&mut first, name, 2),
+                0 => {
+                    create(&mut first, name, 2);
+                    is_deleted[at] = false;
+                }
                 1 => {
                     poll(&mut first, &mut later);
                     edit(&mut first, deletion(name)).unwrap();
                     poll(&mut first, &mut later);
                     assert_eq!(queues(&later, name), None, "seed {seed}, step {step}");
-                    sent[at].clear();
+                    (sent[at], is_deleted[at]) = (Vec::new(), true);
                 }
                 2 => lists.push(list(&mut first)),
                 3 | 4 => offers.push(copy(&mut later, rng.choice(&lists).unwrap())),
@@ -247,9 +250,12 @@ fn lists_and_offers_in_any_order_delete_only_what_was_deleted() {
                 _ => {
                     later.send(name, step..step + 1, Delay::None);
                     sent[at].push(step);
+                    is_deleted[at] = false;
                 }
             }
-            for (name, sent) in ["a", "b"].into_iter().zip(&sent) {
+            for ((name, sent), is_deleted) in ["a", "b"].into_iter().zip(&sent).zip(is_deleted) {
+                let is_listed = queues(&first, name).or(queues(&later, name)).is_some();
+                assert!(!(is_deleted && is_listed), "seed {seed}, step {step}");
                 let held = queues(&later, name).map(|_| later.numbers(name));
                 assert_eq!(&held.unwrap_or_default(), sent, "seed {seed}, step {step}");
             }
