@@ -102,6 +102,9 @@ pub struct Report {
     pub would_lead: bool,
     /// The most that its data folder can hold, unless it is taking no writes anyway.
     pub capacity: Option<u64>,
+    /// Its disk has next to nothing free.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lacks_room: bool,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -212,9 +212,15 @@ impl Roster {
         })
     }
 
-    /// A learner does not count: its volume may be about to grow.
+    /// A learner does not count: its volume may be about to grow. Nor does a voter that lacks room,
+    /// while the leader has a majority without it.
     pub fn smallest_capacity(&self, members: &[Replica]) -> Option<u64> {
-        members.iter().filter(|it| it.voter).filter_map(|it| self.report(it)?.capacity).min()
+        let voters = members.iter().filter(|it| it.voter);
+        let writers =
+            voters.clone().filter_map(|it| self.report(it)).filter(|it| it.capacity.is_some());
+        let with_room = 1 + writers.clone().filter(|it| !it.lacks_room).count();
+        let needs_all = 2 * with_room <= voters.count();
+        writers.filter(|it| needs_all || !it.lacks_room).filter_map(|it| it.capacity).min()
     }
 }
 

@@ -25,6 +25,8 @@ const PROBE_PERIOD: Duration = Duration::from_secs(1);
 const HANDOVER_LIMIT: Duration = Duration::from_secs(1);
 /// Damaged replicas may have to take turns at leading, and this keeps the turns useful.
 const SHORTEST_TERM: Duration = Duration::from_secs(2);
+/// Far less than the broker's own sends leave free, so another program has filled the disk.
+const LEAST_FREE_BYTES: u64 = 64 << 10;
 
 fn view<'a>(host: &'a Host, store: &'a Store, own: u64) -> View<'a> {
     let (address, peers) = (&host.settings.address, &host.settings.peers);
@@ -62,6 +64,9 @@ impl Member {
 
     pub(super) fn keep_group(&mut self, host: &Host, now: Now) {
         let is_tick = !self.is_deaf() && self.consensus.keep_time(now.steady);
+        if is_tick {
+            self.lacks_room = self.store.free_bytes().is_ok_and(|free| free < LEAST_FREE_BYTES);
+        }
         self.check_office(now.steady);
         // Its heartbeats would keep the others from electing one that can write its first entry,
         // and read what they lack.
@@ -107,11 +112,13 @@ impl Member {
                     && self.consensus.caught_up_at().is_some_and(is_recent),
                 would_lead: self.stopping_since.is_none()
                     && !self.judge.is_dismissed()
+                    && !self.lacks_room
                     && !self.is_ailing(now),
                 capacity: self
                     .fault()
                     .is_none()
                     .then(|| space::capacity(&self.store, &host.settings)),
+                lacks_room: self.lacks_room,
             };
             self.post.send(leader, Message::Report(report));
         }
@@ -184,7 +191,7 @@ impl Member {
     /// Stops deciding, lets all that is decided commit, and only then steps down. So no call is
     /// left in doubt.
     fn hand_over(&mut self, host: &Host, now: Duration) {
-        let must_go = self.stopping_since.is_some() || self.is_ailing(now);
+        let must_go = self.stopping_since.is_some() || self.lacks_room || self.is_ailing(now);
         let view = view(host, &self.store, self.post.replica);
         let Some(office) = &mut self.office else { return };
         match office.handover {

@@ -50,6 +50,8 @@ pub(super) struct Member {
     slow_start: Duration,
     /// Why the log cannot be written, and when to try again.
     write_fault: Option<(String, Duration)>,
+    /// Its disk is full. With sends refused, there may be no write to show that.
+    lacks_room: bool,
     stopping_since: Option<Duration>,
     next_turn: Duration,
 }
@@ -92,6 +94,7 @@ impl Member {
             knock: Knock { fresh: host.new_id(), is_damaged: false },
             slow_start: Duration::ZERO,
             write_fault: None,
+            lacks_room: false,
             stopping_since: None,
             next_turn: now.steady,
         })

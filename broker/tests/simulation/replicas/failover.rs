@@ -369,6 +369,33 @@ fn firing_waits_for_a_majority_that_stores_nothing() {
 }
 
 #[test]
+fn a_quiet_shard_takes_sends_after_another_program_has_filled_one_disk() {
+    for role in 0..2 {
+        let mut shard = Shard::new(settings(), 3);
+        let roles = roles(&shard);
+        shard.store_all(roles[2], 1, Delay::None);
+        let disk = &shard.machines[roles[role]].disk;
+        disk.set_capacity(disk.used_bytes() + 8192);
+        shard.run_for("1s");
+        assert_ne!(shard.leader(), Some(roles[role]));
+        shard.store_all(roles[2], 100, Delay::None);
+    }
+}
+
+#[test]
+fn sends_are_refused_when_other_programs_have_filled_a_majority_of_the_disks() {
+    let mut shard = Shard::new(settings(), 3);
+    let [leader, followers @ ..] = roles(&shard);
+    for disk in followers.map(|at| &shard.machines[at].disk) {
+        disk.set_capacity(disk.used_bytes() + 8192);
+    }
+    shard.run_for("1s");
+    let send = send_of("a", 0, vec![draft(0, 5000, Delay::AfterMs(1000))]);
+    let refusal = shard.call(leader, |reply| Decide::Send(send, reply)).unwrap_err();
+    assert!(refusal.to_string().contains("the smallest replica allows"), "{refusal}");
+}
+
+#[test]
 fn sends_are_refused_when_the_smallest_member_has_no_room() {
     let mut shard = Shard::new(settings(), 3);
     let [leader, small, _] = roles(&shard);
