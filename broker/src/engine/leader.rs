@@ -22,7 +22,7 @@ use super::proposals::Proposals;
 use super::rates::Rates;
 use super::retention::Retention;
 use super::schedule_service::ScheduleService;
-use super::space::Space;
+use super::space::{Capacities, Space};
 use super::transactions::Check;
 use super::{edits, list, sends};
 use crate::clock::Now;
@@ -134,7 +134,7 @@ impl Leader {
             schedule: ScheduleService::new(store),
             changes: Changes::default(),
             retention: Retention::default(),
-            space: Space::measure(store, settings, None, now),
+            space: Space::measure(store, settings, Capacities::default(), now),
             is_full: false,
             members: Members::new(store.catalog(), now),
             offsets: Offsets::default(),
@@ -275,14 +275,14 @@ impl Leader {
         Ok(())
     }
 
-    /// Ends the memberships and locks whose time is up. `capacity` is the smallest peer's.
-    pub fn expire(&mut self, env: &mut Env, capacity: Option<u64>) {
+    /// Ends the memberships and locks whose time is up.
+    pub fn expire(&mut self, env: &mut Env, peers: Capacities) {
         let cx = &mut self.desk.context(env);
         self.members.expire(cx);
         self.locks.expire(cx);
         self.producers.expire(cx.now.steady);
         self.rates.sample(cx.proposals.catalog(), cx.now.steady);
-        self.space.refresh(cx.store, cx.settings, capacity, cx.now);
+        self.space.refresh(cx.store, cx.settings, peers, cx.now);
         self.is_full = self.space.report(self.is_full, self.retention.holder());
     }
 

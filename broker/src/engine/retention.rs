@@ -19,10 +19,6 @@ const PERIOD: Duration = Duration::from_secs(1);
 /// How often to look while a trim is under way, or space is short.
 const BUSY_PERIOD: Duration = Duration::from_millis(20);
 const OFFSETS_PER_STEP: usize = 4096;
-/// Consumed data goes early when less than an eighth of the disk is free for sends.
-const CONSUMED_DIVISOR: u64 = 8;
-/// With `DeleteOldest`, unread data goes when less than a sixteenth is.
-const UNREAD_DIVISOR: u64 = 16;
 
 #[derive(Default)]
 pub(super) struct Retention {
@@ -58,7 +54,7 @@ impl Retention {
     }
 
     pub fn step(&mut self, cx: &mut Context, space: &Space) -> Result<()> {
-        let is_short = space.shortfall(CONSUMED_DIVISOR) > 0;
+        let is_short = space.consumed_excess() > 0;
         if is_short {
             self.next_step = self.next_step.min(cx.now.steady + BUSY_PERIOD);
         }
@@ -115,9 +111,9 @@ impl Retention {
     fn choose_cut(&mut self, cx: &Context, space: &Space) -> Result<Option<Position>> {
         let spans = cx.store.spans();
         let start = cx.store.readable().start;
-        let consumed_needed = space.shortfall(CONSUMED_DIVISOR);
+        let consumed_needed = space.consumed_excess();
         let may_delete_unread = cx.settings.when_full == WhenFull::DeleteOldest;
-        let unread_needed = if may_delete_unread { space.shortfall(UNREAD_DIVISOR) } else { 0 };
+        let unread_needed = if may_delete_unread { space.unread_excess() } else { 0 };
         if consumed_needed == 0 {
             self.unread = None;
         } else if self.unread.is_none() || cx.now.steady >= self.next_search {

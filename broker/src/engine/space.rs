@@ -16,6 +16,11 @@ const MEASURE_PERIOD: Duration = Duration::from_millis(100);
 const FIRING_BYTES: u64 = 256;
 /// A record that is not measured yet may cost its size, its firing's, and its index entries'.
 const UNMEASURED_FACTOR: u64 = 3;
+const SLACK_DIVISOR: u64 = 32;
+/// Consumed data goes early when less than an eighth of the disk is free for sends.
+const CONSUMED_DIVISOR: u64 = 8;
+/// With `DeleteOldest`, unread data goes when less than a sixteenth is.
+const UNREAD_DIVISOR: u64 = 16;
 
 /// Past this, the disk is not keeping up, and holding more would only use memory.
 const MAX_UNAPPLIED_BYTES: u64 = 64 << 20;
@@ -29,10 +34,30 @@ pub(super) enum Need {
     Membership,
 }
 
+/// What the other voters can hold.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Capacities {
+    /// The least, leaving out those that are overrun while the rest are a majority.
+    pub limit: Option<Limit>,
+    /// The least of all that take writes.
+    pub smallest: Option<u64>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Limit {
+    pub bytes: u64,
+    /// Another program has filled the voter's disk, or the shard has outgrown it.
+    pub is_overrun: bool,
+}
+
 pub(super) struct Space {
-    /// The least capacity of any replica, and what sets it.
+    /// The least capacity of the replicas that count, and what sets it.
     limit: u64,
     limiter: &'static str,
+    /// An overrun replica sets the limit.
+    is_overrun: bool,
+    /// Less than the limit if a voter is left out of that.
+    smallest: u64,
     used: u64,
     /// Kept free for firing, carrying and compaction.
     reserved: u64,
@@ -50,25 +75,33 @@ pub(super) fn capacity(store: &Store, settings: &Settings) -> u64 {
 }
 
 impl Space {
-    /// `peers` is the least capacity of the other replicas.
-    pub fn measure(store: &Store, settings: &Settings, peers: Option<u64>, now: Now) -> Self {
-        let (limit, limiter) = match capacity(store, settings) {
-            own if peers.is_some_and(|peers| peers < own) => {
-                (peers.unwrap_or(own), "the smallest replica")
-            }
-            own if own < settings.size_bytes => (own, "its file system"),
-            own => (own, "storage.size"),
+    pub fn measure(store: &Store, settings: &Settings, peers: Capacities, now: Now) -> Self {
+        let own = capacity(store, settings);
+        let (limit, limiter, is_overrun) = match peers.limit {
+            Some(it) if it.bytes < own => (it.bytes, "the smallest replica", it.is_overrun),
+            _ if own < settings.size_bytes => (own, "its file system", false),
+            _ => (own, "storage.size", false),
         };
+        let smallest = limit.min(peers.smallest.unwrap_or(limit));
         let used = store.used_bytes();
         let pending = store.schedule().counts();
         let carry = store.spans().iter().map(|span| span.live_bytes).max().unwrap_or(0);
         let reserved =
             pending.bytes + pending.messages * FIRING_BYTES + 2 * carry + store.index_bytes();
         let measured = (store.applied().offset, store.has_trimmed_files(), now.steady);
-        Self { limit, limiter, used, reserved, slack: limit / 32, measured }
+        Self {
+            limit,
+            limiter,
+            is_overrun,
+            smallest,
+            used,
+            reserved,
+            slack: limit / SLACK_DIVISOR,
+            measured,
+        }
     }
 
-    pub fn refresh(&mut self, store: &Store, settings: &Settings, peers: Option<u64>, now: Now) {
+    pub fn refresh(&mut self, store: &Store, settings: &Settings, peers: Capacities, now: Now) {
         let (applied, had_trimmed_files, at) = self.measured;
         let grown = store.applied().offset - applied;
         if grown > self.limit / 4096
@@ -99,9 +132,21 @@ impl Space {
         is_full
     }
 
-    /// How many bytes must go for a `1 / divisor` share of the limit to be free for sends.
-    pub fn shortfall(&self, divisor: u64) -> u64 {
-        (self.used + self.reserved + self.slack + self.limit / divisor).saturating_sub(self.limit)
+    /// How many consumed bytes should go early. That may let an outgrown voter fit again.
+    pub fn consumed_excess(&self) -> u64 {
+        self.excess(self.smallest, CONSUMED_DIVISOR)
+    }
+
+    /// How many bytes `DeleteOldest` gives up. None for an overrun replica: the others may be a
+    /// majority again in a moment, and fitting it could cost most of the log.
+    pub fn unread_excess(&self) -> u64 {
+        if self.is_overrun { 0 } else { self.excess(self.limit, UNREAD_DIVISOR) }
+    }
+
+    /// How many bytes must go for a `1 / divisor` share of `capacity` to be free for sends.
+    fn excess(&self, capacity: u64, divisor: u64) -> u64 {
+        let free = capacity / SLACK_DIVISOR + capacity / divisor;
+        (self.used + self.reserved + free).saturating_sub(capacity)
     }
 
     /// A new voter with less would make space short, and so have data deleted for its sake. Volumes

@@ -9,6 +9,7 @@ use tracing::{info, warn};
 
 use super::standing::LINGER;
 use super::{Address, Knock, Peers, Report};
+use crate::engine::space::{Capacities, Limit};
 
 /// A report or a knock counts for this long. Both are repeated at every tick.
 const RECENT: Duration = Duration::from_secs(1);
@@ -212,15 +213,20 @@ impl Roster {
         })
     }
 
-    /// A learner does not count: its volume may be about to grow. Nor does a voter that lacks room,
-    /// while the leader has a majority without it.
-    pub fn smallest_capacity(&self, members: &[Replica]) -> Option<u64> {
+    /// `used` is what the leader holds. A learner does not count: its volume may be about to grow.
+    pub fn capacities(&self, members: &[Replica], used: u64) -> Capacities {
         let voters = members.iter().filter(|it| it.voter);
-        let writers =
-            voters.clone().filter_map(|it| self.report(it)).filter(|it| it.capacity.is_some());
-        let with_room = 1 + writers.clone().filter(|it| !it.lacks_room).count();
+        let reports = voters.clone().filter_map(|it| self.report(it));
+        let limits = reports.clone().filter_map(|report| {
+            let bytes = report.capacity.or(report.lacks_room.then_some(used))?;
+            Some(Limit { bytes, is_overrun: report.lacks_room || bytes < used })
+        });
+        let with_room = 1 + limits.clone().filter(|it| !it.is_overrun).count();
         let needs_all = 2 * with_room <= voters.count();
-        writers.filter(|it| needs_all || !it.lacks_room).filter_map(|it| it.capacity).min()
+        Capacities {
+            limit: limits.filter(|it| needs_all || !it.is_overrun).min_by_key(|it| it.bytes),
+            smallest: reports.filter_map(|it| it.capacity).min(),
+        }
     }
 }
 

@@ -15,7 +15,7 @@ use crate::engine::group::standing::{CURRENT, Facts};
 use crate::engine::group::{Address, Knock, Message, Report};
 use crate::engine::leader::Leader;
 use crate::engine::node::Host;
-use crate::engine::space::{self, Space};
+use crate::engine::space::{self, Capacities, Space};
 
 /// A replica that has had no leader for this long asks whether it is still a member.
 const KNOCK_AFTER: Duration = Duration::from_secs(1);
@@ -274,7 +274,10 @@ impl Member {
             pending: self.store.schedule().counts().messages,
             disk: match &self.office {
                 Some(office) => office.leader.disk(),
-                None => Space::measure(&self.store, &host.settings, None, host.clock.now()).disk(),
+                None => {
+                    let peers = Capacities::default();
+                    Space::measure(&self.store, &host.settings, peers, host.clock.now()).disk()
+                }
             },
             leads: self.office.is_some(),
             log_end: self.consensus.end(),

@@ -188,7 +188,8 @@ impl Member {
     fn decide(&mut self, host: &Host, now: Now) -> Result<()> {
         let (may_propose, is_stopping) = (self.may_propose(), self.is_stopping());
         let Some(office) = &mut self.office else { return Ok(()) };
-        let capacity = office.roster.smallest_capacity(self.store.catalog().replicas());
+        let used = office.leader.disk().used_bytes;
+        let peers = office.roster.capacities(self.store.catalog().replicas(), used);
         let env = &mut Env {
             store: &mut self.store,
             settings: &host.settings,
@@ -196,7 +197,7 @@ impl Member {
             now,
             fault: None,
         };
-        office.leader.expire(env, capacity);
+        office.leader.expire(env, peers);
         if may_propose {
             office.leader.work(env, is_stopping || office.handover.is_some())?;
             office.leader.take_proposals().for_each(|records| self.consensus.propose(records));

@@ -6,3 +6,4 @@ mod failover;
 mod membership;
 mod receivers;
 pub mod shard;
+mod space;
