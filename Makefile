@@ -1,5 +1,5 @@
-.PHONY: test-faults soak-processes fuzz scenarios-programs test-scenarios scenarios-apache
-.PHONY: test head-start quick lint lint-go unit soak planted-bugs demo test-demo bench bench-scaling bench-backlog bench-replicas bench-failover
+.PHONY: test-faults test-upgrade soak-processes fuzz scenarios-programs test-scenarios scenarios-apache
+.PHONY: test head-start quick lint lint-go unit soak planted-bugs demo test-demo bench bench-scaling bench-backlog bench-replicas bench-space bench-failover
 
 # The tiers share two cores, ports and a lock on the build folder, so they run one at a time.
 .NOTPARALLEL:
@@ -69,14 +69,25 @@ faults = TMINUS="$(abspath $(CARGO_OUT))/$(1)/tminus" tests/faults/run \
 	cargo test --frozen --workspace --test faults -- --ignored --nocapture --test-threads 1
 
 test-faults:
-	@PATH=$$PATH:/usr/sbin; $(call provide,ip,iproute2) && $(call provide,mkfs.ext4,e2fsprogs) && tests/faults/run losetup -f >/dev/null \
+	@PATH=$$PATH:/usr/sbin; $(call provide,ip,iproute2) && $(call provide,mkfs.ext4,e2fsprogs) \
+		&& $(call provide,faketime,faketime) && tests/faults/run losetup -f >/dev/null \
 		|| $(call skip,test-faults,it needs Linux and root and loop devices); \
-	cargo build --locked --workspace --all-targets && $(call faults,debug) --skip scale:: $(TEST)
+	cargo build --locked --workspace --all-targets && $(call faults,debug) --skip scale:: --skip upgrade:: $(TEST)
 
 KILLS ?= 200
 soak-processes:
 	cargo build --release --locked --bin tminus && cargo build --locked --workspace --all-targets
-	TMINUS_KILLS=$(KILLS) $(call faults,release) $(TEST)
+	TMINUS_KILLS=$(KILLS) $(call faults,release) --skip upgrade:: $(TEST)
+
+# The last commit that wrote format level 1.
+RELEASED = f5b5ad8
+target/released/tminus:
+	rm -rf target/released && mkdir -p target/released && git archive $(RELEASED) | tar -x -m -C target/released
+	cd target/released && cargo build --locked --bin tminus --target-dir build && mv build/debug/tminus . && rm -rf build
+
+test-upgrade: target/released/tminus
+	cargo build --locked --workspace --all-targets
+	TMINUS_RELEASED=$(abspath $<) $(call faults,debug) upgrade::
 
 SECONDS_EACH ?= 180
 fuzz:
@@ -114,6 +125,9 @@ bench-backlog:
 
 bench-replicas:
 	tests/bench/run replicas
+
+bench-space:
+	tests/bench/run space $(FLAGS)
 
 ROUNDS ?= kill handover kill handover kill handover node node
 bench-failover:

@@ -159,6 +159,12 @@ spec:
                 - Text
                 - Json
                 type: string
+              maxFormatLevel:
+                description: Keeps the format level of the shards' logs from rising above this, so that an older image can still open them. Features that need a higher level are refused.
+                format: int32
+                minimum: 1.0
+                nullable: true
+                type: integer
               networkPolicy:
                 description: Has a NetworkPolicy keep other pods out. An empty object admits the Broker's namespace.
                 nullable: true
@@ -916,15 +922,20 @@ spec:
                   rule: self >= 1 && self <= 64
               storage:
                 default:
+                  keepUnread: true
                   retention: 72h
                   size: 10Gi
                   whenDeleted: Retain
                   whenFull: Refuse
                 description: Each pod's volume, and how long messages stay on it.
                 properties:
+                  keepUnread:
+                    default: true
+                    description: Whether unread messages and dead letters stay past the retention time, while there is room.
+                    type: boolean
                   retention:
                     default: 72h
-                    description: How long a delivered message stays readable, such as 72h or 7d. A message that is still waiting never expires.
+                    description: How long a consumed message stays readable if there is room, such as 72h or 7d. A pending message never expires.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -959,7 +970,7 @@ spec:
                     type: string
                   whenFull:
                     default: Refuse
-                    description: 'What a full volume does: Refuse refuses sends, and DeleteOldest deletes the oldest delivered messages even if they are unread.'
+                    description: 'What a volume that is full of live data does: Refuse refuses sends, and DeleteOldest deletes the oldest unread messages of the topics that hold most.'
                     enum:
                     - Refuse
                     - DeleteOldest

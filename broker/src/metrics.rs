@@ -116,14 +116,32 @@ impl Collector for Figures {
         page.histogram("sync_seconds", "Syncs of the commit log", &meters.syncs)?;
         page.one(Gauge, "disk_capacity_bytes", "The most that the data folder may hold", status.disk.capacity_bytes)?;
         page.one(Gauge, "disk_used_bytes", "What the data folder holds", status.disk.used_bytes)?;
-        page.one(Gauge, "disk_headroom_bytes", "What is left for sends, once every pending message has room to fire", status.disk.headroom_bytes)?;
+        page.one(Gauge, "disk_headroom_bytes", "What live data leaves for sends, once every pending message has room to fire", status.disk.headroom_bytes)?;
+        if let Some(bytes) = status.disk.live_bytes {
+            page.one(Gauge, "disk_live_bytes", "What pending and unread messages take", bytes)?;
+        }
+        page.each((Gauge, "topic_live_bytes", "What a topic's pending and unread messages take"), ["topic"], topics.iter().filter_map(|it| Some(([&*it.name], it.live_bytes?))))?;
+        let unread = groups.iter().flat_map(|group| group.unread_bytes.iter().flatten().map(|(topic, bytes)| ([&*group.name, &**topic], *bytes)));
+        page.each((Gauge, "consumer_unread_bytes", "What the messages take that a group has yet to consume"), ["group", "topic"], unread)?;
+        let mut losses = Vec::from_iter(overview.deleted_unread.iter().map(|it| ([&*it.group, &*it.topic], it)));
+        page.each((Counter, "deleted_unread_messages", "Messages that were deleted before a group had consumed them"), ["group", "topic"], losses.iter().map(|(labels, it)| (*labels, it.messages)))?;
+        // Times cannot be summed, so only the newest are shown.
+        losses.sort_by_key(|(_, it)| Reverse(it.last_ms));
+        page.each((Gauge, "deleted_unread_timestamp_seconds", "When the last of those was deleted"), ["group", "topic"], losses.iter().take(MOST_SERIES).map(|(labels, it)| (*labels, it.last_ms / 1000)))?;
+        page.one(Counter, "relocated_bytes", "What was copied to the log's end, so that its start could be trimmed", meters.relocated_bytes.load(Relaxed))?;
+        if status.format_level > 0 {
+            page.one(Gauge, "format_level", "The format level of the log", status.format_level.into())?;
+        }
 
         page.one(Gauge, "ready", "1 while this replica wants clients", self.is_ready.into())?;
         page.one(Gauge, "raft_leader", "1 while this replica leads its shard", status.leads.into())?;
         page.one(Gauge, "raft_term", "The term of the log's last entry", status.log_end.term)?;
         page.one(Gauge, "raft_voters", "The members that vote", status.replicas.iter().filter(|it| it.voter).count() as u64)?;
         // A standalone broker has no address among peers.
-        let lags = status.replicas.iter().filter_map(|it| Some(([if it.address.is_empty() { "self" } else { &it.address }], it.lag_bytes?)));
+        let replicas = || status.replicas.iter().map(|it| ([if it.address.is_empty() { "self" } else { &it.address }], it));
+        let short = replicas().filter(|_| status.leads).map(|(label, it)| (label, it.short_of_room.into()));
+        page.each((Gauge, "raft_short_of_room", "1 while a replica's disk cannot hold the shard's live data"), ["replica"], short)?;
+        let lags = replicas().filter_map(|(label, it)| Some((label, it.lag_bytes?)));
         page.each((Gauge, "raft_lag_bytes", "How much of the leader's log a replica has yet to apply"), ["replica"], lags)
     }
 }

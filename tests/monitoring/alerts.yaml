@@ -82,3 +82,16 @@ tests:
     promql_expr_test:
       - {eval_time: 39m, expr: 'count(count_over_time(ALERTS{alertstate="firing"}[1h]))'}
       - {eval_time: 80m, expr: 'count(ALERTS{alertname="TminusLevelsDiffer", alertstate="firing"})', exp_samples: [{labels: '{}', value: 1}]}
+  - interval: 1m
+    input_series:
+      - {series: 'tminus_raft_short_of_room{namespace="n", broker="shop", shard="0", pod="p0", replica="p1"}', values: '0x40 1x60'}
+    promql_expr_test:
+      - {eval_time: 39m, expr: 'count(count_over_time(ALERTS{alertstate="firing"}[1h]))'}
+      - {eval_time: 80m, expr: 'count(ALERTS{alertname="TminusReplicaShortOfRoom", alertstate="firing"})', exp_samples: [{labels: '{}', value: 1}]}
+  - interval: 1m
+    input_series:
+      - {series: 'tminus_deleted_unread_timestamp_seconds{namespace="n", broker="shop", shard="0", pod="p0", group="g", topic="t"}', values: '_x40 2400x80'}
+    promql_expr_test:
+      - {eval_time: 39m, expr: 'count(count_over_time(ALERTS{alertstate="firing"}[1h]))'}
+      - {eval_time: 80m, expr: 'count(ALERTS{alertname="TminusUnreadDeleted", alertstate="firing"})', exp_samples: [{labels: '{}', value: 1}]}
+      - {eval_time: 110m, expr: 'count(ALERTS{alertstate="firing"})'}

@@ -25,6 +25,7 @@ async function main(url: string, screenshot?: string): Promise<void> {
   await shows('#lateness', '99% within');
   await shows('#shards', 'shop-0');
   await shows('#groups', 'stock');
+  await shows('#space', /orders.*KiB.*stock \(/);
   await shows('#levels', '30m');
   await page.getByLabel('How far ahead').selectOption('86400000');
   await shows('#timeline', 'in 24m');

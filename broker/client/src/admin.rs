@@ -4,7 +4,7 @@ use bytes::Bytes;
 use tminus_protocol::Command;
 use tminus_protocol::bodies::{GroupConfig, to_json};
 use tminus_protocol::codes::request::*;
-use tminus_protocol::overview::{Overview, Redrive};
+use tminus_protocol::overview::{Overview, Redrive, TopicLimit};
 
 use crate::{Connection, Queue, Received, Result};
 
@@ -74,6 +74,10 @@ impl Connection {
         self.call(Command::request(UPDATE_AND_CREATE_SUBSCRIPTIONGROUP).body(to_json(config)))
             .await
             .map(drop)
+    }
+
+    pub async fn set_topic_limit(&self, limit: &TopicLimit) -> Result<()> {
+        self.call_json(SET_TOPIC_LIMIT, limit).await
     }
 
     pub async fn delete_topic(&self, name: &str) -> Result<()> {

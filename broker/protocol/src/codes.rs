@@ -69,6 +69,7 @@ pub mod request {
     pub const OVERVIEW: i32 = 27005;
     pub const REDRIVE: i32 = 27006;
     pub const BACKUP: i32 = 27007;
+    pub const SET_TOPIC_LIMIT: i32 = 27008;
 }
 
 pub mod response {

@@ -1,6 +1,9 @@
 //! What the command line, the console and the metrics show of one shard. The command line prints
 //! these as JSON, so their names are public.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::status::ReplicaStatus;
@@ -16,6 +19,7 @@ pub struct Overview {
     pub late_ms: u64,
     pub topics: Vec<TopicRow>,
     pub groups: Vec<GroupRow>,
+    pub deleted_unread: Vec<DeletedUnread>,
 }
 
 pub const MOST_OVERDUE: u64 = 100_000;
@@ -29,6 +33,7 @@ pub struct Lead {
     pub replicas: Vec<ReplicaStatus>,
     pub levels: Levels,
     pub disk: Disk,
+    pub format: Format,
     /// How many messages it has delivered within each number of milliseconds of their due times.
     /// The last bound is `None`.
     pub lateness: Vec<(Option<u64>, u64)>,
@@ -49,8 +54,54 @@ pub struct Levels {
 pub struct Disk {
     pub capacity_bytes: u64,
     pub used_bytes: u64,
-    /// What is left for sends, once every pending message has room to fire.
+    /// What live data leaves for sends, once every pending message has room to fire.
     pub headroom_bytes: u64,
+    /// What pending and unread messages take. `None` until the replica has counted them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub live_bytes: Option<u64>,
+}
+
+impl Disk {
+    /// Whether sends are refused, or are about to be. The topics that hold most are refused at a
+    /// sixteenth.
+    pub fn is_full(&self) -> bool {
+        self.headroom_bytes < self.capacity_bytes / 14
+    }
+}
+
+/// A shard's format level.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Format {
+    /// That of its log. A version that does not read it cannot open the shard's data.
+    pub level: u32,
+    /// The highest that all of its replicas agree to.
+    pub supported: u32,
+    /// A replica that keeps it below the highest level that its leader's program reads.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held_back_by: Option<String>,
+}
+
+/// A leader that does not say has only level 1.
+impl Default for Format {
+    fn default() -> Self {
+        Self { level: 1, supported: 1, held_back_by: None }
+    }
+}
+
+impl Format {
+    /// Says why a feature that needs a level cannot be used, if it cannot.
+    pub fn check(&self, level: u32, feature: &str) -> Result<(), String> {
+        if self.supported >= level {
+            return Ok(());
+        }
+        let replica = self.held_back_by.as_deref().unwrap_or("the leader");
+        Err(format!(
+            "{feature} needs format level {level}, and {replica} holds the log at level {}: it runs \
+             an older version, has maxFormatLevel set, or is down",
+            self.supported
+        ))
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -62,6 +113,30 @@ pub struct TopicRow {
     pub total: u64,
     pub retained: u64,
     pub pending: u64,
+    /// What its pending and unread messages take. `None` until the replica has counted them.
+    pub live_bytes: Option<u64>,
+    /// On each shard.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_bytes: Option<u64>,
+}
+
+/// The messages of a topic that were deleted before a group had consumed them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct DeletedUnread {
+    pub topic: String,
+    /// Empty if the topic had no group.
+    pub group: String,
+    pub messages: u64,
+    /// When the last of them went.
+    pub last_ms: u64,
+}
+
+impl DeletedUnread {
+    /// Whether it is still news. The chart's alert waits as long.
+    pub fn is_recent(&self, now_ms: u64) -> bool {
+        now_ms.saturating_sub(self.last_ms) < 3_600_000
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -73,6 +148,9 @@ pub struct GroupRow {
     pub members: Vec<String>,
     /// Those that have been neither redriven nor cleared.
     pub dead_letters: u64,
+    /// What it has yet to consume takes, by topic, with its dead letters and what it reads by
+    /// broadcast. `None` until the replica has counted that.
+    pub unread_bytes: Option<BTreeMap<String, u64>>,
     pub topics: Vec<Progress>,
 }
 
@@ -84,6 +162,52 @@ pub struct Progress {
     pub consumed: u64,
     /// What is in the topic's queues, and is not consumed.
     pub lag: u64,
+}
+
+/// A topic that holds live data, and the groups that it is kept for.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Holder {
+    pub topic: String,
+    pub live_bytes: u64,
+    pub pending: u64,
+    /// The largest first.
+    pub groups: Vec<GroupShare>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct GroupShare {
+    pub group: String,
+    pub unread_bytes: u64,
+}
+
+impl Holder {
+    /// The `count` topics that hold most, the largest first.
+    pub fn largest(topics: &[TopicRow], groups: &[GroupRow], count: usize) -> Vec<Self> {
+        let mut topics = Vec::from_iter(topics.iter().filter(|it| it.live_bytes > Some(0)));
+        topics.sort_by_key(|topic| Reverse(topic.live_bytes));
+        let describe = |topic: &TopicRow| {
+            let share = |group: &GroupRow| {
+                let unread_bytes = *group.unread_bytes.as_ref()?.get(&topic.name)?;
+                Some(GroupShare { group: group.name.clone(), unread_bytes })
+            };
+            let mut groups = Vec::from_iter(groups.iter().filter_map(share));
+            groups.sort_by_key(|share| Reverse(share.unread_bytes));
+            groups.truncate(count);
+            let (live_bytes, pending) = (topic.live_bytes.unwrap_or(0), topic.pending);
+            Self { topic: topic.name.clone(), live_bytes, pending, groups }
+        };
+        topics.into_iter().take(count).map(describe).collect()
+    }
+}
+
+/// A topic's limit on its live data. `None` takes it away.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TopicLimit {
+    pub topic: String,
+    pub max_bytes: Option<u64>,
 }
 
 /// Rows that shards each have a part of.
@@ -113,6 +237,7 @@ impl Row for TopicRow {
         self.total += other.total;
         self.retained += other.retained;
         self.pending += other.pending;
+        self.live_bytes = self.live_bytes.zip(other.live_bytes).map(|(own, more)| own + more);
     }
 }
 
@@ -126,6 +251,11 @@ impl Row for GroupRow {
         self.members.sort();
         self.members.dedup();
         self.dead_letters += other.dead_letters;
+        self.unread_bytes =
+            self.unread_bytes.take().zip(other.unread_bytes).map(|(mut own, more)| {
+                more.into_iter().for_each(|(topic, bytes)| *own.entry(topic).or_default() += bytes);
+                own
+            });
         self.topics = Row::merge(self.topics.drain(..).chain(other.topics));
     }
 }

@@ -47,7 +47,7 @@ pub struct BrokerStatus {
 pub struct Drain {
     pub pending_messages: u64,
     pub last_due_ms: Option<u64>,
-    /// In its queues, and not consumed by every group of their topic.
+    /// In its queues, younger than the retention time, and not consumed by every group of their topic.
     pub unread_messages: u64,
     /// The topic with most of those, and its slowest group if it has any.
     pub unread_topic: Option<String>,
@@ -69,4 +69,7 @@ pub struct ReplicaStatus {
     /// How much of the log it has yet to apply. Only the leader knows, and only while they talk.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lag_bytes: Option<u64>,
+    /// Its disk cannot hold the shard's live data, and the majority goes on without regard to it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub short_of_room: bool,
 }

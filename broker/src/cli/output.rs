@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use bytesize::ByteSize;
 use clap::ValueEnum;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
@@ -49,6 +50,11 @@ pub fn table<const N: usize>(
         cells.collect::<String>().trim_end().to_owned()
     };
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+/// A broker that has yet to count something gives `None`.
+pub fn size(bytes: Option<u64>) -> String {
+    bytes.map_or("?".to_owned(), |bytes| ByteSize(bytes).to_string())
 }
 
 pub fn counted(count: u64, thing: &str) -> String {

@@ -6,13 +6,16 @@ use clap::Args;
 use futures::future::join_all;
 use serde_json::json;
 use tminus_protocol::duration;
-use tminus_protocol::overview::{Lead, MOST_OVERDUE, Overview};
+use tminus_protocol::overview::{DeletedUnread, Holder, Lead, MOST_OVERDUE, Overview};
 
-use super::output::table;
+use super::output::{size, table};
 use super::{Client, Finding};
+use tminus::clock::{Clock, SystemClock};
 
 /// A healthy broker is milliseconds late.
 const LATE_MS: u64 = 5000;
+/// How many of each shard's topics are shown as holding its space, and as having lost messages.
+const MAX_ROWS: usize = 5;
 
 #[derive(Args)]
 pub struct Status {
@@ -24,12 +27,66 @@ fn replicas_up(lead: &Lead) -> usize {
     lead.replicas.iter().filter(|it| it.voter && it.lag_bytes.is_some()).count()
 }
 
+fn now_ms() -> u64 {
+    SystemClock::default().now().wall_ms()
+}
+
+fn holders(shard: &Overview) -> Vec<Holder> {
+    Holder::largest(&shard.topics, &shard.groups, MAX_ROWS)
+}
+
+/// What holds each shard's space, and what each has deleted unread. Either table may be left out.
+fn space_tables(shards: &[(&str, &Overview)]) -> String {
+    let (mut held, mut deleted) = (Vec::new(), Vec::new());
+    for &(name, shard) in shards {
+        for Holder { topic, live_bytes, pending, groups } in holders(shard) {
+            let groups =
+                groups.iter().map(|it| format!("{} ({})", it.group, ByteSize(it.unread_bytes)));
+            let groups =
+                if groups.len() == 0 { "-".to_owned() } else { Vec::from_iter(groups).join(", ") };
+            held.push([
+                name.to_owned(),
+                topic,
+                size(Some(live_bytes)),
+                pending.to_string(),
+                groups,
+            ]);
+        }
+        let mut losses = shard.deleted_unread.clone();
+        losses.sort_by_key(|loss| std::cmp::Reverse(loss.last_ms));
+        for DeletedUnread { topic, group, messages, last_ms } in losses.into_iter().take(MAX_ROWS) {
+            let group = if group.is_empty() { "-".to_owned() } else { group };
+            let age = duration::format(now_ms().saturating_sub(last_ms) / 1000 * 1000);
+            deleted.push([
+                name.to_owned(),
+                topic,
+                group,
+                messages.to_string(),
+                format!("{age} ago"),
+            ]);
+        }
+    }
+    let tables = [
+        (held.is_empty(), table(["SHARD", "TOPIC", "LIVE", "PENDING", "UNREAD BY"], held)),
+        (deleted.is_empty(), table(["SHARD", "TOPIC", "GROUP", "DELETED UNREAD", "LAST"], deleted)),
+    ];
+    tables
+        .into_iter()
+        .filter(|(is_empty, _)| !is_empty)
+        .flat_map(|(_, it)| ["\n\n".to_owned(), it])
+        .collect()
+}
+
 fn problem(shard: &Result<Overview>) -> Option<String> {
     Some(match shard {
         Err(cause) => format!("{cause:#}"),
         Ok(it) if it.late_ms >= LATE_MS => "messages are late".to_owned(),
-        Ok(it) if it.lead.disk.headroom_bytes < it.lead.disk.capacity_bytes / 100 => {
-            "its disk is full".to_owned()
+        Ok(it) if it.lead.disk.is_full() => "its disk is full".to_owned(),
+        Ok(it) if it.deleted_unread.iter().any(|it| it.is_recent(now_ms())) => {
+            "it has deleted unread messages within the last hour".to_owned()
+        }
+        Ok(it) if let Some(short) = it.lead.replicas.iter().find(|it| it.short_of_room) => {
+            format!("the replica {} is short of disk space, and the others go on", short.address)
         }
         Ok(it) if replicas_up(&it.lead) < it.lead.replicas.len() => {
             "a replica is down or catching up".to_owned()
@@ -45,10 +102,11 @@ impl Status {
         let all = Vec::from_iter(shards.names().zip(join_all(shards.names().map(ask)).await));
         let describe = |(name, shard): &(&str, Result<Overview>)| match shard {
             Err(_) => json!({"name": name, "problem": problem(shard)}),
-            Ok(Overview { lead, pending, overdue, late_ms, .. }) => json!({
+            Ok(overview @ Overview { lead, pending, overdue, late_ms, .. }) => json!({
                 "name": name, "problem": problem(shard), "leader": lead.leader, "replicas": lead.replicas,
                 "pending": pending, "overdue": overdue, "lateMs": late_ms, "disk": lead.disk,
-                "delayLevelsRevision": lead.levels.revision,
+                "delayLevelsRevision": lead.levels.revision, "format": lead.format,
+                "holders": holders(overview), "deletedUnread": overview.deleted_unread,
             }),
         };
         let row = |(name, shard): &(&str, Result<Overview>)| {
@@ -65,16 +123,20 @@ impl Status {
                 format!("{overdue}{}", if *overdue == MOST_OVERDUE { "+" } else { "" }),
                 duration::format(*late_ms),
                 ByteSize(lead.disk.used_bytes).to_string(),
+                size(lead.disk.live_bytes),
                 ByteSize(lead.disk.headroom_bytes).to_string(),
                 lead.levels.revision.clone(),
+                lead.format.level.to_string(),
             ]
         };
         let header = [
-            "SHARD", "LEADER", "REPLICAS", "PENDING", "OVERDUE", "LATE BY", "USED", "HEADROOM",
-            "LEVELS",
+            "SHARD", "LEADER", "REPLICAS", "PENDING", "OVERDUE", "LATE BY", "USED", "LIVE",
+            "HEADROOM", "LEVELS", "FORMAT",
         ];
         self.client.output.print(&Vec::from_iter(all.iter().map(describe)), || {
-            table(header, all.iter().map(row))
+            let answered =
+                all.iter().filter_map(|(name, shard)| Some((*name, shard.as_ref().ok()?)));
+            table(header, all.iter().map(row)) + &space_tables(&Vec::from_iter(answered))
         })?;
         let problems =
             all.iter().filter_map(|(name, shard)| Some(format!("{name}: {}", problem(shard)?)));

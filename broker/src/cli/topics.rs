@@ -1,13 +1,14 @@
 //! `tminus topics`
 
 use anyhow::{Result, bail, ensure};
+use bytesize::ByteSize;
 use clap::{Args, Subcommand};
 use serde_json::json;
 use tminus_client::Error;
 use tminus_protocol::codes::{perm, request, response};
-use tminus_protocol::overview::{Row, TopicRow};
+use tminus_protocol::overview::{Row, TopicLimit, TopicRow};
 
-use super::output::table;
+use super::output::{size, table};
 use super::{Client, trimmed};
 
 #[derive(Args)]
@@ -30,6 +31,14 @@ enum Command {
         #[arg(long, default_value_t = 4)]
         queues: u32,
     },
+    /// Change a topic
+    Set {
+        #[arg(value_parser = trimmed)]
+        topic: String,
+        /// The most that its pending and unread messages may take on each shard, such as 1Gi; or none
+        #[arg(long, value_name = "SIZE", value_parser = parse_limit)]
+        max_bytes: Limit,
+    },
     /// Delete a topic, with all its messages, pending ones too
     Delete {
         #[arg(value_parser = trimmed)]
@@ -38,6 +47,20 @@ enum Command {
         #[arg(long)]
         yes: bool,
     },
+}
+
+#[derive(Clone)]
+struct Limit(Option<u64>);
+
+/// Less would hardly hold a message, and is likelier a size that has lost its unit.
+const MIN_LIMIT_BYTES: u64 = 1024;
+
+fn parse_limit(text: &str) -> Result<Limit, &'static str> {
+    match text.trim().parse() {
+        Ok(ByteSize(bytes)) if bytes >= MIN_LIMIT_BYTES => Ok(Limit(Some(bytes))),
+        _ if text.trim().eq_ignore_ascii_case("none") => Ok(Limit(None)),
+        _ => Err("give a size such as 1Gi or 500M, and at least 1Ki; or none"),
+    }
 }
 
 impl Topics {
@@ -53,10 +76,15 @@ impl Topics {
                         it.queues.to_string(),
                         it.retained.to_string(),
                         it.pending.to_string(),
+                        size(it.live_bytes),
+                        it.max_bytes.map_or("-".to_owned(), |bytes| ByteSize(bytes).to_string()),
                     ]
                 };
                 format.print(&topics, || {
-                    table(["TOPIC", "QUEUES", "RETAINED", "PENDING"], topics.iter().map(row))
+                    table(
+                        ["TOPIC", "QUEUES", "RETAINED", "PENDING", "LIVE", "MAX"],
+                        topics.iter().map(row),
+                    )
                 })
             }
             Command::Create { topic, queues } => {
@@ -71,6 +99,11 @@ impl Topics {
                 let create = create.field("readQueueNums", queues).field("writeQueueNums", queues);
                 shard.call(create.field("perm", perm::READ | perm::WRITE)).await?;
                 format.print(&json!({"topic": topic}), || format!("created {topic}"))
+            }
+            Command::Set { topic, max_bytes: Limit(max_bytes) } => {
+                let limit = TopicLimit { topic, max_bytes };
+                shards.any().await?.set_topic_limit(&limit).await?;
+                format.print(&limit, || format!("set {}", limit.topic))
             }
             Command::Delete { topic, yes } => {
                 let shard = shards.any().await?;

@@ -53,6 +53,9 @@ pub struct Config {
     #[serde(deserialize_with = "name_servers")]
     pub external_name_servers: Vec<Address>,
     pub storage: Storage,
+    /// Keeps the log's format level from rising above this, so that an older version can open it.
+    #[serde(deserialize_with = "format_level")]
+    pub max_format_level: Option<u32>,
     pub replication: Option<ReplicationSection>,
     pub shards_file: Option<PathBuf>,
     pub external: Option<ExternalSection>,
@@ -100,6 +103,8 @@ pub struct Storage {
     pub size_bytes: Option<u64>,
     #[serde(rename = "retention", deserialize_with = "milliseconds")]
     pub retention_ms: u64,
+    #[serde(deserialize_with = "switch")]
+    pub keep_unread: bool,
     #[serde(deserialize_with = "parsed")]
     pub when_full: WhenFull,
 }
@@ -143,6 +148,7 @@ impl Default for Config {
             auto_create_groups: true,
             external_name_servers: Vec::new(),
             storage: Storage::default(),
+            max_format_level: None,
             replication: None,
             shards_file: None,
             external: None,
@@ -155,7 +161,12 @@ impl Default for Config {
 
 impl Default for Storage {
     fn default() -> Self {
-        Self { size_bytes: None, retention_ms: 3 * DAY_MS, when_full: WhenFull::Refuse }
+        Self {
+            size_bytes: None,
+            retention_ms: 3 * DAY_MS,
+            keep_unread: true,
+            when_full: WhenFull::Refuse,
+        }
     }
 }
 
@@ -216,7 +227,9 @@ impl Config {
             flush: self.flush,
             size_bytes: self.storage.size_bytes.unwrap_or(u64::MAX),
             retention_ms: self.storage.retention_ms,
+            keep_unread: self.storage.keep_unread,
             when_full: self.storage.when_full,
+            max_format_level: self.max_format_level.unwrap_or(u32::MAX),
             address: replication.map(|it| it.address.clone()).unwrap_or_default(),
             peers: replication.map(|it| it.peers.clone()).unwrap_or_default(),
             store: self.store_options(disk_bytes),
@@ -263,6 +276,8 @@ mod tests {
             ("flush: later", ["flush", "must be Sync or Async"]),
             ("delayLevels: [1s, 5]", ["delayLevels", "level 2 (\"5\") has a number with no unit"]),
             ("retryDelays: [1s, 1M]", ["retryDelays", "retry delay 2 (\"1M\") has the unit M"]),
+            ("maxFormatLevel: 0", ["maxFormatLevel", "1 or more"]),
+            ("storage: {keepUnread: no}", ["storage.keepUnread", "must be true or false"]),
             ("storage: {size: 10}", ["storage.size", "at least 64Mi"]),
             ("storage: {retention: 3w}", ["storage.retention", "unknown unit \"w\""]),
             ("replication: {peers: [a:1, b]}", ["replication.peers", "\"b\" is not an address"]),

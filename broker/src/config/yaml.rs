@@ -130,6 +130,13 @@ pub(super) fn size<'de, D: Deserializer<'de>>(d: D) -> Result<Option<u64>, D::Er
     })
 }
 
+pub(super) fn format_level<'de, D: Deserializer<'de>>(d: D) -> Result<Option<u32>, D::Error> {
+    scalar(d, |text| match text.parse() {
+        Ok(level @ 1..) => Ok(Some(level)),
+        _ => Err("must be a whole number, 1 or more"),
+    })
+}
+
 pub(super) fn address<'de, D: Deserializer<'de>>(d: D) -> Result<Option<Address>, D::Error> {
     scalar(d, parse_address).map(Some)
 }

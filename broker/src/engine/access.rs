@@ -6,7 +6,7 @@ use tminus_store::metadata::Subscription;
 use tminus_store::{Catalog, QueueId};
 
 use super::Filter;
-use super::calls::{Answer, Pull, Refusal, Selection, SessionId};
+use super::calls::{Answer, Pull, Refusal, Selection};
 use super::edits::check_group;
 use super::leader::find_queue;
 use super::sessions::Sessions;
@@ -39,8 +39,8 @@ impl Access {
         }
         let filter = match pull.selection {
             Selection::Given(ref filter) => filter.clone(),
-            Selection::Subscribed { session, version } => {
-                self.parse(subscription(catalog, sessions, pull, session, version)?)?
+            Selection::Subscribed { version } => {
+                self.parse(subscription(catalog, sessions, pull, version)?)?
             }
         };
         Ok((queue, filter))
@@ -78,11 +78,11 @@ fn subscription<'a>(
     catalog: &'a Catalog,
     sessions: &Sessions,
     pull: &Pull,
-    session: SessionId,
     version: i64,
 ) -> Answer<&'a Subscription> {
     let group = catalog.group(&pull.group).ok_or(Refusal::NoSubscription)?;
-    let own = sessions.client_on(session, &pull.group).and_then(|client| group.members.get(client));
+    let own =
+        sessions.client_on(pull.session, &pull.group).and_then(|client| group.members.get(client));
     // A pull can come on a connection that has not carried a heartbeat yet.
     let any = || group.members.values().filter_map(|member| member.subscription(&pull.queue.topic));
     let subscription = own.and_then(|member| member.subscription(&pull.queue.topic));

@@ -14,11 +14,13 @@ use tminus_protocol::overview::{Disk, Hit, Lead, Overview, Search, Steps, Timeli
 use tminus_protocol::status::ReplicaStatus;
 use tminus_store::metadata::{GroupSettings, Member, Topic, TopicSettings};
 use tminus_store::{
-    LogReader, Outcome, Position, QueueReader, ScheduleIndex, ScheduleReader, Store, TopicId,
+    LogReader, Outcome, Position, QueueReader, RelocationIndex, ScheduleIndex, ScheduleReader,
+    Store, TopicId,
 };
 
 pub use super::dispatch::Reply;
 use super::dispatch::{calls, relayed_calls};
+use super::drain::Unread;
 use super::group::{Address, Peers};
 use super::leases::Reading;
 use super::leases::calls::{Feed, Granted, Receive, Received, Settle, Settled};
@@ -110,6 +112,8 @@ relayed_calls! {
         /// Cancels or reschedules. Answered once that is committed.
         Change(Change) -> Changed, change;
         Commit(Commit) -> (), commit;
+        /// Says how far a member that reads by broadcast has pulled.
+        PullProgress(PullProgress) -> ();
         /// Where a group continues. `None` leaves the choice to the client.
         Resume(Resume) -> Option<u64>, resume;
         /// Gives the queues that the consumer holds, of those that it asked for.
@@ -138,11 +142,11 @@ relayed_calls! {
         /// Leases a feed's next messages. Answered once that is committed, as is the next.
         Grant(Receive) -> Granted, grant;
         Verdicts(Settle) -> Vec<Answer<Settled>>, decide_leases;
-        Lead(()) -> Lead, lead;
+        Lead(()) -> Box<Lead>, lead;
         /// The replica that gets one of these five makes several calls of it. See `Handle::compose`.
         Receive(Receive) -> Received;
         Settle(Settle) -> Vec<Answer<Settled>>;
-        Overview(()) -> Overview, overview;
+        Overview(()) -> Box<Overview>, overview;
         Timeline(Steps) -> Timeline;
         Search(Search) -> Vec<Hit>;
         /// Takes the checks that wait for these producer groups, each with its group.
@@ -192,6 +196,7 @@ calls! {
         Listen(Feed) -> [tokio::sync::watch::Receiver<()>; 2], listen;
         Status(()) -> Status, status;
         Survey(()) -> Survey, survey;
+        Unread(()) -> Unread, unread;
         /// While this replica leads, a number that grows with each change of leader or list.
         Edition(()) -> Option<u64>, edition;
     }
@@ -321,6 +326,8 @@ impl Changed {
 
 #[derive(Clone, Debug)]
 pub struct Pull {
+    /// The connection that it came on.
+    pub session: SessionId,
     pub group: String,
     pub queue: Queue,
     pub offset: u64,
@@ -338,7 +345,6 @@ pub enum Selection {
     Given(Filter),
     /// The filter from the group's heartbeats, which must be at least this version.
     Subscribed {
-        session: SessionId,
         version: i64,
     },
 }
@@ -445,6 +451,13 @@ pub struct Commit {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PullProgress {
+    pub consumer: Consumer,
+    pub queue: Queue,
+    pub offset: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Resume {
     pub group: String,
     pub queue: Queue,
@@ -454,11 +467,16 @@ pub struct Resume {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Edit {
-    /// Creates or changes it.
+    /// Creates or changes it. A topic keeps its `max_bytes`, which RocketMQ's tools do not know.
     Topic {
         name: String,
         queues: u32,
         settings: TopicSettings,
+    },
+    /// `None` takes the limit away.
+    TopicLimit {
+        name: String,
+        max_bytes: Option<u64>,
     },
     /// With all its messages, pending or not.
     DeleteTopic {
@@ -477,6 +495,7 @@ pub enum Edit {
 impl Edit {
     pub(super) fn name(&self) -> &str {
         let (Self::Topic { name, .. }
+        | Self::TopicLimit { name, .. }
         | Self::DeleteTopic { name }
         | Self::Group { name, .. }
         | Self::DeleteGroup { name, .. }) = self;
@@ -500,6 +519,8 @@ pub struct Snapshot {
     pub readable: Range<u64>,
     pub log: LogReader,
     pub schedule: ScheduleReader,
+    pub relocated: RelocationIndex,
+    pub now_ms: u64,
 }
 
 /// What is pending, for reading on another thread.
@@ -519,7 +540,8 @@ pub struct Status {
     pub pending: u64,
     pub meters: Arc<Meters>,
     pub disk: Disk,
-
+    /// Zero until the log has stated it.
+    pub format_level: u32,
     pub leads: bool,
     pub log_end: Position,
     pub replicas: Vec<ReplicaStatus>,
@@ -530,6 +552,17 @@ impl Status {
     /// That of a replica with no log.
     pub(crate) fn new(levels: DelayLevels, peers: Peers, meters: Arc<Meters>) -> Self {
         let (pending, disk, leads, log_end, replicas, is_empty) = Default::default();
-        Self { levels, peers, meters, pending, disk, leads, log_end, replicas, is_empty }
+        Self {
+            levels,
+            peers,
+            meters,
+            pending,
+            disk,
+            format_level: 0,
+            leads,
+            log_end,
+            replicas,
+            is_empty,
+        }
     }
 }

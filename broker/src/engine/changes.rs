@@ -152,7 +152,7 @@ impl Task {
         let bytes = timers.iter().map(|timer| u64::from(timer.size) + GROWTH_BYTES).sum();
         if matches!(self.deed, Deed::Reschedule(_))
             && bytes > 0
-            && let Err(refusal) = space.admit(cx, bytes, Need::Retry, None)
+            && let Err(refusal) = space.admit(cx, bytes, Need::Retry)
         {
             return Ok(Some(Err(refusal)));
         }
@@ -236,7 +236,7 @@ impl Task {
                     // Room is kept for one more copy, and a delayed message needs two. While there is
                     // none, its checks do not count, so the producer commits again.
                     if transactions::due(&message).is_some() {
-                        space.admit(cx, timer.size.into(), Need::Retry, None)?;
+                        space.admit(cx, timer.size.into(), Need::Retry)?;
                     }
                     transactions::commit(cx, topic, timer, message);
                 }

@@ -3,16 +3,26 @@
 use std::ops::ControlFlow;
 
 use tminus_protocol::status::Drain;
-use tminus_store::{Result, ScheduleReader, Store, TopicId};
+use tminus_store::{Result, ScheduleReader, StoreView, TopicId};
 
 use super::Handle;
 use super::calls::Answer;
-use super::unread::{first_unread, kept_topics, readers_by_topic};
+use super::expiry::{Expiry, MAX_AHEAD_MS};
+use super::unread::{ALL_TOPICS, Readers, slowest};
+
+/// What a drain is counted from. It is one view, or a message that fires meanwhile could be in
+/// neither count.
+pub struct Unread {
+    pub(super) view: StoreView,
+    pub(super) expiry: Expiry,
+}
 
 impl Handle {
     pub async fn drain(&self) -> Answer<Drain> {
-        // In one look, or a message that fires meanwhile could be in neither count.
-        let drain = self.inspect(count).await?;
+        // A follower answers this only once it has caught up.
+        self.inspect(|_| ()).await?;
+        let unread = self.unread(()).await?;
+        let drain = self.read(move || unread.count()).await?;
         let backlog = self.backlog(()).await?;
         let last_due_ms = self.read(move || {
             backlog.topics.iter().try_fold(None, |last, (id, _)| {
@@ -24,24 +34,33 @@ impl Handle {
     }
 }
 
-fn count(store: &Store) -> Drain {
-    let readers = readers_by_topic(store.catalog());
-    let mut drain =
-        Drain { pending_messages: store.schedule().counts().messages, ..Drain::default() };
-    let mut most = 0;
-    for topic in kept_topics(store.catalog(), &readers) {
-        for queue in topic.queue_ids() {
-            let (offset, group) = first_unread(store, &readers, topic, queue);
-            let unread = store.queue_offsets(queue).end.saturating_sub(offset);
-            drain.unread_messages += unread;
-            if unread > most {
-                most = unread;
-                (drain.unread_topic, drain.slowest_group) =
-                    (Some(topic.name.clone()), group.map(Into::into));
+impl Unread {
+    /// Unread messages count only for the retention time, or a group that never returns would keep
+    /// a shard for ever.
+    pub fn count(&self) -> Result<Drain> {
+        let (view, Expiry { now_ms, retention_ms }) = (&self.view, self.expiry);
+        let all_readers = Readers::new(&view.catalog, ALL_TOPICS, true);
+        let mut drain =
+            Drain { pending_messages: view.schedule.counts().messages, ..Drain::default() };
+        let mut most = 0;
+        for topic in view.catalog.topics() {
+            let readers = all_readers.of(topic);
+            for queue in topic.queue_ids() {
+                let Some((offset, group)) = slowest(&readers, queue) else { continue };
+                let unread = view.queue(queue, offset..u64::MAX);
+                let young_ms = (now_ms + 1).saturating_sub(retention_ms);
+                let young = unread.first_at_time(young_ms, now_ms + MAX_AHEAD_MS)?;
+                let count = young.map_or(0, |first| unread.offsets().end - first);
+                drain.unread_messages += count;
+                if count > most {
+                    most = count;
+                    drain.unread_topic = Some(topic.name.clone());
+                    drain.slowest_group = (!group.is_empty()).then(|| group.to_owned());
+                }
             }
         }
+        Ok(drain)
     }
-    drain
 }
 
 /// A topic's last due time, if it is `from_ms` or later. The index is read only forwards, so this

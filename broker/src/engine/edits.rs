@@ -2,13 +2,13 @@
 
 use tminus_protocol::names::{self, RETRY_PREFIX, UNRESOLVED_TOPIC};
 use tminus_store::metadata::{Deletion, GroupSettings, Metadata, Topic, TopicSettings};
-use tminus_store::{Catalog, Group, QueueId, Record, TopicId};
+use tminus_store::{Catalog, Group, QueueId, RELOCATION_LEVEL, Record, TopicId};
 use tracing::info;
 
 use super::calls::{Answer, Edit, Refusal};
 use super::leader::Context;
 use super::space::{Need, Space};
-use super::unread::{first_unread, readers_by_topic};
+use super::unread::{Readers, slowest};
 
 const MAX_TOPICS: usize = 50_000;
 const MAX_GROUPS: usize = 20_000;
@@ -24,6 +24,7 @@ pub(super) fn decide(cx: &mut Context, space: &Space, edit: Edit) -> Answer<()> 
     }
     match edit {
         Edit::Topic { name, queues, settings } => set_topic(cx, &name, queues, settings)?,
+        Edit::TopicLimit { name, max_bytes } => set_topic_limit(cx, name, max_bytes)?,
         Edit::DeleteTopic { name } => {
             if name != UNRESOLVED_TOPIC {
                 names::check_topic(&name)?;
@@ -66,7 +67,7 @@ fn delete_topics(cx: &mut Context, is_chosen: impl Fn(&str) -> bool) {
 
 pub(super) fn admit(cx: &Context, space: &Space) -> Answer<()> {
     cx.check_writable()?;
-    space.admit(cx, EDIT_BYTES, Need::Membership, None)
+    space.admit(cx, EDIT_BYTES, Need::Membership)
 }
 
 fn set_topic(cx: &mut Context, name: &str, queues: u32, settings: TopicSettings) -> Answer<()> {
@@ -77,10 +78,25 @@ fn set_topic(cx: &mut Context, name: &str, queues: u32, settings: TopicSettings)
         )));
     }
     let Some(old) = cx.proposals.catalog().topic(name) else {
-        return cx.create_topic(name, queues, settings).map(drop);
+        return cx
+            .create_topic(name, queues, TopicSettings { max_bytes: None, ..settings })
+            .map(drop);
     };
     check_drained(cx, old, queues)?;
+    let settings = TopicSettings { max_bytes: old.settings.max_bytes, ..settings };
     change_topic(cx, Topic { queues, settings, ..old.clone() });
+    Ok(())
+}
+
+fn set_topic_limit(cx: &mut Context, name: String, max_bytes: Option<u64>) -> Answer<()> {
+    names::check_topic(&name)?;
+    let mut topic = cx.proposals.catalog().topic(&name).ok_or(Refusal::NoTopic(name))?.clone();
+    if max_bytes.is_some() {
+        cx.require_format_level(RELOCATION_LEVEL, "a topic's maxBytes")?;
+    }
+    if std::mem::replace(&mut topic.settings.max_bytes, max_bytes) != max_bytes {
+        change_topic(cx, topic);
+    }
     Ok(())
 }
 
@@ -100,12 +116,18 @@ fn note_deletion(cx: &mut Context, name: &str, since: u64, with_offsets: bool) {
 /// No consumer is told of a queue that is taken away, so what it held would be lost.
 fn check_drained(cx: &Context, topic: &Topic, kept: u32) -> Answer<()> {
     let catalog = cx.proposals.catalog();
-    let readers = if kept < topic.queues { readers_by_topic(catalog) } else { return Ok(()) };
+    if kept >= topic.queues {
+        return Ok(());
+    }
+    let readers = Readers::new(catalog, topic.id..=topic.id, cx.settings.keep_unread).of(topic);
     for queue in topic.queue_ids().skip(kept as usize) {
-        let (offset, slowest) = first_unread(cx.store, &readers, topic, queue);
-        if offset < catalog.next_offset(queue) {
-            let who = slowest
-                .map_or("no group has".to_owned(), |name| format!("the group {name} has not"));
+        if let Some((offset, group)) = slowest(&readers, queue)
+            && offset.max(cx.store.queue_offsets(queue).start) < catalog.next_offset(queue)
+        {
+            let who = match group {
+                "" => "no group has".to_owned(),
+                name => format!("the group {name} has not"),
+            };
             return Err(Refusal::Invalid(format!(
                 "{who} consumed all of queue {}; lower only the number of write queues until it has drained",
                 queue.1

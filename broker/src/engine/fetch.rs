@@ -84,7 +84,7 @@ impl Fetch {
     pub fn is_quick(&self) -> bool {
         let is_recent = match &self.source {
             Source::Picked(picked) => {
-                picked.entries.first().is_none_or(|(_, first)| self.log.is_recent(first.location))
+                picked.entries.iter().all(|(_, entry)| self.log.is_recent(entry.location))
             }
             Source::Stored(queue) => queue.written_at().is_some_and(|at| self.log.is_recent(at)),
         };
@@ -127,8 +127,9 @@ impl Fetch {
                 return Ok(Fetched { messages, next_offset: offset });
             }
             let copied = self.log.read(location, size as usize).and_then(|bytes| {
-                let message = Record::queued_message(location, &bytes)?;
-                if passes(message) {
+                if let Some(message) =
+                    Record::queued_bytes(location, &bytes)?.filter(|it| passes(it))
+                {
                     messages.extend_from_slice(message);
                     count += 1;
                 }

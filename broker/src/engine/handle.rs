@@ -11,6 +11,7 @@ use tracing::error;
 use super::calls::{
     self, Answer, Call, Decide, Queue, Read, Receipt, Refusal, Reply, Request, Response,
 };
+use super::expiry::MAX_AHEAD_MS;
 use super::group::{Address, Envelope, Peers};
 use super::inbox::{Event, Inbox};
 use super::{Fetch, Fetched};
@@ -46,7 +47,9 @@ impl Handle {
             match call {
                 Decide::Receive(it, reply) => reply.send(self.receive(it, || async {}).await),
                 Decide::Settle(it, reply) => reply.send(self.settle(it).await),
-                Decide::Overview((), reply) => reply.send(self.compose_overview().await),
+                Decide::Overview((), reply) => {
+                    reply.send(self.compose_overview().await.map(Box::new))
+                }
                 Decide::Timeline(it, reply) => reply.send(self.compose_timeline(it).await),
                 Decide::Search(it, reply) => reply.send(self.compose_search(it).await),
                 call => self.tell(Event::Call(call.into())),
@@ -117,8 +120,8 @@ impl Handle {
     pub async fn offset_at_time(&self, queue: Queue, time_ms: u64) -> Answer<u64> {
         let end = self.bounds(queue.clone()).await?.end;
         let reader = self.read_queue((queue, 0..end)).await?;
-        let found = self.read(move || reader.first_at_time(time_ms)).await?;
-        Ok(found.map_or(end, |(offset, _)| offset))
+        let latest_ms = self.snapshot(()).await?.now_ms + MAX_AHEAD_MS;
+        Ok(self.read(move || reader.first_at_time(time_ms, latest_ms)).await?.unwrap_or(end))
     }
 
     /// Runs a read that may wait for the disk, off the network threads.

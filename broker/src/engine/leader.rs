@@ -1,16 +1,20 @@
 //! The leader's state, and which part of it decides each call.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tminus_protocol::overview::Disk;
+use tminus_protocol::overview::Format;
 use tminus_store::metadata::{Metadata, Replica, Shard};
-use tminus_store::{Catalog, FORMAT_LEVEL, QueueId, Record, Result, Store, TopicId};
+use tminus_store::{Catalog, QueueId, RELOCATION_LEVEL, Record, Result, Store, TopicId};
 
 use super::Settings;
-use super::calls::{Answer, Decide, Queue, Refusal, Reply, Seat};
+use super::broadcasts::Broadcasts;
+use super::calls::{Answer, Decide, Queue, Refusal, Reply, Seat, Target};
 use super::changes::Changes;
 use super::editions::{self, Edition};
+use super::expiry::Expiry;
+use super::format_level::{FormatLevels, Support};
 use super::leases::{self, Evictor, Grants};
 use super::locks::Locks;
 use super::members::Members;
@@ -20,11 +24,11 @@ use super::parked::Unreadable;
 use super::producers::Producers;
 use super::proposals::Proposals;
 use super::rates::Rates;
-use super::retention::Retention;
+use super::retention::{Relocation, Retention, Waiters};
 use super::schedule_service::ScheduleService;
-use super::space::{Capacities, Space};
+use super::space::{Capacities, Census, Orders, Plan, Space, WaitingSends};
 use super::transactions::Check;
-use super::{edits, list, sends};
+use super::{edits, list};
 use crate::clock::Now;
 
 pub(super) struct Leader {
@@ -33,10 +37,13 @@ pub(super) struct Leader {
     changes: Changes,
     retention: Retention,
     space: Space,
-    /// As last logged.
-    is_full: bool,
+    waiting_sends: WaitingSends,
+    /// The running census began in this term.
+    has_ordered_census: bool,
+    peers: PeerFacts,
     members: Members,
     offsets: Offsets,
+    broadcasts: Broadcasts,
     locks: Locks,
     grants: Grants,
     evictor: Evictor,
@@ -50,6 +57,16 @@ struct Desk {
     proposals: Proposals,
     unreadable: Unreadable,
     checks: Vec<Check>,
+    format_levels: FormatLevels,
+}
+
+/// What the replicas' reports tell the leader.
+#[derive(Clone, Default)]
+pub(super) struct PeerFacts {
+    pub capacities: Capacities,
+    pub support: Support,
+    /// The least offset that a replica has reached which is copying the log, and gaining.
+    pub copying_at: Option<u64>,
 }
 
 /// The replica's state that the leader works on.
@@ -58,14 +75,27 @@ pub(super) struct Env<'a> {
     pub settings: &'a Settings,
     pub meters: &'a Meters,
     pub now: Now,
+    pub expiry: Expiry,
     pub fault: Option<&'a str>,
 }
 
 impl Desk {
     fn context<'a>(&'a mut self, env: &'a mut Env) -> Context<'a> {
-        let Self { proposals, unreadable, checks } = self;
-        let Env { settings, meters, now, fault, .. } = *env;
-        Context { store: env.store, proposals, meters, unreadable, checks, settings, now, fault }
+        let Self { proposals, unreadable, checks, format_levels } = self;
+        let Env { settings, meters, now, expiry, fault, .. } = *env;
+        let store = &mut *env.store;
+        Context {
+            store,
+            proposals,
+            meters,
+            unreadable,
+            checks,
+            format_levels,
+            settings,
+            now,
+            expiry,
+            fault,
+        }
     }
 }
 
@@ -73,12 +103,13 @@ impl Desk {
 pub(super) struct Context<'a> {
     pub store: &'a mut Store,
     pub proposals: &'a mut Proposals,
-
+    pub format_levels: &'a FormatLevels,
     pub unreadable: &'a mut Unreadable,
     pub checks: &'a mut Vec<Check>,
     pub settings: &'a Settings,
     pub meters: &'a Meters,
     pub now: Now,
+    pub expiry: Expiry,
     /// Why the disk takes no writes, if it does not.
     pub fault: Option<&'a str>,
 }
@@ -107,7 +138,11 @@ pub(super) fn check_queue_number(topic: &str, queues: u32, number: u32) -> Answe
 }
 
 /// Answers once what the decision wrote is committed.
-fn answer_later<T: Send + 'static>(cx: &mut Context, reply: Reply<T>, decision: Answer<T>) {
+pub(super) fn answer_later<T: Send + 'static>(
+    cx: &mut Context,
+    reply: Reply<T>,
+    decision: Answer<T>,
+) {
     match decision {
         Ok(value) => cx.proposals.answer_when_applied(reply, value),
         Err(refusal) => reply.send(Err(refusal)),
@@ -122,20 +157,40 @@ fn answer_when<T: Send + 'static>(cx: &mut Context, reply: Reply<T>, decision: A
     }
 }
 
+/// Retention raises the level when sends would otherwise be refused, or once it has long been able
+/// to and has something to trim.
+fn raise_level_for_relocation(cx: &mut Context, space: &Space) {
+    let is_wanted = |cx: &Context| {
+        cx.format_levels.has_long_supported(RELOCATION_LEVEL, cx.now.steady)
+            && (space.wants_plan() || cx.expiry.count_expired(cx.store.spans()) > 0)
+    };
+    if (1..RELOCATION_LEVEL).contains(&cx.format_level())
+        && (space.needs_relocation(cx.format_levels) || is_wanted(cx))
+    {
+        // The level is supported, so only a disk fault refuses it, and the next turn tries again.
+        _ = cx.require_format_level(RELOCATION_LEVEL, "relocating messages");
+    }
+}
+
 fn done(must_wait: bool) -> ((), bool) {
     ((), must_wait)
 }
 
 impl Leader {
-    pub fn new(store: &Store, settings: &Settings, now: Now) -> Self {
-        let (unreadable, checks) = Default::default();
-        Self {
-            desk: Desk { proposals: Proposals::new(store), unreadable, checks },
+    /// `census` is the replica's last.
+    pub fn new(env: &mut Env, census: Option<Arc<Census>>, peers: PeerFacts) -> Self {
+        let (store, now) = (&*env.store, env.now);
+        let (unreadable, checks, format_levels) = Default::default();
+        let mut leader = Self {
+            desk: Desk { proposals: Proposals::new(store), unreadable, checks, format_levels },
             schedule: ScheduleService::new(store),
             changes: Changes::default(),
             retention: Retention::default(),
-            space: Space::measure(store, settings, Capacities::default(), now),
-            is_full: false,
+            space: Space::new(census),
+            waiting_sends: WaitingSends::default(),
+            has_ordered_census: false,
+            peers: PeerFacts::default(),
+            broadcasts: Broadcasts::default(),
             members: Members::new(store.catalog(), now),
             offsets: Offsets::default(),
             grants: Grants::default(),
@@ -144,7 +199,9 @@ impl Leader {
             rates: Rates::default(),
             edition: Edition::new(store),
             locks: Locks::new(store.catalog(), now),
-        }
+        };
+        leader.hear(env, peers);
+        leader
     }
 
     /// Whether the log has stated its format, which comes before any client's record.
@@ -152,8 +209,8 @@ impl Leader {
         self.desk.proposals.catalog().shard().format > 0
     }
 
-    pub fn open(&mut self) {
-        let shard = Shard { format: FORMAT_LEVEL, ..Shard::default() };
+    pub fn open(&mut self, format_level: u32) {
+        let shard = Shard { format: format_level, ..Shard::default() };
         self.desk.proposals.write_metadata(Metadata::Shard(shard));
     }
 
@@ -170,10 +227,21 @@ impl Leader {
         let cx = &mut self.desk.context(env);
         match call {
             Decide::Send(send, reply) => {
-                let receipt = sends::accept(cx, &self.space, self.retention.holder(), send);
-                answer_later(cx, reply, receipt);
+                self.waiting_sends.submit(cx, &mut self.space, (send, reply), |cx| {
+                    self.offsets.write(cx);
+                    self.broadcasts.write(cx);
+                });
             }
-            Decide::Change(change, reply) => self.changes.begin(cx, &self.space, change, reply)?,
+            Decide::Change(change, reply) => {
+                if let Target::Key(key) = &change.target {
+                    self.waiting_sends.hurry(cx, &mut self.space, &change.topic, key);
+                }
+                self.changes.begin(cx, &self.space, change, reply)?
+            }
+            Decide::PullProgress(progress, reply) => {
+                self.broadcasts.note(cx, progress);
+                reply.send(Ok(()));
+            }
             Decide::Commit(commit, reply) => {
                 let must_wait = self.offsets.commit(cx, &mut self.rates, &commit);
                 answer_when(cx, reply, must_wait.map(done));
@@ -275,15 +343,29 @@ impl Leader {
         Ok(())
     }
 
+    pub fn hear(&mut self, env: &mut Env, peers: PeerFacts) {
+        self.desk.format_levels.hear(peers.support.clone(), env.now.steady);
+        self.peers = peers;
+        self.measure_space(env);
+    }
+
+    fn measure_space(&mut self, env: &mut Env) {
+        let copied_bytes = self.retention.copied_bytes(env.store);
+        self.space.refresh(&self.desk.context(env), self.peers.capacities, copied_bytes);
+    }
+
+    /// Answers the sends that need wait no longer. A leader that rests keeps none waiting.
+    pub fn resume_sends(&mut self, env: &mut Env, is_resting: bool) {
+        self.waiting_sends.resume(&mut self.desk.context(env), &mut self.space, is_resting);
+    }
+
     /// Ends the memberships and locks whose time is up.
-    pub fn expire(&mut self, env: &mut Env, peers: Capacities) {
+    pub fn expire(&mut self, env: &mut Env) {
         let cx = &mut self.desk.context(env);
         self.members.expire(cx);
         self.locks.expire(cx);
         self.producers.expire(cx.now.steady);
         self.rates.sample(cx.proposals.catalog(), cx.now.steady);
-        self.space.refresh(cx.store, cx.settings, peers, cx.now);
-        self.is_full = self.space.report(self.is_full, self.retention.holder());
     }
 
     /// Adds a bounded piece of the leader's own work to the waiting sends.
@@ -292,12 +374,53 @@ impl Leader {
         if is_resting || self.offsets.deadline().is_some_and(|at| cx.now.steady >= at) {
             self.offsets.write(cx);
         }
+        if is_resting || self.broadcasts.deadline().is_some_and(|at| cx.now.steady >= at) {
+            self.broadcasts.write(cx);
+        }
         if !is_resting && !cx.proposals.is_backed_up() {
             self.schedule.fire(cx, &self.space, &self.changes)?;
             self.evictor.step(cx, &self.space)?;
-            self.retention.step(cx, &self.space)?;
+            self.broadcasts.sweep(cx);
+            raise_level_for_relocation(cx, &self.space);
+            let (copying_at, sends_since) =
+                (self.peers.copying_at, self.waiting_sends.waiting_since());
+            self.retention.step(cx, &self.space, Waiters { copying_at, sends_since })?;
         }
         Ok(())
+    }
+
+    /// Whether sends or a trim wait for the next census.
+    pub fn needs_census(&self) -> bool {
+        self.waiting_sends.needs_census() || (self.retention.is_idle() && self.space.wants_plan())
+    }
+
+    /// A census begins. It is to make a plan only if retention is free to carry that out.
+    pub fn begin_census(&mut self, store: &Store, now: Now) -> Option<Orders> {
+        self.has_ordered_census = true;
+        self.desk.proposals.intake.begin_census();
+        // Unread data must not go for want of a level that the log is about to have.
+        let is_rising = self.desk.proposals.catalog().shard().format
+            != store.catalog().shard().format
+            || self.space.needs_relocation(&self.desk.format_levels);
+        (self.retention.is_idle() && self.is_open() && !is_rising)
+            .then(|| self.space.take_orders(self.retention.is_expiry_due(now.steady)))
+    }
+
+    pub fn finish_census(&mut self, census: Arc<Census>, plan: Option<Plan>) {
+        self.space.set_census(census);
+        if self.has_ordered_census {
+            self.desk.proposals.intake.finish_census();
+            plan.into_iter().for_each(|plan| self.retention.begin(plan));
+        }
+    }
+
+    /// A batch to relocate, which another thread is to list.
+    pub fn take_relocation(&mut self) -> Option<Box<Relocation>> {
+        self.retention.take_job()
+    }
+
+    pub fn listed(&mut self, batch: Box<Relocation>, result: Result<()>, now: Now) -> Result<()> {
+        self.retention.listed(batch, result, now.steady)
     }
 
     pub fn take_proposals(&mut self) -> impl Iterator<Item = Bytes> {
@@ -327,6 +450,8 @@ impl Leader {
         self.desk.proposals.applied(env.store.applied().offset);
         self.schedule.applied();
         self.edition.applied(env.store);
+        self.retention.applied();
+        self.measure_space(env);
         self.changes.resume(&mut self.desk.context(env), &self.space)
     }
 
@@ -339,12 +464,12 @@ impl Leader {
         self.schedule.due_by(time_ms)
     }
 
-    pub fn disk(&self) -> Disk {
-        self.space.disk()
+    pub fn space(&self) -> &Space {
+        &self.space
     }
 
-    pub fn least_capacity(&self) -> u64 {
-        self.space.least_capacity()
+    pub fn format(&self, store: &Store) -> Format {
+        self.desk.format_levels.describe(store.catalog().shard().format)
     }
 
     pub fn edition(&self) -> u64 {
@@ -355,14 +480,18 @@ impl Leader {
     pub fn deadline(&self, now: Now, may_propose: bool, is_resting: bool) -> Duration {
         let unproposed = self.desk.proposals.has_entries().then_some(Duration::ZERO);
         let own_work =
-            [self.schedule.deadline(now), Some(self.retention.deadline()), self.evictor.deadline()];
+            [self.schedule.deadline(now), self.retention.deadline(), self.evictor.deadline()];
         let own_work =
             own_work.into_iter().filter(|_| !is_resting && !self.desk.proposals.is_backed_up());
-        let writes = own_work.chain([unproposed, self.offsets.deadline()]).filter(|_| may_propose);
-        writes.flatten().min().unwrap_or(Duration::MAX)
+        let writes =
+            own_work.chain([unproposed, self.offsets.deadline(), self.broadcasts.deadline()]);
+        let sends = self.waiting_sends.deadline(&self.space);
+        writes.filter(|_| may_propose).chain([sends]).flatten().min().unwrap_or(Duration::MAX)
     }
 
     pub fn is_idle(&self) -> bool {
-        self.desk.proposals.is_idle() && self.offsets.deadline().is_none()
+        self.desk.proposals.is_idle()
+            && self.waiting_sends.is_empty()
+            && self.offsets.deadline().or(self.broadcasts.deadline()).is_none()
     }
 }

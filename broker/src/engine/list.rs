@@ -4,13 +4,14 @@
 //! it from there. So a copy deletes only what the owner says that it has deleted: an owner that has
 //! lost its volume costs no other shard a message.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use tminus_protocol::names;
 use tminus_store::metadata::{Deletion, GroupSettings, Metadata, Topic, TopicSettings};
-use tminus_store::{Catalog, Group};
-use tracing::info;
+use tminus_store::{Catalog, Group, RELOCATION_LEVEL};
+use tracing::{info, warn};
 
 use super::calls::Answer;
 use super::edits;
@@ -150,7 +151,20 @@ fn copy_group(cx: &mut Context, listed: &ListedGroup) {
     });
 }
 
+/// A topic without its `max_bytes`, if this shard cannot have one yet. The rest of it must not wait.
+fn within_level<'a>(cx: &mut Context, topic: &'a Topic) -> Cow<'a, Topic> {
+    let mut topic = Cow::Borrowed(topic);
+    if topic.settings.max_bytes.is_some()
+        && let Err(cause) = cx.require_format_level(RELOCATION_LEVEL, "a topic's maxBytes")
+    {
+        warn!(topic = topic.name, "this shard leaves a topic without its limit: {cause}");
+        topic.to_mut().settings.max_bytes = None;
+    }
+    topic
+}
+
 fn copy_topic(cx: &mut Context, listed: &Topic) {
+    let listed = &*within_level(cx, listed);
     let (catalog, origin) = (cx.proposals.catalog(), listed.since);
     let Some(own) = catalog.topic(&listed.name) else {
         let (id, since) = (catalog.next_topic(), cx.proposals.next_offset());
@@ -202,6 +216,7 @@ pub(super) fn adopt(cx: &mut Context, space: &Space, list: List) -> Answer<()> {
         }
     }
     for topic in list.topics {
+        let topic = within_level(cx, &topic).into_owned();
         match cx.proposals.catalog().topic(&topic.name) {
             None => drop(cx.create_topic(&topic.name, topic.queues, topic.settings)?),
             Some(own) if own.queues < topic.queues => {

@@ -58,7 +58,7 @@ impl Locks {
                 return Err(Refusal::limit(MAX_LOCKS, "queue locks"));
             }
             cx.check_writable()?;
-            space.admit(cx, 512 + 24 * taken.len() as u64, Need::Membership, None)?;
+            space.admit(cx, 512 + 24 * taken.len() as u64, Need::Membership)?;
             cx.ensure_group(&group)?;
             let group = group.clone();
             cx.proposals.write_metadata(Metadata::Locked { group, client, queues: taken });

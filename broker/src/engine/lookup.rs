@@ -25,18 +25,26 @@ impl Handle {
     ) -> Answer<Vec<u8>> {
         let wanted = key.clone();
         let search = self.inspect(move |store| {
-            let id = store.catalog().topic(&topic)?.id;
+            let topic = store.catalog().topic(&topic)?;
+            let id = topic.id;
             Some((
                 id,
+                Vec::from_iter(topic.queue_ids().map(|queue| store.queue_offsets(queue).start)),
                 store.search(id, &wanted, store_ms),
                 store.applied_log(),
                 store.schedule_reader(),
             ))
         });
-        let Some((id, search, log, schedule)) = search.await? else { return Ok(Vec::new()) };
+        let Some((id, starts, search, log, schedule)) = search.await? else {
+            return Ok(Vec::new());
+        };
         let has_key = move |message: &Message| {
             let values = [KEYS, UNIQ_KEY].map(|name| properties::get(message.properties, name));
             values.into_iter().flatten().flat_map(properties::keys).any(|own| own == key)
+        };
+        // A deleted message's record stays in the log until a trim passes it.
+        let is_retained = move |message: &Message| {
+            starts.get(message.queue_id as usize).is_none_or(|start| message.queue_offset >= *start)
         };
         self.read(move || {
             let (mut found, mut ids) = (Vec::new(), Vec::new());
@@ -44,8 +52,11 @@ impl Handle {
                 let bytes = log.read(entry.location, entry.size as usize)?;
                 let record = Record::decode(entry.location, &bytes)?;
                 let (message, parked_id) = match record {
-                    Record::Message { topic, message, ends } if topic == id => {
-                        (message, ends.map(|timer| timer.id))
+                    Record::Message { topic, message, ends: fired_by }
+                    | Record::Relocated { topic, message, fired_by }
+                        if topic == id && is_retained(&message) =>
+                    {
+                        (message, fired_by.map(|timer| timer.id))
                     }
                     // The index is live. What settled after this search began was pending before.
                     Record::Parked { topic, message, .. } if topic == id => {
@@ -60,8 +71,8 @@ impl Handle {
                     }
                     _ => return Ok(ControlFlow::Continue(())),
                 };
-                // The newest copy of a delayed message comes first.
-                let id = parked_id.unwrap_or(entry.location);
+                // The newest copy of a message comes first.
+                let id = parked_id.unwrap_or(message.log_offset);
                 if has_key(&message) && !ids.contains(&id) {
                     message.encode(&mut found);
                     ids.push(id);
@@ -83,7 +94,10 @@ impl Handle {
         let parked = self.read(move || schedule.by_id(offset)).await?;
         // Taken second, so that it holds whatever record the index named.
         let snapshot = self.snapshot(()).await?;
-        let location = parked.map_or(offset, |(timer, _)| timer.location);
+        let location = match parked {
+            Some((timer, _)) => timer.location,
+            None => self.read(move || snapshot.relocated.location(offset)).await?.unwrap_or(offset),
+        };
         if location < snapshot.readable.start {
             return Err(missing("retention has deleted it, or it is another broker's"));
         }
@@ -102,19 +116,30 @@ impl Handle {
             }
             Some((_, Outcome::Damaged)) => return Err(missing("its record was damaged")),
             Some((_, Outcome::Cancelled)) => return Err(missing("it was cancelled")),
-            None => self.queued(snapshot.log, offset).await?,
+            None => self.queued(snapshot.log, location, offset).await?,
         };
         found.ok_or_else(|| missing("it is not the start of a message's record"))
     }
 
-    async fn queued(&self, log: LogReader, offset: u64) -> Answer<Option<Vec<u8>>> {
-        let Some((message, queue, at)) = self.read(move || read_unconfirmed(&log, offset)).await?
-        else {
+    /// The queued message that has an id, if its record is at `location` and its queue confirms that.
+    async fn queued(&self, log: LogReader, location: u64, id: u64) -> Answer<Option<Vec<u8>>> {
+        let Some((queue, at)) = self.read(move || claimed_place(&log, location)).await? else {
             return Ok(None);
         };
         let reader = self.read_queue((queue, at..at.saturating_add(1))).await?;
-        let entries = self.read(move || reader.entries()).await?;
-        Ok(entries.first().is_some_and(|entry| entry.location == offset).then_some(message))
+        if reader.offsets().start > at {
+            let cause = format!("no message has the offset {id}: retention has deleted it");
+            return Err(Refusal::NotFound(cause));
+        }
+        // The message may have been relocated meanwhile.
+        let log = self.snapshot(()).await?.log;
+        self.read(move || {
+            let Some(entry) = reader.entries()?.pop() else { return Ok(None) };
+            let bytes = log.read(entry.location, entry.size as usize)?;
+            let message = Record::decode(entry.location, &bytes)?.queued(entry.location)?;
+            Ok(message.filter(|message| message.log_offset == id).map(encoded))
+        })
+        .await
     }
 }
 
@@ -129,15 +154,14 @@ fn read_parked(log: &LogReader, timer: Timer) -> Result<Option<Vec<u8>>> {
     Ok(Record::decode(timer.location, &bytes)?.message().map(encoded))
 }
 
-/// What looks like a queued message at `offset`, and the place in a queue that it claims.
-fn read_unconfirmed(log: &LogReader, offset: u64) -> Result<Option<(Vec<u8>, Queue, u64)>> {
-    let bytes = match log.read_at(offset) {
+/// The place in a queue that is claimed by what looks like a queued message at `location`.
+fn claimed_place(log: &LogReader, location: u64) -> Result<Option<(Queue, u64)>> {
+    let bytes = match log.read_at(location) {
         Err(Error::Damaged { .. }) => return Ok(None),
         bytes => bytes?,
     };
-    let Ok(Record::Message { message, .. }) = Record::decode(offset, &bytes) else {
-        return Ok(None);
-    };
-    let queue = Queue { topic: message.topic.to_owned(), number: message.queue_id };
-    Ok(Some((encoded(message), queue, message.queue_offset)))
+    let message = Record::decode(location, &bytes).and_then(|record| record.queued(location));
+    Ok(message.ok().flatten().map(|message| {
+        (Queue { topic: message.topic.to_owned(), number: message.queue_id }, message.queue_offset)
+    }))
 }

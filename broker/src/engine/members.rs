@@ -9,6 +9,7 @@ use tminus_store::metadata::{Member, Metadata};
 
 use tracing::warn;
 
+use super::broadcasts;
 use super::calls::{Answer, Claim, Consumer, Join, Refusal, Seat, SessionId};
 use super::leader::Context;
 use super::space::{Need, Space};
@@ -79,7 +80,7 @@ impl Members {
         if !self.present.contains_key(consumer) && self.present.len() >= MAX_MEMBERS {
             return Err(Refusal::limit(MAX_MEMBERS, "group members"));
         }
-        space.admit(cx, checked_size(&member)? as u64, Need::Membership, None)?;
+        space.admit(cx, checked_size(&member)? as u64, Need::Membership)?;
         cx.check_writable()?;
         cx.ensure_group(group)?;
         if !member.broadcast {
@@ -120,6 +121,7 @@ impl Members {
 
     pub fn leave(&mut self, cx: &mut Context, consumer: Consumer) {
         if self.present.remove(&consumer).is_some() {
+            broadcasts::note_leaving(cx, &consumer);
             let Consumer { group, client } = consumer;
             cx.proposals.write_metadata(Metadata::Left { group, client });
         }

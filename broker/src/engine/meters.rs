@@ -65,6 +65,7 @@ pub struct Meters {
     pub cancelled: AtomicU64,
     pub clamped_levels: AtomicU64,
     pub undeliverable: AtomicU64,
+    pub relocated_bytes: AtomicU64,
 }
 
 impl Meters {

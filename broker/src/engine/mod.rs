@@ -5,6 +5,7 @@
 //! [`proposals`], ordered by [`consensus`], applied to the store, and only then answered.
 
 mod access;
+mod broadcasts;
 pub mod calls;
 mod changes;
 mod consensus;
@@ -12,8 +13,10 @@ mod dispatch;
 mod drain;
 mod editions;
 mod edits;
+mod expiry;
 mod fetch;
 mod filter;
+mod format_level;
 pub mod group;
 mod handle;
 mod inbox;
@@ -73,7 +76,9 @@ pub struct Settings {
     /// The most that the data folder may hold. The file system may allow less.
     pub size_bytes: u64,
     pub retention_ms: u64,
+    pub keep_unread: bool,
     pub when_full: WhenFull,
+    pub max_format_level: u32,
     pub store: Options,
     /// Both are empty without replication.
     pub address: Address,

@@ -12,7 +12,7 @@ use super::calls::{Answer, Commit, Queue, Refusal, Reset, Resume};
 use super::leader::{Context, find_queue};
 use super::rates::Rates;
 
-const BATCH_PERIOD: Duration = Duration::from_millis(200);
+pub(super) const BATCH_PERIOD: Duration = Duration::from_millis(200);
 /// RocketMQ starts a new group at offset 0 if that message is still in memory. This stands for that.
 const YOUNG_QUEUE_BYTES: u64 = 1 << 30;
 
@@ -127,8 +127,7 @@ pub(super) fn start(cx: &Context, group: &str, queue: QueueId) -> Option<u64> {
     }
     // A group that was there first must not miss what came before it found the queue.
     let is_newer = group.is_some_and(|group| topic.since > group.since);
-    let age =
-        cx.store.queue_first_location(queue).map_or(0, |first| cx.store.readable().end - first);
+    let age = cx.store.queue_first_id(queue).map_or(0, |first| cx.store.readable().end - first);
     (is_newer || (first == 0 && age < YOUNG_QUEUE_BYTES)).then_some(first)
 }
 

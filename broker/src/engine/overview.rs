@@ -126,18 +126,15 @@ impl Handle {
     }
 
     pub async fn begin_backup(&self, origin: Origin) -> Answer<Backup> {
-        self.inspect(move |store| {
-            Backup::new(store.applied_log(), store.start(), store.applied().offset, &origin)
-        })
-        .await
+        self.inspect(move |store| Backup::new(store, &origin)).await
     }
 
     pub async fn usage(&self) -> Answer<Usage> {
         self.inspect(|store| Usage {
             log: store.readable(),
-            used_bytes: store.used_bytes(),
+            used_bytes: store.used_bytes().total(),
             free_bytes: store.free_bytes().unwrap_or(u64::MAX),
-            oldest_ms: store.spans().iter().find_map(|span| Some(span.stored_ms?.0)),
+            oldest_ms: store.spans().iter().find_map(|span| Some(span.stored?.oldest_ms)),
             pending_by_level: store.schedule().counts().by_level.clone(),
         })
         .await

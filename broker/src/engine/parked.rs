@@ -23,66 +23,78 @@ const MOST_FAILURES_IN_GROUP: u32 = 3;
 
 #[derive(Default)]
 pub(super) struct Unreadable {
-    /// The pending messages that the disk fails to read: how often it has, and when to try again.
+    /// By location, the records that the disk fails to read: how often it has, and when to try again.
     failures: HashMap<u64, (u32, Duration)>,
     pub needs_copy: bool,
 }
 
-/// Reads a pending message and passes it to `write`. If its record is damaged, or has long been
-/// unreadable, the message is withdrawn instead, unless another replica has it. After
-/// [`Error::Io`] it is still pending.
+/// Reads a pending message and passes it to `write`. If its record can never be read, the message
+/// is withdrawn instead. After [`Error::Io`] it is still pending.
 pub(super) fn with_parked(
     cx: &mut Context,
     timer: Timer,
     write: impl FnOnce(&mut Context, Message),
 ) -> Result<()> {
-    let (failures, retry_at) = cx.unreadable.failures.get(&timer.id).copied().unwrap_or_default();
+    let if_parked = |cx: &mut Context, record: Record| match record {
+        Record::Parked { message, .. } if message.log_offset == timer.id => {
+            write(cx, message);
+            true
+        }
+        _ => false,
+    };
+    if let Some(cause) = with_record(cx, timer.location, timer.size, if_parked)? {
+        give_up(cx, timer, &cause);
+    }
+    cx.proposals.may_close_entry();
+    Ok(())
+}
+
+/// Reads a message's record and passes it to `write`, which says whether it is the one that the index
+/// promised. Gives the cause if the message must be given up: its record is damaged or has long been
+/// unreadable, and no other replica has it. After [`Error::Io`] it can be tried again.
+pub(super) fn with_record(
+    cx: &mut Context,
+    location: u64,
+    size: u32,
+    write: impl FnOnce(&mut Context, Record) -> bool,
+) -> Result<Option<Error>> {
+    let (failures, retry_at) = cx.unreadable.failures.get(&location).copied().unwrap_or_default();
     if cx.now.steady < retry_at {
         let cause = io::Error::other("it has just failed");
-        return Err(Error::Io { action: format!("read offset {}", timer.location), cause });
+        return Err(Error::Io { action: format!("read offset {location}"), cause });
     }
-    let result = cx.store.log().read(timer.location, timer.size as usize).and_then(|bytes| {
-        match Record::decode(timer.location, &bytes)? {
-            Record::Parked { message, .. } if message.log_offset == timer.id => write(cx, message),
-            _ => {
-                return Err(Error::Index(format!(
-                    "offset {} holds no parked message",
-                    timer.location
-                )));
-            }
+    let result = cx.store.log().read(location, size as usize).and_then(|bytes| {
+        match write(cx, Record::decode(location, &bytes)?) {
+            true => Ok(()),
+            false => Err(Error::Index(format!("offset {location} holds another message"))),
         }
-        Ok(())
     });
     let has_copies = || cx.store.catalog().voters() > 1;
     let result = match result {
         Err(cause @ Error::Damaged { .. }) if has_copies() => {
             cx.unreadable.needs_copy = true;
-            Err(Error::Io {
-                action: "read a parked message".to_owned(),
-                cause: io::Error::other(cause),
-            })
+            Err(Error::Io { action: "read a message".to_owned(), cause: io::Error::other(cause) })
         }
         result => result,
     };
-    match result {
+    let lost = match result {
         Err(cause @ Error::Io { .. }) if failures < MOST_FAILURES || has_copies() => {
             cx.unreadable.needs_copy |= failures >= MOST_FAILURES_IN_GROUP;
             if cx.unreadable.failures.len() < MOST_TRACKED || failures > 0 {
-                cx.unreadable.failures.insert(timer.id, (failures + 1, cx.now.steady + RETRY));
+                cx.unreadable.failures.insert(location, (failures + 1, cx.now.steady + RETRY));
                 if failures == 0 {
-                    error!(id = timer.id, "a delayed message is held up: {cause}");
+                    error!(location, "a message is held up: {cause}");
                 }
             }
             return Err(cause);
         }
-        Err(cause @ (Error::Io { .. } | Error::Damaged { .. })) => give_up(cx, timer, &cause),
-        result => result?,
-    }
+        Err(cause @ (Error::Io { .. } | Error::Damaged { .. })) => Some(cause),
+        result => result.map(|()| None)?,
+    };
     if failures > 0 {
-        cx.unreadable.failures.remove(&timer.id);
+        cx.unreadable.failures.remove(&location);
     }
-    cx.proposals.may_close_entry();
-    Ok(())
+    Ok(lost)
 }
 
 /// Ends a timer with a new copy of its message, which keeps its id.

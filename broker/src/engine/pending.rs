@@ -21,6 +21,8 @@ pub struct Delayed {
     pub keys: String,
     pub tag: Option<String>,
     pub settled_ms: Option<u64>,
+    /// The offset in its id as a consumer gets it, once it is delivered.
+    pub queued_id: Option<u64>,
 }
 
 impl Delayed {
@@ -135,7 +137,14 @@ fn collect(
 }
 
 fn describe(log: &LogReader, timer: Timer, outcome: Outcome) -> Result<Delayed> {
-    let mut delayed = Delayed { timer, outcome, keys: String::new(), tag: None, settled_ms: None };
+    let mut delayed = Delayed {
+        timer,
+        outcome,
+        keys: String::new(),
+        tag: None,
+        settled_ms: None,
+        queued_id: None,
+    };
     let read = log.read(timer.location, timer.size as usize).and_then(|bytes| {
         let record = Record::decode(timer.location, &bytes)?;
         delayed.keys = record.keys().to_owned();
@@ -143,11 +152,14 @@ fn describe(log: &LogReader, timer: Timer, outcome: Outcome) -> Result<Delayed> 
             .message()
             .and_then(|message| properties::get(message.properties, properties::TAGS))
             .map(Into::into);
-        delayed.settled_ms = match record {
-            Record::Message { message, .. } => Some(message.store_ms),
-            Record::Withdrawn { at_ms, .. } => Some(at_ms),
-            Record::Parked { .. } | Record::Metadata(_) => None,
-        };
+        match record {
+            Record::Message { message, .. } | Record::Relocated { message, .. } => {
+                delayed.settled_ms = Some(message.store_ms);
+                delayed.queued_id = Some(message.log_offset);
+            }
+            Record::Withdrawn { at_ms, .. } => delayed.settled_ms = Some(at_ms),
+            Record::Parked { .. } | Record::Metadata(_) | Record::Unreadable { .. } => {}
+        }
         Ok(())
     });
     match read {

@@ -7,6 +7,7 @@ use tminus_store::metadata::Metadata;
 use tminus_store::{Catalog, ENTRY_HEADER_BYTES, Order, Record, Store, TopicId};
 
 use super::calls::Reply;
+use super::space::Intake;
 
 const ENTRY_BYTES: usize = 1 << 20;
 /// Each scan for due messages passes over the claimed ones.
@@ -28,7 +29,7 @@ pub(super) struct Proposals {
     open_at: u64,
     applied: u64,
     parked_end: u64,
-    start: u64,
+    pub intake: Intake,
     waiting: VecDeque<(u64, Box<dyn FnOnce() + Send>)>,
 }
 
@@ -44,7 +45,7 @@ impl Proposals {
             open_at: store.applied().offset,
             applied: store.applied().offset,
             parked_end: 0,
-            start: store.start().offset,
+            intake: Intake::default(),
             waiting: VecDeque::new(),
         }
     }
@@ -67,11 +68,6 @@ impl Proposals {
         self.open_at + ENTRY_HEADER_BYTES + self.open.len() as u64
     }
 
-    /// Where the log will start once all of this is applied.
-    pub fn start(&self) -> u64 {
-        self.start
-    }
-
     /// Where the log will end once all of this is written.
     pub fn end(&self) -> u64 {
         if self.open.is_empty() { self.open_at } else { self.next_offset() }
@@ -89,9 +85,7 @@ impl Proposals {
         if let Some(timer) = record.ends() {
             assert!(self.claims.insert(timer.id), "two records end one timer");
         }
-        if let Record::Metadata(Metadata::Trim(start)) = record {
-            self.start = start.offset;
-        }
+        self.intake.written(record);
         if let Record::Parked { topic, due_ms, message, ends, .. } = *record {
             let (timers, order) =
                 (self.timers.entry(topic).or_default(), (due_ms, message.log_offset));
@@ -147,6 +141,7 @@ impl Proposals {
     }
 
     pub fn observe(&mut self, record: &Record) {
+        self.intake.applied(record);
         if let Some(timer) = record.ends() {
             self.claims.remove(&timer.id);
         }

@@ -57,7 +57,7 @@ impl ReadAhead {
         if self.is_running || now.steady < self.next {
             return None;
         }
-        let oldest = store.spans().iter().find(|span| span.live_bytes > 0)?;
+        let oldest = store.spans().iter().find(|span| span.pending_bytes > 0)?;
         if store.log().is_recent(oldest.start.offset) {
             return None;
         }

@@ -114,7 +114,14 @@ impl Reads {
             }
             Read::Snapshot((), reply) => {
                 let (readable, log) = (store.readable(), store.applied_log());
-                reply.send(Ok(Snapshot { readable, log, schedule: store.schedule_reader() }));
+                let (schedule, relocated) = (store.schedule_reader(), store.relocation_index());
+                reply.send(Ok(Snapshot {
+                    readable,
+                    log,
+                    schedule,
+                    relocated,
+                    now_ms: now.wall_ms(),
+                }));
             }
             Read::Backlog((), reply) => reply.send(Ok(backlog(store, now))),
             Read::Inspect(look, reply) => {

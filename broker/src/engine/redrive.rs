@@ -20,8 +20,9 @@ impl Handle {
         let wanted = offsets.start..offsets.end.min(offsets.start.saturating_add(MOST_AT_ONCE));
         let reader = self.read_queue((queue, wanted.clone())).await?;
         let log = self.snapshot(()).await?.log;
+        let retained = reader.offsets();
         let entries = self.read(move || reader.entries()).await?;
-        let first = wanted.end - entries.len() as u64;
+        let (first, listed_end) = (retained.start, retained.start + entries.len() as u64);
         for (entry, offset) in entries.into_iter().zip(first..) {
             let (log, group) = (log.clone(), group.clone());
             let send = self.read(move || {
@@ -38,7 +39,8 @@ impl Handle {
                 sent => sent?,
             }
         }
-        Ok(wanted.end)
+        // The entries stop short if a trim has just relocated the rest.
+        Ok(if listed_end < retained.end { listed_end } else { wanted.end })
     }
 }
 

@@ -4,12 +4,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tminus_protocol::message::{MAX_BODY_BYTES, Message};
 use tminus_protocol::{duration, names, properties};
-use tminus_store::{QueueId, Record};
+use tminus_store::{QueueId, Record, TopicId};
 
 use super::calls::{Answer, Delay, Draft, Place, Receipt, Refusal, Send, Stored};
 use super::edits::check_group;
 use super::leader::{Context, check_queue_number};
-use super::space::{Need, Space};
+use super::space::{Amount, RECORD_BYTES};
 use super::transactions;
 
 const MAX_NEW_TOPIC_QUEUES: u32 = 8;
@@ -19,8 +19,6 @@ const BROKER_PROPERTY_BYTES: usize = 1024;
 const FIRING_PROPERTY_BYTES: usize = 128;
 /// Each key of a delayed message is an entry in the index.
 const MAX_KEYS: usize = 32_768;
-/// More than a record takes besides its message's body, topic and properties.
-const RECORD_BYTES: usize = 192;
 
 /// A batch is one entry, and this keeps it well within the largest that the log reads.
 const MAX_BATCH_BYTES: usize = 32 << 20;
@@ -31,13 +29,30 @@ const EARLIEST_TIME_MS: u64 = 100_000_000_000;
 /// A due time, and the level that gave it or zero.
 pub(super) type Due = (u64, u16);
 
-pub(super) fn accept(
-    cx: &mut Context,
-    space: &Space,
-    holder: Option<&str>,
-    send: Send,
-) -> Answer<Receipt> {
-    let Send { topic: name, queue, new_topic_queues, mut messages, is_transaction } = send;
+/// Where a send's messages go.
+pub(super) struct Checked {
+    /// `None` if the topic must be created.
+    existing: Option<TopicId>,
+    queues: u32,
+    queue: u32,
+    dues: Vec<Option<Due>>,
+}
+
+/// About how much a send adds to the live data.
+pub(super) fn amount(send: &Send) -> Amount {
+    let mut amount = Amount::default();
+    for draft in &send.messages {
+        let bytes = RECORD_BYTES + send.topic.len() + draft.properties.len() + draft.body.len();
+        let is_delayed = send.is_transaction || draft.delay != Delay::None;
+        amount.add(Amount::of_message(bytes as u64, is_delayed));
+    }
+    amount
+}
+
+/// Finds all that is wrong with a send itself, and adds the broker's properties to its messages.
+pub(super) fn check(cx: &Context, send: &mut Send) -> Answer<Checked> {
+    let &mut Send { topic: ref name, queue, new_topic_queues, ref mut messages, is_transaction } =
+        send;
     cx.check_writable()?;
     if !(1..=Send::MAX_MESSAGES).contains(&messages.len()) {
         return Err(Refusal::IllegalMessage(format!(
@@ -50,17 +65,17 @@ pub(super) fn accept(
             "a transaction has one message, not a batch".to_owned(),
         ));
     }
-    let retry_group = names::retry_group(&name);
+    let retry_group = names::retry_group(name);
     let is_retry = retry_group.is_some();
-    let (existing, queues, write_queues) = match cx.proposals.catalog().topic(&name) {
+    let (existing, queues, write_queues) = match cx.proposals.catalog().topic(name) {
         Some(topic) if topic.settings.no_writes => {
             return Err(Refusal::Forbidden(format!("the topic {name} may not be written")));
         }
-        Some(topic) if !names::is_reserved(&name) => {
+        Some(topic) if !names::is_reserved(name) => {
             (Some(topic.id), topic.queues, topic.write_queues())
         }
         _ => {
-            names::check_topic(&name)?;
+            names::check_topic(name)?;
             let queues = match retry_group {
                 Some(group) => {
                     check_group(cx.proposals.catalog(), group, cx.settings.auto_create_groups)
@@ -70,7 +85,7 @@ pub(super) fn accept(
                 None if cx.settings.auto_create_topics => {
                     new_topic_queues.clamp(1, MAX_NEW_TOPIC_QUEUES)
                 }
-                None => return Err(Refusal::NoTopic(name)),
+                None => return Err(Refusal::NoTopic(name.clone())),
             };
             (None, queues, queues)
         }
@@ -83,10 +98,9 @@ pub(super) fn accept(
     };
     let queue = queue.filter(|_| !is_retry).unwrap_or_else(pick);
     // A producer learns only within 30 s that a queue is draining.
-    check_queue_number(&name, queues, queue)?;
+    check_queue_number(name, queues, queue)?;
 
-    // All that can fail comes before the first write.
-    let prepare = |draft| prepare(cx, draft, (&name, queue), is_retry, is_transaction);
+    let prepare = |draft| prepare(cx, draft, (name, queue), is_retry, is_transaction);
     let dues = messages.iter_mut().map(prepare).collect::<Answer<Vec<_>>>()?;
     if messages.len() > 1 {
         let keys = |draft: &Draft| {
@@ -99,11 +113,14 @@ pub(super) fn accept(
             )));
         }
     }
-    let size =
-        |draft: &Draft| RECORD_BYTES + name.len() + draft.properties.len() + draft.body.len();
-    let bytes = messages.iter().map(size).sum();
-    check_size("messages", bytes, MAX_BATCH_BYTES)?;
-    space.admit(cx, bytes as u64, if is_retry { Need::Retry } else { Need::Send }, holder)?;
+    check_size("messages", amount(send).bytes as usize, MAX_BATCH_BYTES)?;
+    Ok(Checked { existing, queues, queue, dues })
+}
+
+/// Writes a send for which there is room.
+pub(super) fn accept(cx: &mut Context, mut send: Send) -> Answer<Receipt> {
+    let Checked { existing, queues, queue, dues } = check(cx, &mut send)?;
+    let Send { topic: name, messages, is_transaction, .. } = send;
     let topic = existing.map_or_else(|| cx.create_topic(&name, queues, Default::default()), Ok)?;
     let topic = if is_transaction { cx.ensure_topic(names::HALF_TOPIC)? } else { topic };
 

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
 use tminus_protocol::message::Message;
 use tminus_protocol::names::{self, DEAD_LETTER_PREFIX};
@@ -9,13 +10,14 @@ use tminus_protocol::overview::*;
 use tminus_protocol::properties::{self, TAGS};
 use tminus_protocol::{MessageId, compression};
 use tminus_store::metadata::Topic;
-use tminus_store::{Group, Result, Store};
+use tminus_store::{Group, Result, Store, StoreView};
 
 use super::calls::{Answer, Backlog, Target};
 use super::leases::own_keys;
 use super::overview::topics_of;
 use super::pending::Delayed;
 use super::retry::DEFAULT_MAX_RETRIES;
+use super::space::Census;
 use super::{Handle, reads};
 use crate::clock::Now;
 
@@ -25,39 +27,65 @@ const MOST_STEPS: usize = 1000;
 const MOST_HITS: usize = 50;
 const BODY_BYTES: usize = 2000;
 
-/// What the engine's thread can say at once.
+/// What an overview is counted from.
 pub struct Survey {
-    topics: Vec<TopicRow>,
-    groups: Vec<GroupRow>,
+    view: StoreView,
+    census: Option<Arc<Census>>,
     backlog: Backlog,
 }
 
 impl Survey {
-    pub(super) fn of(store: &Store, now: Now) -> Self {
-        let (catalog, pending) = (store.catalog(), &store.schedule().counts().by_topic);
-        let topic = |topic: &Topic| TopicRow {
+    pub(super) fn of(store: &Store, census: Option<Arc<Census>>, now: Now) -> Self {
+        Self { view: store.view(), census, backlog: reads::backlog(store, now) }
+    }
+
+    fn topic_row(&self, topic: &Topic) -> TopicRow {
+        let (view, pending) = (&self.view, self.view.schedule.counts());
+        let live_bytes = |census: &Arc<Census>| {
+            let unread = census.topics.get(&topic.id).map_or(0, |holding| holding.unread_bytes);
+            unread + pending.bytes_by_topic.get(&topic.id).unwrap_or(&0)
+        };
+        TopicRow {
             name: topic.name.clone(),
             queues: topic.queues,
-            total: topic.queue_ids().map(|queue| catalog.next_offset(queue)).sum(),
-            retained: topic
-                .queue_ids()
-                .map(|queue| store.queue_offsets(queue).count() as u64)
-                .sum(),
-            pending: pending.get(&topic.id).copied().unwrap_or(0),
-        };
-        let groups = catalog.groups().filter(|(_, group)| group.exists);
-        Self {
-            topics: catalog.topics().map(topic).collect(),
-            groups: groups.map(|(name, group)| group_row(store, name, group)).collect(),
-            backlog: reads::backlog(store, now),
+            total: topic.queue_ids().map(|queue| view.catalog.next_offset(queue)).sum(),
+            retained: topic.queue_ids().map(|queue| view.queue_offsets(queue).count() as u64).sum(),
+            pending: pending.by_topic.get(&topic.id).copied().unwrap_or(0),
+            live_bytes: self.census.as_ref().map(live_bytes),
+            max_bytes: topic.settings.max_bytes,
         }
     }
 
+    fn group_rows(&self) -> Vec<GroupRow> {
+        let (catalog, mut unread) = (&self.view.catalog, BTreeMap::<_, BTreeMap<_, _>>::new());
+        for (id, holding) in self.census.iter().flat_map(|census| &census.topics) {
+            let Some(topic) = catalog.topic_by_id(*id) else { continue };
+            for (group, bytes) in &holding.unread_by_group {
+                unread.entry(group).or_default().insert(topic.name.clone(), *bytes);
+            }
+        }
+        let row = |(name, group): (&String, &Group)| GroupRow {
+            unread_bytes: self.census.as_ref().map(|_| unread.remove(name).unwrap_or_default()),
+            ..group_row(&self.view, name, group)
+        };
+        catalog.groups().filter(|(_, group)| group.exists).map(row).collect()
+    }
+
     fn finish(self) -> Result<Overview> {
-        let Self { topics, groups, backlog: Backlog { index, reader, topics: ids, now_ms, .. } } =
-            self;
-        let mut all =
-            Overview { pending: index.counts().messages, topics, groups, ..Overview::default() };
+        let catalog = &self.view.catalog;
+        let deleted_unread = catalog.losses().filter_map(|loss| {
+            let topic = catalog.topic_by_id(loss.topic)?.name.clone();
+            let group = loss.group.clone();
+            Some(DeletedUnread { topic, group, messages: loss.messages, last_ms: loss.at_ms })
+        });
+        let mut all = Overview {
+            pending: self.view.schedule.counts().messages,
+            topics: catalog.topics().map(|topic| self.topic_row(topic)).collect(),
+            groups: self.group_rows(),
+            deleted_unread: deleted_unread.collect(),
+            ..Overview::default()
+        };
+        let Backlog { index, reader, topics: ids, now_ms, .. } = self.backlog;
         for (id, _) in ids {
             reader.by_due(id, index.floor(id).unwrap_or_default(), now_ms, |timer| {
                 all.late_ms = all.late_ms.max(now_ms - timer.due_ms);
@@ -73,12 +101,12 @@ impl Survey {
     }
 }
 
-fn group_row(store: &Store, name: &str, group: &Group) -> GroupRow {
-    let catalog = store.catalog();
+fn group_row(view: &StoreView, name: &str, group: &Group) -> GroupRow {
+    let catalog = &view.catalog;
     let progress = |topic: &Topic| {
         let mut sum = Progress { topic: topic.name.clone(), ..Progress::default() };
         for queue in topic.queue_ids() {
-            let bounds = store.queue_offsets(queue);
+            let bounds = view.queue_offsets(queue);
             // Retention lowers the lag of a group that has stopped, but is not its progress.
             let offset = group.progress(queue).unwrap_or(0).min(bounds.end);
             sum.consumed += offset;
@@ -87,7 +115,7 @@ fn group_row(store: &Store, name: &str, group: &Group) -> GroupRow {
         sum
     };
     let dead = format!("{DEAD_LETTER_PREFIX}{name}");
-    // The broker never learns how far a broadcast has been read.
+    // Each member of a broadcast has its own offsets, so the group has no lag.
     let topics = topics_of(catalog, group)
         .into_iter()
         .filter(|it| *it != dead && !group.broadcasts.contains(*it));
@@ -98,6 +126,7 @@ fn group_row(store: &Store, name: &str, group: &Group) -> GroupRow {
         max_retries: group.settings.max_retries.unwrap_or(DEFAULT_MAX_RETRIES),
         members: group.members.keys().cloned().collect(),
         dead_letters: catalog.topic(&dead).map_or(0, |topic| progress(topic).lag),
+        unread_bytes: None,
         topics: topics
             .filter(|it| it.consumed + it.lag > 0 || names::retry_group(&it.topic).is_none())
             .collect(),
@@ -112,7 +141,7 @@ impl Handle {
     }
 
     pub(super) async fn compose_overview(&self) -> Answer<Overview> {
-        let lead = self.lead(()).await?;
+        let lead = *self.lead(()).await?;
         // A follower answers this only once it has caught up.
         self.inspect(|_| ()).await?;
         Ok(Overview { lead, ..self.local_overview().await? })
@@ -149,7 +178,7 @@ impl Handle {
     }
 
     pub(super) async fn compose_search(&self, Search { topics, text }: Search) -> Answer<Vec<Hit>> {
-        // By where the message's newest record is.
+        // By where the message entered its queue, or else where its newest record is.
         let mut hits = BTreeMap::new();
         let by_id = match MessageId::parse_offset(&text) {
             Ok(offset) => Some((offset, self.message(offset).await.unwrap_or_default())),
@@ -177,10 +206,10 @@ impl Handle {
                     .take(MOST_HITS)
                 {
                     let has_it = |it: &Message| {
-                        [delayed.timer.id, delayed.timer.location].contains(&it.log_offset)
+                        [Some(delayed.timer.id), delayed.queued_id].contains(&Some(it.log_offset))
                     };
                     let body = plain.extract_if(.., |it| has_it(it)).last().map(|it| preview(&it));
-                    hits.entry(delayed.timer.location)
+                    hits.entry(delayed.queued_id.unwrap_or(delayed.timer.location))
                         .or_insert_with(|| delayed_hit(&topic, delayed, body));
                 }
             }

@@ -38,6 +38,7 @@ pub fn start(
     let (syncs, checkpoints, compactions) =
         (lane("sync")?, lane("checkpoint")?, lane("compaction")?);
     let (reads, backfills) = (lane("read-ahead")?, lane("backfill")?);
+    let (censuses, relocations) = (lane("census")?, lane("relocation")?);
     let spawn = Arc::new(move |job| {
         let lane = match job {
             Job::Sync(_) => &syncs,
@@ -45,6 +46,8 @@ pub fn start(
             Job::ReadAhead(_) => &reads,
             Job::Compact(_) => &compactions,
             Job::Backfill(_) => &backfills,
+            Job::Census(_) => &censuses,
+            Job::ListBatch(_) => &relocations,
         };
         lane.send(job).expect("a lane runs until the engine is dropped");
     });

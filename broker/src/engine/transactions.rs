@@ -80,7 +80,7 @@ pub(super) fn commit(cx: &mut Context, topic: TopicId, timer: Timer, half: Messa
 /// Asks a producer and sets the next check, or after the last one gives the message up. Returns
 /// false if the disk has no room for another copy: then the check does not count, and stays due.
 pub(super) fn check(cx: &mut Context, space: &Space, timer: Timer, half: Message) -> bool {
-    let has_room = space.admit(cx, timer.size.into(), Need::Retry, None).is_ok();
+    let has_room = space.admit(cx, timer.size.into(), Need::Retry).is_ok();
     let checks = number(half.properties, CHECK_TIMES).unwrap_or(0);
     let group = properties::get(half.properties, PRODUCER_GROUP).unwrap_or_default().to_owned();
     if checks >= MOST_CHECKS

@@ -10,6 +10,8 @@ use tracing::warn;
 use super::consensus::{Backfill, Backfilled};
 use super::node::Spawn;
 use super::read_ahead::{ReadAhead, Reading};
+use super::retention::Relocation;
+use super::space::{CensusDone, CensusJob};
 use crate::clock::Now;
 use crate::config::Flush;
 
@@ -24,12 +26,14 @@ const MOST_CHECKPOINTS_BEHIND: f64 = 2.0;
 
 pub enum Job {
     Sync(LogSync),
-    /// Saves the synced offset, which tells damage from a torn tail.
-    Note(Arc<StateFile>, u64),
+    /// Saves the synced offset, which tells damage from a torn tail, and the log's format level.
+    Note(Arc<StateFile>, u64, u32),
     Checkpoint(Box<Checkpoint>),
     Compact(Compaction),
     ReadAhead(Reading),
     Backfill(Backfill),
+    Census(Box<CensusJob>),
+    ListBatch(Box<Relocation>),
 }
 
 pub enum Done {
@@ -39,14 +43,19 @@ pub enum Done {
     Compacted(Result<()>),
     ReadAhead(Reading, Result<()>),
     Backfilled(Backfilled),
+    Census(Box<CensusDone>),
+    ListedBatch(Box<Relocation>, Result<()>),
 }
 
 impl Job {
     pub fn run(self) -> Done {
         match self {
             Self::Sync(sync) => Done::Synced(sync.run()),
-            Self::Note(state, offset) => {
-                Done::Noted(state.update(|state| state.synced = state.synced.max(offset)))
+            Self::Note(state, offset, level) => Done::Noted(state.note_synced(offset, level)),
+            Self::Census(census) => Done::Census(census.run().into()),
+            Self::ListBatch(mut relocation) => {
+                let result = relocation.run();
+                Done::ListedBatch(relocation, result)
             }
             Self::Checkpoint(mut checkpoint) => {
                 let result = checkpoint.save();
@@ -79,6 +88,7 @@ pub(super) struct Upkeep {
     syncing: Option<Duration>,
     next_async_sync: Duration,
     noted: u64,
+    noted_level: u32,
     /// `None` while a note is being saved.
     next_note: Option<Duration>,
     checkpointing: Checkpointing,
@@ -99,6 +109,7 @@ impl Upkeep {
             syncing: None,
             next_async_sync: now.steady,
             noted: store.state().get().synced,
+            noted_level: store.format_level(),
             next_note: Some(now.steady + NOTE_PERIOD),
             checkpointing: Checkpointing::Idle(now.steady + CHECKPOINT_PERIOD),
             checkpoint_fault: None,
@@ -157,7 +168,18 @@ impl Upkeep {
         }
     }
 
-    pub fn checkpoint(&mut self, store: &mut Store, now: Now, stopping: bool) -> Result<()> {
+    pub fn is_compacting(&self) -> bool {
+        self.compacting
+    }
+
+    /// `sweep_after` is as for [`Store::needs_sweep`].
+    pub fn checkpoint(
+        &mut self,
+        store: &mut Store,
+        now: Now,
+        stopping: bool,
+        sweep_after: u64,
+    ) -> Result<()> {
         let need = store.checkpoint_need();
         if let Checkpointing::Idle(due) = self.checkpointing
             && (need >= 1.0 || (need > 0.0 && (stopping || now.steady >= due)))
@@ -179,13 +201,18 @@ impl Upkeep {
             };
         // An entry past the commit point may yet be replaced, so it is never noted.
         let safe = self.synced.min(store.applied().offset);
-        if safe > self.noted && self.next_note.take_if(|at| now.steady >= *at).is_some() {
-            self.noted = safe;
-            (self.spawn)(Job::Note(store.state().clone(), safe));
+        // A new level is noted at once, so that an older program leaves the folder untouched.
+        let has_risen = store.format_level() > self.noted_level;
+        if (has_risen || safe > self.noted)
+            && self.next_note.take_if(|at| has_risen || now.steady >= *at).is_some()
+        {
+            (self.noted, self.noted_level) = (safe, store.format_level());
+            (self.spawn)(Job::Note(store.state().clone(), safe, self.noted_level));
         }
-        if self.compaction_wanted && !self.compacting && !stopping {
+        let is_wanted = self.compaction_wanted || store.needs_sweep(sweep_after);
+        if is_wanted && !self.compacting && !stopping {
             (self.compaction_wanted, self.compacting) = (false, true);
-            (self.spawn)(Job::Compact(store.compaction()));
+            (self.spawn)(Job::Compact(store.compaction(sweep_after)));
         }
         Ok(())
     }
@@ -220,7 +247,7 @@ impl Upkeep {
                 self.read_ahead.finish(reading, now);
                 tolerate(result)?;
             }
-            Done::Backfilled(_) => {}
+            Done::Backfilled(_) | Done::Census(_) | Done::ListedBatch(..) => {}
             Done::Compacted(result) => {
                 self.compacting = false;
                 tolerate(result)?;

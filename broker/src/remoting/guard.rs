@@ -189,6 +189,9 @@ async fn authorize(
         }
 
         REDRIVE => need(AdminGroup(&serde_json::from_slice::<overview::Redrive>(body)?.group)),
+        SET_TOPIC_LIMIT => {
+            need(AdminTopic(&serde_json::from_slice::<overview::TopicLimit>(body)?.topic))
+        }
         BACKUP => need(Everything),
 
         COUNT_PENDING

@@ -146,6 +146,7 @@ impl Frontend {
             COUNT_PENDING => pending::count(self, peer).await,
             OVERVIEW => tools::overview(self, peer).await,
             REDRIVE => tools::redrive(self, peer, command).await,
+            SET_TOPIC_LIMIT => tools::set_topic_limit(self, command).await,
             BACKUP => tools::backup(self, peer).await,
             _ => admin_processor::serve(self, peer, command).await,
         }

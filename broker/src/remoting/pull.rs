@@ -106,10 +106,7 @@ fn parse(peer: &Peer, request: &Command) -> Result<Pull, Failure> {
     let flagged =
         |flag, key| if flags & flag == 0 { Ok(None) } else { fields.optional::<i64>(key) };
     let selection = if flags & pull_flag::SUBSCRIPTION == 0 {
-        Selection::Subscribed {
-            session: peer.id(),
-            version: fields.optional("subVersion")?.unwrap_or(0),
-        }
+        Selection::Subscribed { version: fields.optional("subVersion")?.unwrap_or(0) }
     } else {
         let [language, expression] =
             ["expressionType", "subscription"].map(|key| fields.get(key).unwrap_or_default());
@@ -117,6 +114,7 @@ fn parse(peer: &Peer, request: &Command) -> Result<Pull, Failure> {
     };
     let max_bytes = fields.optional::<i64>("maxMsgBytes")?.filter(|bytes| *bytes > 0);
     Ok(Pull {
+        session: peer.id(),
         group: fields.required("consumerGroup")?,
         queue: queue_of(request)?,
         offset: fields.required("queueOffset")?,

@@ -1,12 +1,13 @@
 //! Tminus's own requests, for its command line.
 
 use tminus_protocol::Command;
+use tminus_protocol::overview::TopicLimit;
 use tminus_store::backup::{Backup, Origin};
 
 use super::peer::Peer;
 use super::{Frontend, Response, json};
 use crate::clock::{Clock, SystemClock};
-use crate::engine::calls::Refusal;
+use crate::engine::calls::{Edit, Refusal};
 
 pub(super) async fn overview(frontend: &Frontend, peer: &Peer) -> Response {
     let _permit = peer.admin_requests.acquire().await;
@@ -16,6 +17,11 @@ pub(super) async fn overview(frontend: &Frontend, peer: &Peer) -> Response {
 pub(super) async fn redrive(frontend: &Frontend, peer: &Peer, request: &Command) -> Response {
     let _permit = peer.disk_reads.acquire().await;
     json(&frontend.engine.redrive(serde_json::from_slice(&request.body)?).await?)
+}
+
+pub(super) async fn set_topic_limit(frontend: &Frontend, request: &Command) -> Response {
+    let TopicLimit { topic: name, max_bytes } = serde_json::from_slice(&request.body)?;
+    json(&frontend.parts.shards.edit(Edit::TopicLimit { name, max_bytes }).await?)
 }
 
 /// A connection's first such request begins a backup, and each gives its next piece.

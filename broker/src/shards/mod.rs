@@ -11,7 +11,7 @@ use futures::future::join_all;
 use parking_lot::RwLock;
 use tminus_protocol::names;
 use tminus_protocol::shards::Shard;
-use tminus_store::Outcome;
+use tminus_store::{Outcome, RELOCATION_LEVEL};
 use tracing::info;
 
 use self::copying::Copied;
@@ -102,6 +102,9 @@ impl Shards {
                 "with several shards a topic cannot lose read queues; lower only its write queues";
             return Err(Refusal::Invalid(cause.to_owned()));
         }
+        if let Edit::TopicLimit { .. } = edit {
+            self.check_format_level(RELOCATION_LEVEL, "a topic's maxBytes").await?;
+        }
         // Each shard has the broker's own topics for itself.
         if matches!(&edit, Edit::DeleteTopic { name } if names::is_reserved(name)) {
             return self.engine.edit(edit).await;
@@ -117,6 +120,16 @@ impl Shards {
         }
         self.copy_list().await?;
         self.hand_out_list().await;
+        Ok(())
+    }
+
+    /// What crosses shards needs every one of them to support its format level.
+    async fn check_format_level(&self, level: u32, feature: &str) -> Answer<()> {
+        for name in self.names() {
+            let lead = self.ask(&name, |reply| Decide::Lead((), reply)).await?;
+            let check = lead.format.check(level, feature);
+            check.map_err(|cause| Refusal::Invalid(format!("on the shard {name}, {cause}")))?;
+        }
         Ok(())
     }
 

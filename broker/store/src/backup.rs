@@ -14,7 +14,7 @@ use crate::metadata::{Metadata, Replica};
 use crate::segments::Segments;
 use crate::{
     CommitLog, ENTRY_HEADER_BYTES, Entry, Error, FORMAT_LEVEL, LogReader, Position, Record, Result,
-    State, StateFile,
+    State, StateFile, Store,
 };
 
 const MAGIC: &[u8; 8] = b"TMINUSBK";
@@ -37,9 +37,10 @@ pub struct Backup {
 }
 
 impl Backup {
-    /// `end` must be committed.
-    pub fn new(log: LogReader, start: Position, end: u64, origin: &Origin) -> Self {
-        let mut header = [&[0; 8][..], MAGIC, &FORMAT_LEVEL.to_be_bytes()].concat();
+    /// A backup of all that the store has applied.
+    pub fn new(store: &Store, origin: &Origin) -> Self {
+        let (log, start, end) = (store.applied_log(), store.start(), store.applied().offset);
+        let mut header = [&[0; 8][..], MAGIC, &store.format_level().to_be_bytes()].concat();
         [start.offset, start.index, start.term, end, origin.taken_ms]
             .into_iter()
             .for_each(|it| header.put_u64(it));
@@ -94,9 +95,9 @@ pub fn restore(
     let header = read_sealed(input, HEADER_BYTES)?.ok_or_else(foreign)?;
     let fields = verify(0, &header, header.len()).ok().and(header[8..].strip_prefix(MAGIC));
     let mut fields = fields.ok_or_else(foreign)?;
-    let format = fields.get_u32();
-    if format > FORMAT_LEVEL {
-        return Err(Error::Newer(format!("format level {format}")));
+    let format_level = fields.get_u32();
+    if format_level > FORMAT_LEVEL {
+        return Err(Error::Newer(format!("format level {format_level}")));
     }
     let start =
         Position { offset: fields.get_u64(), index: fields.get_u64(), term: fields.get_u64() };
@@ -134,8 +135,16 @@ pub fn restore(
     match copy() {
         // Last, since no broker starts on a log that has no state file.
         Ok(Position { offset: synced, term, .. }) => {
-            let state =
-                State { group, replica, term, synced, start, joined: true, ..State::default() };
+            let state = State {
+                format_level,
+                group,
+                replica,
+                term,
+                synced,
+                start,
+                joined: true,
+                ..State::default()
+            };
             StateFile::create(&*disk, state).map(|_| origin)
         }
         Err(error) => Segments::open(disk, commit_log::DIR, 0)?.truncate(0).and(Err(error)),

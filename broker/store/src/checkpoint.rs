@@ -1,59 +1,95 @@
 //! Checkpoints: what lets a restart skip most of the log, and lets trimmed files go.
 //!
-//! A checkpoint is a value in the index, so the two are saved as one and cannot disagree.
+//! A checkpoint is a file, and the ordered map holds its number, so the two cannot disagree. It is
+//! not itself a value in the map: it can take megabytes, and each unmerged table would keep a copy.
 
 use std::sync::Arc;
 
 use bytes::Buf;
 use serde::{Deserialize, Serialize};
 
-use crate::consume_queue::{ConsumeQueue, ENTRY_BYTES};
-use crate::disk::OrderedMap;
+use crate::consume_queue::{ENTRY_BYTES, SavedQueue};
+use crate::disk::{Disk, OrderedMap};
+use crate::entry::{seal, verify};
+use crate::error::During;
 use crate::index::Table;
 use crate::key_index;
 use crate::metadata::Metadata;
 use crate::segments::{Expired, Segments};
 use crate::spans::Spans;
-use crate::{Error, Position, QueueEntry, QueueId, Result, ScheduleIndex, StateFile, Store};
+use crate::{Catalog, Error, Position, QueueEntry, Result, ScheduleIndex, StateFile, Store};
 
+pub(crate) const DIR: &str = "indexes/checkpoint";
 /// Raised with any change to an index's layout. Indexes of another version are rebuilt.
-const INDEX_VERSION: u32 = 3;
+const INDEX_VERSION: u32 = 4;
 /// The index's memory, as a share of `Options::checkpoint_bytes`.
 const INDEX_MEMORY_DIVISOR: u64 = 8;
+/// A checkpoint's file starts as a record does, with a checksum and a size.
+const HEADER_BYTES: usize = 8;
 
+/// The store's memory, as a checkpoint's file holds it.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Saved {
     version: u32,
+    pub number: u64,
     pub start: Position,
     pub applied: Position,
     pub is_whole: bool,
+    pub format_level: u32,
+    pub snapshot_at: Option<u64>,
     pub last_entry: u64,
     pub last_header: Vec<u8>,
     pub catalog: Vec<Metadata>,
-    pub queues: Vec<(QueueId, ConsumeQueue)>,
+    pub queues: Vec<SavedQueue>,
     pub queue_position: u64,
     pub schedule: ScheduleIndex,
     pub spans: Spans,
     pub swept_start: u64,
+    #[serde(skip)]
+    pub file_bytes: u64,
+}
+
+/// Two files take turns, so the one that the map names is never being written.
+fn path(number: u64) -> String {
+    format!("{DIR}/{}", number % 2)
 }
 
 impl Saved {
-    pub fn load(map: &dyn OrderedMap) -> Result<Self> {
+    pub fn load(disk: &dyn Disk, map: &dyn OrderedMap) -> Result<Self> {
+        let fault = |cause: &str| Error::Index(format!("the checkpoint {cause}"));
         let value = map.get(&Table::Checkpoint.key(&[]))?;
         let value = value.ok_or_else(|| Error::Index("there is no checkpoint".to_owned()))?;
-        let mut json = &value[..];
-        json.try_get_u64()?;
-        match serde_json::from_slice::<Self>(json) {
-            Ok(saved) if saved.version == INDEX_VERSION => Ok(saved),
-            _ => Err(Error::Index("the checkpoint is of another version".to_owned())),
+        let number = match value.get(8..) {
+            Some(mut number) if number.len() == 8 => number.get_u64(),
+            _ => return Err(fault("is of another version")),
+        };
+        let read = disk.open(&path(number)).and_then(|file| file.read(0, file.size()? as usize));
+        let bytes = read.map_err(|cause| fault(&format!("cannot be read: {cause}")))?;
+        verify(number, &bytes, HEADER_BYTES).map_err(|_| fault("does not match its checksum"))?;
+        match serde_json::from_slice::<Self>(&bytes[HEADER_BYTES..]) {
+            Ok(saved) if saved.version == INDEX_VERSION => {
+                Ok(Self { file_bytes: bytes.len() as u64, ..saved })
+            }
+            _ => Err(fault("is of another version")),
         }
     }
 
-    fn put(&self, map: &dyn OrderedMap) {
-        // The largest offset, so that it is never garbage.
-        let mut value = u64::MAX.to_be_bytes().to_vec();
-        serde_json::to_writer(&mut value, self).expect("map keys are numbers");
-        map.put(&Table::Checkpoint.key(&[]), &value);
+    /// Has the map name this checkpoint, once it is flushed.
+    fn name_in(&self, map: &dyn OrderedMap) {
+        // The largest offset comes first, so that the value is never garbage.
+        let value = [u64::MAX, self.number].map(u64::to_be_bytes);
+        map.put(&Table::Checkpoint.key(&[]), value.as_flattened());
+    }
+
+    fn write(&mut self, disk: &dyn Disk) -> Result<()> {
+        let (path, mut bytes) = (path(self.number), vec![0; HEADER_BYTES]);
+        serde_json::to_writer(&mut bytes, self).expect("map keys are numbers");
+        seal(self.number, &mut bytes);
+        self.file_bytes = bytes.len() as u64;
+        let file = disk.create(&path).during("create", &path)?;
+        file.write(0, &bytes).during("write", &path)?;
+        file.sync().syncing(&path)?;
+        disk.sync_dir(DIR).syncing(DIR)
     }
 }
 
@@ -67,12 +103,19 @@ pub(crate) struct Progress {
     /// The log's start when the index was last cleared of all garbage.
     pub swept_start: u64,
     pub expired_bytes: u64,
+    /// The number of the last checkpoint that was begun.
+    pub number: u64,
+    /// About what the two checkpoint files take.
+    pub file_bytes: u64,
 }
 
 /// The slow part of a checkpoint, to run on another thread once the log is synced up to `covers`.
 pub struct Checkpoint {
-    covers: u64,
-    start: Position,
+    saved: Saved,
+    /// Until it is written into `saved`, which takes too long for the engine's thread.
+    catalog: Option<Catalog>,
+    is_written: bool,
+    disk: Arc<dyn Disk>,
     queue_entries: Vec<QueueEntry>,
     key_entries: Arc<Vec<QueueEntry>>,
     queue_files: Segments,
@@ -84,7 +127,7 @@ pub struct Checkpoint {
 
 impl Checkpoint {
     pub fn covers(&self) -> u64 {
-        self.covers
+        self.saved.applied.offset
     }
 
     /// After [`Error::Io`], it can be called again.
@@ -101,9 +144,19 @@ impl Checkpoint {
             self.queue_files.sync_from(from)?;
             self.queue_entries = Vec::new();
         }
+        if let Some(catalog) = self.catalog.take() {
+            self.saved.catalog = catalog.snapshot();
+        }
+        if !self.is_written {
+            self.saved.write(&*self.disk)?;
+            // A flush that fails may still have named the file, so it is not written again.
+            self.is_written = true;
+            (self.saved.catalog, self.saved.queues) = Default::default();
+        }
         self.map.flush()?;
         self.state.update(|state| {
-            (state.synced, state.start) = (state.synced.max(self.covers), self.start)
+            state.note_synced(self.covers(), self.saved.format_level);
+            state.start = self.saved.start;
         })?;
         self.expired.iter_mut().try_for_each(Expired::delete)
     }
@@ -142,21 +195,26 @@ impl Store {
         let last_header = self.log().header(self.last_entry)?.to_vec();
         let queue_entries = self.queues.seal(&self.index);
         let key_entries = self.keys.seal(&self.index, &mut self.queues.position);
+        self.progress.number += 1;
         let saved = Saved {
             version: INDEX_VERSION,
+            number: self.progress.number,
             start: self.start,
             applied: self.applied,
             is_whole: self.is_whole,
+            format_level: self.format_level,
+            snapshot_at: self.snapshot_at,
             last_entry: self.last_entry,
             last_header,
-            catalog: self.catalog.restate(),
+            catalog: Vec::new(),
             queues: self.queues.to_saved(),
             queue_position: self.queues.position,
             schedule: self.schedule.clone(),
             spans: self.spans.clone(),
             swept_start: self.progress.swept_start,
+            file_bytes: 0,
         };
-        saved.put(&*self.index.map);
+        saved.name_in(&*self.index.map);
         self.index.map.seal();
         let expired = [
             self.log.split_before(self.start.offset),
@@ -165,8 +223,10 @@ impl Store {
         self.progress.begun = self.applied.offset;
         self.progress.expired_bytes = expired.iter().map(Expired::bytes).sum();
         Ok(Checkpoint {
-            covers: self.applied.offset,
-            start: self.start,
+            saved,
+            catalog: Some(self.catalog.clone()),
+            is_written: false,
+            disk: self.disk.clone(),
             queue_entries,
             key_entries,
             queue_files: self.queues.files.clone(),
@@ -181,15 +241,22 @@ impl Store {
     pub fn finish_checkpoint(&mut self, checkpoint: Checkpoint) {
         self.queues.saved(checkpoint.queue_files);
         self.keys.saved();
-        (self.progress.saved_start, self.progress.expired_bytes) = (checkpoint.start.offset, 0);
+        self.progress.saved_start = checkpoint.saved.start.offset;
+        self.progress.expired_bytes = 0;
+        self.progress.file_bytes = 2 * checkpoint.saved.file_bytes;
     }
 
-    /// The compaction that should follow a checkpoint.
-    pub fn compaction(&mut self) -> Compaction {
-        // Ordinary merges never revisit the oldest keys, so sweep whenever the log has turned over
-        // by half. That keeps both the garbage and the cost in proportion to the log.
-        let log_start = self.progress.saved_start;
-        let whole = (log_start - self.progress.swept_start) * 2 > self.applied.offset - log_start;
+    /// Whether the index should be swept of all its garbage, which ordinary merges leave among the
+    /// oldest keys. It is once `sweep_after` bytes have been trimmed since the last sweep, or half as
+    /// much as the log holds: that keeps both the garbage and the cost in proportion to the log.
+    pub fn needs_sweep(&self, sweep_after: u64) -> bool {
+        let Progress { saved_start, swept_start, .. } = self.progress;
+        saved_start - swept_start > sweep_after.min((self.applied.offset - saved_start) / 2)
+    }
+
+    /// The compaction that should follow a checkpoint, or that [`Store::needs_sweep`] asks for.
+    pub fn compaction(&mut self, sweep_after: u64) -> Compaction {
+        let (log_start, whole) = (self.progress.saved_start, self.needs_sweep(sweep_after));
         if whole {
             self.progress.swept_start = log_start;
         }

@@ -2,12 +2,13 @@
 //!
 //! A queue's newest entries are in memory. A checkpoint appends them as one run to files that all
 //! queues share, and notes the run in the index, so it costs one sync however many queues grew.
+//! Its oldest messages may have been relocated, and then the relocation index has their entries.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
+use std::sync::Arc;
 
 use bytes::{Buf, BufMut};
-use serde::{Deserialize, Serialize};
 
 use crate::entry::checksum;
 use crate::error::During;
@@ -25,7 +26,6 @@ pub struct QueueEntry {
     pub location: u64,
     pub size: u32,
     pub tag_hash: i32,
-    /// Never less than the entry before has, even if the clock stepped back, so it can be searched.
     pub store_ms: u64,
 }
 
@@ -69,31 +69,49 @@ impl QueueEntry {
     }
 }
 
-/// A queue that holds at least one message. A checkpoint keeps what is not skipped.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct ConsumeQueue {
+/// A queue that holds at least one message.
+#[derive(Clone, Debug, Default)]
+struct ConsumeQueue {
+    /// The first offset that was seen in its first record, or that a level 1 trim has left.
     first: u64,
-    first_location: u64,
-    newest_ms: u64,
+    /// Where the oldest of its messages was first stored.
+    first_id: u64,
+    /// The messages before this offset have been relocated.
+    relocated_end: u64,
     /// Entries before this are in the files, or in the checkpoint that is being saved.
     sealed: u64,
-    #[serde(skip)]
     recent_from: u64,
-    #[serde(skip)]
     recent: Vec<QueueEntry>,
     /// The last few, oldest first. A search of the index would cost more than the rest of a pull.
-    #[serde(skip)]
     runs: Vec<Run>,
 }
 
+/// What a checkpoint keeps of a queue: `first`, `first_id`, `relocated_end` and `sealed`. They have
+/// no names there, since a shard can have hundreds of thousands of queues.
+pub(crate) type SavedQueue = (QueueId, [u64; 4]);
+
 impl ConsumeQueue {
-    fn end(&self) -> u64 {
+    fn new(first_id: u64) -> Arc<Self> {
+        Arc::new(Self { first_id, ..Self::default() })
+    }
+
+    /// The end of the entries that point at messages' first records.
+    fn pushed_end(&self) -> u64 {
         self.recent_from + self.recent.len() as u64
+    }
+
+    /// The offsets that can be read, of those that the catalog states.
+    fn retained(&self, stated: Range<u64>) -> Range<u64> {
+        // A start is always stated before any message is relocated.
+        let first = if self.relocated_end > stated.start { stated.start } else { self.first };
+        first.max(stated.start).min(stated.end)..stated.end
     }
 }
 
+/// A clone is a snapshot. It shares each queue until that changes.
+#[derive(Clone)]
 pub(crate) struct ConsumeQueues {
-    queues: BTreeMap<QueueId, ConsumeQueue>,
+    queues: BTreeMap<QueueId, Arc<ConsumeQueue>>,
     pub files: Segments,
     /// Where the next run will go.
     pub position: u64,
@@ -101,9 +119,17 @@ pub(crate) struct ConsumeQueues {
 }
 
 impl ConsumeQueues {
-    pub fn new(files: Segments, saved: Vec<(QueueId, ConsumeQueue)>) -> Self {
-        let restore = |(id, queue): (_, ConsumeQueue)| {
-            (id, ConsumeQueue { recent_from: queue.sealed, ..queue })
+    pub fn new(files: Segments, saved: Vec<SavedQueue>) -> Self {
+        let restore = |(id, [first, first_id, relocated_end, sealed]): SavedQueue| {
+            let queue = ConsumeQueue {
+                first,
+                first_id,
+                relocated_end,
+                sealed,
+                recent_from: sealed,
+                ..ConsumeQueue::default()
+            };
+            (id, Arc::new(queue))
         };
         Self {
             queues: saved.into_iter().map(restore).collect(),
@@ -113,71 +139,111 @@ impl ConsumeQueues {
         }
     }
 
+    /// Adds a message's first record.
     pub fn push(&mut self, id: QueueId, offset: u64, entry: QueueEntry) -> Result<()> {
-        let queue = self.queues.entry(id).or_insert_with(|| ConsumeQueue {
-            first: offset,
-            first_location: entry.location,
-            newest_ms: 0,
-            sealed: offset,
-            recent_from: offset,
-            recent: Vec::new(),
-            runs: Vec::new(),
-        });
-        if offset != queue.end() {
-            return Err(Error::Index(format!("{id:?} ends at {}, not at {offset}", queue.end())));
+        let queue = self.queues.entry(id).or_insert_with(|| ConsumeQueue::new(entry.location));
+        let queue = Arc::make_mut(queue);
+        let end = queue.pushed_end();
+        if queue.first == end {
+            (queue.first, queue.sealed, queue.recent_from) = (offset, offset, offset);
+        } else if offset != end {
+            return Err(Error::Index(format!("{id:?} ends at {end}, not at {offset}")));
         }
-        queue.newest_ms = queue.newest_ms.max(entry.store_ms);
-        queue.recent.push(QueueEntry { store_ms: queue.newest_ms, ..entry });
+        queue.recent.push(entry);
         self.unsealed += 1;
         Ok(())
     }
 
+    /// Notes that the relocation index has an entry for a message, and for all retained before it.
+    pub fn note_relocated(&mut self, id: QueueId, offset: u64, message_id: u64) {
+        let queue = self.queues.entry(id).or_insert_with(|| ConsumeQueue::new(message_id));
+        let queue = Arc::make_mut(queue);
+        queue.relocated_end = queue.relocated_end.max(offset + 1);
+        queue.first_id = queue.first_id.min(message_id);
+    }
+
+    /// Forgets a queue whose new start leaves it no message.
+    pub fn note_start(&mut self, id: QueueId, start: u64) {
+        self.remove(id..=id, |queue| start >= queue.pushed_end().max(queue.relocated_end));
+    }
+
     pub fn delete_topic(&mut self, topic: TopicId) {
-        for (_, queue) in
-            self.queues.extract_if(QueueId(topic, 0)..=QueueId(topic, u32::MAX), |_, _| true)
-        {
-            self.unsealed -= queue.end() - queue.sealed;
+        self.remove(QueueId(topic, 0)..=QueueId(topic, u32::MAX), |_| true);
+    }
+
+    fn remove(&mut self, ids: RangeInclusive<QueueId>, is_chosen: impl Fn(&ConsumeQueue) -> bool) {
+        for (_, queue) in self.queues.extract_if(ids, |_, queue| is_chosen(queue)) {
+            self.unsealed -= queue.pushed_end() - queue.sealed;
         }
     }
 
-    /// The queue offsets that are retained, and where the first one's message is.
-    pub fn retained(&self, id: QueueId) -> Option<(Range<u64>, u64)> {
-        self.queues.get(&id).map(|queue| (queue.first..queue.end(), queue.first_location))
+    /// The queues that hold a message, in order.
+    pub fn ids(&self) -> impl ExactSizeIterator<Item = QueueId> {
+        self.queues.keys().copied()
+    }
+
+    /// The offsets that can be read, of those that the catalog states.
+    pub fn retained(&self, id: QueueId, stated: Range<u64>) -> Range<u64> {
+        match self.queues.get(&id) {
+            Some(queue) => queue.retained(stated),
+            None => stated.end..stated.end,
+        }
+    }
+
+    pub fn first_id(&self, id: QueueId) -> Option<u64> {
+        Some(self.queues.get(&id)?.first_id)
+    }
+
+    pub fn relocated_end(&self, id: QueueId) -> u64 {
+        self.queues.get(&id).map_or(0, |queue| queue.relocated_end)
     }
 
     pub fn unsealed_bytes(&self) -> u64 {
         self.unsealed * ENTRY_BYTES
     }
 
-    /// A reader for the retained part of `wanted`.
-    pub fn reader(&self, id: QueueId, wanted: Range<u64>, index: &Index) -> QueueReader {
+    /// A reader for the part of `wanted` that is retained, in a log that is applied up to `applied`.
+    pub fn reader(
+        &self,
+        id: QueueId,
+        stated: Range<u64>,
+        wanted: Range<u64>,
+        index: &Index,
+        applied: u64,
+    ) -> QueueReader {
         let Some(queue) = self.queues.get(&id) else { return QueueReader::empty(wanted.start) };
-        let start = wanted.start.clamp(queue.first, queue.end());
-        let end = wanted.end.clamp(start, queue.end());
-        let recent = |offset: u64| offset.saturating_sub(queue.recent_from) as usize;
-        let stored = (start < end.min(queue.recent_from)).then(|| Stored {
+        let retained = queue.retained(stated);
+        let start = wanted.start.clamp(retained.start, retained.end);
+        let end = wanted.end.clamp(start, retained.end);
+        let relocated_end = queue.relocated_end.clamp(start, end);
+        let recent_from = queue.recent_from.clamp(relocated_end, end);
+        let stored = (start < recent_from).then(|| Stored {
             id,
             index: index.clone(),
+            applied,
+            relocated_end,
             files: self.files.clone(),
-            run: queue
-                .runs
-                .iter()
-                .find(|run| run.holds(start..end.min(queue.recent_from)))
-                .cloned(),
+            run: queue.runs.iter().find(|run| run.holds(relocated_end..recent_from)).cloned(),
         });
-        QueueReader::new(start..end, stored, queue.recent[recent(start)..recent(end)].to_vec())
+        let at = |offset: u64| offset.saturating_sub(queue.recent_from) as usize;
+        match queue.recent.get(at(recent_from)..at(end)) {
+            _ if recent_from == end => QueueReader::new(start..end, stored, Vec::new()),
+            Some(recent) => QueueReader::new(start..end, stored, recent.to_vec()),
+            // Only a log that is not whole yet lacks entries.
+            None => QueueReader::empty(start),
+        }
     }
 
-    /// Moves each queue's start past the messages that are before `log_start`. `index` must
-    /// still show them.
+    /// For a level 1 trim: moves each queue's start past the messages that lie before `log_start`.
+    /// `index` must still show them.
     pub fn trim(&mut self, log_start: u64, index: &Index) -> Result<()> {
-        let cut = self.queues.iter().filter(|(_, queue)| queue.first_location < log_start);
-        for id in cut.map(|(id, _)| *id).collect::<Vec<_>>() {
-            match self.reader(id, 0..u64::MAX, index).first_at_location(log_start)? {
-                None => drop(self.queues.remove(&id)),
+        let cut = self.queues.iter().filter(|(_, queue)| queue.first_id < log_start);
+        for (id, end) in Vec::from_iter(cut.map(|(id, queue)| (*id, queue.pushed_end()))) {
+            match self.reader(id, 0..end, 0..end, index, 0).first_at_location(log_start)? {
+                None => self.remove(id..=id, |_| true),
                 Some((first, entry)) => {
-                    let queue = self.queues.get_mut(&id).expect("it was just listed");
-                    (queue.first, queue.first_location) = (first, entry.location);
+                    let queue = Arc::make_mut(self.queues.get_mut(&id).expect("it was listed"));
+                    (queue.first, queue.first_id) = (first, entry.location);
                 }
             }
         }
@@ -187,24 +253,22 @@ impl ConsumeQueues {
     /// Makes a run of each queue's new entries. Returns them, for writing at the files' end.
     pub fn seal(&mut self, index: &Index) -> Vec<QueueEntry> {
         let mut entries = Vec::with_capacity(std::mem::take(&mut self.unsealed) as usize);
-        for (id, queue) in &mut self.queues {
+        for (id, queue) in self.queues.iter_mut().filter(|(_, it)| it.sealed < it.pushed_end()) {
+            let queue = Arc::make_mut(queue);
             let new = &queue.recent[(queue.sealed - queue.recent_from) as usize..];
-            if let Some(last) = new.last() {
-                let run = Run::new(queue.sealed..queue.end(), self.position, last);
-                run.save(*id, index);
-                queue.runs.drain(..queue.runs.len().saturating_sub(KEPT_RUNS - 1));
-                queue.runs.push(run);
-                self.position += new.len() as u64 * ENTRY_BYTES;
-                entries.extend_from_slice(new);
-                queue.sealed = queue.end();
-            }
+            let run = Run::new(queue.sealed, self.position, new);
+            run.save(*id, index);
+            queue.runs.drain(..queue.runs.len().saturating_sub(KEPT_RUNS - 1));
+            queue.runs.push(run);
+            self.position += new.len() as u64 * ENTRY_BYTES;
+            entries.extend_from_slice(new);
+            queue.sealed = queue.pushed_end();
         }
         entries
     }
 
-    pub fn to_saved(&self) -> Vec<(QueueId, ConsumeQueue)> {
-        let saved =
-            |queue: &ConsumeQueue| ConsumeQueue { recent: Vec::new(), runs: Vec::new(), ..*queue };
+    pub fn to_saved(&self) -> Vec<SavedQueue> {
+        let saved = |it: &ConsumeQueue| [it.first, it.first_id, it.relocated_end, it.sealed];
         self.queues.iter().map(|(id, queue)| (*id, saved(queue))).collect()
     }
 
@@ -212,7 +276,8 @@ impl ConsumeQueues {
     pub fn saved(&mut self, files: Segments) {
         files.iter().rev().skip(2).for_each(|(_, file)| file.unmap());
         self.files = files;
-        for queue in self.queues.values_mut() {
+        for queue in self.queues.values_mut().filter(|queue| queue.recent.capacity() > 0) {
+            let queue = Arc::make_mut(queue);
             // A busy queue keeps its memory, and does not fault it in again.
             let used = queue.recent.len();
             queue.recent.drain(..(queue.sealed - queue.recent_from) as usize);

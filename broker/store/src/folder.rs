@@ -37,9 +37,12 @@ pub fn begin_at(disk: &dyn Disk, group: u64, replica: u64, start: Position) -> R
     let new = State { group, replica, synced, start, joined: true, void: true, ..State::default() };
     match StateFile::open(disk) {
         // Saving in place needs no free space.
-        Ok(Some(file)) => file.update(|old| match (old.group, old.replica) == (group, replica) {
-            true => *old = State { term: old.term, vote: old.vote, ..new },
-            false => *old = new,
+        Ok(Some(file)) => file.update(|old| {
+            let format_level = if old.group == group { old.format_level } else { 1 };
+            *old = match (old.group, old.replica) == (group, replica) {
+                true => State { format_level, term: old.term, vote: old.vote, ..new },
+                false => State { format_level, ..new },
+            }
         }),
         Ok(None) | Err(Error::State(_)) => StateFile::create(disk, new).map(drop),
         Err(error) => Err(error),
@@ -69,5 +72,7 @@ pub fn regroup(disk: Arc<dyn Disk>, options: Options, group: u64, address: Arc<s
     let entry = Entry { offset: end.offset, term, index: end.index + 1, records: records.into() };
     store.log_mut().append(&entry)?;
     store.log_mut().sync().map(|sync| sync.run()).transpose()?;
-    store.state().update(|state| state.synced = entry.end().offset)
+    let levels = tail.iter().flat_map(Entry::iter).map(|item| Ok(item?.2.format_level()));
+    let format_level = levels.collect::<Result<Vec<_>>>()?.into_iter().max().unwrap_or(1);
+    store.state().note_synced(entry.end().offset, format_level.max(store.format_level()))
 }

@@ -15,18 +15,22 @@ pub(crate) enum Table {
     TimersByOffset,
     TimersByKey,
     KeyRuns,
+    RelocatedByQueue,
+    RelocatedById,
 }
 
 pub(crate) type Key = smallvec::SmallVec<[u8; 64]>;
 
 impl Table {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 8] = [
         Self::Checkpoint,
         Self::QueueRuns,
         Self::TimersByDue,
         Self::TimersByOffset,
         Self::TimersByKey,
         Self::KeyRuns,
+        Self::RelocatedByQueue,
+        Self::RelocatedById,
     ];
 
     #[inline]

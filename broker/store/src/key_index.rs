@@ -3,6 +3,7 @@
 //! A send only appends to a list in memory. A checkpoint sorts that list by hash, and adds it as
 //! one run to the consume queues' files. So a search looks into each run of its time range.
 
+use std::collections::BTreeMap;
 use std::ops::{ControlFlow, RangeInclusive};
 use std::sync::Arc;
 
@@ -14,6 +15,12 @@ use crate::segments::Segments;
 use crate::{QueueEntry, Result, TopicId};
 
 const FIRST_KEYS: usize = 64;
+/// A search sorts this many matches at a time, and more each time that those were not enough.
+const FIRST_PAGE: usize = 128;
+const MAX_PAGE: usize = 65_536;
+
+/// Matches by store time and location.
+type Page = BTreeMap<(u64, u64), QueueEntry>;
 
 /// Its entries are queue entries, with a key's hash in place of the tag's.
 #[derive(Default)]
@@ -102,48 +109,75 @@ impl KeyIndex {
 }
 
 impl KeySearch {
-    /// Visits the records that may have the key, newest first. Other keys can share its hash.
+    /// Visits the records that may have the key, the last to be stored first. Other keys can share
+    /// its hash, and a relocated message can come more than once.
     pub fn run(&self, mut visit: impl FnMut(QueueEntry) -> Result<ControlFlow<()>>) -> Result<()> {
-        let mut last = None;
-        let mut visit = |entry: QueueEntry| {
-            // A message can repeat a key.
-            let is_wanted = last.replace(entry.location) != Some(entry.location)
-                && entry.location >= self.index.log_start
-                && self.store_ms.contains(&entry.store_ms);
-            if is_wanted { visit(entry) } else { Ok(ControlFlow::Continue(())) }
-        };
-        for entry in self.recent.iter().rev() {
-            if visit(*entry)?.is_break() {
-                return Ok(());
-            }
-        }
-        // A run past the end of these files was still in memory when the search was made.
-        let Some(newest) = self.files.end().checked_sub(1) else { return Ok(()) };
-        self.index.scan(&run_key(newest), &[&run_key(0)[..], &[0]].concat(), &mut |_, mut value| {
-            let mut next = || value.try_get_u64();
-            let (_, position, count, first_ms, last_ms) =
-                (next()?, next()?, next()?, next()?, next()?);
-            if first_ms > *self.store_ms.end() || last_ms < *self.store_ms.start() {
-                return Ok(ControlFlow::Continue(()));
-            }
-            let entry = |at: u64| QueueEntry::read_one(&self.files, position + at * ENTRY_BYTES);
-            let (mut low, mut high) = (0, count);
-            while low < high {
-                let middle = low.midpoint(high);
-                (low, high) = if entry(middle)?.tag_hash > self.hash {
-                    (low, middle)
-                } else {
-                    (middle + 1, high)
-                };
-            }
-            for at in (0..low).rev() {
-                match entry(at)? {
-                    entry if entry.tag_hash != self.hash => break,
-                    entry if visit(entry)?.is_break() => return Ok(ControlFlow::Break(())),
-                    _ => {}
+        let (mut before, mut count) = ((u64::MAX, u64::MAX), FIRST_PAGE);
+        loop {
+            let page = self.page(before, count)?;
+            for entry in page.values().rev() {
+                if visit(*entry)?.is_break() {
+                    return Ok(());
                 }
             }
+            match page.first_key_value() {
+                Some((oldest, _)) if page.len() == count => before = *oldest,
+                _ => return Ok(()),
+            }
+            count = MAX_PAGE.min(count * 8);
+        }
+    }
+
+    /// The newest `count` matches that come before a store time and a location. Relocation puts old
+    /// messages in new runs, so any run may hold one.
+    fn page(&self, before: (u64, u64), count: usize) -> Result<Page> {
+        let mut page = Page::new();
+        let add = |page: &mut Page, entry: QueueEntry| {
+            let order = (entry.store_ms, entry.location);
+            if order < before
+                && entry.location >= self.index.log_start
+                && self.store_ms.contains(&entry.store_ms)
+            {
+                page.insert(order, entry);
+                if page.len() > count {
+                    page.pop_first();
+                }
+            }
+        };
+        self.recent.iter().for_each(|entry| add(&mut page, *entry));
+        // A run past the end of these files was still in memory when the search was made.
+        let Some(newest) = self.files.end().checked_sub(1) else { return Ok(page) };
+        let (from, to) = (run_key(newest), [&run_key(0)[..], &[0]].concat());
+        self.index.scan(&from, &to, &mut |_, mut value| {
+            let mut next = || value.try_get_u64();
+            let (_, position, entries, first_ms, last_ms) =
+                (next()?, next()?, next()?, next()?, next()?);
+            let oldest_ms = match page.first_key_value() {
+                Some(((oldest_ms, _), _)) if page.len() == count => *oldest_ms,
+                _ => *self.store_ms.start(),
+            };
+            if first_ms <= before.0.min(*self.store_ms.end()) && last_ms >= oldest_ms {
+                self.matches(position, entries, |entry| add(&mut page, entry))?;
+            }
             Ok(ControlFlow::Continue(()))
-        })
+        })?;
+        Ok(page)
+    }
+
+    /// Visits the entries that have the key's hash, in the run of `count` entries at `position`.
+    fn matches(&self, position: u64, count: u64, mut visit: impl FnMut(QueueEntry)) -> Result<()> {
+        let entry = |at: u64| QueueEntry::read_one(&self.files, position + at * ENTRY_BYTES);
+        let (mut low, mut high) = (0, count);
+        while low < high {
+            let middle = low.midpoint(high);
+            if entry(middle)?.tag_hash < self.hash { low = middle + 1 } else { high = middle }
+        }
+        for at in low..count {
+            match entry(at)? {
+                entry if entry.tag_hash == self.hash => visit(entry),
+                _ => break,
+            }
+        }
+        Ok(())
     }
 }

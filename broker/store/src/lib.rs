@@ -17,6 +17,7 @@ pub mod metadata;
 mod queue_reader;
 mod record;
 mod recovery;
+mod relocation_index;
 mod schedule_index;
 mod segments;
 mod spans;
@@ -25,8 +26,9 @@ mod store;
 mod timer_windows;
 mod torn_tail;
 pub mod verify;
+mod view;
 
-pub use catalog::{Catalog, Group};
+pub use catalog::{BroadcastProgress, Catalog, Group, SnapshotCursor};
 pub use checkpoint::{Checkpoint, Compaction};
 pub use commit_log::{CommitLog, LogReader, LogSync};
 pub use consume_queue::QueueEntry;
@@ -36,10 +38,15 @@ pub use key_index::KeySearch;
 pub use leases::Leases;
 pub use queue_reader::QueueReader;
 pub use record::{Outcome, QueueId, Record, Timer, TopicId};
+pub use relocation_index::RelocationIndex;
 pub use schedule_index::{Order, PendingCounts, ScheduleIndex, ScheduleReader};
-pub use spans::Span;
+pub use spans::{Span, StoreTimes};
 pub use state_file::{State, StateFile};
-pub use store::{Options, Store};
+pub use store::{Options, Store, UsedBytes};
+pub use view::StoreView;
 
-/// The newest log format that this version reads, and the one that it writes.
-pub const FORMAT_LEVEL: u32 = 1;
+/// The newest format level that this program reads. A log has a level of its own, which rises only
+/// by a record, so that an older program can read the log until then.
+pub const FORMAT_LEVEL: u32 = 2;
+/// The level that brought relocated messages, stated queue starts, broadcast progress and `maxBytes`.
+pub const RELOCATION_LEVEL: u32 = 2;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Position, QueueId, TopicId};
+use crate::{Position, QueueId, RELOCATION_LEVEL, TopicId};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
@@ -20,9 +20,15 @@ pub enum Metadata {
     TopicDeleted {
         id: TopicId,
     },
-    /// The offset that each queue's next message will get.
     Queues {
+        /// The offset that each queue's next message will get.
         next: Vec<(QueueId, u64)>,
+        /// The messages before these offsets are deleted, wherever their records lie.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        start: Vec<(QueueId, u64)>,
+        /// New totals. A level 1 program skips these, which only restarts the counts.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        losses: Vec<Loss>,
     },
     Group {
         name: String,
@@ -71,6 +77,19 @@ pub enum Metadata {
         group: String,
         client: String,
     },
+    /// How far a member that reads by broadcast has pulled these queues, and when it left if it has.
+    Pulled {
+        group: String,
+        client: String,
+        offsets: Vec<(QueueId, u64)>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        left_ms: Option<u64>,
+    },
+    /// These broadcast members have been away for so long that nothing is kept for them any more.
+    Forgotten {
+        group: String,
+        clients: Vec<String>,
+    },
     /// One client of the group now has these queues to itself.
     Locked {
         group: String,
@@ -87,8 +106,45 @@ pub enum Metadata {
     ListCopied {},
     /// The Raft group's members from here on. A change is the only record of its entry.
     Replicas(Vec<Replica>),
-    /// The log now starts here. All that matters before it has been written again.
-    Trim(Position),
+    Trim(Trim),
+}
+
+impl Metadata {
+    /// The least format level of a log that holds this record.
+    pub fn format_level(&self) -> u32 {
+        match self {
+            Self::Shard(shard) => shard.format,
+            Self::Pulled { .. } | Self::Forgotten { .. } => RELOCATION_LEVEL,
+            Self::Trim(Trim { snapshot_at: Some(_), .. }) => RELOCATION_LEVEL,
+            Self::Queues { start, .. } if !start.is_empty() => RELOCATION_LEVEL,
+            Self::Topic(topic) if topic.settings.max_bytes.is_some() => RELOCATION_LEVEL,
+            _ => 1,
+        }
+    }
+}
+
+/// The log now starts at the trim point. All that matters before it has been written again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Trim {
+    #[serde(flatten)]
+    pub point: Position,
+    /// Where the last whole snapshot of the metadata begins. Level 1 has none, and states no queue
+    /// starts either: there a trim deletes the queued messages that lie before its point.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub snapshot_at: Option<u64>,
+}
+
+/// The messages of a topic that were deleted before a group had consumed them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Loss {
+    pub topic: TopicId,
+    /// Empty if the topic had no group.
+    pub group: String,
+    pub messages: u64,
+    /// When the last of them went.
+    pub at_ms: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -152,6 +208,9 @@ pub struct TopicSettings {
     /// These two are only kept for tools to show.
     pub ordered: bool,
     pub message_type: Option<String>,
+    /// The most live data that the topic may hold on one shard.
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_bytes: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

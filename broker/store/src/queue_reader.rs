@@ -6,17 +6,21 @@ use bytes::Buf;
 
 use crate::consume_queue::ENTRY_BYTES;
 use crate::index::{Index, Key, Table};
+use crate::relocation_index;
 use crate::segments::Segments;
 use crate::{Error, QueueEntry, QueueId, Result};
 
-/// Entries of one queue that lie side by side in the files. It repeats its last entry's location
-/// and time, so that a search can pass over it unread.
+/// How many entries are read from the files at a time.
+const CHUNK_ENTRIES: u64 = 256;
+
+/// Entries of one queue that lie side by side in the files. It repeats its last location and its
+/// newest time, so that a search can pass over it unread.
 #[derive(Clone, Debug)]
 pub(crate) struct Run {
     offsets: Range<u64>,
     position: u64,
     last_location: u64,
-    last_store_ms: u64,
+    newest_ms: u64,
 }
 
 fn run_key(QueueId(topic, queue): QueueId, end: u64) -> Key {
@@ -24,8 +28,13 @@ fn run_key(QueueId(topic, queue): QueueId, end: u64) -> Key {
 }
 
 impl Run {
-    pub fn new(offsets: Range<u64>, position: u64, last: &QueueEntry) -> Self {
-        Self { offsets, position, last_location: last.location, last_store_ms: last.store_ms }
+    pub fn new(first_offset: u64, position: u64, entries: &[QueueEntry]) -> Self {
+        Self {
+            offsets: first_offset..first_offset + entries.len() as u64,
+            position,
+            last_location: entries.last().map_or(0, |last| last.location),
+            newest_ms: entries.iter().map(|entry| entry.store_ms).max().unwrap_or(0),
+        }
     }
 
     pub fn holds(&self, offsets: Range<u64>) -> bool {
@@ -34,24 +43,20 @@ impl Run {
 
     pub fn save(&self, id: QueueId, index: &Index) {
         let Range { start, end } = self.offsets;
-        let value = [self.last_location, self.last_store_ms, self.position, start, end];
+        let value = [self.last_location, self.newest_ms, self.position, start, end];
         index.map.put(&run_key(id, end), value.map(u64::to_be_bytes).as_flattened());
     }
 
     fn decode(mut value: &[u8]) -> Result<Self> {
-        let (last_location, last_store_ms) = (value.try_get_u64()?, value.try_get_u64()?);
+        let (last_location, newest_ms) = (value.try_get_u64()?, value.try_get_u64()?);
         let (position, offsets) =
             (value.try_get_u64()?, value.try_get_u64()?..value.try_get_u64()?);
-        Ok(Self { offsets, position, last_location, last_store_ms })
+        Ok(Self { offsets, position, last_location, newest_ms })
     }
 
     fn read(&self, files: &Segments, offsets: Range<u64>, out: &mut Vec<QueueEntry>) -> Result<()> {
         let position = self.position + (offsets.start - self.offsets.start) * ENTRY_BYTES;
         QueueEntry::read(files, position, offsets.end - offsets.start, out)
-    }
-
-    fn entry(&self, files: &Segments, offset: u64) -> Result<QueueEntry> {
-        QueueEntry::read_one(files, self.position + (offset - self.offsets.start) * ENTRY_BYTES)
     }
 }
 
@@ -59,8 +64,12 @@ impl Run {
 pub(crate) struct Stored {
     pub id: QueueId,
     pub index: Index,
+    /// The index is live, so copies from this log offset on are newer than the reader.
+    pub applied: u64,
+    /// The relocation index has the offsets before this, and runs have the rest.
+    pub relocated_end: u64,
     pub files: Segments,
-    /// One of the queue's last runs, if it has them all.
+    /// One of the queue's last runs, if it has all of that rest.
     pub run: Option<Run>,
 }
 
@@ -96,79 +105,112 @@ impl QueueReader {
 
     /// Where the log was when the stored entries were written, if this process did that lately.
     pub fn written_at(&self) -> Option<u64> {
-        Some(self.stored.as_ref()?.run.as_ref()?.last_location)
+        let stored = self.stored.as_ref().filter(|it| it.relocated_end == self.offsets.start)?;
+        Some(stored.run.as_ref()?.last_location)
     }
 
-    /// The entries from the first offset on. There are none if retention has deleted the first
-    /// since this snapshot was taken.
+    /// The entries from the first offset on. They stop short if the log has been trimmed past one
+    /// of them since this snapshot was taken.
     pub fn entries(&self) -> Result<Vec<QueueEntry>> {
         let mut entries = Vec::new();
-        let (mut next, stored_end) = (self.offsets.start, self.recent_from());
-        self.runs(|run, files| {
-            if run.offsets.start > next {
-                return Ok(ControlFlow::Break(()));
+        self.visit(|offset, entry| {
+            if offset != self.offsets.start + entries.len() as u64 {
+                return ControlFlow::Break(());
             }
-            let end = run.offsets.end.min(stored_end);
-            run.read(files, next..end, &mut entries)?;
-            next = end;
-            Ok(if next == stored_end { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+            entries.push(entry);
+            ControlFlow::Continue(())
         })?;
-        if next == stored_end {
-            entries.extend_from_slice(&self.recent);
-        }
         Ok(entries)
     }
 
-    /// The first message stored at or after a time, and its queue offset.
-    pub fn first_at_time(&self, time_ms: u64) -> Result<Option<(u64, QueueEntry)>> {
-        self.first_where(|_, store_ms| store_ms >= time_ms)
+    /// Visits each offset and its entry, in order. Those that the log has been trimmed past since
+    /// this snapshot was taken may be left out.
+    pub fn visit(&self, visit: impl FnMut(u64, QueueEntry) -> ControlFlow<()>) -> Result<()> {
+        self.visit_where(|_| true, visit)
     }
 
-    pub fn first_at_location(&self, offset: u64) -> Result<Option<(u64, QueueEntry)>> {
-        self.first_where(|location, _| location >= offset)
+    /// The offset of the first message stored at or after a time.
+    ///
+    /// A time after `latest_ms` came from a wrong clock, and says nothing. Such messages count as
+    /// stored with the next one, so that a search may find them too early but never skips them.
+    pub fn first_at_time(&self, time_ms: u64, latest_ms: u64) -> Result<Option<u64>> {
+        let (mut found, mut unknown) = (None, None::<Range<u64>>);
+        let visit = |offset, entry: QueueEntry| {
+            let before = unknown.take().filter(|it| it.end == offset);
+            let first = before.map_or(offset, |it| it.start);
+            if entry.store_ms > latest_ms {
+                unknown = Some(first..offset + 1);
+            } else if entry.store_ms >= time_ms {
+                found = Some(first);
+                return ControlFlow::Break(());
+            }
+            ControlFlow::Continue(())
+        };
+        self.visit_where(|run| run.newest_ms >= time_ms, visit)?;
+        Ok(found.or(unknown.filter(|it| it.end == self.offsets.end).map(|it| it.start)))
     }
 
-    /// A binary search: `reached`, given a location and a store time, must stay true once it is.
-    fn first_where(&self, reached: impl Fn(u64, u64) -> bool) -> Result<Option<(u64, QueueEntry)>> {
+    /// The first message whose record lies at or after a log offset, and its queue offset.
+    pub(crate) fn first_at_location(&self, location: u64) -> Result<Option<(u64, QueueEntry)>> {
         let mut found = None;
-        self.runs(|run, files| {
-            if !reached(run.last_location, run.last_store_ms) {
-                return Ok(ControlFlow::Continue(()));
-            }
-            let (mut low, mut high) =
-                (run.offsets.start.max(self.offsets.start), run.offsets.end - 1);
-            while low < high {
-                let middle = low.midpoint(high);
-                let entry = run.entry(files, middle)?;
-                (low, high) = if reached(entry.location, entry.store_ms) {
-                    (low, middle)
-                } else {
-                    (middle + 1, high)
-                };
-            }
-            found = Some((low, run.entry(files, low)?));
-            Ok(ControlFlow::Break(()))
-        })?;
-        let at = self.recent.partition_point(|entry| !reached(entry.location, entry.store_ms));
-        let recent = self.recent.get(at).map(|entry| (self.recent_from() + at as u64, *entry));
-        Ok(found.filter(|(offset, _)| *offset < self.recent_from()).or(recent))
+        let visit = |offset, entry: QueueEntry| {
+            found = (entry.location >= location).then_some((offset, entry));
+            if found.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        };
+        self.visit_where(|run| run.last_location >= location, visit)?;
+        Ok(found)
     }
 
-    fn recent_from(&self) -> u64 {
-        self.offsets.end - self.recent.len() as u64
-    }
-
-    /// Visits the runs that hold the stored part of `offsets`. Later ones may not be written yet.
-    fn runs(&self, mut visit: impl FnMut(Run, &Segments) -> Result<ControlFlow<()>>) -> Result<()> {
-        let Some(Stored { id, index, files, run }) = &self.stored else { return Ok(()) };
-        if let Some(run) = run {
-            return visit(run.clone(), files).map(drop);
+    /// As [`QueueReader::visit`], but passes over the runs that are not wanted.
+    fn visit_where(
+        &self,
+        is_wanted: impl Fn(&Run) -> bool,
+        mut visit: impl FnMut(u64, QueueEntry) -> ControlFlow<()>,
+    ) -> Result<()> {
+        let recent_from = self.offsets.end - self.recent.len() as u64;
+        if let Some(stored) = &self.stored {
+            let relocated = self.offsets.start..stored.relocated_end;
+            let Stored { id, index, applied, .. } = stored;
+            if relocation_index::visit(index, *id, relocated, *applied, &mut visit)?.is_break()
+                || stored.visit_runs(recent_from, is_wanted, &mut visit)?.is_break()
+            {
+                return Ok(());
+            }
         }
-        let (from, to) = (run_key(*id, self.offsets.start + 1), run_key(*id, u64::MAX));
-        index.scan(&from, &to, &mut |_, value| match Run::decode(value)? {
-            run if run.offsets.is_empty() => Err(Error::Index("a run is empty".to_owned())),
-            run if run.offsets.start >= self.recent_from() => Ok(ControlFlow::Break(())),
-            run => visit(run, files),
-        })
+        _ = (recent_from..).zip(&self.recent).try_for_each(|(offset, entry)| visit(offset, *entry));
+        Ok(())
+    }
+}
+
+impl Stored {
+    /// Visits the entries from `relocated_end` up to `end`. Later runs may not be written yet.
+    fn visit_runs(
+        &self,
+        end: u64,
+        is_wanted: impl Fn(&Run) -> bool,
+        mut visit: impl FnMut(u64, QueueEntry) -> ControlFlow<()>,
+    ) -> Result<ControlFlow<()>> {
+        let (mut flow, mut entries) = (ControlFlow::Continue(()), Vec::new());
+        let mut visit_run = |run: &Run| -> Result<ControlFlow<()>> {
+            let (mut next, stop) =
+                (run.offsets.start.max(self.relocated_end), run.offsets.end.min(end));
+            while next < stop && flow.is_continue() && is_wanted(run) {
+                entries.clear();
+                run.read(&self.files, next..stop.min(next + CHUNK_ENTRIES), &mut entries)?;
+                flow = (next..).zip(&entries).try_for_each(|(offset, entry)| visit(offset, *entry));
+                next += CHUNK_ENTRIES;
+            }
+            Ok(if stop == end { ControlFlow::Break(()) } else { flow })
+        };
+        if let Some(run) = &self.run {
+            _ = visit_run(run)?;
+        } else if self.relocated_end < end {
+            let (from, to) = (run_key(self.id, self.relocated_end + 1), run_key(self.id, u64::MAX));
+            self.index.scan(&from, &to, &mut |_, value| match Run::decode(value)? {
+                run if run.offsets.is_empty() => Err(Error::Index("a run is empty".to_owned())),
+                run => visit_run(&run),
+            })?;
+        }
+        Ok(flow)
     }
 }

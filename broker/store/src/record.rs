@@ -7,15 +7,19 @@ use tminus_protocol::properties;
 
 use crate::entry::{claimed_size, seal, verify};
 use crate::metadata::Metadata;
-use crate::{Error, Order, Result};
+use crate::{Error, Order, RELOCATION_LEVEL, Result};
 
 const HEADER_BYTES: usize = 11;
 const METADATA: u8 = 1;
 const MESSAGE: u8 = 2;
 const PARKED: u8 = 3;
 const WITHDRAWN: u8 = 4;
+const RELOCATED: u8 = 5;
+const UNREADABLE: u8 = 6;
 /// The tagged field that names the timer which a record ends.
 const ENDS_TIMER: u8 = 1;
+/// The tagged field of a relocated message that names the timer which once fired it.
+const FIRED_BY: u8 = 2;
 
 /// Looks without decoding, since it is asked of every entry that Raft handles.
 pub(crate) fn starts_with_replicas(records: &[u8]) -> bool {
@@ -116,12 +120,26 @@ pub enum Record<'a> {
         keys: &'a str,
         ends: Timer,
     },
+    /// A new copy of a queued message, so that the log can be trimmed past the old one. The message
+    /// is unchanged: `log_offset` is still where its first record was.
+    Relocated {
+        topic: TopicId,
+        message: Message<'a>,
+        fired_by: Option<Timer>,
+    },
+    /// Holds the place of a queued message whose only record was found damaged when it was to be
+    /// relocated. Readers skip it.
+    Unreadable {
+        queue: QueueId,
+        offset: u64,
+        store_ms: u64,
+    },
 }
 
 impl<'a> Record<'a> {
     pub fn ends(&self) -> Option<Timer> {
         match self {
-            Self::Metadata(_) => None,
+            Self::Metadata(_) | Self::Relocated { .. } | Self::Unreadable { .. } => None,
             Self::Message { ends, .. } | Self::Parked { ends, .. } => *ends,
             Self::Withdrawn { ends, .. } => Some(*ends),
         }
@@ -129,8 +147,29 @@ impl<'a> Record<'a> {
 
     pub fn message(&self) -> Option<Message<'a>> {
         match self {
-            Self::Message { message, .. } | Self::Parked { message, .. } => Some(*message),
-            Self::Metadata(_) | Self::Withdrawn { .. } => None,
+            Self::Message { message, .. }
+            | Self::Parked { message, .. }
+            | Self::Relocated { message, .. } => Some(*message),
+            Self::Metadata(_) | Self::Withdrawn { .. } | Self::Unreadable { .. } => None,
+        }
+    }
+
+    /// The message that a queue's entry points at, or `None` where it was unreadable. `location` is
+    /// for the error that any other record gives.
+    pub fn queued(&self, location: u64) -> Result<Option<Message<'a>>> {
+        match self {
+            Self::Message { message, .. } | Self::Relocated { message, .. } => Ok(Some(*message)),
+            Self::Unreadable { .. } => Ok(None),
+            _ => Err(not_queued(location)),
+        }
+    }
+
+    /// The least format level of a log that holds this record.
+    pub fn format_level(&self) -> u32 {
+        match self {
+            Self::Metadata(metadata) => metadata.format_level(),
+            Self::Relocated { .. } | Self::Unreadable { .. } => RELOCATION_LEVEL,
+            Self::Message { .. } | Self::Parked { .. } | Self::Withdrawn { .. } => 1,
         }
     }
 
@@ -154,12 +193,18 @@ impl<'a> Record<'a> {
             Self::Message { .. } => MESSAGE,
             Self::Parked { .. } => PARKED,
             Self::Withdrawn { .. } => WITHDRAWN,
+            Self::Relocated { .. } => RELOCATED,
+            Self::Unreadable { .. } => UNREADABLE,
         });
-        match self.ends() {
+        let field = match self {
+            Self::Relocated { fired_by, .. } => fired_by.map(|timer| (FIRED_BY, timer)),
+            _ => self.ends().map(|timer| (ENDS_TIMER, timer)),
+        };
+        match field {
             None => out.put_u16(0),
-            Some(timer) => {
+            Some((tag, timer)) => {
                 out.put_u16(3 + Timer::BYTES as u16);
-                out.put_u8(ENDS_TIMER);
+                out.put_u8(tag);
                 out.put_u16(Timer::BYTES as u16);
                 out.put_slice(&timer.to_bytes());
             }
@@ -168,7 +213,7 @@ impl<'a> Record<'a> {
             Self::Metadata(metadata) => {
                 serde_json::to_writer(&mut *out, metadata).expect("metadata has no map keys");
             }
-            Self::Message { topic, message, .. } => {
+            Self::Message { topic, message, .. } | Self::Relocated { topic, message, .. } => {
                 out.put_u32(*topic);
                 message.encode(out);
             }
@@ -183,6 +228,12 @@ impl<'a> Record<'a> {
                 out.put_u64(*at_ms);
                 out.put_slice(keys.as_bytes());
             }
+            Self::Unreadable { queue: QueueId(topic, queue), offset, store_ms } => {
+                out.put_u32(*topic);
+                out.put_u32(*queue);
+                out.put_u64(*offset);
+                out.put_u64(*store_ms);
+            }
         }
         seal(offset, &mut out[start..]);
     }
@@ -193,12 +244,14 @@ impl<'a> Record<'a> {
         Self::parse(offset, bytes)
     }
 
-    /// Checks a queued message's record, and gives the message as a pull response needs it.
-    pub fn queued_message(offset: u64, bytes: &[u8]) -> Result<&[u8]> {
+    /// As [`Record::queued`], but gives the message undecoded, as a pull response needs it.
+    pub fn queued_bytes(offset: u64, bytes: &[u8]) -> Result<Option<&[u8]>> {
         verify(offset, bytes, HEADER_BYTES)?;
-        let message = split(bytes).filter(|(kind, ..)| *kind == MESSAGE);
-        let message = message.and_then(|(_, _, payload)| payload.get(4..));
-        message.ok_or_else(|| Error::Index(format!("offset {offset} holds no queued message")))
+        match split(bytes) {
+            Some((MESSAGE | RELOCATED, _, [_, _, _, _, message @ ..])) => Ok(Some(message)),
+            Some((UNREADABLE, ..)) => Ok(None),
+            _ => Err(not_queued(offset)),
+        }
     }
 
     /// The checksum has passed, so what cannot be read here was written by a newer version.
@@ -209,11 +262,13 @@ impl<'a> Record<'a> {
     }
 
     fn build(kind: u8, mut fields: &[u8], mut payload: &'a [u8]) -> Option<Self> {
-        let mut ends = None;
+        let (mut ends, mut fired_by) = (None, None);
         while let Ok(tag) = fields.try_get_u8() {
             let mut value = take_sized(&mut fields)?;
-            if tag == ENDS_TIMER {
-                ends = Some(Timer::decode(&mut value).ok()?);
+            match tag {
+                ENDS_TIMER => ends = Some(Timer::decode(&mut value).ok()?),
+                FIRED_BY => fired_by = Some(Timer::decode(&mut value).ok()?),
+                _ => {}
             }
         }
         Some(match kind {
@@ -236,9 +291,23 @@ impl<'a> Record<'a> {
                 keys: str::from_utf8(payload).ok()?,
                 ends: ends?,
             },
+            RELOCATED => Self::Relocated {
+                topic: payload.try_get_u32().ok()?,
+                message: Message::decode(&mut payload).ok()?,
+                fired_by,
+            },
+            UNREADABLE => Self::Unreadable {
+                queue: QueueId(payload.try_get_u32().ok()?, payload.try_get_u32().ok()?),
+                offset: payload.try_get_u64().ok()?,
+                store_ms: payload.try_get_u64().ok()?,
+            },
             _ => return None,
         })
     }
+}
+
+fn not_queued(location: u64) -> Error {
+    Error::Index(format!("offset {location} holds no queued message"))
 }
 
 /// A record's kind, tagged fields and payload.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tracing::{info, warn};
 
-use crate::checkpoint::{Progress, Saved};
+use crate::checkpoint::{self, Progress, Saved};
 use crate::consume_queue::{self, ConsumeQueues, ENTRY_BYTES};
 use crate::disk::{Disk, OrderedMap};
 use crate::error::During;
@@ -46,8 +46,8 @@ impl Store {
 
     /// Makes the next start rebuild the indexes.
     pub fn discard_indexes(disk: &dyn Disk) -> Result<()> {
-        // The checkpoint goes first, since it vouches for the rest.
-        [MAP_DIR, consume_queue::DIR]
+        // The map goes first, since it vouches for the rest.
+        [MAP_DIR, checkpoint::DIR, consume_queue::DIR]
             .iter()
             .try_for_each(|dir| disk.remove_dir(dir).during("remove", dir))
     }
@@ -96,6 +96,8 @@ impl Store {
             applied: saved.applied,
             last_entry: saved.last_entry,
             is_whole: saved.is_whole,
+            format_level: saved.format_level.max(noted.format_level).max(1),
+            snapshot_at: saved.snapshot_at,
             catalog,
             queues: ConsumeQueues::new(queue_files, saved.queues),
             keys: Default::default(),
@@ -107,6 +109,8 @@ impl Store {
                 saved_start: noted.start.offset,
                 swept_start: saved.swept_start.min(noted.start.offset),
                 expired_bytes: 0,
+                number: saved.number,
+                file_bytes: 2 * saved.file_bytes,
             },
         };
         let tail = store.replay(noted.synced, has_peers)?;
@@ -144,7 +148,7 @@ impl Store {
                 let mut checkpoint = self.begin_checkpoint()?;
                 checkpoint.save()?;
                 self.finish_checkpoint(checkpoint);
-                self.compaction().run()?;
+                self.compaction(u64::MAX).run()?;
             }
         }
         // After a SIGKILL, the tail may be only in the page cache.
@@ -158,7 +162,7 @@ fn load_indexes(disk: &Arc<dyn Disk>, log: &CommitLog, noted: &State) -> Result<
     let mismatch = |cause: &str| Err(Error::Index(cause.to_owned()));
     // Whatever keeps the map from opening, a fresh one is the remedy or fails in the same way.
     let map = disk.open_map(MAP_DIR).map_err(|error| Error::Index(error.to_string()))?;
-    let saved = Saved::load(&*map)?;
+    let saved = Saved::load(&**disk, &*map)?;
     let is_of_this_log = saved.applied.offset <= log.end()
         && log.reader().header(saved.last_entry).is_ok_and(|header| header == saved.last_header);
     if !is_of_this_log || saved.start.offset < noted.start.offset {
@@ -181,6 +185,7 @@ fn load_indexes(disk: &Arc<dyn Disk>, log: &CommitLog, noted: &State) -> Result<
 
 fn empty_indexes(disk: &Arc<dyn Disk>, noted: &State) -> Result<Indexes> {
     Store::discard_indexes(&**disk)?;
+    disk.create_dir(checkpoint::DIR).during("create", checkpoint::DIR)?;
     let files = Segments::open(disk.clone(), consume_queue::DIR, 0)?;
     let mut saved = Saved::default();
     (saved.start, saved.applied, saved.swept_start) =

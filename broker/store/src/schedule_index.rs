@@ -23,6 +23,7 @@ pub struct PendingCounts {
     pub messages: u64,
     pub bytes: u64,
     pub by_topic: BTreeMap<TopicId, u64>,
+    pub bytes_by_topic: BTreeMap<TopicId, u64>,
     pub by_level: BTreeMap<u16, u64>,
 }
 
@@ -51,9 +52,9 @@ fn pending_key(topic: TopicId, key: &str, id: u64) -> Key {
     keyed(topic, key, 0, id)
 }
 
-/// Newest first.
-fn settled_key(topic: TopicId, key: &str, location: u64) -> Key {
-    keyed(topic, key, 1, !location)
+/// Newest first. `settled_at` is the offset of the record that settled the message.
+fn settled_key(topic: TopicId, key: &str, settled_at: u64) -> Key {
+    keyed(topic, key, 1, !settled_at)
 }
 
 fn keyed(topic: TopicId, key: &str, part: u8, order: u64) -> Key {
@@ -113,6 +114,7 @@ impl ScheduleIndex {
         self.counts.messages += 1;
         self.counts.bytes += u64::from(timer.size);
         *self.counts.by_topic.entry(timer.topic).or_default() += 1;
+        *self.counts.bytes_by_topic.entry(timer.topic).or_default() += u64::from(timer.size);
         *self.counts.by_level.entry(timer.level).or_default() += 1;
         let floor = self.floors.entry(timer.topic).or_insert(order);
         *floor = order.min(*floor);
@@ -127,7 +129,10 @@ impl ScheduleIndex {
         self.counts.messages -= 1;
         self.counts.bytes -= u64::from(timer.size);
         count_down(&mut self.counts.by_level, timer.level);
+        let topic_bytes = self.counts.bytes_by_topic.entry(timer.topic);
+        topic_bytes.and_modify(|bytes| *bytes -= u64::from(timer.size));
         if count_down(&mut self.counts.by_topic, timer.topic) {
+            self.counts.bytes_by_topic.remove(&timer.topic);
             self.floors.remove(&timer.topic);
         }
     }
@@ -136,8 +141,22 @@ impl ScheduleIndex {
     pub(crate) fn settle(index: &Index, timer: Timer, outcome: Outcome, keys: &str) {
         for key in properties::keys(keys) {
             index.map.remove(&pending_key(timer.topic, key, timer.id));
+        }
+        Self::keep_outcome(index, timer, timer.location, outcome, keys);
+    }
+
+    /// Keeps an outcome for as long as the log has the timer's location, which is that of the record
+    /// at `settled_at` or of its newest copy.
+    pub(crate) fn keep_outcome(
+        index: &Index,
+        timer: Timer,
+        settled_at: u64,
+        outcome: Outcome,
+        keys: &str,
+    ) {
+        for key in properties::keys(keys) {
             let value = [timer.location, timer.id].map(u64::to_be_bytes);
-            index.map.put(&settled_key(timer.topic, key, timer.location), value.as_flattened());
+            index.map.put(&settled_key(timer.topic, key, settled_at), value.as_flattened());
         }
         put_by_offset(index, timer.id, timer, outcome);
     }
@@ -201,10 +220,7 @@ impl ScheduleReader {
         limit: usize,
     ) -> Result<Vec<(Timer, Outcome)>> {
         let mut found = Vec::new();
-        let (from, to) = (
-            settled_key(topic, key, u64::MAX),
-            settled_key(topic, key, self.0.log_start.saturating_sub(1)),
-        );
+        let (from, to) = (settled_key(topic, key, u64::MAX), settled_key(topic, key, 0));
         self.0.scan(&from, &to, &mut |_, mut value| {
             if found.len() == limit {
                 return Ok(ControlFlow::Break(()));

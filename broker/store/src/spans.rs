@@ -8,12 +8,21 @@ use crate::Position;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Span {
     pub start: Position,
-    /// When its first and its last message were stored. Carried copies do not count.
-    pub stored_ms: Option<(u64, u64)>,
+    /// `None` if it has no message, or only relocated ones.
+    pub stored: Option<StoreTimes>,
     /// The size of its parked messages that are still pending.
-    pub live_bytes: u64,
+    pub pending_bytes: u64,
     /// The consume queue files hold nothing for this span or a later one before this position.
     pub(crate) queue_position: u64,
+}
+
+/// When a span's messages were stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StoreTimes {
+    pub oldest_ms: u64,
+    pub newest_ms: u64,
+    /// That of its last message, which is not the newest if the clock stepped back.
+    pub last_ms: u64,
 }
 
 /// Oldest first. The last one is still growing.
@@ -22,19 +31,22 @@ pub(crate) struct Spans(pub Vec<Span>);
 
 impl Spans {
     pub fn begin(&mut self, start: Position, queue_position: u64) {
-        self.0.push(Span { start, stored_ms: None, live_bytes: 0, queue_position });
+        self.0.push(Span { start, stored: None, pending_bytes: 0, queue_position });
     }
 
     pub fn note_stored(&mut self, at_ms: u64) {
         if let Some(span) = self.0.last_mut() {
-            let (oldest, newest) = span.stored_ms.unwrap_or((at_ms, at_ms));
-            span.stored_ms = Some((oldest.min(at_ms), newest.max(at_ms)));
+            span.stored = Some(StoreTimes {
+                oldest_ms: span.stored.map_or(at_ms, |old| old.oldest_ms.min(at_ms)),
+                newest_ms: span.stored.map_or(at_ms, |old| old.newest_ms.max(at_ms)),
+                last_ms: at_ms,
+            });
         }
     }
 
-    pub fn add_live(&mut self, offset: u64, bytes: i64) {
+    pub fn add_pending(&mut self, offset: u64, bytes: i64) {
         if let Some(at) = self.holding(offset) {
-            self.0[at].live_bytes = self.0[at].live_bytes.saturating_add_signed(bytes);
+            self.0[at].pending_bytes = self.0[at].pending_bytes.saturating_add_signed(bytes);
         }
     }
 

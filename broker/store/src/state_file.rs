@@ -22,6 +22,8 @@ const COPY_BYTES: usize = 4096;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct State {
+    /// The log's format level, where an older program looks first. Zero is saved as 1.
+    pub format_level: u32,
     pub group: u64,
     pub replica: u64,
     pub term: u64,
@@ -35,6 +37,13 @@ pub struct State {
     pub void: bool,
     /// A leader has shown that this log lacks entries which it acknowledged.
     pub lacking: bool,
+}
+
+impl State {
+    pub(crate) fn note_synced(&mut self, offset: u64, format_level: u32) {
+        self.synced = self.synced.max(offset);
+        self.format_level = self.format_level.max(format_level);
+    }
 }
 
 pub struct StateFile {
@@ -92,9 +101,14 @@ impl StateFile {
         Ok(())
     }
 
+    /// Saves that the log is synced and committed up to `offset`, with the level that it has by then.
+    pub fn note_synced(&self, offset: u64, format_level: u32) -> Result<()> {
+        self.update(|state| state.note_synced(offset, format_level))
+    }
+
     fn write(&self, copy: usize, state: &State) -> Result<()> {
-        let &State { group, replica, term, vote, synced, start, joined, void, lacking } = state;
-        let mut bytes = [&[0; 8][..], MAGIC, &FORMAT_LEVEL.to_be_bytes()].concat();
+        let &State { group, replica, term, vote, synced, start, joined, void, lacking, .. } = state;
+        let mut bytes = [&[0; 8][..], MAGIC, &state.format_level.max(1).to_be_bytes()].concat();
         for value in [group, replica, term, vote, synced, start.offset, start.index, start.term] {
             bytes.put_u64(value);
         }
@@ -125,15 +139,15 @@ fn decode(copy: &[u8]) -> Result<Option<State>> {
     let Some(mut rest) = bytes.and_then(|bytes| bytes[8..].strip_prefix(MAGIC)) else {
         return Ok(None);
     };
-    let format = rest.get_u32();
-    if format > FORMAT_LEVEL {
-        return Err(Error::Newer(format!("format level {format}")));
+    let format_level = rest.get_u32();
+    if format_level > FORMAT_LEVEL {
+        return Err(Error::Newer(format!("format level {format_level}")));
     }
     Ok((rest.len() >= 64).then(|| {
         let [group, replica, term, vote, synced] = std::array::from_fn(|_| rest.get_u64());
         let start =
             Position { offset: rest.get_u64(), index: rest.get_u64(), term: rest.get_u64() };
         let [joined, void, lacking] = [0, 1, 2].map(|at| rest.get(at) == Some(&1));
-        State { group, replica, term, vote, synced, start, joined, void, lacking }
+        State { format_level, group, replica, term, vote, synced, start, joined, void, lacking }
     }))
 }

@@ -12,13 +12,13 @@ use crate::disk::Disk;
 use crate::error::During;
 use crate::index::Index;
 use crate::key_index::{KeyIndex, KeySearch};
-use crate::metadata::Metadata;
+use crate::metadata::{Metadata, Trim};
 use crate::spans::Spans;
 use crate::timer_windows::TimerWindows;
 use crate::{
     Catalog, CommitLog, Entry, Error, FORMAT_LEVEL, LogReader, Outcome, Position, QueueEntry,
-    QueueId, QueueReader, Record, Result, ScheduleIndex, ScheduleReader, Span, StateFile, Timer,
-    TopicId,
+    QueueId, QueueReader, Record, RelocationIndex, Result, ScheduleIndex, ScheduleReader, Span,
+    StateFile, Timer, TopicId, relocation_index,
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -27,6 +27,22 @@ pub struct Options {
     pub segment_bytes: u64,
     /// How much log a restart may have to replay.
     pub checkpoint_bytes: u64,
+}
+
+/// What a store's files take, counting those that wait to be deleted and entries still in memory.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct UsedBytes {
+    pub log: u64,
+    /// The consume queues and the key index, which shrink with the log.
+    pub queues: u64,
+    /// The ordered map and the checkpoint, which need as much again while they are rewritten.
+    pub index: u64,
+}
+
+impl UsedBytes {
+    pub fn total(&self) -> u64 {
+        self.log + self.queues + self.index
+    }
 }
 
 pub struct Store {
@@ -38,6 +54,9 @@ pub struct Store {
     pub(crate) start: Position,
     pub(crate) applied: Position,
     pub(crate) is_whole: bool,
+    pub(crate) format_level: u32,
+    /// Where the last trim said that a whole snapshot of the metadata begins.
+    pub(crate) snapshot_at: Option<u64>,
     /// Where the last applied entry begins.
     pub(crate) last_entry: u64,
     pub(crate) catalog: Catalog,
@@ -71,6 +90,10 @@ impl Store {
     }
 
     fn apply_record(&mut self, location: u64, size: u32, record: &Record) -> Result<()> {
+        match record.format_level() {
+            level @ ..=FORMAT_LEVEL => self.format_level = self.format_level.max(level),
+            level => return Err(Error::Newer(format!("format level {level}"))),
+        }
         self.catalog.apply(record);
         // A replay of a trimmed log meets the ends of timers whose beginnings it never saw.
         if let Some(timer) = record.ends().filter(|timer| timer.location >= self.start.offset) {
@@ -79,7 +102,7 @@ impl Store {
                 Some(_) => self.windows.remove(timer),
                 None => self.windows.forget(timer.topic),
             }
-            self.spans.add_live(timer.location, -i64::from(timer.size));
+            self.spans.add_pending(timer.location, -i64::from(timer.size));
         }
         match *record {
             Record::Message { topic, message, ends } => {
@@ -97,7 +120,7 @@ impl Store {
                 let (_, keys) = self.index_message(topic, location, size, &message);
                 self.schedule.insert(&self.index, timer, keys);
                 self.windows.insert(timer);
-                self.spans.add_live(location, size.into());
+                self.spans.add_pending(location, size.into());
                 if ends.is_none() {
                     self.spans.note_stored(message.store_ms);
                 }
@@ -106,22 +129,47 @@ impl Store {
                 ScheduleIndex::settle(&self.index, Timer { location, size, ..ends }, outcome, keys);
                 self.spans.note_stored(at_ms);
             }
-            Record::Metadata(Metadata::Trim(start)) if start.offset > self.start.offset => {
-                self.queues.trim(start.offset, &self.index)?;
-                self.spans.trim(start);
-                (self.start, self.index.log_start) = (start, start.offset);
-                self.is_whole = true;
-                // A follower's files end elsewhere than its leader's, and a quiet one's may never fill.
-                if self.log.end() - self.log.segments().last_file_bytes() < start.offset {
-                    self.log.close_segment();
+            Record::Relocated { topic, message, fired_by } => {
+                let (entry, keys) = self.index_message(topic, location, size, &message);
+                let (queue, id) = (QueueId(topic, message.queue_id), message.log_offset);
+                relocation_index::insert(&self.index, queue, message.queue_offset, id, entry);
+                self.queues.note_relocated(queue, message.queue_offset, id);
+                if let Some(timer) = fired_by {
+                    let timer = Timer { location, size, ..timer };
+                    ScheduleIndex::keep_outcome(&self.index, timer, id, Outcome::Delivered, keys);
                 }
             }
-            Record::Metadata(Metadata::Trim(start)) => self.is_whole |= start == self.start,
-            Record::Metadata(Metadata::TopicDeleted { id }) => self.queues.delete_topic(id),
-            Record::Metadata(Metadata::Shard(shard)) if shard.format > FORMAT_LEVEL => {
-                return Err(Error::Newer(format!("format level {}", shard.format)));
+            Record::Unreadable { queue, offset, store_ms } => {
+                let entry = QueueEntry { location, size, tag_hash: 0, store_ms };
+                relocation_index::insert(&self.index, queue, offset, location, entry);
+                self.queues.note_relocated(queue, offset, location);
             }
+            Record::Metadata(Metadata::Trim(trim)) => self.trim(trim)?,
+            Record::Metadata(Metadata::Queues { ref start, .. }) => {
+                start.iter().for_each(|(queue, start)| self.queues.note_start(*queue, *start));
+            }
+            Record::Metadata(Metadata::TopicDeleted { id }) => self.queues.delete_topic(id),
             Record::Metadata(_) => {}
+        }
+        Ok(())
+    }
+
+    fn trim(&mut self, Trim { point, snapshot_at }: Trim) -> Result<()> {
+        // A replay from a trim point meets the records of earlier trims.
+        if point.offset < self.start.offset {
+            return Ok(());
+        }
+        (self.is_whole, self.snapshot_at) = (true, snapshot_at);
+        if point.offset > self.start.offset {
+            if snapshot_at.is_none() {
+                self.queues.trim(point.offset, &self.index)?;
+            }
+            self.spans.trim(point);
+            (self.start, self.index.log_start) = (point, point.offset);
+            // A follower's files end elsewhere than its leader's, and a quiet one's may never fill.
+            if self.log.end() - self.log.segments().last_file_bytes() < point.offset {
+                self.log.close_segment();
+            }
         }
         Ok(())
     }
@@ -179,6 +227,16 @@ impl Store {
         self.log().up_to(self.applied.offset)
     }
 
+    /// The format level that a program must read to open this log.
+    pub fn format_level(&self) -> u32 {
+        self.format_level
+    }
+
+    /// Where a whole snapshot of the metadata begins. A trim up to there needs no new one.
+    pub fn snapshot_at(&self) -> Option<u64> {
+        self.snapshot_at
+    }
+
     pub fn applied(&self) -> Position {
         self.applied
     }
@@ -191,20 +249,26 @@ impl Store {
         &self.spans.0
     }
 
-    /// The queue offsets that can be read. It ends at the offset that the next message will get.
-    pub fn queue_offsets(&self, queue: QueueId) -> Range<u64> {
-        let next = self.catalog.next_offset(queue);
-        self.queues.retained(queue).map_or(next..next, |(offsets, _)| offsets)
+    pub fn largest_span_bytes(&self) -> u64 {
+        let spans = self.spans();
+        let ends = spans.iter().skip(1).map(|next| next.start.offset).chain([self.applied.offset]);
+        spans.iter().zip(ends).map(|(span, end)| end - span.start.offset).max().unwrap_or(0)
     }
 
-    /// Where the oldest retained message of a queue is.
-    pub fn queue_first_location(&self, queue: QueueId) -> Option<u64> {
-        self.queues.retained(queue).map(|(_, location)| location)
+    /// The queue offsets that can be read. It ends at the offset that the next message will get.
+    pub fn queue_offsets(&self, queue: QueueId) -> Range<u64> {
+        self.queues.retained(queue, self.catalog.stated_offsets(queue))
+    }
+
+    /// Where the oldest message of a queue was first stored, if none of the queue was deleted.
+    pub fn queue_first_id(&self, queue: QueueId) -> Option<u64> {
+        self.queues.first_id(queue)
     }
 
     /// A reader for as much of `wanted` as can be read.
     pub fn queue(&self, queue: QueueId, wanted: Range<u64>) -> QueueReader {
-        self.queues.reader(queue, wanted, &self.index)
+        let stated = self.catalog.stated_offsets(queue);
+        self.queues.reader(queue, stated, wanted, &self.index, self.applied.offset)
     }
 
     /// A search for the records of a topic that have a key, and were stored within some time.
@@ -218,6 +282,10 @@ impl Store {
 
     pub fn schedule_reader(&self) -> ScheduleReader {
         ScheduleReader(self.index.clone())
+    }
+
+    pub fn relocation_index(&self) -> RelocationIndex {
+        RelocationIndex { index: self.index.clone(), applied: self.applied.offset }
     }
 
     /// Visits a topic's pending timers that are due before `until_ms`, in order.
@@ -235,16 +303,15 @@ impl Store {
         Ok(())
     }
 
-    /// What the files take, counting those that wait to be deleted and entries still in memory.
-    pub fn used_bytes(&self) -> u64 {
-        let log = self.log.end() - self.log.segments().start() + self.progress.expired_bytes;
-        let queues =
-            self.queues.position - self.queues.files.start() + self.queues.unsealed_bytes();
-        log + queues + self.keys.unsealed_bytes() + self.index_bytes()
-    }
-
-    pub fn index_bytes(&self) -> u64 {
-        self.index.map.disk_bytes() + self.index.map.unsealed_bytes()
+    pub fn used_bytes(&self) -> UsedBytes {
+        let queue_files = self.queues.position - self.queues.files.start();
+        UsedBytes {
+            log: self.log.end() - self.log.segments().start() + self.progress.expired_bytes,
+            queues: queue_files + self.queues.unsealed_bytes() + self.keys.unsealed_bytes(),
+            index: self.index.map.disk_bytes()
+                + self.index.map.unsealed_bytes()
+                + self.progress.file_bytes,
+        }
     }
 
     /// What the file system has left.

@@ -88,7 +88,7 @@ fn check_entry(log: &CommitLog, offset: u64, before: Option<Position>) -> Result
 /// No broker may be using the folder.
 pub fn indexes(disk: &Arc<dyn Disk>) -> Result<()> {
     let map = disk.open_map(MAP_DIR)?;
-    let saved = match Saved::load(&*map) {
+    let saved = match Saved::load(&**disk, &*map) {
         // The broker has yet to save its first checkpoint.
         Err(_) if map.get(&Table::Checkpoint.key(&[]))?.is_none() => return Ok(()),
         saved => saved?,

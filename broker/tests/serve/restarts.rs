@@ -205,9 +205,8 @@ async fn an_index_found_damaged_while_running_is_rebuilt_by_the_next_start() {
     let mut bytes = fs::read(target).unwrap();
     bytes[35] ^= 1;
     fs::write(target, bytes).unwrap();
-    let mut broker = folder.start().await;
-    assert_refused(broker.client.pull(Pull::new("g", ORDERS, 0)).await, 1, "an index is damaged");
-    assert_eq!(broker.ended().await.code(), Some(1));
+    // The first census reads every entry.
+    assert!(folder.refusal(&[]).await.contains("an index is damaged"));
     assert_eq!(numbers(&folder.start().await, 10).await, Vec::from_iter(0..10));
 }
 

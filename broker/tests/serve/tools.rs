@@ -58,6 +58,31 @@ impl Shell<'_> {
 }
 
 #[tokio::test]
+async fn a_topics_limit_holds_on_every_shard_and_status_shows_who_holds_the_space() {
+    let (pair, folder) = (Pair::new(""), Folder::new(""));
+    let [first, _second] = pair.start().await;
+    let shell = Shell(&folder, first.name_server.clone());
+    shell.fails("topics set orders --max-bytes 1Mi", 3, "does not exist").await;
+    shell.text("topics create orders --queues 1").await;
+    shell.fails("topics set orders --max-bytes 10", 2, "at least 1Ki").await;
+    shell.text("topics set orders --max-bytes 2kIB").await;
+    assert_eq!(shell.json("topics").await[0]["maxBytes"], 2048);
+    let body = "x".repeat(1000);
+    for shard in ["s0", "s1"] {
+        shell.text(&format!("send orders {body} --shard {shard}")).await;
+        shell
+            .fails(&format!("send orders {body} --shard {shard}"), 1, "its maxBytes is 2.0 KiB")
+            .await;
+    }
+    let status = shell.json("status").await;
+    assert_eq!(status[1]["holders"][0]["topic"], "orders");
+    assert_eq!(status[1]["holders"][0]["liveBytes"], status[1]["disk"]["liveBytes"]);
+    assert!(shell.text("status").await.contains("UNREAD BY"));
+    shell.text("topics set orders --max-bytes None").await;
+    shell.text(&format!("send orders {body} --shard s1")).await;
+}
+
+#[tokio::test]
 async fn topics_groups_and_messages_are_seen_and_steered_on_every_shard() {
     let (pair, folder) = (Pair::new(""), Folder::new(""));
     let [first, mut second] = pair.start().await;
@@ -71,7 +96,9 @@ async fn topics_groups_and_messages_are_seen_and_steered_on_every_shard() {
         shell.text("send orders \u{1b}[2Jc --key k --tag paid --shard s1").await.trim().to_owned();
     shell.text("send orders later --level 16 --shard s1").await;
     let orders = json!({"name": "orders", "queues": 2, "total": 3, "retained": 3, "pending": 1});
-    assert_eq!(shell.json("topics").await, json!([orders]));
+    let mut topics = shell.json("topics").await;
+    topics[0].as_object_mut().unwrap().remove("liveBytes").unwrap();
+    assert_eq!(topics, json!([orders]));
     assert_eq!(
         (&shell.json("levels").await["pending"][15], &shell.json("status").await[1]["pending"]),
         (&json!(1), &json!(1))
@@ -233,6 +260,7 @@ async fn verify_names_a_flipped_bit_in_each_kind_of_file() {
     for (path, at, code, part) in [
         (largest("data/commitlog"), 1000, 5, "from byte"),
         (largest("data/indexes/consumequeue"), 100, 5, "bad entry"),
+        (largest("data/indexes/checkpoint"), 100, 5, "does not match its checksum"),
         (largest("data/indexes/schedule/tables"), 100, 5, "an index is damaged"),
         (folder.path("data/commitlog/state"), 30, 0, "two copies"),
     ] {

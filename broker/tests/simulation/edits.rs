@@ -116,7 +116,7 @@ fn a_queue_goes_only_once_it_has_drained_and_its_pending_messages_move() {
 
 #[test]
 fn a_group_starts_at_the_first_message_of_an_added_queue_however_old() {
-    let mut world = World::new(Settings { retention_ms: 3000, ..settings() });
+    let mut world = World::new(Settings { retention_ms: 3000, keep_unread: false, ..settings() });
     world.send("a", 0..1, Delay::None);
     world.commit("reader", "a", 1);
     edit(&mut world, topic("a", 3, TopicSettings::default())).unwrap();
@@ -229,7 +229,7 @@ fn a_reset_stands_until_a_consumer_has_moved_there() {
 
 #[test]
 fn a_reset_that_retention_has_passed_ends_at_the_first_message() {
-    let mut world = World::new(Settings { retention_ms: 3000, ..settings() });
+    let mut world = World::new(Settings { retention_ms: 3000, keep_unread: false, ..settings() });
     world.send("a", 0..5, Delay::None);
     world.commit("reader", "a", 5);
     world.call(|reply| Decide::Reset(reset_to(1, true), reply)).unwrap();

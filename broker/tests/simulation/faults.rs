@@ -9,9 +9,9 @@ use tminus_store::disk::Disk;
 
 use crate::world::*;
 
-const FIRST_FILE: &str = "commitlog/00000000000000000000";
+pub const FIRST_FILE: &str = "commitlog/00000000000000000000";
 
-fn flip(world: &World, path: &str, at: u64) {
+pub fn flip(world: &World, path: &str, at: u64) {
     let file = world.disk.open(path).unwrap();
     file.write(at, &[file.read(at, 1).unwrap()[0] ^ 1]).unwrap();
     file.sync().unwrap();

@@ -11,16 +11,18 @@ use tminus::engine::calls::*;
 use tminus::engine::leases::calls::{Ticket, Verdict};
 use tminus_store::backup::{self, Backup, Origin};
 use tminus_store::disk::{Disk, OsDisk};
-use tminus_store::metadata::Metadata;
+use tminus_store::metadata::{Member, Metadata};
 use tminus_store::{ENTRY_HEADER_BYTES, FORMAT_LEVEL, Options, Record, Store};
 
 use crate::edits::{deletion, edit};
+use crate::faults::{FIRST_FILE, flip};
 use crate::groups::{client, heartbeat, member};
 use crate::leases::{ask, settle_ticket, take};
 use crate::transactions::{end, half};
 use crate::world::*;
 
-const KINDS: &str = "acked carried deletions fired group groupDeleted joined leased left listCopied locked message newTerm \
+const LEVEL_2_KINDS: &str = "forgotten pulled relocated relocatedFired unreadable";
+const LEVEL_1_KINDS: &str = "acked carried deletions fired group groupDeleted joined leased left listCopied locked message newTerm \
     offsets parked queues replicas reset shard topic topicDeleted trim unlocked withdrawn";
 
 fn level(number: u32) -> PathBuf {
@@ -53,6 +55,20 @@ fn write_this_levels_folder() {
     assert!(!folder.join("data").exists(), "a level's folder never changes");
     let mut world = World::new(Settings { retention_ms: 2000, store: options(), ..settings() });
     world.send("a", 100..101, Delay::AfterMs(3_600_000));
+    world.send("kept", 0..1, Delay::AfterMs(1));
+    world.run_for("1ms");
+    let damaged = world.send("kept", 1..3, Delay::None)[0];
+    world.commit("late", "kept", 0);
+    flip(&world, FIRST_FILE, damaged.id + 150);
+    edit(&mut world, Edit::TopicLimit { name: "kept".into(), max_bytes: Some(1 << 20) }).unwrap();
+    for (id, group) in [(2, "everyone"), (3, "away")] {
+        let mut member = Member { broadcast: true, ..member(1) };
+        member.subscriptions[0].topic = "kept".into();
+        heartbeat(&mut world, &client(id), group, member);
+        let pull = Pull { session: id, group: group.into(), ..pull_of(queue("kept", 0), 3) };
+        world.call(|reply| Read::Pull(pull, reply)).unwrap();
+    }
+    world.call(|reply| Local::Disconnect(3, reply)).unwrap();
     world.send("expired", 0..100, Delay::None);
     world.run_for("5s");
     world.settings.retention_ms = u64::MAX / 2;
@@ -92,8 +108,7 @@ fn write_this_levels_folder() {
     copy_log(&world.disk, &*disk);
     let (mut store, _) = Store::open(disk, options(), false).unwrap();
     store.begin_checkpoint().unwrap().save().unwrap();
-    let mut backup =
-        Backup::new(store.applied_log(), store.start(), store.applied().offset, &origin());
+    let mut backup = Backup::new(&store, &origin());
     fs::write(folder.join("backup"), backup.next_piece().unwrap()).unwrap();
 }
 
@@ -112,6 +127,10 @@ fn kinds(store: &Store) -> BTreeSet<String> {
                 Record::Message { ends, .. } => ends.map_or("message", |_| "fired").to_owned(),
                 Record::Parked { ends, .. } => ends.map_or("parked", |_| "carried").to_owned(),
                 Record::Withdrawn { .. } => "withdrawn".to_owned(),
+                Record::Relocated { fired_by, .. } => {
+                    fired_by.map_or("relocated", |_| "relocatedFired").to_owned()
+                }
+                Record::Unreadable { .. } => "unreadable".to_owned(),
             });
             offset += bytes.len() as u64;
         }
@@ -119,10 +138,29 @@ fn kinds(store: &Store) -> BTreeSet<String> {
     kinds
 }
 
-/// The broker goes on from where level 1's folder stopped.
-fn check_level_1(mut world: World) {
+/// What level 2's folder has beyond level 1's.
+fn check_level_2(world: &mut World) {
+    let pulled = world.call(|reply| Read::Pull(pull_of(queue("kept", 0), 0), reply)).unwrap();
+    let kept = seen(pulled.found).unwrap();
+    assert_eq!(
+        Vec::from_iter(kept.iter().map(|it| (it.number, it.queue_offset))),
+        [(0, 0), (2, 2)]
+    );
+    assert!(kept.iter().all(|it| it.log_offset < world.store().start().offset));
+    assert_eq!(world.lost("kept", "late"), 1);
+    let catalog = world.store().catalog();
+    assert_eq!(catalog.topic("kept").unwrap().settings.max_bytes, Some(1 << 20));
+    let pullers = |group| catalog.group(group).unwrap().pulled.as_ref().unwrap().len();
+    assert_eq!([pullers("everyone"), pullers("away")], [1, 0]);
+}
+
+/// The broker goes on from where a level's folder stopped, and leaves the log at that level.
+fn check(mut world: World, level: u32) {
     world.tick(time("10s"));
     world.start().unwrap();
+    if level >= 2 {
+        check_level_2(&mut world);
+    }
     assert_eq!((world.numbers("a"), world.pending()), (vec![0, 1, 2, 3], 2));
     let catalog = world.store().catalog().clone();
     let stays = catalog.group("stays").unwrap();
@@ -140,15 +178,25 @@ fn check_level_1(mut world: World) {
     assert_eq!(world.numbers("a"), [0, 1, 2, 3, 102]);
     world.run_for("1s");
     assert_eq!(world.numbers("a"), [0, 1, 2, 3, 102, 100]);
+    assert_eq!(world.store().state().get().format_level, level);
 }
 
 #[test]
-fn level_1_opens_whole_with_its_indexes_without_them_and_from_its_backup() {
+fn each_level_opens_whole_with_its_indexes_without_them_and_from_its_backup() {
+    let mut expected_kinds = BTreeSet::new();
+    let new_kinds: [_; FORMAT_LEVEL as usize] = [LEVEL_1_KINDS, LEVEL_2_KINDS];
+    for (number, kinds) in (1..).zip(new_kinds) {
+        expected_kinds.extend(kinds.split(' ').map(String::from));
+        open(number, &expected_kinds);
+    }
+}
+
+fn open(number: u32, expected_kinds: &BTreeSet<String>) {
     let copy = tempfile::tempdir().unwrap();
     assert!(
         std::process::Command::new("cp")
             .arg("-R")
-            .arg(level(1).join("data"))
+            .arg(level(number).join("data"))
             .arg(copy.path())
             .status()
             .unwrap()
@@ -156,7 +204,7 @@ fn level_1_opens_whole_with_its_indexes_without_them_and_from_its_backup() {
     );
     let disk = Arc::new(OsDisk::open(&copy.path().join("data")).unwrap());
     let (store, _) = Store::open(disk.clone(), options(), false).unwrap();
-    assert_eq!(Vec::from_iter(kinds(&store)).join(" "), KINDS);
+    assert_eq!(&kinds(&store), expected_kinds);
 
     let mut world = World::off(settings(), 0);
     copy_log(&*disk, &world.disk);
@@ -165,21 +213,23 @@ fn level_1_opens_whole_with_its_indexes_without_them_and_from_its_backup() {
         rebuilt.catalog() == store.catalog()
             && rebuilt.schedule().counts() == store.schedule().counts()
     );
-    check_level_1(world);
+    check(world, number);
 
     world = World::off(settings(), 0);
-    let saved = fs::read(level(1).join("backup")).unwrap();
+    let saved = fs::read(level(number).join("backup")).unwrap();
     let restored =
         backup::restore(Arc::new(world.disk.clone()), &mut &saved[..], (8, 9), 4096, |_, _| {});
     assert_eq!(restored.unwrap(), origin());
-    check_level_1(world);
+    check(world, number);
 }
 
-/// Level 1's folder lacks these. Add to them, and change none.
+/// The folders lack these. Add to them, and change none.
 #[test]
 fn optional_members_are_read_and_written_alike() {
     for text in [
         r#"{"shard":{"format":1,"nextTopic":2,"listNumber":3,"listLead":4}}"#,
+        r#"{"queues":{"next":[],"start":[[[1,2],3]]}}"#,
+        r#"{"pulled":{"group":"g","client":"c","offsets":[],"leftMs":1}}"#,
         r#"{"deletions":[{"at":2,"since":1,"withOffsets":true,"nameCrc":3904355907}]}"#,
     ] {
         let record: Metadata = serde_json::from_str(text).unwrap();

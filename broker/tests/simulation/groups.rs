@@ -85,7 +85,7 @@ fn after_a_restart_subscriptions_hold_and_members_have_forty_seconds() {
     (1..3).for_each(|id| heartbeat(&mut world, &client(id), "shop", member(5)));
     world.reboot();
     let mut pull = |version| {
-        let selection = Selection::Subscribed { session: 9, version };
+        let selection = Selection::Subscribed { version };
         let pull = Pull { group: "shop".to_owned(), selection, ..pull_of(queue("a", 0), 0) };
         world.call(|reply| Read::Pull(pull, reply)).map(|pulled| seen(pulled.found).unwrap().len())
     };
@@ -99,7 +99,7 @@ fn after_a_restart_subscriptions_hold_and_members_have_forty_seconds() {
 
 #[test]
 fn a_group_with_no_offset_starts_where_it_cannot_miss_its_own_messages() {
-    let mut world = World::new(Settings { retention_ms: 10_000, ..settings() });
+    let mut world = World::new(Settings { retention_ms: 10_000, keep_unread: false, ..settings() });
     heartbeat(&mut world, &client(1), "older", member(1));
     world.send("a", 0..5, Delay::None);
     heartbeat(&mut world, &client(2), "newer", member(1));
@@ -148,8 +148,8 @@ fn offsets_are_found_by_time_across_checkpoints() {
     let reader = world.call(|reply| Read::ReadQueue((queue("a", 0), 0..u64::MAX), reply)).unwrap();
     assert!(reader.in_memory().is_none());
     for second in 0..=100 {
-        let found = reader.first_at_time(start + second * 1000 - 999).unwrap();
-        assert_eq!(found.map(|(offset, _)| offset), (second < 100).then_some(second * 10));
+        let found = reader.first_at_time(start + second * 1000 - 999, u64::MAX).unwrap();
+        assert_eq!(found, (second < 100).then_some(second * 10));
     }
 }
 
@@ -160,8 +160,8 @@ fn a_held_pull_follows_a_change_of_subscription() {
     let mut only_paid = member(1);
     only_paid.subscriptions[0].expression = "paid".to_owned();
     heartbeat(&mut world, &session, "reader", only_paid);
-    let selection = Selection::Subscribed { session: 1, version: 1 };
-    let pull = Pull { hold: time("15s"), selection, ..pull_of(queue("a", 0), 1) };
+    let selection = Selection::Subscribed { version: 1 };
+    let pull = Pull { session: 1, hold: time("15s"), selection, ..pull_of(queue("a", 0), 1) };
     let mut held = world.submit(|reply| Read::Pull(pull, reply));
     heartbeat(&mut world, &session, "reader", member(2));
     world.send("a", 1..2, Delay::None);
@@ -176,5 +176,5 @@ fn a_search_by_time_skips_nothing_after_the_clock_stepped_back() {
     world.step_wall_clock(-60_000);
     world.send("a", 1..10, Delay::None);
     let reader = world.call(|reply| Read::ReadQueue((queue("a", 0), 0..u64::MAX), reply)).unwrap();
-    assert_eq!(reader.first_at_time(start).unwrap().unwrap().0, 0);
+    assert_eq!(reader.first_at_time(start, world.now_ms() + 60_000).unwrap(), Some(0));
 }

@@ -108,7 +108,7 @@ fn a_lease_and_an_acknowledgement_each_outlast_a_power_cut_and_a_rebuild() {
 
 #[test]
 fn a_lingering_lease_lets_the_offset_pass_and_its_receipt_still_works_after_retention() {
-    let mut world = World::new(Settings { retention_ms: 5000, ..settings() });
+    let mut world = World::new(Settings { retention_ms: 5000, keep_unread: false, ..settings() });
     let first = world.send("a", 0..3, Delay::None)[0];
     let got = receive(&mut world, ask(3, "1h"));
     for _ in 0..20 {

@@ -1,6 +1,7 @@
 //! The real engine and store, on a simulated disk and clock, driven from a seed.
 #![allow(clippy::unwrap_used)]
 
+mod broadcasts;
 mod changes;
 mod edits;
 mod faults;
@@ -13,8 +14,10 @@ mod lists;
 mod model;
 mod power_cuts;
 mod promises;
+mod relocation;
 mod replicas;
 mod retention;
 mod schedule;
+mod space;
 mod transactions;
 mod world;

@@ -1,25 +1,16 @@
-//! Retention, carrying, and the space rules.
+//! What the retention time deletes, and what it does not.
 
-use tminus::config::WhenFull;
 use tminus::engine::Settings;
 use tminus::engine::calls::*;
 use tminus_protocol::duration::DAY_MS;
-use tminus_store::metadata::Member;
 
 use crate::groups::{client, heartbeat, member};
 use crate::world::*;
 
-const SIZE_BYTES: u64 = 1 << 20;
+const YEAR_MS: i64 = 365 * DAY_MS as i64;
 
 fn short_retention() -> World {
     World::new(Settings { retention_ms: 10_000, ..settings() })
-}
-
-/// The disk is exactly as large as the broker is told, so a write beyond that fails.
-fn small_disk(when_full: WhenFull) -> World {
-    let world = World::new(Settings { size_bytes: SIZE_BYTES, when_full, ..settings() });
-    world.disk.set_capacity(SIZE_BYTES);
-    world
 }
 
 fn traffic(world: &mut World, seconds: u64) {
@@ -27,19 +18,6 @@ fn traffic(world: &mut World, seconds: u64) {
         world.send("traffic", 0..50, Delay::None);
         world.run_for("1s");
     }
-}
-
-/// Sends until a send is refused even after retention has had time to act.
-fn fill(world: &mut World, topic: &str, delay: Delay) -> (u64, String) {
-    for number in 0..10_000 {
-        if world.try_send(topic, draft(number, 1000, delay)).is_err() {
-            world.run_for("3s");
-            if let Err(refusal) = world.try_send(topic, draft(number, 1000, delay)) {
-                return (number, refusal.to_string());
-            }
-        }
-    }
-    panic!("the disk never filled");
 }
 
 #[test]
@@ -78,7 +56,7 @@ fn one_long_delay_does_not_pin_the_log() {
 fn offsets_and_topics_outlive_their_last_message_and_the_indexes() {
     let mut world = short_retention();
     world.send("a", 0..5, Delay::None);
-    world.commit("shop", "a", 3);
+    world.commit("shop", "a", 5);
     world.run_for("25s");
     assert_eq!(world.bounds(queue("a", 0)), 5..5);
     let catalog = world.store().catalog().clone();
@@ -90,7 +68,7 @@ fn offsets_and_topics_outlive_their_last_message_and_the_indexes() {
 }
 
 #[test]
-fn carrying_stops_when_most_of_the_log_is_waiting() {
+fn relocation_stops_when_most_of_the_log_is_waiting() {
     let mut world = short_retention();
     for batch in 0..40 {
         world.send("a", batch * 20..batch * 20 + 20, Delay::AfterMs(DAY_MS));
@@ -104,67 +82,7 @@ fn carrying_stops_when_most_of_the_log_is_waiting() {
 }
 
 #[test]
-fn a_full_disk_refuses_sends_while_all_that_is_pending_can_still_fire() {
-    let mut world = small_disk(WhenFull::Refuse);
-    let (count, refusal) = fill(&mut world, "a", Delay::AfterMs(3_600_000));
-    assert!(
-        refusal.contains("disk is full") && refusal.contains(&format!("{count} pending")),
-        "{refusal}"
-    );
-    assert!(count * 1000 > SIZE_BYTES / 4, "only {count} fitted");
-    world.run_for("1h");
-    assert_eq!(world.numbers("a"), Vec::from_iter(0..count));
-    world.commit("shop", "a", count);
-    world.run_for("3s");
-    world.try_send("a", draft(0, 1000, Delay::None)).unwrap();
-}
-
-#[test]
-fn unread_data_is_never_deleted_early_and_the_refusal_names_its_holder() {
-    let mut world = small_disk(WhenFull::Refuse);
-    let (count, refusal) = fill(&mut world, "a", Delay::None);
-    assert!(refusal.contains("the topic a, which no group consumes"), "{refusal}");
-    world.commit("slow", "a", 0);
-    world.commit("fast", "a", count);
-    let (_, refusal) = fill(&mut world, "a", Delay::None);
-    assert!(refusal.contains("the group slow has not consumed"), "{refusal}");
-    assert_eq!(world.bounds(queue("a", 0)).start, 0);
-
-    world.commit("slow", "a", 100);
-    world.run_for("3s");
-    assert!((1..=100).contains(&world.bounds(queue("a", 0)).start));
-    world.try_send("a", draft(0, 1000, Delay::None)).unwrap();
-}
-
-#[test]
-fn consumed_traffic_flows_through_a_small_disk_past_a_waiting_message() {
-    let mut world = small_disk(WhenFull::Refuse);
-    world.send("later", 0..1, Delay::AfterMs(DAY_MS));
-    for round in 1..=600 {
-        world.send("a", 0..30, Delay::AfterMs(100));
-        world.run_for("100ms");
-        world.commit("shop", "a", round * 30);
-    }
-    assert!(world.store().readable().start > 5 * SIZE_BYTES);
-    assert_eq!(world.pending(), 1);
-}
-
-#[test]
-fn delete_oldest_gives_up_unread_messages_but_not_waiting_ones() {
-    let mut world = small_disk(WhenFull::DeleteOldest);
-    world.send("later", 0..10, Delay::AfterMs(600_000));
-    for _ in 0..400 {
-        world.send("a", 0..30, Delay::None);
-        world.run_for("1s");
-    }
-    let retained = world.bounds(queue("a", 0));
-    assert!(retained.start > 0 && retained.count() > 2000, "it deleted too little or too much");
-    world.run_for("200s");
-    assert_eq!(world.numbers("later"), Vec::from_iter(0..10));
-}
-
-#[test]
-fn restating_large_metadata_does_not_keep_carrying_going() {
+fn snapshots_of_large_metadata_do_not_keep_relocation_going() {
     let mut world = short_retention();
     (0..60).for_each(|id| heartbeat(&mut world, &client(id), &format!("group-{id}"), member(1)));
     for batch in 0..10 {
@@ -176,34 +94,6 @@ fn restating_large_metadata_does_not_keep_carrying_going() {
     let changes = world.disk.changes();
     world.run_for("3m");
     assert_eq!((world.disk.changes(), world.pending()), (changes, 200));
-}
-
-#[test]
-fn a_broadcast_group_holds_its_topic_even_while_it_is_away() {
-    let mut world = small_disk(WhenFull::Refuse);
-    heartbeat(&mut world, &client(1), "everyone", Member { broadcast: true, ..member(1) });
-    world.call(|reply| Local::Disconnect(1, reply)).unwrap();
-    let (count, _) = fill(&mut world, "a", Delay::None);
-    world.commit("shop", "a", count);
-    world.rebuild_indexes();
-    let (_, refusal) = fill(&mut world, "a", Delay::None);
-    assert!(refusal.contains("the group everyone has not consumed"), "{refusal}");
-}
-
-#[test]
-fn restless_members_cannot_take_the_room_that_is_kept_for_firing() {
-    let mut world = small_disk(WhenFull::Refuse);
-    let (count, _) = fill(&mut world, "a", Delay::AfterMs(60_000));
-    let mut join = |version| {
-        let (session, groups) = (client(1), vec![("shop".to_owned(), member(version))]);
-        world.call(|reply| {
-            Local::Heartbeat(Heartbeat { session, client: "c".to_owned(), groups }, reply)
-        })
-    };
-    join(0).expect("a consumer can join a full broker");
-    assert!((1..5000).any(|version| join(version).is_err()));
-    world.run_for("1m");
-    assert_eq!(world.numbers("a"), Vec::from_iter(0..count));
 }
 
 #[test]
@@ -226,4 +116,119 @@ fn every_stretch_of_a_slow_queue_reads_as_its_old_files_go() {
         }
     }
     assert!(world.bounds(queue("slow", 0)).start > 0);
+}
+
+/// A group has consumed the first 100 of 400.
+fn with_unread(settings: Settings) -> World {
+    let mut world = World::new(settings);
+    (0..8).for_each(|batch| _ = world.send("a", batch * 50..batch * 50 + 50, Delay::None));
+    world.commit("shop", "a", 100);
+    world
+}
+
+#[test]
+fn unread_messages_outlast_an_absence_and_a_late_restore_and_consumed_ones_do_not() {
+    let pauses: [fn(&mut World); 2] = [|it| it.tick(time("4d")), |it| it.restore_after("4d")];
+    for pause in pauses {
+        let mut world = with_unread(settings());
+        pause(&mut world);
+        world.run_for("2m");
+        assert_eq!((world.numbers("a"), world.lost("a", "shop")), (Vec::from_iter(100..400), 0));
+        world.commit("shop", "a", 400);
+        world.run_for("2m");
+        assert_eq!(world.bounds(queue("a", 0)), 400..400);
+    }
+}
+
+#[test]
+fn a_clock_that_is_wrong_for_two_seconds_deletes_nothing() {
+    for keep_unread in [true, false] {
+        let mut world = with_unread(Settings { keep_unread, ..settings() });
+        for step_ms in [YEAR_MS, -YEAR_MS, -YEAR_MS, YEAR_MS] {
+            world.step_wall_clock(step_ms);
+            world.run_for("2s");
+        }
+        world.run_for("5m");
+        assert_eq!(world.bounds(queue("a", 0)), 0..400);
+    }
+}
+
+#[test]
+fn without_keep_unread_the_retention_time_is_a_hard_limit_and_each_loss_is_counted() {
+    let mut world =
+        with_unread(Settings { keep_unread: false, retention_ms: 10_000, ..settings() });
+    world.commit("audit", "a", 350);
+    world.send("nobody", 0..5, Delay::None);
+    world.run_for("9s");
+    assert_eq!(world.bounds(queue("a", 0)), 0..400);
+    world.run_for("5s");
+    world.rebuild_indexes();
+    assert_eq!((world.bounds(queue("a", 0)), world.bounds(queue("nobody", 0))), (400..400, 5..5));
+    let lost = [("a", "shop"), ("a", "audit"), ("nobody", "")];
+    assert_eq!(lost.map(|(topic, group)| world.lost(topic, group)), [300, 50, 0]);
+}
+
+#[test]
+fn dead_letters_and_retries_stay_and_what_no_group_reads_goes() {
+    let mut world = short_retention();
+    heartbeat(&mut world, &client(1), "shop", member(1));
+    let topics = ["%DLQ%shop", "%DLQ%deleted", "%RETRY%shop", "misspelt"];
+    topics.iter().for_each(|topic| _ = world.send(topic, 0..1, Delay::None));
+    traffic(&mut world, 30);
+    assert_eq!(topics.map(|topic| world.numbers(topic).len()), [1, 1, 1, 0]);
+    assert_eq!(world.store().catalog().losses().count(), 0);
+}
+
+#[test]
+fn a_message_from_the_future_stops_neither_expiry_nor_a_search_by_time() {
+    let mut world = short_retention();
+    world.send("a", 0..1, Delay::None);
+    world.step_wall_clock(YEAR_MS);
+    ["a", "lone"].into_iter().for_each(|topic| _ = world.send(topic, 1..2, Delay::None));
+    world.step_wall_clock(-YEAR_MS);
+    let start_ms = world.now_ms();
+    for second in 1..=8 {
+        world.run_for("1s");
+        world.send("a", 0..100, Delay::None);
+        let reader = world.call(|reply| Read::ReadQueue((queue("a", 0), 0..999), reply)).unwrap();
+        let find = |second| reader.first_at_time(start_ms + second * 1000, world.now_ms() + 60_000);
+        // The message of unknown age counts as stored with the next.
+        let first = if second == 1 { 1 } else { second * 100 - 98 };
+        assert_eq!((find(second).unwrap(), find(second + 1).unwrap()), (Some(first), None));
+    }
+    world.run_for("25s");
+    assert_eq!((world.bounds(queue("a", 0)), world.bounds(queue("lone", 0))), (802..802, 1..1));
+    assert!(world.store().readable().count() < 2 * world.settings.store.segment_bytes as usize);
+}
+
+#[test]
+fn a_reset_that_overtakes_a_plan_keeps_its_messages() {
+    for steps in 0..6 {
+        let mut world = with_unread(Settings { retention_ms: 10_000, ..settings() });
+        world.commit("shop", "a", 400);
+        world.tick(time("11s"));
+        (0..steps).for_each(|_| _ = world.step().unwrap());
+        let offsets = vec![(0, 0)];
+        let reset = Reset { group: "shop".into(), topic: "a".into(), offsets, may_skip: true };
+        let mut done = world.submit(|reply| Decide::Reset(reset, reply));
+        world.run_for("5s");
+        done.try_recv().unwrap().unwrap();
+        // The messages were either gone when the reset came, or are kept for it.
+        let start = world.bounds(queue("a", 0)).start;
+        assert!(start == 0 || (start == 400 && steps > 1), "{start} after {steps} steps");
+        assert_eq!(world.lost("a", "shop"), 0);
+    }
+}
+
+#[test]
+fn unread_messages_hold_a_drain_only_for_the_retention_time() {
+    let mut world = with_unread(Settings { retention_ms: 10_000, ..settings() });
+    world.run_for("6s");
+    world.send("a", 400..407, Delay::None);
+    for (wait, unread) in [("3s", 307), ("2s", 7), ("6s", 0)] {
+        world.run_for(wait);
+        let drain = world.call(|reply| Local::Unread((), reply)).unwrap().count().unwrap();
+        assert_eq!(drain.unread_messages, unread);
+    }
+    assert_eq!(world.bounds(queue("a", 0)), 100..407);
 }

@@ -1,6 +1,7 @@
 //! One broker whose clock, disk and background jobs the test controls.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -14,6 +15,7 @@ use tminus::links::NoNetwork;
 use tminus_protocol::duration::{self, DAY_MS};
 use tminus_protocol::levels::DelayLevels;
 use tminus_protocol::message::Message;
+use tminus_store::backup::{self, Backup, Origin};
 use tminus_store::disk::SimDisk;
 use tminus_store::{Options, Result, Store};
 use tokio::sync::oneshot;
@@ -40,7 +42,9 @@ pub fn settings() -> Settings {
         flush: Flush::Sync,
         size_bytes: u64::MAX,
         retention_ms: 3 * DAY_MS,
+        keep_unread: true,
         when_full: WhenFull::Refuse,
+        max_format_level: u32::MAX,
         auto_create_topics: true,
         auto_create_groups: true,
         copies_list: false,
@@ -81,6 +85,7 @@ pub fn queue(topic: &str, number: u32) -> Queue {
 
 pub fn pull_of(queue: Queue, offset: u64) -> Pull {
     Pull {
+        session: 0,
         group: "reader".to_owned(),
         queue,
         offset,
@@ -252,10 +257,19 @@ impl World {
 
     pub fn call<T, C: Into<Call>>(&mut self, call: impl FnOnce(Reply<T>) -> C) -> Answer<T> {
         let mut pending = self.submit(call);
-        pending.try_recv().unwrap_or_else(|_| {
+        if let Ok(answer) = pending.try_recv() {
+            return answer;
+        }
+        // Only a send that waits for space takes any time.
+        let limit = self.clock.now().steady + time("3s");
+        loop {
             self.settle();
-            pending.try_recv().expect("the call is answered")
-        })
+            match pending.try_recv() {
+                Ok(answer) => return answer,
+                Err(_) => assert!(self.clock.now().steady < limit, "the call is not answered"),
+            }
+            self.tick(self.sleep);
+        }
     }
 
     pub fn try_send(&mut self, topic: &str, draft: Draft) -> Answer<Stored> {
@@ -289,6 +303,27 @@ impl World {
 
     pub fn pending(&self) -> u64 {
         self.store().schedule().counts().messages
+    }
+
+    /// How many messages of a topic were deleted before a group had consumed them.
+    pub fn lost(&self, topic: &str, group: &str) -> u64 {
+        let catalog = self.store().catalog();
+        catalog.lost_messages(catalog.topic(topic).unwrap().id, group)
+    }
+
+    /// Replaces the disk with one that is restored from a backup of it, and starts on that.
+    pub fn restore_after(&mut self, pause: &str) {
+        let mut backup = Backup::new(self.store(), &Origin { shard: "a".into(), taken_ms: 0 });
+        let mut bytes = Vec::new();
+        while backup.bytes_left() > 0 {
+            bytes.extend(backup.next_piece().unwrap());
+        }
+        self.disk = SimDisk::new(1 << 40);
+        let (disk, segment_bytes) =
+            (Arc::new(self.disk.clone()), self.settings.store.segment_bytes);
+        backup::restore(disk, &mut &bytes[..], (8, 9), segment_bytes, |_, _| {}).unwrap();
+        self.tick(time(pause));
+        self.start().unwrap();
     }
 
     /// All that a queue holds from an offset on.
@@ -328,4 +363,27 @@ pub fn by_id(id: u64) -> Target {
 /// Multiplies the work of the seeded tests, for a soak.
 pub fn seeds() -> u64 {
     std::env::var("TMINUS_SEEDS").map_or(1, |seeds| seeds.parse().unwrap())
+}
+
+/// Plays many seeds, on two threads, or else the one that `TMINUS_SEED` names. Says if it was many.
+pub fn for_each_seed(count: u64, play: impl Fn(u64) + Sync) -> bool {
+    if let Ok(seed) = std::env::var("TMINUS_SEED") {
+        play(seed.parse().unwrap());
+        return false;
+    }
+    let (next, failed) = (AtomicU64::new(0), Mutex::new(Vec::new()));
+    let work = || {
+        while let seed = next.fetch_add(1, Ordering::Relaxed)
+            && seed < count * seeds()
+            && failed.lock().len() < 5
+        {
+            if std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| play(seed))).is_err() {
+                eprintln!("that was seed {seed}");
+                failed.lock().push(seed);
+            }
+        }
+    };
+    std::thread::scope(|scope| (0..2).for_each(|_| drop(scope.spawn(work))));
+    assert!(failed.lock().is_empty(), "these seeds fail: {:?}", failed.lock());
+    true
 }

@@ -30,11 +30,22 @@ groups:
         annotations:
           summary: "Shard {{ $labels.shard }} of {{ $labels.broker }} is a replica short."
       - alert: TminusDiskFilling
-        expr: min by (namespace, broker, shard) (tminus_disk_headroom_bytes / tminus_disk_capacity_bytes) < 0.08
+        expr: min by (namespace, broker, shard) (tminus_disk_headroom_bytes / tminus_disk_capacity_bytes) < 0.12
         for: 2m
         labels: {severity: warning}
         annotations:
           summary: "Shard {{ $labels.shard }} of {{ $labels.broker }} has {{ $value | humanizePercentage }} of its disk left for sends."
+      - alert: TminusReplicaShortOfRoom
+        expr: max by (namespace, broker, shard, replica) (tminus_raft_short_of_room) == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "The disk of {{ $labels.replica }} cannot hold shard {{ $labels.shard }} of {{ $labels.broker }}, and the other replicas go on."
+      - alert: TminusUnreadDeleted
+        expr: time() - max by (namespace, broker, group, topic) (tminus_deleted_unread_timestamp_seconds) < 3600
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.broker }} has deleted messages of {{ $labels.topic }} that {{ with $labels.group }}the group {{ . }} had not{{ else }}no group had{{ end }} consumed."
       - alert: TminusSendsRefused
         expr: sum by (namespace, broker, shard) (rate(tminus_refused_sends_total{reason!="invalid"}[2m])) > 0
         for: 5m

@@ -104,6 +104,11 @@ pub struct BrokerSpec {
     /// Has a NetworkPolicy keep other pods out. An empty object admits the Broker's namespace.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub network_policy: Option<NetworkPolicy>,
+    /// Keeps the format level of the shards' logs from rising above this, so that an older image
+    /// can still open them. Features that need a higher level are refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1))]
+    pub max_format_level: Option<i32>,
     /// How the brokers write their logs.
     pub log_format: LogFormat,
 }
@@ -128,6 +133,7 @@ impl Default for BrokerSpec {
             tls: None,
             users: None,
             network_policy: None,
+            max_format_level: None,
             log_format: LogFormat::Text,
         }
     }
@@ -174,12 +180,14 @@ pub struct Storage {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), extend("x-kubernetes-validations" = rules::object_name()))]
     pub storage_class_name: Option<String>,
-    /// How long a delivered message stays readable, such as 72h or 7d. A message that is still
-    /// waiting never expires.
+    /// How long a consumed message stays readable if there is room, such as 72h or 7d. A pending
+    /// message never expires.
     #[schemars(length(max = 32), extend("x-kubernetes-validations" = rules::retention()))]
     pub retention: String,
-    /// What a full volume does: Refuse refuses sends, and DeleteOldest deletes the oldest
-    /// delivered messages even if they are unread.
+    /// Whether unread messages and dead letters stay past the retention time, while there is room.
+    pub keep_unread: bool,
+    /// What a volume that is full of live data does: Refuse refuses sends, and DeleteOldest deletes
+    /// the oldest unread messages of the topics that hold most.
     pub when_full: WhenFull,
     /// What becomes of the claims when the Broker, or one of its StatefulSets, is deleted.
     pub when_deleted: WhenDeleted,
@@ -191,6 +199,7 @@ impl Default for Storage {
             size: "10Gi".to_owned(),
             storage_class_name: None,
             retention: "72h".to_owned(),
+            keep_unread: true,
             when_full: WhenFull::Refuse,
             when_deleted: WhenDeleted::Retain,
         }

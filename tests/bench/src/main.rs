@@ -8,6 +8,7 @@ mod load;
 mod replicas;
 mod report;
 mod scaling;
+mod space;
 
 use anyhow::{Result, bail};
 use clap::Parser;
@@ -36,6 +37,8 @@ enum Benchmark {
     Scaling(scaling::Plan),
     /// Three replicas, through the leader and through a follower
     Replicas,
+    /// What relocation costs, with a quarter of the disk live
+    Space(space::Plan),
     /// Memory, restart time and lateness with many messages pending
     Backlog {
         #[arg(default_values_t = [1_000_000, 10_000_000])]
@@ -50,6 +53,7 @@ async fn run(benchmark: Benchmark) -> Result<()> {
         Benchmark::Report => report::write(),
         Benchmark::Scaling(plan) => scaling::run(&plan).await,
         Benchmark::Replicas => replicas::run().await,
+        Benchmark::Space(plan) => space::run(&plan).await,
         Benchmark::Backlog { sizes } => backlog::run(&sizes).await,
     }
 }

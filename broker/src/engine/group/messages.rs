@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use tminus_store::Position;
+use tminus_store::{FORMAT_LEVEL, Position};
 
 use super::Address;
 use crate::engine::calls::{Answer, Request, Response, SessionId};
 use crate::engine::consensus::RaftMessage;
+use crate::engine::node::Host;
 
 /// The network as a parameter. It may lose and reorder messages, but never repeats one.
 pub trait Network: Send + Sync {
@@ -105,6 +106,18 @@ pub struct Report {
     /// Its disk has next to nothing free.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub lacks_room: bool,
+    /// The highest format level that it agrees to.
+    #[serde(default = "first_level", skip_serializing_if = "is_first_level")]
+    pub format_level: u32,
+}
+
+/// A replica that reports no format level reads level 1.
+fn first_level() -> u32 {
+    1
+}
+
+fn is_first_level(level: &u32) -> bool {
+    *level == 1
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -112,6 +125,18 @@ pub struct Knock {
     /// The id that it would join under.
     pub fresh: u64,
     pub is_damaged: bool,
+    /// The highest format level that it reads, and the highest that it agrees to for a new log.
+    #[serde(default = "first_level", skip_serializing_if = "is_first_level")]
+    pub reads_level: u32,
+    #[serde(default = "first_level", skip_serializing_if = "is_first_level")]
+    pub format_level: u32,
+}
+
+impl Knock {
+    pub fn new(host: &mut Host, is_damaged: bool) -> Self {
+        let format_level = host.settings.max_format_level.min(FORMAT_LEVEL);
+        Self { fresh: host.new_id(), is_damaged, reads_level: FORMAT_LEVEL, format_level }
+    }
 }
 
 /// The network, with this replica's ids filled in.

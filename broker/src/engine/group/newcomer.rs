@@ -51,7 +51,7 @@ impl Newcomer {
     fn new(host: &mut Host, (group, replica): (u64, u64), is_damaged: bool) -> Self {
         Self {
             post: Post { network: host.network.clone(), group, replica },
-            knock: Knock { fresh: host.new_id(), is_damaged },
+            knock: Knock::new(host, is_damaged),
             empty: BTreeSet::new(),
             answered: 0,
             next_knock: Duration::ZERO,

@@ -51,6 +51,7 @@ impl Request {
             Self::Commit(Commit { group, queue, .. })
             | Self::Resume(Resume { group, queue, .. })
             | Self::EndReset(Commit { group, queue, .. }) => item(&[group, &queue.topic]),
+            Self::PullProgress(it) => consumer(&it.consumer) + it.queue.topic.len(),
             Self::Lock(lock) | Self::Unlock(lock) => {
                 consumer(&lock.consumer)
                     + lock.queues.iter().map(|it| item(&[&it.topic])).sum::<usize>()

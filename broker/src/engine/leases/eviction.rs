@@ -1,7 +1,7 @@
 //! Moving a lease that lingers out of memory, and out of the way of its queue's offset.
 //!
 //! The message is parked in its feed's retry topic until its lease would have ended, under a key
-//! that its receipt names. So it is carried past retention, and can still be acknowledged.
+//! that its receipt names. So it outlasts its queue's start, and can still be acknowledged.
 //! A FIFO group's leases stay, since they are what holds its queues in order.
 
 use std::collections::VecDeque;
@@ -56,25 +56,26 @@ impl Evictor {
         self.held = all.map(|leases| leases.iter().len()).sum();
         let roomy = if self.held > MOST_IN_ALL / 2 { LEAST_IN_QUEUE } else { MOST_IN_QUEUE } / 2;
         let now_ms = cx.now.wall_ms();
-        let has_more = evict(cx, space, |_, _, leases| {
+        let has_more = evict(cx, space, |_, leases| {
             let age = if leases.iter().len() > roomy { 1 } else { PATIENCE };
             let before = self.marks.get(age).copied().unwrap_or(0);
             // One that is being renewed would be copied again at each renewal.
-            Ok(move |_, lease: Lease| {
+            move |_, lease: Lease| {
                 lease.token < before && (!lease.renews || lease.until_ms <= now_ms)
-            })
+            }
         })?;
         self.next_step = if has_more { cx.now.steady + PERIOD / 1000 } else { self.next_mark };
         Ok(())
     }
 }
 
-/// Evicts some leases of the messages that a trim would delete, and says whether it did.
-pub fn evict_before(cx: &mut Context, space: &Space, cut: u64) -> Result<bool> {
-    evict(cx, space, |cx, queue, _| {
-        let offsets = cx.store.queue_offsets(queue);
-        let kept = cx.store.queue(queue, offsets.clone()).first_at_location(cut)?;
-        Ok(move |offset, _| offset < kept.map_or(offsets.end, |(first, _)| first))
+/// Evicts some leases of the messages before these queues' new starts, which are in order, and says
+/// whether it did.
+pub fn evict_before(cx: &mut Context, space: &Space, starts: &[(QueueId, u64)]) -> Result<bool> {
+    evict(cx, space, |queue, _| {
+        let at = starts.binary_search_by_key(&queue, |(queue, _)| *queue);
+        let start = at.map_or(0, |at| starts[at].1);
+        move |offset, _| offset < start
     })
 }
 
@@ -82,12 +83,12 @@ pub fn evict_before(cx: &mut Context, space: &Space, cut: u64) -> Result<bool> {
 fn evict<Test: Fn(u64, Lease) -> bool>(
     cx: &mut Context,
     space: &Space,
-    test_for: impl Fn(&Context, QueueId, &Leases) -> Result<Test>,
+    test_for: impl Fn(QueueId, &Leases) -> Test,
 ) -> Result<bool> {
     let mut chosen = Vec::new();
     for (name, group) in cx.proposals.catalog().groups().filter(|(_, it)| !it.settings.ordered) {
         for (queue, leases) in &group.leases {
-            let test = test_for(cx, *queue, leases)?;
+            let test = test_for(*queue, leases);
             let some = leases.iter().filter(|(offset, lease)| test(*offset, *lease));
             let some = some.take(MOST_PER_STEP - chosen.len());
             chosen.extend(some.map(|(offset, lease)| (name.clone(), *queue, offset, lease)));
@@ -97,7 +98,7 @@ fn evict<Test: Fn(u64, Lease) -> bool>(
     for (group, queue, offset, lease) in chosen {
         let entries = cx.store.queue(queue, offset..offset + 1).entries()?;
         let size = entries.first().map_or(0, |entry| entry.size.into());
-        match space.admit(cx, size, Need::Retry, None) {
+        match space.admit(cx, size, Need::Retry) {
             _ if read >= BATCH_BYTES => break,
             Err(Refusal::Busy(_)) => return Ok(true),
             Err(_) if size > 0 => continue,

@@ -19,8 +19,6 @@ pub(super) const MOST_IN_QUEUE: usize = 8192;
 pub(super) const MOST_IN_ALL: usize = 100_000;
 /// What a queue may still have once the shard is at its limit, so that no group starves another.
 pub(super) const LEAST_IN_QUEUE: usize = 32;
-/// About how long a proposed trim takes to be applied.
-const TRIM_WAIT_MS: u64 = 5;
 
 #[derive(Default)]
 pub struct Grants {
@@ -62,11 +60,6 @@ impl Grants {
             move |step| last + step
         }) {
             let (at, queue) = (at % queues.len(), queues[at % queues.len()]);
-            // The trim has had its leases evicted already, so a new one would lose its message.
-            if cx.store.queue_first_location(queue).is_some_and(|at| at < cx.proposals.start()) {
-                granted.wait_ms = Some(TRIM_WAIT_MS);
-                continue;
-            }
             let empty = Leases::default();
             let leases = leases_of(cx, group, queue).unwrap_or(&empty);
             let (mut picked, end_ms) = ended(leases, settings.ordered, now_ms, wanted);
@@ -76,7 +69,9 @@ impl Grants {
                 let bounds = cx.store.queue_offsets(queue);
                 let unseen =
                     cx.proposals.catalog().group(group).and_then(|it| it.next_unseen(queue));
-                let fresh = unseen.unwrap_or(0).max(bounds.start)..bounds.end;
+                // A lease on what is about to be deleted would lose its message.
+                let start = bounds.start.max(cx.proposals.catalog().stated_offsets(queue).start);
+                let fresh = unseen.unwrap_or(0).max(start)..bounds.end;
                 let room = most.saturating_sub(leases.iter().len()).min(wanted - picked.len());
                 picked.extend(fresh.take(room).map(|offset| (offset, 1)));
             }

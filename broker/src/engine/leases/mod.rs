@@ -15,7 +15,7 @@ use tminus_protocol::message::Message;
 use tminus_protocol::names;
 use tminus_protocol::properties::{self, KEYS};
 use tminus_store::metadata::{Lease, Metadata};
-use tminus_store::{Catalog, Error, Leases, QueueId, Record, Result, TopicId};
+use tminus_store::{Catalog, Leases, QueueId, Record, Result, TopicId};
 
 pub(super) use self::bells::Bells;
 use self::calls::Feed;
@@ -86,8 +86,6 @@ fn with_queued<T>(
         return Ok(None);
     };
     let bytes = cx.store.log().read(entry.location, entry.size as usize)?;
-    match Record::decode(entry.location, &bytes)? {
-        Record::Message { message, .. } => Ok(Some(act(cx, message))),
-        _ => Err(Error::Index(format!("offset {} holds no queued message", entry.location))),
-    }
+    let message = Record::decode(entry.location, &bytes)?.queued(entry.location)?;
+    Ok(message.map(|message| act(cx, message)))
 }

@@ -61,7 +61,7 @@ impl Reading {
         let (mut sorted, mut bytes) = (Sorted::default(), 0);
         for (reader, tickets) in &self.runs {
             let entries = match reader.entries() {
-                // Retention has just deleted them. The next reader knows that.
+                // A trim has just deleted or relocated them. The next reader knows that.
                 Ok(entries) if entries.len() < reader.offsets().count() => continue,
                 Ok(entries) => entries,
                 Err(fault) => {
@@ -106,8 +106,8 @@ impl Reading {
         (ticket, lease_attempts): (Ticket, u32),
     ) -> Result<Result<Delivery, Verdict>, Error> {
         let bytes = self.log.read(entry.location, entry.size as usize)?;
-        let Record::Message { message, .. } = Record::decode(entry.location, &bytes)? else {
-            return Err(Error::Index(format!("offset {} holds no queued message", entry.location)));
+        let Some(message) = Record::decode(entry.location, &bytes)?.queued(entry.location)? else {
+            return Ok(Err(Verdict::Ack));
         };
         // These clients do not check the tag themselves, and two can have one hash.
         let tag = properties::get(message.properties, TAGS);

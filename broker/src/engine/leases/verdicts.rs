@@ -100,7 +100,7 @@ fn bury(
     properties::set(&mut text, FIRST_POP_TIME, cx.now.wall_ms());
     properties::set(&mut text, RETRY_TOPIC, &feed.topic);
     let properties = if text.len() <= properties::MAX_BYTES { &text } else { message.properties };
-    space.admit(cx, (message.body.len() + properties.len()) as u64, Need::Retry, None)?;
+    space.admit(cx, (message.body.len() + properties.len()) as u64, Need::Retry)?;
     let topic = cx.ensure_topic(&name)?;
     let message = Message {
         topic: &name,

@@ -10,12 +10,12 @@ use tracing::{info, warn};
 use super::{Member, Office};
 use crate::clock::Now;
 use crate::engine::calls::Status;
+use crate::engine::format_level::own_level;
 use crate::engine::group::roster::{self, Roster, Step, View};
 use crate::engine::group::standing::{CURRENT, Facts};
 use crate::engine::group::{Address, Knock, Message, Report};
-use crate::engine::leader::Leader;
+use crate::engine::leader::{Env, Leader, PeerFacts};
 use crate::engine::node::Host;
-use crate::engine::space::{self, Capacities, Space};
 
 /// A replica that has had no leader for this long asks whether it is still a member.
 const KNOCK_AFTER: Duration = Duration::from_secs(1);
@@ -40,8 +40,11 @@ impl Member {
         if !self.is_alone(host) {
             info!(term, "this replica now leads");
         }
+        let (expiry, peers) = (self.expiry(host, now), self.peer_facts(host));
+        let (settings, meters) = (&host.settings, &*host.meters);
+        let env = &mut Env { store: &mut self.store, settings, meters, now, expiry, fault: None };
         self.office = Some(Office {
-            leader: Leader::new(&self.store, &host.settings, now),
+            leader: Leader::new(env, self.census.last().cloned(), peers),
             roster: Roster::new(now.steady),
             term,
             since: now.steady,
@@ -51,6 +54,21 @@ impl Member {
             next_probe: now.steady,
             is_heard: true,
         });
+    }
+
+    /// What the other replicas' reports say. Outside office there are none.
+    pub(super) fn peer_facts(&self, host: &Host) -> PeerFacts {
+        let mut view = view(host, &self.store, self.post.replica);
+        let no_reports = Roster::new(view.now);
+        let roster = self.office.as_ref().map_or(&no_reports, |office| &office.roster);
+        let used =
+            self.office.as_ref().map_or(0, |it| it.leader.space().counted_usage().used.total());
+        let (capacities, copying_at) =
+            (roster.capacities(view, self.capacity.bytes, used), roster.copying_at(view));
+        // A replica that is being admitted must read the level too.
+        view.members = self.office.as_ref().map_or(view.members, |office| office.leader.replicas());
+        let support = roster.support(view, own_level(&self.store, &host.settings));
+        PeerFacts { capacities, support, copying_at }
     }
 
     /// Calls that a deposed leader had decided are dropped, which tells their callers of the doubt.
@@ -88,7 +106,10 @@ impl Member {
         if self.can_open(host)
             && let Some(office) = &mut self.office
         {
-            office.leader.open();
+            let view = view(host, &self.store, self.post.replica);
+            office
+                .leader
+                .open(office.roster.founders_level(view, own_level(&self.store, &host.settings)));
         }
         self.hand_over(host, now.steady);
     }
@@ -114,11 +135,9 @@ impl Member {
                     && !self.judge.is_dismissed()
                     && !self.lacks_room
                     && !self.is_ailing(now),
-                capacity: self
-                    .fault()
-                    .is_none()
-                    .then(|| space::capacity(&self.store, &host.settings)),
+                capacity: self.fault().is_none().then_some(self.capacity.bytes),
                 lacks_room: self.lacks_room,
+                format_level: own_level(&self.store, &host.settings),
             };
             self.post.send(leader, Message::Report(report));
         }
@@ -139,6 +158,7 @@ impl Member {
         let is_faulty = self.fault().is_some();
         let Some(office) = &mut self.office else { return };
         office.roster.forget_old(view.now);
+        office.roster.watch_members(view, office.leader.space().counted_usage());
         office.is_heard = office.roster.hears_majority(view);
         if view.now >= office.next_probe {
             office.next_probe = view.now + PROBE_PERIOD;
@@ -151,7 +171,7 @@ impl Member {
         if office.leader.replicas() != view.members || office.handover.is_some() || is_faulty {
             return;
         }
-        match office.roster.next(view, office.leader.least_capacity()) {
+        match office.roster.next(view, office.leader.space().least_capacity()) {
             Some(Step::Change(members)) => office.leader.change_replicas(members),
             Some(Step::Dismiss(peer)) => self.post.send(&peer, Message::Dismiss),
             Some(Step::HandOver) => office.should_go = true,
@@ -171,7 +191,7 @@ impl Member {
         if view.members.iter().any(|member| member.id == knock.fresh) {
             self.post.send(from, Message::Admit { fresh: knock.fresh, start: self.store.start() });
         } else {
-            office.roster.knock(view, from, id, knock);
+            office.roster.knock(view, from, id, knock, self.store.format_level());
         }
     }
 
@@ -194,12 +214,17 @@ impl Member {
         let must_go = self.stopping_since.is_some() || self.lacks_room || self.is_ailing(now);
         let view = view(host, &self.store, self.post.replica);
         let Some(office) = &mut self.office else { return };
+        // Its own disk would set the limit for a majority that has more room.
+        let is_squeezed = office.leader.space().is_squeezed()
+            && office.roster.successors(view).next().is_some_and(|it| {
+                office.roster.capacity(it).is_some_and(|bytes| bytes > self.capacity.bytes)
+            });
         match office.handover {
             Some(since) if now >= since + HANDOVER_LIMIT => {
                 warn!("no follower has caught up in time to take over");
                 (office.handover, office.next_handover) = (None, now + HANDOVER_LIMIT);
             }
-            None if (must_go || office.should_go) && now >= office.next_handover => {
+            None if (must_go || office.should_go || is_squeezed) && now >= office.next_handover => {
                 office.handover = office.roster.successors(view).next().map(|_| now);
             }
             _ => {}
@@ -263,6 +288,11 @@ impl Member {
             replicas,
             levels: Levels { revision: levels.revision(), delays, retry_delays, pending },
             disk,
+            format: self
+                .office
+                .as_ref()
+                .map(|it| it.leader.format(&self.store))
+                .unwrap_or_default(),
             lateness: lateness.collect(),
         }
     }
@@ -272,13 +302,8 @@ impl Member {
             self.office.as_ref().map(|office| (&office.roster, self.store.applied().offset));
         Status {
             pending: self.store.schedule().counts().messages,
-            disk: match &self.office {
-                Some(office) => office.leader.disk(),
-                None => {
-                    let peers = Capacities::default();
-                    Space::measure(&self.store, &host.settings, peers, host.clock.now()).disk()
-                }
-            },
+            disk: self.usage().describe(self.census.last().map(|census| census.message_bytes)),
+            format_level: self.store.catalog().shard().format,
             leads: self.office.is_some(),
             log_end: self.consensus.end(),
             replicas: roster::describe(view(host, &self.store, self.post.replica), roster),

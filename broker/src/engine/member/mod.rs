@@ -11,6 +11,7 @@ use tracing::{error, info};
 
 use super::calls::{Request, Seat};
 use super::consensus::Consensus;
+use super::expiry::{Expiry, TrustedClock};
 use super::group::relay::Relay;
 use super::group::roster::Roster;
 use super::group::standing::Judge;
@@ -20,6 +21,7 @@ use super::node::Host;
 use super::read_ahead::LEAD_MS;
 use super::reads::Reads;
 use super::sessions::Sessions;
+use super::space::{CensusTaker, OwnCapacity, Usage};
 use super::upkeep::Upkeep;
 use super::{Done, Job};
 use crate::clock::Now;
@@ -36,6 +38,9 @@ pub(super) struct Member {
     post: Post,
     consensus: Consensus,
     upkeep: Upkeep,
+    capacity: OwnCapacity,
+    census: CensusTaker,
+    clock: TrustedClock,
     reads: Reads,
     sessions: Sessions,
     relay: Relay,
@@ -78,7 +83,12 @@ impl Member {
         let (state, now) = (store.state().get(), host.clock.now());
         let post =
             Post { network: host.network.clone(), group: state.group, replica: state.replica };
+        let mut capacity = OwnCapacity::default();
+        capacity.refresh(&store, &host.settings, false, now.steady);
         Ok(Self {
+            capacity,
+            census: CensusTaker::new(),
+            clock: TrustedClock::new(now),
             consensus: Consensus::new(&store, tail, post.clone(), host.new_id(), now.steady),
             upkeep: Upkeep::new(&store, now, host.spawn.clone()),
             store,
@@ -91,7 +101,7 @@ impl Member {
             office: None,
             arrivals: VecDeque::new(),
             announced: None,
-            knock: Knock { fresh: host.new_id(), is_damaged: false },
+            knock: Knock::new(host, false),
             slow_start: Duration::ZERO,
             write_fault: None,
             lacks_room: false,
@@ -102,12 +112,23 @@ impl Member {
 
     pub fn finish(&mut self, host: &Host, done: Done) -> Result<()> {
         let now = host.clock.now();
-        let Done::Backfilled(read) = done else {
-            return self.upkeep.finish(done, &mut self.store, now);
-        };
-        if let Err(cause) = self.consensus.backfilled(read, now.steady) {
-            error!("cannot send a follower what it lacks: {cause}");
-            self.found_damage();
+        match (done, &mut self.office) {
+            (Done::Backfilled(read), _) => {
+                if let Err(cause) = self.consensus.backfilled(read, now.steady) {
+                    error!("cannot send a follower what it lacks: {cause}");
+                    self.found_damage();
+                }
+            }
+            (Done::Census(done), office) => {
+                let found = self.census.finish(*done, &self.store, now.steady)?;
+                if let Some(((census, plan), office)) = found.zip(office.as_mut()) {
+                    office.leader.finish_census(census, plan);
+                }
+            }
+            (Done::ListedBatch(batch, result), Some(office)) => {
+                office.leader.listed(batch, result, now)?
+            }
+            (done, _) => self.upkeep.finish(done, &mut self.store, now)?,
         }
         Ok(())
     }
@@ -121,6 +142,7 @@ impl Member {
         if self.consensus.leads() || !self.upkeep.is_far_behind() {
             self.consensus.persisted(self.upkeep.synced());
         }
+        self.capacity.refresh(&self.store, &host.settings, self.upkeep.is_compacting(), now.steady);
         self.keep_group(host, now);
         self.route(host, now)?;
         self.decide(host, now)?;
@@ -129,7 +151,9 @@ impl Member {
         let is_stopping = self.is_stopping();
         self.upkeep.sync(&mut self.store, now, is_stopping);
         self.apply(host, now)?;
-        self.upkeep.checkpoint(&mut self.store, now, is_stopping)?;
+        let sweep_after = self.usage().sweep_after();
+        self.upkeep.checkpoint(&mut self.store, now, is_stopping, sweep_after)?;
+        self.take_census(host, now);
         for read in self.consensus.backfill(&self.store, now.steady) {
             (host.spawn)(Job::Backfill(read));
         }
@@ -151,6 +175,42 @@ impl Member {
         // The two clocks drift apart a little.
         !self.relay.is_empty()
             || now.steady + self.sleep(host, now) + Duration::from_millis(1) < self.next_turn
+    }
+
+    fn expiry(&mut self, host: &Host, now: Now) -> Expiry {
+        self.clock.expiry(now, host.settings.retention_ms)
+    }
+
+    /// As the last census found it.
+    fn usage(&self) -> Usage {
+        match &self.office {
+            Some(office) => office.leader.space().counted_usage(),
+            None => {
+                let live = self.census.last().map(|census| census.live);
+                Usage::measure(&self.store, self.capacity.bytes, live)
+            }
+        }
+    }
+
+    fn is_census_urgent(&self) -> bool {
+        self.office.as_ref().is_some_and(|office| office.leader.needs_census())
+    }
+
+    fn census_deadline(&self, host: &Host) -> Option<Duration> {
+        let deadline = self.census.deadline(&self.store, &host.settings, self.is_census_urgent());
+        deadline.filter(|_| !self.is_stopping())
+    }
+
+    fn take_census(&mut self, host: &Host, now: Now) {
+        if self.census_deadline(host).is_some_and(|at| now.steady >= at) {
+            let (expiry, is_urgent) = (self.expiry(host, now), self.is_census_urgent());
+            let orders =
+                self.office.as_mut().and_then(|it| it.leader.begin_census(&self.store, now));
+            let capacity = self.capacity.bytes;
+            let job =
+                self.census.begin(&self.store, &host.settings, expiry, capacity, is_urgent, orders);
+            (host.spawn)(Job::Census(job.into()));
+        }
     }
 
     /// It has no peers, and none are on their way.
@@ -187,20 +247,27 @@ impl Member {
     /// The leader's own work, and its proposals.
     fn decide(&mut self, host: &Host, now: Now) -> Result<()> {
         let (may_propose, is_stopping) = (self.may_propose(), self.is_stopping());
+        let (expiry, peers) = (self.expiry(host, now), self.peer_facts(host));
         let Some(office) = &mut self.office else { return Ok(()) };
-        let used = office.leader.disk().used_bytes;
-        let peers = office.roster.capacities(self.store.catalog().replicas(), used);
+        let is_resting = is_stopping || office.handover.is_some();
         let env = &mut Env {
             store: &mut self.store,
             settings: &host.settings,
             meters: &host.meters,
             now,
-            fault: None,
+            expiry,
+            fault: fault(&self.write_fault, &self.upkeep),
         };
-        office.leader.expire(env, peers);
+        office.leader.hear(env, peers);
+        office.leader.resume_sends(env, is_resting);
+        env.fault = None;
+        office.leader.expire(env);
         if may_propose {
-            office.leader.work(env, is_stopping || office.handover.is_some())?;
+            office.leader.work(env, is_resting)?;
             office.leader.take_proposals().for_each(|records| self.consensus.propose(records));
+        }
+        if let Some(relocation) = office.leader.take_relocation() {
+            (host.spawn)(Job::ListBatch(relocation));
         }
         for (Seat { replica, session, .. }, message) in office.leader.take_checks(now) {
             match replica == host.settings.address {
@@ -265,6 +332,7 @@ impl Member {
         self.reads.pulls.wake(&self.store, &self.sessions);
         self.sessions.notify();
         let env = &mut Env {
+            expiry: self.expiry(host, now),
             store: &mut self.store,
             settings: &host.settings,
             meters: &host.meters,
@@ -289,6 +357,7 @@ impl Member {
                 .then(|| self.consensus.deadline()),
             self.write_fault.as_ref().map(|(_, retry_at)| *retry_at),
             self.upkeep.deadline(&self.store),
+            self.census_deadline(host),
             self.reads.pulls.deadline(),
             self.relay.deadline(),
         ];

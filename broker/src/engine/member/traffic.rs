@@ -7,8 +7,10 @@ use tracing::{error, warn};
 
 use super::{Member, fault};
 use crate::clock::Now;
+use crate::engine::broadcasts;
 use crate::engine::calls::{Call, Commit, Decide, Local, Read, Refusal, Reply};
 use crate::engine::consensus::Unfit;
+use crate::engine::drain::Unread;
 use crate::engine::group::standing::{HAS_LEADER, LEADERLESS};
 use crate::engine::group::{Address, Envelope, Message};
 use crate::engine::leader::Env;
@@ -58,7 +60,12 @@ impl Member {
                 return Ok(());
             }
             Call::Local(Local::Survey((), reply)) => {
-                reply.send(Ok(Survey::of(&self.store, now)));
+                reply.send(Ok(Survey::of(&self.store, self.census.last().cloned(), now)));
+                return Ok(());
+            }
+            Call::Local(Local::Unread((), reply)) => {
+                let expiry = self.expiry(host, now);
+                reply.send(Ok(Unread { view: self.store.view(), expiry }));
                 return Ok(());
             }
             Call::Local(Local::Status(..)) => unreachable!("the engine answers it"),
@@ -74,6 +81,11 @@ impl Member {
             let (group, queue) = (pull.group.clone(), pull.queue.clone());
             let commit = Commit { group, queue, offset, wait: false };
             self.submit(host, now, Decide::Commit(commit, Reply::ignored()))?;
+        }
+        if let Read::Pull(pull, _) = &read
+            && let Some(progress) = broadcasts::news(self.store.catalog(), &self.sessions, pull)
+        {
+            self.submit(host, now, Decide::PullProgress(progress, Reply::ignored()))?;
         }
         if self.is_deciding() || self.reads.needs_no_leader(&read, &self.store, &self.sessions) {
             self.reads.serve(read, &self.store, &self.sessions, now);
@@ -104,15 +116,17 @@ impl Member {
 
     fn decide_call(&mut self, host: &Host, now: Now, call: Decide) -> Result<()> {
         if let Decide::Lead((), reply) = call {
-            reply.send(Ok(self.describe_lead(host)));
+            reply.send(Ok(self.describe_lead(host).into()));
             return Ok(());
         }
+        let expiry = self.expiry(host, now);
         let fault = fault(&self.write_fault, &self.upkeep);
         let env = &mut Env {
             store: &mut self.store,
             settings: &host.settings,
             meters: &host.meters,
             now,
+            expiry,
             fault,
         };
         self.office.as_mut().expect("only a leader decides").leader.call(env, call)

@@ -10,7 +10,7 @@ use axum::{Extension, Json, Router};
 use futures::future::join_all;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tminus_protocol::overview::{GroupRow, Overview, Row, Search, Steps, Timeline};
+use tminus_protocol::overview::{GroupRow, Holder, Row, Search, Steps, Timeline, TopicRow};
 use tminus_protocol::{MessageId, names};
 
 use super::Site;
@@ -24,6 +24,7 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; c
 const STEPS: usize = 60;
 const MOST_GROUPS: usize = 200;
 const MOST_TOPICS: usize = 200;
+const MAX_HOLDERS: usize = 10;
 
 pub(super) fn routes() -> Router<Arc<Site>> {
     let file = |kind, text: &'static str| {
@@ -75,17 +76,23 @@ async fn overview(
         timeline.partial_from = timeline.partial_from.into_iter().chain(part.partial_from).min();
     }
     let (mut groups, mut shards, listed) = (Vec::new(), Vec::new(), site.parts.shards.list());
+    let (mut topics, mut deleted_unread) = (Vec::new(), Vec::new());
     for (name, answer) in each_shard(&site, |reply| Decide::Overview((), reply)).await {
         let draining = listed.iter().any(|it| it.name == name && it.draining);
         shards.push(match answer {
             Err(cause) => json!({"name": name, "error": cause.to_string()}),
             Ok(mut overview) => {
                 groups.append(&mut overview.groups);
-                json!({"name": name, "draining": draining, "overview": Overview { topics: Vec::new(), ..overview }})
+                topics.append(&mut overview.topics);
+                deleted_unread.append(&mut overview.deleted_unread);
+                json!({"name": name, "draining": draining, "overview": overview})
             }
         });
     }
     let mut groups = GroupRow::merge(groups);
+    let holders = Holder::largest(&TopicRow::merge(topics), &groups, MAX_HOLDERS);
+    deleted_unread.sort_by_key(|loss| std::cmp::Reverse(loss.last_ms));
+    deleted_unread.truncate(MAX_HOLDERS);
     groups
         .sort_by_key(|group| std::cmp::Reverse(group.topics.iter().map(|it| it.lag).sum::<u64>()));
     let more_groups = groups.len().saturating_sub(MOST_GROUPS);
@@ -93,6 +100,7 @@ async fn overview(
     Json(json!({
         "cluster": site.cluster_name, "nowMs": now_ms, "stepMs": steps.step_ms, "timeline": timeline,
         "shards": shards, "groups": groups, "moreGroups": more_groups,
+        "holders": holders, "deletedUnread": deleted_unread,
     }))
 }
 

@@ -1,15 +1,17 @@
 // All text reaches the page as text nodes, so nothing in a message can become markup.
 
 /**
- * @typedef {{address: string, voter: boolean, lagBytes?: number}} Replica
+ * @typedef {{address: string, voter: boolean, lagBytes?: number, shortOfRoom?: boolean}} Replica
  * @typedef {{revision: string, delays: string[], retryDelays: string[], pending: number[]}} Levels
- * @typedef {{capacityBytes: number, usedBytes: number, headroomBytes: number}} Disk
+ * @typedef {{capacityBytes: number, usedBytes: number, headroomBytes: number, liveBytes?: number}} Disk
  * @typedef {{leader: string, replicas: Replica[], levels: Levels, disk: Disk, lateness: [number | null, number][]}} Lead
  * @typedef {{lead: Lead, pending: number, overdue: number, lateMs: number}} Overview
  * @typedef {{name: string, error?: string, draining?: boolean, overview?: Overview}} Shard
  * @typedef {{name: string, members: string[], deadLetters: number, topics: {topic: string, lag: number}[]}} Group
+ * @typedef {{topic: string, liveBytes: number, pending: number, groups: {group: string, unreadBytes: number}[]}} Holder
+ * @typedef {{topic: string, group: string, messages: number, lastMs: number}} DeletedUnread
  * @typedef {{counts: number[], partialFrom: number | null}} Timeline
- * @typedef {{cluster: string, nowMs: number, stepMs: number, timeline: Timeline, shards: Shard[], groups: Group[], moreGroups: number}} Page
+ * @typedef {{cluster: string, nowMs: number, stepMs: number, timeline: Timeline, shards: Shard[], groups: Group[], moreGroups: number, holders: Holder[], deletedUnread: DeletedUnread[]}} Page
  * @typedef {{topic: string, state: string | null, dueMs: number | null, settledMs: number | null, keys: string[], tag: string | null, body: string | null}} Hit
  * @typedef {{hits: {id: string, hit: Hit}[], errors: string[], topics: number}} Found
  * @typedef {string | Node} Child
@@ -17,6 +19,8 @@
 
 const REFRESH_MS = 3000;
 const LATE_MS = 1000;
+/** A deletion of unread messages is shown at the top for this long. */
+const NEWS_MS = 3_600_000;
 /** The broker's clock, less this one. */
 let skewMs = 0;
 
@@ -140,6 +144,29 @@ function showGroups({ groups, moreGroups }) {
   );
 }
 
+/** @param {Page} page */
+function showSpace({ shards, holders, deletedUnread }) {
+  const isCounted = shards.every(shard => shard.overview?.lead.disk.liveBytes !== undefined);
+  const held = holders.map(({ topic, liveBytes, pending, groups }) =>
+    [topic, size(liveBytes), count(pending), groups.map(it => `${it.group} (${size(it.unreadBytes)})`).join(', ') || '–']);
+  const deleted = deletedUnread.map(({ topic, group, messages, lastMs }) => [topic, group || '–', make('span.bad', count(messages)), when(lastMs)]);
+  byId('space').replaceChildren(
+    held.length ? table(['Topic', 'Live', 'Pending', 'Unread by'], held) : '',
+    !isCounted ? make('p.dim', 'Not every shard has been counted.') : held.length ? '' : make('p.dim', 'No message is pending or unread.'),
+    deleted.length ? table(['Topic', 'Group', 'Deleted unread', 'Last'], deleted) : '',
+  );
+}
+
+/** @param {Page} page @param {Overview[]} up */
+function spaceProblems({ nowMs, deletedUnread }, up) {
+  const short = up.flatMap(it => it.lead.replicas).filter(it => it.shortOfRoom);
+  const hasDeleted = deletedUnread.some(it => nowMs - it.lastMs < NEWS_MS);
+  return [
+    ...short.map(it => `${it.address} is short of disk space, and the other replicas go on.`),
+    ...(hasDeleted ? ['Unread messages were deleted within the last hour.'] : []),
+  ];
+}
+
 /** @param {Overview[]} up */
 function showLevels(up) {
   const tables = up.map(it => it.lead.levels);
@@ -173,8 +200,10 @@ async function refresh() {
     showLateness(up);
     byId('shards').replaceChildren(table(['Shard', 'Leader', 'Replicas', 'Pending', 'Room for sends'], page.shards.map(shardRow)));
     showGroups(page);
+    showSpace(page);
     showLevels(up);
     problems = page.shards.filter(shard => shard.error).map(shard => `${shard.name} does not answer, and is not in these figures.`);
+    problems.push(...spaceProblems(page, up));
   } catch (error) {
     problems = [`These figures are old. ${error}`];
   }

@@ -26,7 +26,8 @@ struct Platter {
     /// Paths, and the content that each names: as the process sees them, and as last synced.
     names: BTreeMap<String, usize>,
     synced_names: BTreeMap<String, usize>,
-    flushed_maps: BTreeMap<String, Map>,
+    /// Each with its size.
+    flushed_maps: BTreeMap<String, (Map, u64)>,
     changes: u64,
     bytes_read_ahead: u64,
     cut_at: Option<u64>,
@@ -169,7 +170,7 @@ impl Platter {
 
     fn used_bytes(&self) -> u64 {
         let files = self.names.values().map(|content| self.contents[*content].bytes.len() as u64);
-        files.chain(self.flushed_maps.values().map(map_bytes)).sum()
+        files.chain(self.flushed_maps.values().map(|(_, bytes)| *bytes)).sum()
     }
 
     fn free_bytes(&self) -> u64 {
@@ -252,7 +253,7 @@ impl Disk for SimDisk {
     }
 
     fn open_map(&self, dir: &str) -> Result<Arc<dyn OrderedMap>> {
-        let current = self.0.lock().flushed_maps.get(dir).cloned().unwrap_or_default();
+        let current = self.0.lock().flushed_maps.get(dir).cloned().unwrap_or_default().0;
         let versions = Mutex::new(Versions { current, sealed: None, unsealed_bytes: 0 });
         Ok(Arc::new(SimMap { disk: self.clone(), dir: dir.to_owned(), versions }))
     }
@@ -370,7 +371,8 @@ impl OrderedMap for SimMap {
             return Err(io::Error::other("flushes are failing")).during("flush", &self.dir);
         }
         if let Some(sealed) = self.versions.lock().sealed.take() {
-            platter.flushed_maps.insert(self.dir.clone(), sealed);
+            let bytes = map_bytes(&sealed);
+            platter.flushed_maps.insert(self.dir.clone(), (sealed, bytes));
         }
         Ok(())
     }
@@ -379,9 +381,10 @@ impl OrderedMap for SimMap {
         if whole {
             let mut platter = self.disk.0.lock();
             platter.write().during("compact", &self.dir)?;
-            let mut versions = self.versions.lock();
-            for map in platter.flushed_maps.values_mut().chain([&mut versions.current]) {
+            self.versions.lock().current.retain(|_, value| !is_garbage(value, log_start));
+            for (map, bytes) in platter.flushed_maps.values_mut() {
                 map.retain(|_, value| !is_garbage(value, log_start));
+                *bytes = map_bytes(map);
             }
         }
         Ok(())
@@ -390,7 +393,7 @@ impl OrderedMap for SimMap {
     fn be_gentle(&self) {}
 
     fn disk_bytes(&self) -> u64 {
-        self.disk.0.lock().flushed_maps.get(&self.dir).map_or(0, map_bytes)
+        self.disk.0.lock().flushed_maps.get(&self.dir).map_or(0, |(_, bytes)| *bytes)
     }
 
     fn unsealed_bytes(&self) -> u64 {

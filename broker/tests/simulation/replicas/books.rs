@@ -14,6 +14,9 @@ use crate::leases::feed;
 use crate::ledger::QUEUES;
 use crate::world::*;
 
+/// The number of a message that the books do not follow.
+pub const UNBOOKED: u64 = u64::MAX;
+
 #[derive(Default)]
 pub struct Books {
     /// The most that any clock may be wrong by.
@@ -165,6 +168,7 @@ impl Books {
             offset += u64::from(size);
             let number =
                 record.message().map(|it| u64::from_be_bytes(*it.body.first_chunk().unwrap()));
+            let number = number.filter(|number| *number != UNBOOKED);
             self.stored.extend(number);
             match (record, number) {
                 (Record::Metadata(Metadata::Replicas(members)), _)

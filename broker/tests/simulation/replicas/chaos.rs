@@ -1,6 +1,5 @@
 //! Seeded runs with every kind of fault at once. `TMINUS_SEED` repeats one.
 
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -51,7 +50,16 @@ impl Run {
             let (segment_bytes, checkpoint_bytes) =
                 (shard.rng.u64(2048..16_384), shard.rng.u64(8192..65_536));
             let store = Options { segment_bytes, checkpoint_bytes };
-            machine.settings = Settings { retention_ms, store, ..machine.settings.clone() };
+            // Without `keep_unread`, trims pass the groups. With it, they relocate what those lack.
+            let keep_unread = !seed.is_multiple_of(3);
+            let max_format_level = if seed.is_multiple_of(7) { 1 } else { u32::MAX };
+            machine.settings = Settings {
+                retention_ms,
+                keep_unread,
+                max_format_level,
+                store,
+                ..machine.settings.clone()
+            };
         }
         (0..wanted).for_each(|at| shard.start(at));
         Self {
@@ -361,24 +369,9 @@ impl Run {
 #[test]
 fn no_mix_of_faults_loses_repeats_or_hastens_a_message() {
     let totals = Mutex::new(Totals::default());
-    if let Ok(seed) = std::env::var("TMINUS_SEED") {
-        return Run::new(seed.parse().unwrap()).play(&totals);
+    if !for_each_seed(SEEDS, |seed| Run::new(seed).play(&totals)) {
+        return;
     }
-    let (next, failed) = (AtomicU64::new(0), Mutex::new(Vec::new()));
-    let work = || {
-        while let seed = next.fetch_add(1, Ordering::Relaxed)
-            && seed < SEEDS * seeds()
-            && failed.lock().len() < 5
-        {
-            let run = std::panic::AssertUnwindSafe(|| Run::new(seed).play(&totals));
-            if std::panic::catch_unwind(run).is_err() {
-                eprintln!("that was seed {seed}");
-                failed.lock().push(seed);
-            }
-        }
-    };
-    std::thread::scope(|scope| (0..2).for_each(|_| drop(scope.spawn(work))));
-    assert!(failed.lock().is_empty(), "these seeds fail: {:?}", failed.lock());
     // A run that never reached these would prove little.
     let totals = totals.into_inner();
     println!("{totals:?}");

@@ -198,7 +198,7 @@ fn a_new_leader_knows_members_subscriptions_and_offsets_and_where_each_client_is
 
     let resume = Resume { group: "shop".to_owned(), queue: queue("a", 0), committed_only: true };
     assert_eq!(shard.call(two, |reply| Decide::Resume(resume, reply)), Ok(Some(3)));
-    let selection = Selection::Subscribed { session: 9, version: 1 };
+    let selection = Selection::Subscribed { version: 1 };
     let pull = Pull { group: "shop".to_owned(), selection, ..pull_of(queue("a", 0), 3) };
     assert_eq!(
         seen(shard.call(two, |reply| Read::Pull(pull, reply)).unwrap().found).unwrap().len(),

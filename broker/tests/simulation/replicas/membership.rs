@@ -129,7 +129,7 @@ fn a_newcomer_with_a_small_volume_costs_no_data_and_votes_once_it_has_grown() {
     let when_full = tminus::config::WhenFull::DeleteOldest;
     let mut shard = Shard::new(Settings { when_full, ..settings() }, 1);
     (0..20).for_each(|_| _ = shard.store_all(0, 100, Delay::None));
-    let used = shard.store(0).unwrap().used_bytes();
+    let used = shard.store(0).unwrap().used_bytes().total();
     (1..3).for_each(|at| shard.machines[at].disk.set_capacity(used + used / 10));
     resize(&mut shard, 1, 3);
     shard.run_for("10s");

@@ -3,6 +3,8 @@
 mod books;
 mod chaos;
 mod failover;
+mod format_levels;
+mod laps;
 mod membership;
 mod receivers;
 pub mod shard;

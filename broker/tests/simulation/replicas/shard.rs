@@ -66,6 +66,8 @@ pub struct Machine {
     pub is_audited: bool,
     /// Its jobs do not end.
     pub hangs: bool,
+    /// Its jobs take this many times as long as others'.
+    pub job_slowdown: u32,
     /// Why its process last ended by itself.
     pub failure: Option<Fatal>,
     clock: FakeClock,
@@ -125,6 +127,7 @@ impl Shard {
             is_stopping: false,
             is_audited: true,
             hangs: false,
+            job_slowdown: 1,
             failure: None,
             clock: FakeClock(Arc::default()),
             process: 0,
@@ -329,7 +332,7 @@ impl Shard {
         for job in jobs {
             self.books.backfills += u64::from(matches!(job, Job::Backfill(_)));
             let (after, process) = (self.job_time(), self.machines[from].process);
-            self.schedule(after, from, Event::Run(process, job));
+            self.schedule(after * self.machines[from].job_slowdown, from, Event::Run(process, job));
         }
     }
 

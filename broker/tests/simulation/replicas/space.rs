@@ -17,13 +17,19 @@ fn leave_free(shard: &Shard, at: usize, bytes: u64) {
 fn assert_refused(shard: &mut Shard, at: usize) {
     let send = send_of("a", 0, vec![draft(0, 5000, Delay::AfterMs(1000))]);
     let refusal = shard.call(at, |reply| Decide::Send(send, reply)).unwrap_err();
-    assert!(refusal.to_string().contains("the smallest replica allows"), "{refusal}");
+    assert!(refusal.to_string().contains("a majority of the replicas allows"), "{refusal}");
 }
 
 #[track_caller]
 fn assert_all_kept(shard: &mut Shard, at: usize) {
     let all = 0..shard.books.queues[0].len() as u64;
     assert_eq!(shard.call(at, |reply| Read::Bounds(queue("a", 0), reply)), Ok(all));
+}
+
+/// The addresses that the leader says are short of room.
+fn short_of_room(shard: &Shard) -> Vec<String> {
+    let replicas = shard.status(shard.leader().unwrap()).unwrap().replicas.into_iter();
+    replicas.filter(|it| it.short_of_room).map(|it| it.address).collect()
 }
 
 /// The first follower's disk is full, and the shard has grown without it.
@@ -42,16 +48,17 @@ fn outgrown(when_full: WhenFull) -> (Shard, [usize; 3]) {
 fn restart_with_half(shard: &mut Shard, leader: usize, small: usize) {
     shard.kill(small);
     leave_free(shard, small, 1 << 30);
-    shard.machines[small].settings.size_bytes = shard.store(leader).unwrap().used_bytes() / 2;
+    shard.machines[small].settings.size_bytes =
+        shard.store(leader).unwrap().used_bytes().total() / 2;
     shard.start(small);
     shard.run_for("3s");
 }
 
 #[test]
-fn sends_are_refused_when_the_smallest_member_has_no_room() {
+fn sends_are_refused_when_a_majority_has_no_room() {
     let mut shard = Shard::new(settings(), 3);
-    let [leader, small, _] = roles(&shard);
-    shard.machines[small].disk.set_capacity(1 << 20);
+    let [leader, small @ ..] = roles(&shard);
+    small.iter().for_each(|at| shard.machines[*at].disk.set_capacity(1 << 20));
     shard.run_for("300ms");
     let refusal = (0..200).find_map(|_| {
         let (numbers, send) =
@@ -59,7 +66,7 @@ fn sends_are_refused_when_the_smallest_member_has_no_room() {
         assert_eq!(numbers.count(), 20);
         shard.call(leader, |reply| Decide::Send(send, reply)).err()
     });
-    assert!(refusal.unwrap().to_string().contains("the smallest replica allows"));
+    assert!(refusal.unwrap().to_string().contains("a majority of the replicas allows"));
     shard.close_books(3);
     assert!(shard.books.delivered.len() > 500);
 }
@@ -143,7 +150,9 @@ fn consumed_data_goes_early_so_that_an_outgrown_voter_fits_again() {
     shard.call(leader, |reply| Decide::Commit(commit, reply)).unwrap();
     restart_with_half(&mut shard, leader, small);
     let size = shard.machines[small].settings.size_bytes;
-    assert_eq!(shard.status(leader).unwrap().disk.capacity_bytes, size);
+    let used = shard.store(small).unwrap().used_bytes();
+    assert!(used.total() < size, "{used:?} of {size}");
+    assert!(short_of_room(&shard).is_empty());
     shard.store_all(leader, 1, Delay::None);
     shard.close_books(3);
 }
@@ -162,14 +171,60 @@ fn an_outgrown_voter_costs_no_unread_message_while_another_restarts() {
 }
 
 #[test]
-fn delete_oldest_keeps_the_shard_within_its_smallest_voter() {
+fn delete_oldest_keeps_the_shard_within_a_majority() {
     let mut shard = Shard::new(Settings { when_full: WhenFull::DeleteOldest, ..settings() }, 3);
-    let [leader, small, _] = roles(&shard);
-    shard.machines[small].disk.set_capacity(2 << 20);
+    let [leader, small @ ..] = roles(&shard);
+    small.iter().for_each(|at| shard.machines[*at].disk.set_capacity(2 << 20));
     for _ in 0..150 {
         shard.store_all(leader, 100, Delay::None);
         shard.run_for("100ms");
     }
-    assert!(shard.store(leader).unwrap().used_bytes() < 2 << 20);
+    assert!(shard.store(leader).unwrap().used_bytes().total() < 2 << 20);
+    shard.close_books(3);
+}
+
+#[test]
+fn a_disk_that_another_program_slowly_fills_costs_no_send_and_no_unread_message() {
+    for role in 0..2 {
+        let settings =
+            Settings { size_bytes: 4 << 20, when_full: WhenFull::DeleteOldest, ..settings() };
+        let mut shard = Shard::new(settings, 3);
+        let roles @ [.., sound] = roles(&shard);
+        (0..20).for_each(|_| _ = shard.store_all(sound, 100, Delay::None));
+        for capacity in (0..100).rev().map(|step| step * (40 << 10)) {
+            shard.machines[roles[role]].disk.set_capacity(capacity);
+            shard.store_all(sound, 5, Delay::None);
+            shard.run_for("200ms");
+        }
+        assert_eq!(short_of_room(&shard), [address(roles[role]).to_string()]);
+        assert_all_kept(&mut shard, sound);
+        leave_free(&shard, roles[role], 1 << 30);
+        shard.close_books(3);
+        shard.run_for("1s");
+        assert!(short_of_room(&shard).is_empty());
+    }
+}
+
+#[test]
+fn an_emptied_replica_catches_up_while_traffic_turns_the_disk_over() {
+    let mut shard = Shard::new(Settings { size_bytes: 1 << 20, ..settings() }, 3);
+    let [leader, emptied, _] = roles(&shard);
+    let traffic = |shard: &mut Shard| {
+        shard.store_all(leader, 50, Delay::None);
+        let offset = shard.books.queues[0].len() as u64;
+        let commit = Commit { group: "shop".to_owned(), queue: queue("a", 0), offset, wait: false };
+        shard.submit(leader, |reply| Decide::Commit(commit, reply));
+    };
+    (0..200).for_each(|_| traffic(&mut shard));
+    shard.wipe(emptied);
+    // Alone, the traffic makes a lap of the disk in less time than this replica takes to open a log.
+    shard.machines[emptied].job_slowdown = 50;
+    shard.start(emptied);
+    let start = shard.now;
+    while !shard.has_members(3) {
+        assert!(shard.now < start + time("20s"), "{}", shard.describe());
+        traffic(&mut shard);
+    }
+    assert!(shard.books.restarts_at_cut <= 1, "it began {} times", shard.books.restarts_at_cut);
     shard.close_books(3);
 }

@@ -186,6 +186,12 @@ fn config(valid: &Valid, shard: &Shard, runtime: &Runtime) -> Value {
     if spec.log_format != Default::default() {
         config["logFormat"] = json!(spec.log_format);
     }
+    if !spec.storage.keep_unread {
+        config["storage"]["keepUnread"] = json!(false);
+    }
+    if let Some(level) = spec.max_format_level {
+        config["maxFormatLevel"] = json!(level);
+    }
     if !spec.auto_create_topics {
         config["autoCreateTopics"] = json!(false);
     }

@@ -27,7 +27,7 @@ pub fn replica(dir: &Path, host: &str, peers: [&str; 3]) -> Result<Command> {
     command(dir, host, &format!("replication: {{{section}}}"))
 }
 
-fn command(dir: &Path, host: &str, settings: &str) -> Result<Command> {
+pub fn command(dir: &Path, host: &str, settings: &str) -> Result<Command> {
     let (file, levels) = (format!("{host}.yaml"), level_table());
     let common = format!("brokerName: {BROKER_NAME}\ndelayLevels: {levels}");
     fs::write(dir.join(&file), format!("{common}\nhost: {host}\ndataDir: {host}\n{settings}"))?;

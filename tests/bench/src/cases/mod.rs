@@ -1,6 +1,6 @@
 //! The cases of the comparison. Each runs the same code against either broker.
 
-mod delays;
+pub mod delays;
 mod grpc;
 mod java;
 mod sends;

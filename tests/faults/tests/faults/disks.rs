@@ -11,10 +11,10 @@ use tminus_protocol::codes::response::SERVICE_NOT_AVAILABLE;
 use crate::ledger::{Ledger, QUEUES};
 use crate::node::{Node, run, scratch, until};
 
-struct Mount(TempDir);
+pub struct Mount(TempDir);
 
 impl Mount {
-    fn new(source: &str) -> Self {
+    pub fn new(source: &str) -> Self {
         let mount = Self(scratch());
         run(&format!("mount {source} {}", mount.path().display()));
         mount
@@ -26,7 +26,7 @@ impl Mount {
         Self::new(&format!("-o loop {}", image.display()))
     }
 
-    fn path(&self) -> &Path {
+    pub fn path(&self) -> &Path {
         self.0.path()
     }
 

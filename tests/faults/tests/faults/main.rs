@@ -8,3 +8,6 @@ mod node;
 mod overload;
 mod scale;
 mod soak;
+mod space;
+mod traffic;
+mod upgrade;

@@ -1,10 +1,13 @@
 //! A broker's process, and what it uses.
 
 use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus};
 use std::time::Duration;
 
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 use tminus_client::Connection;
 use tminus_cluster_tests::{PATIENCE, repository};
@@ -42,6 +45,7 @@ pub async fn connect(host: &str) -> Option<Connection> {
 pub struct Node {
     pub host: String,
     pub data: PathBuf,
+    pub program: String,
     /// A command that runs the rest of its line in place of itself.
     prefix: Vec<String>,
     folder: TempDir,
@@ -67,17 +71,15 @@ impl Node {
         .unwrap();
         fs::write(folder.path().join("secret"), "only for these tests").unwrap();
         let prefix = prefix.iter().map(|it| it.to_string()).collect();
-        Self { host: host.to_owned(), data, prefix, folder, child: None }
+        let program = std::env::var("TMINUS").unwrap();
+        Self { host: host.to_owned(), data, program, prefix, folder, child: None }
     }
 
     pub fn spawn(&mut self) {
         let log =
             File::options().create(true).append(true).open(self.folder.path().join("log")).unwrap();
         let mut command = Command::new("env");
-        command
-            .args(&self.prefix)
-            .arg(std::env::var("TMINUS").unwrap())
-            .args(["serve", "--config", "config"]);
+        command.args(&self.prefix).arg(&self.program).args(["serve", "--config", "config"]);
         self.child = Some(command.current_dir(&self.folder).stderr(log).spawn().unwrap());
     }
 
@@ -104,6 +106,39 @@ impl Node {
         }
     }
 
+    pub async fn stop(&mut self) {
+        kill_process(Pid::from_child(self.child.as_ref().unwrap()), Signal::TERM).unwrap();
+        assert!(until("the broker to stop", async || self.exit()).await.success());
+    }
+
+    /// All that a command of the program prints, when it is run in this broker's folder.
+    pub fn offline_command(&self, arguments: &str) -> String {
+        let mut command = Command::new(&self.program);
+        let output = command.args(arguments.split(' ')).current_dir(&self.folder).output().unwrap();
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+    }
+
+    /// The same for a command that calls the running broker.
+    pub fn command(&self, arguments: &str) -> String {
+        self.offline_command(&format!("{arguments} -n {}:9876", self.host))
+    }
+
+    pub fn get(&self, path: &str) -> String {
+        let (mut socket, mut text) =
+            (TcpStream::connect((&*self.host, 8080)).unwrap(), String::new());
+        write!(socket, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
+        socket.read_to_string(&mut text).unwrap();
+        text
+    }
+
+    /// User and system time so far.
+    pub fn cpu(&self) -> Duration {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.child.as_ref().unwrap().id()))
+            .unwrap();
+        let ticks = stat.rsplit(')').next().unwrap().split_whitespace().skip(11).take(2);
+        Duration::from_millis(10 * ticks.map(|it| it.parse::<u64>().unwrap()).sum::<u64>())
+    }
+
     pub fn log(&self) -> String {
         fs::read_to_string(self.folder.path().join("log")).unwrap_or_default()
     }
@@ -127,6 +162,34 @@ impl Node {
             disk_mib: size(&self.data) >> 20,
         }
     }
+}
+
+/// Starts three replicas, at the first hosts of a loopback network. The first leads.
+pub fn trio(network: &str, data: [Option<&Path>; 3], settings: &str) -> [Node; 3] {
+    trio_of(network, data, settings, &std::env::var("TMINUS").unwrap())
+}
+
+pub fn trio_of(
+    network: &str,
+    data: [Option<&Path>; 3],
+    settings: &str,
+    program: &str,
+) -> [Node; 3] {
+    let hosts = [1, 2, 3].map(|at| format!("{network}.{at}"));
+    let peers = hosts.each_ref().map(|host| format!("{host}:10912")).join(",");
+    std::array::from_fn(|at| {
+        let replication =
+            format!("{{address: '{}:10912', peers: '{peers}', secretFile: secret}}", hosts[at]);
+        let mut node = Node::new(
+            &hosts[at],
+            data[at],
+            &[],
+            &format!("{settings}\nreplication: {replication}"),
+        );
+        node.program = program.to_owned();
+        node.spawn();
+        node
+    })
 }
 
 /// Files can go while it looks.

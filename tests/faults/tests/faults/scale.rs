@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use tminus_client::{Connection, Outgoing, Pull, Queue};
-use tminus_cluster_tests::now_ms;
+use tminus_cluster_tests::{broker_status, now_ms};
 use tokio::time::{Instant, sleep};
 
 use crate::ledger::Ledger;
 use crate::limit::{limited_node, within_limit};
-use crate::node::until;
+use crate::node::{Node, trio, until};
+use crate::traffic::{self, MONTH_MS, create_crowd, create_topic, crowd_traffic, traffic};
 
 const BATCH: u64 = 200;
 const DAY_MS: u64 = 86_400_000;
@@ -111,4 +112,90 @@ async fn half_a_million_due_in_one_second_leave_another_topic_on_time() {
     let late_ms = ledger.take_most_late_ms();
     println!("the burst took {took_ms} ms, and the other topic was at most {late_ms} ms late");
     assert!(seen.iter().all(|it| *it) && late_ms < 1000);
+}
+
+#[tokio::test]
+#[ignore = "needs root: make soak-processes"]
+async fn ten_gibibytes_turn_over_twice_past_a_dead_letter_and_month_long_timers() {
+    const TIMERS: u64 = 1_000_000;
+    let (mut node, ledger) =
+        (Node::new("127.0.4.3", None, &[], "storage: {size: 10Gi}"), Ledger::default());
+    // Stock clients wait no longer.
+    let client = node.start().await.with_patience(Duration::from_secs(3));
+    let dead = client.send(traffic::message("%DLQ%shop")).await.unwrap().log_offset;
+    let before = client.message(dead).await.unwrap();
+    park(&client, TIMERS, |_| traffic::message("later").delay_ms(MONTH_MS)).await;
+    for gib in 1..=26 {
+        let began = Instant::now();
+        let ((), late_ms) =
+            tokio::join!(traffic(&client, "traffic", 1024), lateness_ms(&client, &ledger));
+        let usage = node.usage();
+        println!(
+            "GiB {gib} took {:.0?}, with timers at most {late_ms} ms late: {usage:?}",
+            began.elapsed()
+        );
+        assert!(usage.disk_mib <= 10 << 10);
+    }
+    node.kill();
+    let client = node.start().await;
+    assert_eq!(client.message(dead).await.unwrap(), before);
+    assert_eq!(client.count_pending().await.unwrap().topics["later"].pending, TIMERS);
+}
+
+#[tokio::test]
+#[ignore = "needs root: make soak-processes"]
+async fn a_broker_with_thousands_of_topics_and_groups_is_idle_once_its_traffic_stops() {
+    let mut node = Node::new("127.0.4.4", None, &[], "storage: {size: 1Gi}");
+    let client = node.start().await;
+    create_crowd(&client, 4500, 8, 4).await;
+    crowd_traffic(&client, 4500, 8, 4, 1500).await;
+    sleep(Duration::from_secs(5)).await;
+    let log_end = || broker_status("127.0.4.4:8080")["logEnd"].clone();
+    let (cpu, end) = (node.cpu(), log_end());
+    sleep(Duration::from_secs(70)).await;
+    let share = (node.cpu() - cpu).as_secs_f64() / 70.0;
+    println!("idle, it takes {:.2}% of a core", 100.0 * share);
+    assert!(share < 0.02 && log_end() == end);
+}
+
+#[tokio::test]
+#[ignore = "needs root: make soak-processes"]
+async fn a_trim_of_two_hundred_thousand_queues_holds_nothing_up() {
+    let [mut leader, mut second, mut third] = trio("127.0.9", [None; 3], "storage: {size: 1Gi}");
+    let client = leader.ready().await;
+    tokio::join!(second.ready(), third.ready());
+    let term = broker_status("127.0.9.1:8080")["logTerm"].clone();
+    for topic in (0..200).map(|number| format!("t{number}")) {
+        create_topic(&client, &topic, 1000).await;
+        let send = async |number| {
+            client.send(Outgoing::new(&topic, &[0; 600][..]).queue(number)).await.unwrap();
+            // Half of the queues are relocated, and half are deleted.
+            client
+                .commit(&topic, Queue { topic: &topic, number }, u64::from(number % 2))
+                .await
+                .unwrap();
+        };
+        stream::iter(0..1000).for_each_concurrent(256, send).await;
+    }
+    let (is_over, mut slowest) = (Cell::new(false), Duration::ZERO);
+    let probe = async {
+        let prober = leader.ready().await;
+        while !is_over.get() {
+            let began = Instant::now();
+            prober.max_offset(Queue { topic: "t0", number: 0 }).await.unwrap();
+            slowest = slowest.max(began.elapsed());
+            sleep(Duration::from_millis(5)).await;
+        }
+    };
+    let load = async {
+        traffic(&client, "traffic", 1500).await;
+        is_over.set(true);
+    };
+    tokio::join!(probe, load);
+    println!("the engine's slowest answer took {slowest:.0?}");
+    for (number, start) in [(998, 0), (999, 1)] {
+        assert_eq!(client.min_offset(Queue { topic: "t199", number }).await.unwrap(), start);
+    }
+    assert!(slowest < Duration::from_millis(300));
+    assert_eq!(broker_status("127.0.9.1:8080")["logTerm"], term, "the leader lost office");
 }

@@ -29,7 +29,7 @@ async fn client(hosts: &[String], is_over: &Cell<bool>, act: impl AsyncFn(&Conne
     }
 }
 
-async fn under_load(hosts: &[String], ledger: &Ledger, faults: impl Future<Output = ()>) {
+pub async fn under_load(hosts: &[String], ledger: &Ledger, faults: impl Future<Output = ()>) {
     let is_over = Cell::new(false);
     let send = async |to: &Connection| {
         let delay_ms = [0, fastrand::u64(1..1500), fastrand::u64(1..1500), fastrand::u64(1..200)]
@@ -54,7 +54,7 @@ async fn under_load(hosts: &[String], ledger: &Ledger, faults: impl Future<Outpu
     });
 }
 
-async fn progress(ledger: &Ledger) {
+pub async fn progress(ledger: &Ledger) {
     let wanted = ledger.acknowledged() + fastrand::usize(1..3000);
     until("sends to go on", async || (ledger.acknowledged() >= wanted).then_some(())).await;
 }

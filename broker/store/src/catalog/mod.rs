@@ -1,12 +1,14 @@
-//! The log's metadata, in memory: replicas, topics, queue ends, and consumer groups.
+//! The log's metadata, in memory: replicas, topics, queue offsets, and consumer groups.
+
+mod snapshot;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Range;
 
-use crate::metadata::{Deletion, GroupSettings, Member, Metadata, Replica, Shard, Topic};
+pub use self::snapshot::SnapshotCursor;
+use crate::metadata::{Deletion, GroupSettings, Loss, Member, Metadata, Replica, Shard, Topic};
 use crate::{Leases, QueueId, Record, TopicId};
 
-/// Keeps a restated record small.
-const QUEUES_PER_RECORD: usize = 4096;
 /// A shard that is away for more than these keeps, and lists again, what it missed.
 const KEPT_DELETIONS: usize = 1024;
 
@@ -15,7 +17,9 @@ pub struct Catalog {
     shard: Shard,
     topics: BTreeMap<TopicId, Topic>,
     topic_ids: HashMap<String, TopicId>,
-    next_offsets: BTreeMap<QueueId, u64>,
+    /// From each queue's stated start to the offset that its next message will get.
+    queues: BTreeMap<QueueId, Range<u64>>,
+    losses: BTreeMap<(TopicId, String), Loss>,
     groups: BTreeMap<String, Group>,
     replicas: Vec<Replica>,
     deletions: BTreeMap<u64, Deletion>,
@@ -35,12 +39,23 @@ pub struct Group {
     pub offsets: BTreeMap<QueueId, u64>,
     /// The topics that it reads by broadcast. No offset records that while its members are away.
     pub broadcasts: BTreeSet<String>,
+    /// By client id. `None` until the log has said anything of its broadcast members' progress.
+    pub pulled: Option<BTreeMap<String, BroadcastProgress>>,
     /// The client that holds each locked queue.
     pub locks: BTreeMap<QueueId, String>,
     /// The queues whose offset was reset, and from which no consumer has pulled yet.
     pub resets: BTreeSet<QueueId>,
     /// None is empty. Such a queue's offset is that of its first lease.
     pub leases: BTreeMap<QueueId, Leases>,
+}
+
+/// How far one member that reads by broadcast has got.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct BroadcastProgress {
+    /// The member has pulled all that comes before these.
+    pub offsets: BTreeMap<QueueId, u64>,
+    /// When it last left the group.
+    pub left_ms: Option<u64>,
 }
 
 impl Group {
@@ -66,7 +81,11 @@ impl Group {
     }
 
     fn is_gone(&self) -> bool {
-        !self.exists && self.members.is_empty() && self.offsets.is_empty() && self.locks.is_empty()
+        !self.exists
+            && self.members.is_empty()
+            && self.offsets.is_empty()
+            && self.locks.is_empty()
+            && self.pulled.is_none()
     }
 }
 
@@ -92,7 +111,22 @@ impl Catalog {
     }
 
     pub fn next_offset(&self, queue: QueueId) -> u64 {
-        self.next_offsets.get(&queue).copied().unwrap_or(0)
+        self.stated_offsets(queue).end
+    }
+
+    /// From a queue's stated start to its end. A level 1 trim moves a start without stating it, so
+    /// only [`crate::Store::queue_offsets`] says what can be read.
+    pub fn stated_offsets(&self, queue: QueueId) -> Range<u64> {
+        self.queues.get(&queue).cloned().unwrap_or(0..0)
+    }
+
+    pub fn losses(&self) -> impl Iterator<Item = &Loss> {
+        self.losses.values()
+    }
+
+    /// How many messages of a topic were deleted before a group had consumed them.
+    pub fn lost_messages(&self, topic: TopicId, group: &str) -> u64 {
+        self.losses.get(&(topic, group.to_owned())).map_or(0, |loss| loss.messages)
     }
 
     pub fn group(&self, name: &str) -> Option<&Group> {
@@ -125,15 +159,18 @@ impl Catalog {
         self.replicas.iter().filter(|replica| replica.voter).count()
     }
 
-    /// Needs no earlier record: after a trim, a topic's messages come before its restatement.
+    /// Needs no earlier record: after a trim, a topic's messages come before its snapshot.
     pub fn apply(&mut self, record: &Record) {
         match record {
             Record::Message { topic, message, .. } => {
-                self.next_offsets
-                    .insert(QueueId(*topic, message.queue_id), message.queue_offset + 1);
+                let queue = self.queues.entry(QueueId(*topic, message.queue_id)).or_default();
+                queue.end = message.queue_offset + 1;
             }
             Record::Metadata(metadata) => self.apply_metadata(metadata.clone()),
-            Record::Parked { .. } | Record::Withdrawn { .. } => {}
+            Record::Parked { .. }
+            | Record::Withdrawn { .. }
+            | Record::Relocated { .. }
+            | Record::Unreadable { .. } => {}
         }
     }
 
@@ -147,24 +184,26 @@ impl Catalog {
                 self.topics.insert(topic.id, topic);
             }
             Metadata::TopicDeleted { id } => self.delete_topic(id),
-            Metadata::Queues { next } => self.next_offsets.extend(next),
+            Metadata::Queues { next, start, losses } => {
+                for (queue, end) in next {
+                    self.queues.entry(queue).or_default().end = end;
+                }
+                for (queue, start) in start {
+                    self.queues.entry(queue).or_default().start = start;
+                }
+                self.losses.extend(losses.into_iter().map(|it| ((it.topic, it.group.clone()), it)));
+            }
             Metadata::Group { name, since, broadcasts, settings, origin } => {
                 let group = self.groups.entry(name).or_default();
                 (group.exists, group.since, group.origin) = (true, since, origin);
                 (group.broadcasts, group.settings) = (broadcasts, settings);
             }
-            Metadata::GroupDeleted { name, with_offsets } => self.shrink_group(&name, |group| {
-                let Group { members, locks, offsets, resets, leases, .. } = std::mem::take(group);
-                (group.members, group.locks) = (members, locks);
-                if !with_offsets {
-                    (group.offsets, group.resets, group.leases) = (offsets, resets, leases);
-                }
-            }),
+            Metadata::GroupDeleted { name, with_offsets } => self.delete_group(&name, with_offsets),
             Metadata::Offsets { group, offsets } => {
                 let group = self.groups.entry(group).or_default();
                 for (queue, offset) in offsets {
                     group.resets.remove(&queue);
-                    // A restatement repeats the offset. Any other is a pulling consumer's, and starts afresh.
+                    // A snapshot repeats the offset. Any other is a pulling consumer's, and starts afresh.
                     if group.offsets.insert(queue, offset) != Some(offset) {
                         group.leases.remove(&queue);
                     }
@@ -205,6 +244,16 @@ impl Catalog {
             Metadata::Left { group, client } => {
                 self.shrink_group(&group, |group| drop(group.members.remove(&client)));
             }
+            Metadata::Pulled { group, client, offsets, left_ms } => {
+                let pulled = self.groups.entry(group).or_default().pulled.get_or_insert_default();
+                let progress = pulled.entry(client).or_default();
+                progress.offsets.extend(offsets);
+                progress.left_ms = left_ms;
+            }
+            Metadata::Forgotten { group, clients } => {
+                let pulled = self.groups.entry(group).or_default().pulled.get_or_insert_default();
+                clients.iter().for_each(|client| drop(pulled.remove(client)));
+            }
             Metadata::Locked { group, client, queues } => {
                 let locks = &mut self.groups.entry(group).or_default().locks;
                 locks.extend(queues.into_iter().map(|queue| (queue, client.clone())));
@@ -232,76 +281,32 @@ impl Catalog {
         }
     }
 
+    fn delete_group(&mut self, name: &str, with_offsets: bool) {
+        self.losses.retain(|(_, group), _| group != name);
+        self.shrink_group(name, |group| {
+            let Group { members, locks, offsets, resets, leases, .. } = std::mem::take(group);
+            (group.members, group.locks) = (members, locks);
+            if !with_offsets {
+                (group.offsets, group.resets, group.leases) = (offsets, resets, leases);
+            }
+        });
+    }
+
     fn delete_topic(&mut self, id: TopicId) {
         if let Some(topic) = self.topics.remove(&id) {
             self.topic_ids.remove(&topic.name);
         }
-        self.next_offsets.retain(|queue, _| queue.0 != id);
+        self.queues.retain(|queue, _| queue.0 != id);
+        self.losses.retain(|(topic, _), _| *topic != id);
         self.groups.retain(|_, group| {
             group.offsets.retain(|queue, _| queue.0 != id);
             group.resets.retain(|queue| queue.0 != id);
             group.locks.retain(|queue, _| queue.0 != id);
             group.leases.retain(|queue, _| queue.0 != id);
+            for progress in group.pulled.iter_mut().flat_map(BTreeMap::values_mut) {
+                progress.offsets.retain(|queue, _| queue.0 != id);
+            }
             !group.is_gone()
         });
     }
-
-    /// The records that make an empty catalog equal to this one.
-    pub fn restate(&self) -> Vec<Metadata> {
-        let mut records = vec![Metadata::Shard(self.shard)];
-        records.push(Metadata::Replicas(self.replicas.clone()));
-        records.extend(self.has_copied_list.then_some(Metadata::ListCopied {}));
-        records.extend((!self.deletions.is_empty()).then(|| Metadata::Deletions(self.deletions())));
-        records.extend(self.topics.values().cloned().map(Metadata::Topic));
-        records.extend(pieces(&self.next_offsets).map(|next| Metadata::Queues { next }));
-        for (name, group) in &self.groups {
-            let offsets = pieces(&group.offsets);
-            records
-                .extend(offsets.map(|offsets| Metadata::Offsets { group: name.clone(), offsets }));
-            let resets = group.resets.iter().map(|queue| (*queue, group.offsets[queue])).collect();
-            records.extend(
-                pieces(&resets).map(|offsets| Metadata::Reset { group: name.clone(), offsets }),
-            );
-            for (&queue, leases) in &group.leases {
-                records.extend(leases.runs().into_iter().map(|(lease, offsets)| {
-                    Metadata::Leased {
-                        group: name.clone(),
-                        queue,
-                        next: leases.next,
-                        lease,
-                        offsets,
-                    }
-                }));
-            }
-            records.extend(group.members.iter().map(|(client, member)| Metadata::Joined {
-                group: name.clone(),
-                client: client.clone(),
-                member: member.clone(),
-            }));
-            records.extend(group.locks.iter().map(|(queue, client)| Metadata::Locked {
-                group: name.clone(),
-                client: client.clone(),
-                queues: vec![*queue],
-            }));
-            // After the members, whose joining changes `broadcasts`.
-            let (name, &Group { since, settings, origin, .. }) = (name.clone(), group);
-            records.push(match group.exists {
-                true => Metadata::Group {
-                    name,
-                    since,
-                    broadcasts: group.broadcasts.clone(),
-                    settings,
-                    origin,
-                },
-                false => Metadata::GroupDeleted { name, with_offsets: false },
-            });
-        }
-        records
-    }
-}
-
-fn pieces(offsets: &BTreeMap<QueueId, u64>) -> impl Iterator<Item = Vec<(QueueId, u64)>> {
-    let mut pairs = offsets.iter().map(|(queue, offset)| (*queue, *offset));
-    std::iter::repeat_with(move || pairs.by_ref().take(QUEUES_PER_RECORD).collect::<Vec<_>>())
-        .take_while(|piece| !piece.is_empty())
 }

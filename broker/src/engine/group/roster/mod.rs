@@ -1,6 +1,8 @@
 //! The leader's view of its peers, and the next step towards the configured list.
 
-use std::collections::BTreeMap;
+mod facts;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use tminus_protocol::status::ReplicaStatus;
@@ -9,7 +11,6 @@ use tracing::{info, warn};
 
 use super::standing::LINGER;
 use super::{Address, Knock, Peers, Report};
-use crate::engine::space::{Capacities, Limit};
 
 /// A report or a knock counts for this long. Both are repeated at every tick.
 const RECENT: Duration = Duration::from_secs(1);
@@ -23,6 +24,12 @@ pub struct Roster {
     dismissed: Option<(u64, Duration)>,
     /// The learner that was last warned of.
     too_small: Option<u64>,
+    /// The replica that was last turned away for not reading the log's format level.
+    too_old: Option<Address>,
+    /// How far each member was last heard to have applied, and when that last changed.
+    gains: BTreeMap<u64, (u64, Duration)>,
+    /// The members whose disks cannot hold the live data.
+    short_of_room: BTreeSet<u64>,
 }
 
 /// The group as it is, and as it should be.
@@ -72,18 +79,30 @@ impl Roster {
             knocks: BTreeMap::new(),
             dismissed: None,
             too_small: None,
+            too_old: None,
+            gains: BTreeMap::new(),
+            short_of_room: BTreeSet::new(),
         }
     }
 
     pub fn hear(&mut self, view: View, id: u64, report: Report) {
         if view.members.iter().any(|member| member.id == id) {
             self.reports.insert(id, (report, view.now));
+            if self.gains.get(&id).is_none_or(|(applied, _)| *applied != report.applied) {
+                self.gains.insert(id, (report.applied, view.now));
+            }
         }
     }
 
-    pub fn knock(&mut self, view: View, from: &Address, id: u64, knock: Knock) {
-        if view.peers.is_staying(from) && from != view.address {
+    /// `format_level` is the log's.
+    pub fn knock(&mut self, view: View, from: &Address, id: u64, knock: Knock, format_level: u32) {
+        if !view.peers.is_staying(from) || from == view.address {
+            return;
+        }
+        if knock.reads_level >= format_level {
             self.knocks.insert(from.clone(), (knock, id, view.now));
+        } else if self.too_old.replace(from.clone()).as_ref() != Some(from) {
+            warn!(peer = %from, format_level, "a replica cannot join: its version does not read the log's format level");
         }
     }
 
@@ -94,6 +113,10 @@ impl Roster {
 
     fn report(&self, member: &Replica) -> Option<&Report> {
         self.reports.get(&member.id).map(|(report, _)| report)
+    }
+
+    pub fn capacity(&self, member: &Replica) -> Option<u64> {
+        self.report(member)?.capacity
     }
 
     fn is_silent(&self, view: View, member: &Replica) -> bool {
@@ -201,6 +224,12 @@ impl Roster {
             member.voter && self.report(member).is_some_and(|it| it.is_current && it.would_lead)
         };
         let fit = view.members.iter().filter(is_fit);
+        let most = fit.clone().filter_map(|member| self.capacity(member)).max().unwrap_or(0);
+        // One with much less room than another would have to hand over in its turn.
+        let fit = fit.filter(move |it| {
+            self.capacity(it).is_none_or(|bytes| bytes >= most - most / 128)
+                || view.members.iter().any(|it| view.peers.is_leaving(&it.address))
+        });
         let any_stays = fit.clone().any(|member| !view.peers.is_leaving(&member.address));
         fit.filter(move |member| !any_stays || !view.peers.is_leaving(&member.address))
     }
@@ -212,22 +241,6 @@ impl Roster {
             *address != view.address && !view.members.iter().any(follows)
         })
     }
-
-    /// `used` is what the leader holds. A learner does not count: its volume may be about to grow.
-    pub fn capacities(&self, members: &[Replica], used: u64) -> Capacities {
-        let voters = members.iter().filter(|it| it.voter);
-        let reports = voters.clone().filter_map(|it| self.report(it));
-        let limits = reports.clone().filter_map(|report| {
-            let bytes = report.capacity.or(report.lacks_room.then_some(used))?;
-            Some(Limit { bytes, is_overrun: report.lacks_room || bytes < used })
-        });
-        let with_room = 1 + limits.clone().filter(|it| !it.is_overrun).count();
-        let needs_all = 2 * with_room <= voters.count();
-        Capacities {
-            limit: limits.filter(|it| needs_all || !it.is_overrun).min_by_key(|it| it.bytes),
-            smallest: reports.filter_map(|it| it.capacity).min(),
-        }
-    }
 }
 
 /// `roster` is the leader's, with its applied offset.
@@ -238,8 +251,12 @@ pub fn describe(view: View, roster: Option<(&Roster, u64)>) -> Vec<ReplicaStatus
             true => Some(0),
             false => Some(applied.saturating_sub(roster.report(member)?.applied)),
         };
-        let address = if is_own { view.address } else { &member.address }.to_string();
-        ReplicaStatus { address, voter: member.voter, lag_bytes: roster.and_then(lag) }
+        ReplicaStatus {
+            address: if is_own { view.address } else { &member.address }.to_string(),
+            voter: member.voter,
+            lag_bytes: roster.and_then(lag),
+            short_of_room: roster.is_some_and(|(it, _)| it.short_of_room.contains(&member.id)),
+        }
     };
     view.members.iter().map(describe).collect()
 }

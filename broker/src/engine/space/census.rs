@@ -1,0 +1,329 @@
+//! The census: which data is live, and who holds it. Every replica takes one now and then, on another
+//! thread, since it looks at every queue. The leader's also plans the next trim.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tminus_store::{Catalog, Error, QueueId, RELOCATION_LEVEL, Result, Store, StoreView, TopicId};
+use tracing::warn;
+
+use super::blocks::{Queues, Step, Summaries};
+use super::plan::{self, Orders, Plan};
+use super::usage::Live;
+use crate::config::WhenFull;
+use crate::engine::Settings;
+use crate::engine::expiry::Expiry;
+use crate::engine::unread::{ALL_TOPICS, Hold, Reader, Readers, slowest};
+
+/// The pause after a census, and what each unit of its work adds to that. A unit is about a tenth of
+/// a microsecond, so censuses take a few percent of a core, and at most half while sends wait.
+const PAUSE: (Duration, Duration) = (Duration::from_secs(1), Duration::from_micros(3));
+const URGENT_PAUSE: (Duration, Duration) = (Duration::from_millis(10), Duration::from_nanos(100));
+/// Looking at a queue, a topic or a group costs about as much as reading this many entries.
+const ITEM_WORK: u64 = 16;
+/// Even a store that has not changed is looked at again, since its messages expire.
+const IDLE_PAUSE: Range<Duration> = Duration::from_secs(1)..Duration::from_secs(60);
+/// What a record takes besides its payload.
+const RECORD_HEADER_BYTES: u64 = 11;
+
+/// What a census found.
+#[derive(Default)]
+pub(in crate::engine) struct Census {
+    /// How far the log was applied.
+    pub applied: u64,
+    pub live: Live,
+    /// What pending and unread messages take.
+    pub message_bytes: u64,
+    /// The topics that have any of those.
+    pub topics: BTreeMap<TopicId, Holding>,
+    /// The live bytes that may be deleted when there is no room.
+    pub deletable_bytes: u64,
+    /// The dead bytes that only relocation could free, in a log whose format level has none.
+    pub pinned_bytes: u64,
+}
+
+/// One topic's live data.
+#[derive(Default)]
+pub(in crate::engine) struct Holding {
+    pub pending_bytes: u64,
+    pub unread_bytes: u64,
+    /// What each reader has yet to consume, by its group's name.
+    pub unread_by_group: BTreeMap<String, u64>,
+}
+
+impl Holding {
+    pub fn bytes(&self) -> u64 {
+        self.pending_bytes + self.unread_bytes
+    }
+}
+
+/// One queue's retained messages.
+pub(super) struct QueueCount {
+    pub id: QueueId,
+    pub offsets: Range<u64>,
+    /// Those before this offset have outlived the retention time.
+    pub expired_end: u64,
+    /// Those from this offset on are live.
+    pub live_from: u64,
+    pub live_bytes: u64,
+    /// The live bytes that have outlived the retention time.
+    pub stale_bytes: u64,
+    /// The offset of its slowest reader, whatever that one's hold.
+    pub slowest: u64,
+}
+
+/// The settings that a census goes by.
+#[derive(Clone, Copy)]
+pub(super) struct Rules {
+    pub expiry: Expiry,
+    pub keeps_unread: bool,
+    pub when_full: WhenFull,
+}
+
+/// A census, to run on another thread.
+pub struct CensusJob {
+    view: StoreView,
+    summaries: Summaries,
+    rules: Rules,
+    capacity: u64,
+    orders: Option<Orders>,
+}
+
+pub struct CensusDone {
+    summaries: Summaries,
+    log_start: u64,
+    work: u64,
+    result: Result<(Census, Option<Plan>)>,
+}
+
+impl CensusJob {
+    pub fn run(self) -> CensusDone {
+        let Self { view, mut summaries, rules, capacity, orders } = self;
+        let items =
+            view.queue_ids().len() + view.catalog.topics().len() + view.catalog.groups().len();
+        let work = Cell::new(items as u64 * ITEM_WORK);
+        let found = summaries.refresh(&view, capacity / 16, &work).and_then(|queues| {
+            let (census, counts) = count(&queues, rules)?;
+            let plan = orders.map(|it| plan::make(&queues, rules, it, &census, counts));
+            Ok((census, plan.transpose()?.flatten()))
+        });
+        let log_start = view.readable.start;
+        let result = found.map(|(census, plan)| (census, plan.map(|plan| plan.with_view(view))));
+        CensusDone { summaries, log_start, work: work.get(), result }
+    }
+}
+
+fn count(queues: &Queues, rules: Rules) -> Result<(Census, Vec<QueueCount>)> {
+    let (view, mut census, mut counts) = (queues.view, Census::default(), Vec::new());
+    let all_readers = Readers::new(&view.catalog, ALL_TOPICS, rules.keeps_unread);
+    let expired_spans = &view.spans[..rules.expiry.count_expired(&view.spans)];
+    let expired_spans = expired_spans.iter().rposition(|span| span.stored.is_some());
+    let expired_log_end = expired_spans.map_or(0, |last| view.spans[last + 1].start.offset);
+
+    for ids in Vec::from_iter(view.queue_ids()).chunk_by(|a, b| a.0 == b.0) {
+        let Some(topic) = view.catalog.topic_by_id(ids[0].0) else { continue };
+        let (readers, mut holding) = (all_readers.of(topic), Holding::default());
+        for &id in ids {
+            // A queue is taken from its topic only once it is consumed.
+            let readers = if id.1 < topic.queues { &readers[..] } else { &[] };
+            let expired_end = find_expired_end(queues, id, rules.expiry, expired_log_end)?;
+            let count = count_queue(queues, id, readers, expired_end, &mut holding)?;
+            census.live.unrelocated +=
+                count.offsets.end.saturating_sub(count.live_from.max(view.relocated_end(id)));
+            counts.push(count);
+        }
+        if holding.unread_bytes > 0 {
+            census.topics.insert(topic.id, holding);
+        }
+    }
+    for (topic, bytes) in &view.schedule.counts().bytes_by_topic {
+        census.topics.entry(*topic).or_default().pending_bytes = *bytes;
+    }
+    census.applied = view.readable.end;
+    census.message_bytes = census.topics.values().map(Holding::bytes).sum();
+    census.live.snapshot_bytes = snapshot_bytes(&view.catalog);
+    if view.catalog.shard().format >= RELOCATION_LEVEL {
+        let deletable = |it: &QueueCount| it.deletable_bytes(rules.when_full);
+        census.deletable_bytes = counts.iter().map(deletable).sum();
+    } else {
+        let Range { start: first_live, end: kept } = deletable_stretch(queues, &counts, rules)?;
+        let freed = |offset| plan::freed_before(view, offset);
+        let pinned = freed(view.readable.end) - freed(first_live);
+        let unread = census.message_bytes - view.schedule.counts().bytes;
+        census.pinned_bytes = pinned.saturating_sub(unread);
+        census.deletable_bytes = freed(kept) - freed(first_live);
+    }
+    census.live.bytes = census.message_bytes + census.pinned_bytes + census.live.snapshot_bytes;
+    Ok((census, counts))
+}
+
+impl QueueCount {
+    pub fn deletable_bytes(&self, when_full: WhenFull) -> u64 {
+        if when_full == WhenFull::DeleteOldest { self.live_bytes } else { self.stale_bytes }
+    }
+}
+
+/// For a log that cannot relocate: from its first unread record, to the first that may not be deleted.
+pub(super) fn deletable_stretch(
+    queues: &Queues,
+    counts: &[QueueCount],
+    rules: Rules,
+) -> Result<Range<u64>> {
+    let end = queues.view.readable.end;
+    let mut stretch = end..end;
+    for count in counts.iter().filter(|count| count.live_bytes > 0) {
+        let first = queues.location(count.id, count.live_from)?;
+        stretch.start = stretch.start.min(first.unwrap_or(end));
+        if rules.when_full == WhenFull::Refuse {
+            let young = queues.location(count.id, count.live_from.max(count.expired_end))?;
+            stretch.end = stretch.end.min(young.unwrap_or(end));
+        }
+    }
+    Ok(stretch)
+}
+
+fn count_queue(
+    queues: &Queues,
+    id: QueueId,
+    readers: &[Reader],
+    expired_end: u64,
+    holding: &mut Holding,
+) -> Result<QueueCount> {
+    let offsets = queues.view.queue_offsets(id);
+    let (mut live_from, mut live_bytes) = (offsets.end, 0);
+    for reader in readers {
+        let first = if reader.hold == Hold::WhileThereIsRoom { offsets.start } else { expired_end };
+        let from = reader.offset(id).max(first);
+        if from < offsets.end {
+            let bytes = queues.bytes(id, from..offsets.end)?;
+            *holding.unread_by_group.entry(reader.group.to_owned()).or_default() += bytes;
+            (live_from, live_bytes) = (live_from.min(from), live_bytes.max(bytes));
+        }
+    }
+    holding.unread_bytes += live_bytes;
+    let stale_bytes = queues.bytes(id, live_from..expired_end)?;
+    let slowest = slowest(readers, id).map_or(u64::MAX, |(offset, _)| offset);
+    Ok(QueueCount { id, offsets, expired_end, live_from, live_bytes, stale_bytes, slowest })
+}
+
+/// All that lies before the log offset `expired_log_end` has expired, whatever time it claims.
+fn find_expired_end(
+    queues: &Queues,
+    id: QueueId,
+    expiry: Expiry,
+    expired_log_end: u64,
+) -> Result<u64> {
+    let offsets = queues.view.queue_offsets(id);
+    let mut end = offsets.start;
+    queues.walk(id, offsets, |block| {
+        let is_future = expiry.is_future(block.oldest_ms);
+        if expiry.is_expired(block.newest_ms)
+            || (is_future && block.greatest_location < expired_log_end)
+        {
+            end = block.offsets.end;
+            Step::Next
+        } else if is_future {
+            Step::Next
+        } else if expiry.is_expired(block.oldest_ms) {
+            Step::Split
+        } else {
+            Step::Stop
+        }
+    })?;
+    Ok(end)
+}
+
+fn snapshot_bytes(catalog: &Catalog) -> u64 {
+    let size = |record| serde_json::to_vec(record).map_or(0, |json| json.len() as u64);
+    catalog.snapshot().iter().map(|record| RECORD_HEADER_BYTES + size(record)).sum()
+}
+
+/// Decides when a replica takes its next census, and keeps the last.
+pub(in crate::engine) struct CensusTaker {
+    /// `None` while a census is running.
+    summaries: Option<Summaries>,
+    last: Option<Arc<Census>>,
+    /// When the last one ended, and what it cost. `None` before the first.
+    ended: Option<(Duration, u32)>,
+    /// How far the log was applied when the last one began, and whether it was urgent.
+    began: (u64, bool),
+}
+
+impl CensusTaker {
+    pub fn new() -> Self {
+        Self { summaries: Some(Summaries::default()), last: None, ended: None, began: (0, false) }
+    }
+
+    pub fn last(&self) -> Option<&Arc<Census>> {
+        self.last.as_ref()
+    }
+
+    /// When the next census is due. `is_urgent` says that sends or a trim wait for it.
+    pub fn deadline(
+        &self,
+        store: &Store,
+        settings: &Settings,
+        is_urgent: bool,
+    ) -> Option<Duration> {
+        if self.summaries.is_none() || !store.is_whole() {
+            return None;
+        }
+        let Some((ended, work)) = self.ended else { return Some(Duration::ZERO) };
+        let pause = |(least, per_unit): (Duration, Duration)| least + per_unit * work;
+        let (applied, was_urgent) = self.began;
+        let has_changed = store.applied().offset != applied;
+        let idle_pause = Duration::from_millis(settings.retention_ms / 16);
+        Some(match () {
+            () if is_urgent && (has_changed || !was_urgent) => ended + pause(URGENT_PAUSE),
+            () if is_urgent || has_changed => ended + pause(PAUSE),
+            () => ended + pause(PAUSE).max(idle_pause.clamp(IDLE_PAUSE.start, IDLE_PAUSE.end)),
+        })
+    }
+
+    /// Only once the deadline has come.
+    pub fn begin(
+        &mut self,
+        store: &Store,
+        settings: &Settings,
+        expiry: Expiry,
+        capacity: u64,
+        is_urgent: bool,
+        orders: Option<Orders>,
+    ) -> CensusJob {
+        self.began = (store.applied().offset, is_urgent);
+        CensusJob {
+            view: store.view(),
+            summaries: self.summaries.take().unwrap_or_default(),
+            rules: Rules {
+                expiry,
+                keeps_unread: settings.keep_unread,
+                when_full: settings.when_full,
+            },
+            capacity,
+            orders,
+        }
+    }
+
+    /// Gives the new census and its plan, unless it has failed and must be taken again.
+    pub fn finish(
+        &mut self,
+        done: CensusDone,
+        store: &Store,
+        now: Duration,
+    ) -> Result<Option<(Arc<Census>, Option<Plan>)>> {
+        self.summaries = Some(done.summaries);
+        self.ended = Some((now, done.work.try_into().unwrap_or(u32::MAX)));
+        match done.result {
+            Ok((census, plan)) => return Ok(Some((self.last.insert(census.into()).clone(), plan))),
+            // A trim has taken entries from under it.
+            Err(Error::Index(_)) if store.start().offset > done.log_start => {}
+            Err(cause @ Error::Io { .. }) => warn!("will count the live data again: {cause}"),
+            Err(error) => return Err(error),
+        }
+        self.began.0 = 0;
+        Ok(None)
+    }
+}

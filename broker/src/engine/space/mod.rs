@@ -1,0 +1,317 @@
+//! The space rule: only live data can refuse a send, and all that is pending has room to fire.
+//!
+//! [`usage`] has the arithmetic, and the words room and headroom. A [`census`] finds what is live,
+//! and [`intake`] adds what has come since. [`Space`] judges each send by those, and [`waiting`] keeps
+//! the sends that are to have another try. A census also makes the [`plan`] that retention carries out.
+
+mod blocks;
+mod census;
+mod deletion;
+mod intake;
+mod plan;
+mod refusal;
+mod usage;
+mod waiting;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tminus_store::metadata::Topic;
+use tminus_store::{RELOCATION_LEVEL, TopicId};
+use tracing::{info, warn};
+
+pub(super) use self::census::{Census, CensusTaker};
+pub use self::census::{CensusDone, CensusJob};
+pub(super) use self::intake::{Amount, Intake, RECORD_BYTES};
+pub(super) use self::plan::{Orders, Plan, Start};
+pub(super) use self::usage::{OwnCapacity, Usage};
+pub(super) use self::waiting::WaitingSends;
+use super::calls::{Answer, Refusal};
+use super::format_level::FormatLevels;
+use super::leader::Context;
+
+/// Past this, the disk is not keeping up, and holding more would only use memory.
+const MAX_UNAPPLIED_BYTES: u64 = 64 << 20;
+/// The last sixteenth of the disk is kept for the topics that hold less than that.
+const SMALL_TOPICS_DIVISOR: u64 = 16;
+/// A low guess at how fast a disk relocates, by which sends are paced to outlast a lap of the log.
+const RELOCATED_BYTES_PER_SECOND: f64 = 32e6;
+/// Paced sends go in bursts of this length, so that they can share a sync.
+const PACE_BURST: Duration = Duration::from_millis(10);
+const MAX_PACE_PAUSE: Duration = Duration::from_secs(1);
+
+/// The later ones may use more of the slack, and need no headroom: refusing them would stop the very
+/// consumers whose progress frees space.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Need {
+    Send,
+    Retry,
+    Membership,
+}
+
+/// What the shard's voters can hold.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Capacities {
+    pub own: u64,
+    /// What a majority can hold, of those that report.
+    pub majority: u64,
+    /// What a majority could hold if the silent ones came back. Unread data goes only for this.
+    pub hoped_majority: u64,
+    /// The least of all that take writes.
+    pub smallest: u64,
+}
+
+/// What the space rule says of a send.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Verdict {
+    Accept,
+    /// There is room, but sends are being slowed so that it lasts until a trim has made more.
+    Paced,
+    /// Retention is about to make room.
+    NoRoom,
+    NoHeadroom,
+    OverTopicLimit,
+}
+
+/// The leader's view of the shard's space.
+#[derive(Default)]
+pub(super) struct Space {
+    usage: Usage,
+    capacities: Capacities,
+    /// Where the log ended when `usage` was measured.
+    measured_end: u64,
+    census: Option<Arc<Census>>,
+    /// The most headroom that a send has come close to lacking, since a plan was last ordered.
+    wanted_headroom: Option<u64>,
+    /// The most room that a waiting send needs.
+    wanted_room: u64,
+    /// When the sends that were paced will have been paid for.
+    paced_until: Duration,
+    /// As last logged.
+    is_full: bool,
+}
+
+impl Space {
+    pub fn new(census: Option<Arc<Census>>) -> Self {
+        Self { census, ..Self::default() }
+    }
+
+    /// `copied_bytes` is what the running trim has written, which is taken from its own reserve.
+    pub fn refresh(&mut self, cx: &Context, capacities: Capacities, copied_bytes: u64) {
+        let uncounted = cx.proposals.intake.uncounted();
+        let live = self.census.as_ref().map(|census| usage::Live {
+            bytes: census.live.bytes + uncounted.bytes,
+            unrelocated: census.live.unrelocated + uncounted.messages,
+            ..census.live
+        });
+        self.usage = Usage::measure(cx.store, capacities.own.min(capacities.majority), live);
+        let copied =
+            copied_bytes.min(self.usage.relocation_bytes() + self.usage.live.snapshot_bytes);
+        self.usage.used.log = self.usage.used.log.saturating_sub(copied);
+        self.capacities = capacities;
+        self.measured_end = cx.store.log().end();
+        self.report(cx);
+    }
+
+    pub fn set_census(&mut self, census: Arc<Census>) {
+        self.census = Some(census);
+    }
+
+    /// The usage as the last census found it, for showing: what has come since may have been consumed.
+    pub fn counted_usage(&self) -> Usage {
+        let mut usage = self.usage;
+        usage.live = self.census.as_ref().map_or(usage.live, |census| census.live);
+        usage
+    }
+
+    /// Logs a change between full and not. The two marks differ, so that a disk at the brink does not
+    /// fill the log.
+    fn report(&mut self, cx: &Context) {
+        let Some(census) = &self.census else { return };
+        let disk = self.counted_usage().describe(None);
+        let is_full =
+            disk.is_full() || (self.is_full && disk.headroom_bytes < disk.capacity_bytes / 10);
+        match (std::mem::replace(&mut self.is_full, is_full), is_full) {
+            (false, true) => {
+                let largest = census.topics.iter().max_by_key(|(_, holding)| holding.bytes());
+                let topic = largest.and_then(|(id, _)| cx.store.catalog().topic_by_id(*id));
+                warn!(
+                    limit = self.limiter(cx),
+                    largest_topic = topic.map(|topic| topic.name.as_str()),
+                    "the disk is all but full, and sends to the topics that hold most will be refused"
+                );
+            }
+            (true, false) => info!("the disk has room for sends again"),
+            _ => {}
+        }
+    }
+
+    fn limiter(&self, cx: &Context) -> &'static str {
+        match self.capacities {
+            Capacities { own, majority, .. } if majority < own => "a majority of the replicas",
+            Capacities { own, .. } if own < cx.settings.size_bytes => "its file system",
+            _ => "storage.size",
+        }
+    }
+
+    /// Whether this replica's own disk is getting short, while a majority has more.
+    pub fn is_squeezed(&self) -> bool {
+        let Capacities { own, majority, .. } = self.capacities;
+        own + own / 128 < majority && self.usage.headroom() < own as i64 / 8
+    }
+
+    /// A new voter with less would make space short, and so have data deleted for its sake. Volumes
+    /// of one size differ a little in what they hold.
+    pub fn least_capacity(&self) -> u64 {
+        let taken = (self.usage.capacity as i64 - self.usage.room()) as u64;
+        let needed = taken.saturating_sub(self.usage.slack() + self.usage.relocation_bytes());
+        (needed / 4 * 5).min(self.usage.capacity / 8 * 7)
+    }
+
+    fn room(&self, cx: &Context, need: Need) -> i64 {
+        let slack = match need {
+            Need::Send => 0,
+            Need::Retry => self.usage.slack() / 2,
+            Need::Membership => self.usage.slack() / 4 * 3,
+        };
+        let unwritten = cx.proposals.end().saturating_sub(self.measured_end);
+        let unmeasured = unwritten + cx.proposals.intake.unapplied().overhead();
+        self.usage.room() + slack as i64 - unmeasured as i64
+    }
+
+    /// The live bytes of a topic, with all that it has taken in since the census.
+    fn held_bytes(&self, cx: &Context, topic: TopicId) -> u64 {
+        let holding = self.census.as_ref().and_then(|census| census.topics.get(&topic));
+        holding.map_or(0, |holding| holding.bytes()) + cx.proposals.intake.topic_bytes(topic)
+    }
+
+    fn check_unapplied(cx: &Context) -> Answer<()> {
+        match cx.proposals.end() - cx.store.applied().offset > MAX_UNAPPLIED_BYTES {
+            true => {
+                Err(Refusal::Busy("the broker's disk is not keeping up with its sends".to_owned()))
+            }
+            false => Ok(()),
+        }
+    }
+
+    /// For a record that consumers cause, and that cannot wait.
+    pub fn admit(&self, cx: &Context, bytes: u64, need: Need) -> Answer<()> {
+        Self::check_unapplied(cx)?;
+        match self.room(cx, need) >= Amount::of_message(bytes, true).cost() as i64 {
+            true => Ok(()),
+            false => Err(self.refuse_full(cx, None)),
+        }
+    }
+
+    /// `topic` is `None` if the send would create it.
+    fn judge(
+        &mut self,
+        cx: &Context,
+        topic: Option<&Topic>,
+        amount: Amount,
+        need: Need,
+    ) -> Verdict {
+        let (cost, kept) = (amount.cost(), self.usage.capacity / SMALL_TOPICS_DIVISOR);
+        let held = || topic.map_or(0, |topic| self.held_bytes(cx, topic.id));
+        if let Some(max_bytes) = topic.and_then(|topic| topic.settings.max_bytes)
+            && (self.census.is_none() || held() + amount.bytes > max_bytes)
+        {
+            return Verdict::OverTopicLimit;
+        }
+        let headroom = self.usage.headroom() - cx.proposals.intake.unapplied().cost() as i64;
+        let is_near = |wanted| deletion::is_due(headroom, wanted, self.usage.capacity);
+        if need == Need::Send && is_near(kept + cost) {
+            let wanted = kept.min(held()) + cost;
+            let can_free = is_near(wanted) && self.can_free(cx, wanted as i64 - headroom);
+            if can_free {
+                self.wanted_headroom = self.wanted_headroom.max(Some(wanted));
+            }
+            if headroom < wanted as i64 {
+                return if can_free { Verdict::NoRoom } else { Verdict::NoHeadroom };
+            }
+        }
+        let room = self.room(cx, need);
+        match () {
+            () if room < cost as i64 && self.usage.can_reclaim() => Verdict::NoRoom,
+            () if room < cost as i64 => Verdict::NoHeadroom,
+            () if self.is_pacing(room)
+                && need == Need::Send
+                && cx.now.steady < self.next_paced() =>
+            {
+                Verdict::Paced
+            }
+            () => Verdict::Accept,
+        }
+    }
+
+    /// Whether deleting unread data, or raising the format level, would gain this much headroom.
+    fn can_free(&self, cx: &Context, lacking: i64) -> bool {
+        let Some(census) = &self.census else { return false };
+        let deletable = match self.deletion_capacity() {
+            // What the majority lacks for the moment is no reason to delete.
+            Some(capacity) if capacity <= self.usage.capacity + self.usage.capacity / 128 => {
+                deletion::worthwhile_bytes(census, capacity)
+            }
+            _ => 0,
+        };
+        let pinned =
+            if self.should_raise_level(cx.format_levels) { census.pinned_bytes } else { 0 };
+        (deletable + pinned) as i64 > lacking.max(0)
+    }
+
+    /// A census of a log that has relocation finds nothing pinned.
+    fn should_raise_level(&self, levels: &FormatLevels) -> bool {
+        let pinned = self.census.as_ref().map_or(0, |census| census.pinned_bytes);
+        pinned >= self.usage.capacity / 64 && levels.supports(RELOCATION_LEVEL)
+    }
+
+    /// Whether sends are about to be refused for data that only relocation could free.
+    pub fn needs_relocation(&self, levels: &FormatLevels) -> bool {
+        self.wanted_headroom.is_some() && self.should_raise_level(levels)
+    }
+
+    /// The capacity for which unread data may go. There is none if the shard has outgrown its
+    /// followers: they may be a majority again in a moment, and fitting them could cost most of the log.
+    fn deletion_capacity(&self) -> Option<u64> {
+        let Capacities { own, hoped_majority, .. } = self.capacities;
+        (hoped_majority >= own || hoped_majority >= self.usage.used.total())
+            .then_some(hoped_majority)
+    }
+
+    fn is_pacing(&self, room: i64) -> bool {
+        room < self.usage.low_room() / 2 && self.usage.should_reclaim(0)
+    }
+
+    fn next_paced(&self) -> Duration {
+        self.paced_until.saturating_sub(PACE_BURST)
+    }
+
+    /// Notes an accepted send. While room is short, sends get it at a rate that would make it last for
+    /// a lap of the log, since the first dead data may lie that far on.
+    fn pace(&mut self, cx: &Context, amount: Amount) {
+        let room = self.room(cx, Need::Send);
+        if self.is_pacing(room) {
+            let lap_seconds = 1.0 + self.usage.live.bytes as f64 / RELOCATED_BYTES_PER_SECOND;
+            let seconds = lap_seconds * amount.cost() as f64 / room.max(1) as f64;
+            let pause = Duration::from_secs_f64(seconds.min(MAX_PACE_PAUSE.as_secs_f64()));
+            self.paced_until =
+                (self.paced_until.max(cx.now.steady) + pause).min(cx.now.steady + MAX_PACE_PAUSE);
+        }
+    }
+
+    /// Whether retention should have a plan as soon as it can.
+    pub fn wants_plan(&self) -> bool {
+        self.wanted_headroom.is_some()
+            || plan::wanted_bytes(self.usage, self.capacities.smallest, self.wanted_room).is_some()
+    }
+
+    pub fn take_orders(&mut self, is_expiry_due: bool) -> Orders {
+        Orders {
+            usage: self.usage,
+            smallest_capacity: self.capacities.smallest,
+            wanted_room: self.wanted_room,
+            shortage: self.wanted_headroom.take().zip(self.deletion_capacity()),
+            is_expiry_due,
+        }
+    }
+}

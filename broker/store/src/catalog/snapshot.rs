@@ -1,0 +1,194 @@
+//! A snapshot of the metadata: the records that make an empty catalog equal to this one.
+//!
+//! The leader writes one into the log a slice at a time, with other records in between. That is
+//! sound because each slice states its part as it is by then, and so replaces whatever a replay has
+//! made of earlier records.
+
+use std::collections::BTreeMap;
+use std::ops::{Bound, RangeBounds};
+
+use super::{Catalog, Group};
+use crate::metadata::Metadata;
+use crate::{QueueId, TopicId};
+
+/// About how many queues, offsets or leases one slice states.
+const SLICE_ITEMS: usize = 4096;
+/// How many of those items a record with names in it counts as.
+const NAMED_ITEMS: usize = 8;
+const FIRST_QUEUE: QueueId = QueueId(0, 0);
+
+/// Where a snapshot goes on.
+#[derive(Clone, Debug, Default)]
+pub enum SnapshotCursor {
+    #[default]
+    Shard,
+    Topics(TopicId),
+    Queues(QueueId),
+    Losses(TopicId, String),
+    /// At a queue of a group.
+    Groups(String, QueueId),
+}
+
+impl Catalog {
+    pub fn snapshot(&self) -> Vec<Metadata> {
+        let (mut records, mut cursor) = (Vec::new(), Some(SnapshotCursor::default()));
+        while let Some(from) = cursor {
+            cursor = self.snapshot_slice(from, &mut records);
+        }
+        records
+    }
+
+    /// Adds one slice to `records`, and returns where the next begins. A slice belongs in one entry.
+    pub fn snapshot_slice(
+        &self,
+        from: SnapshotCursor,
+        records: &mut Vec<Metadata>,
+    ) -> Option<SnapshotCursor> {
+        use SnapshotCursor::*;
+        match from {
+            Shard => {
+                // As the first record of an entry, `Replicas` would be taken for a change of members.
+                records.extend([
+                    Metadata::Shard(self.shard),
+                    Metadata::Replicas(self.replicas.clone()),
+                ]);
+                records.extend(self.has_copied_list.then_some(Metadata::ListCopied {}));
+                if !self.deletions.is_empty() {
+                    records.push(Metadata::Deletions(self.deletions()));
+                }
+                Some(Topics(0))
+            }
+            Topics(from) => {
+                let mut topics = self.topics.range(from..).map(|(_, topic)| topic);
+                let slice = topics.by_ref().take(SLICE_ITEMS / NAMED_ITEMS);
+                records.extend(slice.cloned().map(Metadata::Topic));
+                Some(topics.next().map_or(Queues(FIRST_QUEUE), |next| Topics(next.id)))
+            }
+            Queues(from) => {
+                let mut queues = self.queues.range(from..);
+                let (mut next, mut start) = (Vec::new(), Vec::new());
+                for (&queue, offsets) in queues.by_ref().take(SLICE_ITEMS) {
+                    next.push((queue, offsets.end));
+                    start.extend((offsets.start > 0).then_some((queue, offsets.start)));
+                }
+                if !next.is_empty() {
+                    records.push(Metadata::Queues { next, start, losses: Vec::new() });
+                }
+                Some(queues.next().map_or(Losses(0, String::new()), |(next, _)| Queues(*next)))
+            }
+            Losses(topic, group) => {
+                let mut rest = self.losses.range((topic, group)..).map(|(_, loss)| loss.clone());
+                let losses = Vec::from_iter(rest.by_ref().take(SLICE_ITEMS / NAMED_ITEMS));
+                if !losses.is_empty() {
+                    records.push(Metadata::Queues { next: Vec::new(), start: Vec::new(), losses });
+                }
+                let first_group = Groups(String::new(), FIRST_QUEUE);
+                Some(rest.next().map_or(first_group, |next| Losses(next.topic, next.group)))
+            }
+            Groups(name, queue) => self.groups_slice(name, queue, records),
+        }
+    }
+
+    fn groups_slice(
+        &self,
+        first_name: String,
+        first_queue: QueueId,
+        records: &mut Vec<Metadata>,
+    ) -> Option<SnapshotCursor> {
+        let mut items = 0;
+        for (name, group) in self.groups.range(first_name.clone()..) {
+            let from = if *name == first_name { first_queue } else { FIRST_QUEUE };
+            if items >= SLICE_ITEMS {
+                return Some(SnapshotCursor::Groups(name.clone(), from));
+            }
+            let before = records.len();
+            let rest = group.offsets.range(from..).map(|(queue, _)| *queue).nth(SLICE_ITEMS);
+            let queues = (Bound::Included(from), rest.map_or(Bound::Unbounded, Bound::Excluded));
+            items += group.state_queues(name, queues, records);
+            if let Some(rest) = rest {
+                return Some(SnapshotCursor::Groups(name.clone(), rest));
+            }
+            items += group.state_members(name, records) + NAMED_ITEMS * (records.len() - before);
+        }
+        None
+    }
+}
+
+fn pairs(
+    offsets: &BTreeMap<QueueId, u64>,
+    queues: impl RangeBounds<QueueId>,
+) -> Vec<(QueueId, u64)> {
+    offsets.range(queues).map(|(queue, offset)| (*queue, *offset)).collect()
+}
+
+impl Group {
+    /// States its offsets, resets and leases in some queues. Returns how many there were.
+    fn state_queues(
+        &self,
+        name: &str,
+        queues: (Bound<QueueId>, Bound<QueueId>),
+        records: &mut Vec<Metadata>,
+    ) -> usize {
+        let offsets = pairs(&self.offsets, queues);
+        let resets =
+            Vec::from_iter(offsets.iter().copied().filter(|it| self.resets.contains(&it.0)));
+        let mut items = offsets.len();
+        if !offsets.is_empty() {
+            records.push(Metadata::Offsets { group: name.to_owned(), offsets });
+        }
+        if !resets.is_empty() {
+            records.push(Metadata::Reset { group: name.to_owned(), offsets: resets });
+        }
+        for (&queue, leases) in self.leases.range(queues) {
+            items += leases.iter().len();
+            records.extend(leases.runs().into_iter().map(|(lease, offsets)| Metadata::Leased {
+                group: name.to_owned(),
+                queue,
+                next: leases.next,
+                lease,
+                offsets,
+            }));
+        }
+        items
+    }
+
+    /// States its members, what each of them has, and the group itself. Returns how many offsets
+    /// the members had.
+    fn state_members(&self, name: &str, records: &mut Vec<Metadata>) -> usize {
+        let group = || name.to_owned();
+        records.extend(self.members.iter().map(|(client, member)| Metadata::Joined {
+            group: group(),
+            client: client.clone(),
+            member: member.clone(),
+        }));
+        records.extend(self.locks.iter().map(|(queue, client)| Metadata::Locked {
+            group: group(),
+            client: client.clone(),
+            queues: vec![*queue],
+        }));
+        let mut items = 0;
+        for (client, progress) in self.pulled.iter().flatten() {
+            let (offsets, left_ms) = (pairs(&progress.offsets, ..), progress.left_ms);
+            items += offsets.len();
+            records.push(Metadata::Pulled {
+                group: group(),
+                client: client.clone(),
+                offsets,
+                left_ms,
+            });
+        }
+        if self.pulled.as_ref().is_some_and(BTreeMap::is_empty) {
+            records.push(Metadata::Forgotten { group: group(), clients: Vec::new() });
+        }
+        // After the members, whose joining changes `broadcasts`.
+        let &Self { since, settings, origin, .. } = self;
+        records.push(match self.exists {
+            true => {
+                let broadcasts = self.broadcasts.clone();
+                Metadata::Group { name: group(), since, broadcasts, settings, origin }
+            }
+            false => Metadata::GroupDeleted { name: group(), with_offsets: false },
+        });
+        items
+    }
+}

@@ -1,0 +1,62 @@
+//! The store as it was at one moment, for work on another thread that looks at every queue.
+
+use std::ops::Range;
+
+use crate::consume_queue::ConsumeQueues;
+use crate::index::Index;
+use crate::{Catalog, LogReader, QueueId, QueueReader, ScheduleIndex, ScheduleReader, Span, Store};
+
+/// A view keeps the log's files open, so their space is not free until it is dropped.
+pub struct StoreView {
+    pub catalog: Catalog,
+    pub spans: Vec<Span>,
+    pub schedule: ScheduleIndex,
+    /// The offsets of the log that were committed, applied and not trimmed.
+    pub readable: Range<u64>,
+    pub log: LogReader,
+    queues: ConsumeQueues,
+    index: Index,
+}
+
+impl Store {
+    /// Costs a copy of the catalog, and reads nothing from the disk.
+    pub fn view(&self) -> StoreView {
+        StoreView {
+            catalog: self.catalog.clone(),
+            spans: self.spans.0.clone(),
+            schedule: self.schedule.clone(),
+            readable: self.readable(),
+            log: self.applied_log(),
+            queues: self.queues.clone(),
+            index: self.index.clone(),
+        }
+    }
+}
+
+impl StoreView {
+    /// The queues that hold a message, in order.
+    pub fn queue_ids(&self) -> impl ExactSizeIterator<Item = QueueId> {
+        self.queues.ids()
+    }
+
+    /// As [`Store::queue_offsets`].
+    pub fn queue_offsets(&self, queue: QueueId) -> Range<u64> {
+        self.queues.retained(queue, self.catalog.stated_offsets(queue))
+    }
+
+    /// The messages of a queue before this offset have been relocated.
+    pub fn relocated_end(&self, queue: QueueId) -> u64 {
+        self.queues.relocated_end(queue)
+    }
+
+    /// As [`Store::queue`].
+    pub fn queue(&self, queue: QueueId, wanted: Range<u64>) -> QueueReader {
+        let stated = self.catalog.stated_offsets(queue);
+        self.queues.reader(queue, stated, wanted, &self.index, self.readable.end)
+    }
+
+    /// Unlike the rest of the view, the schedule index goes on changing.
+    pub fn schedule_reader(&self) -> ScheduleReader {
+        ScheduleReader(self.index.clone())
+    }
+}
