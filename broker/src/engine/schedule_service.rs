@@ -21,7 +21,7 @@ use super::space::Space;
 use super::transactions;
 use crate::clock::Now;
 
-/// One turn's worth of firing or carrying, after which sends have theirs.
+/// One turn's worth of firing or changing, after which sends have theirs.
 pub(super) const BATCH_BYTES: u64 = 256 << 10;
 /// What a scan counts as, so that a crowd of idle topics cannot hold the turn.
 const SCAN_BYTES: u64 = 1024;

@@ -1,7 +1,7 @@
 //! Transactional messages.
 //!
 //! An undecided message is parked on a topic of the broker's own, and its timer is the next check
-//! with its producer. So it is carried, replicated and settled exactly once like any other.
+//! with its producer. So it is relocated, replicated and settled exactly once like any other.
 
 use tminus_protocol::message::{Message, TRANSACTION_COMMITTED, TRANSACTION_FLAGS};
 use tminus_protocol::names::UNRESOLVED_TOPIC;
