@@ -403,7 +403,7 @@ impl Leader {
             != store.catalog().shard().format
             || self.space.needs_relocation(&self.desk.format_levels);
         (self.retention.is_idle() && self.is_open() && !is_rising)
-            .then(|| self.space.take_orders(self.retention.is_expiry_due(now.steady)))
+            .then(|| self.space.take_orders(store, self.retention.is_expiry_due(now.steady)))
     }
 
     pub fn finish_census(&mut self, census: Arc<Census>, plan: Option<Plan>) {

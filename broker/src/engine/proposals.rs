@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 
 use bytes::Bytes;
 use tminus_store::metadata::Metadata;
-use tminus_store::{Catalog, ENTRY_HEADER_BYTES, Order, Record, Store, TopicId};
+use tminus_store::{Catalog, ENTRY_HEADER_BYTES, Order, QueueId, Record, Store, TopicId};
 
 use super::calls::Reply;
 use super::space::Intake;
@@ -30,6 +30,8 @@ pub(super) struct Proposals {
     applied: u64,
     parked_end: u64,
     pub intake: Intake,
+    /// Where an unapplied level 1 trim will move some queues' starts, in order.
+    pub unstated_starts: Vec<(QueueId, u64)>,
     waiting: VecDeque<(u64, Box<dyn FnOnce() + Send>)>,
 }
 
@@ -46,6 +48,7 @@ impl Proposals {
             applied: store.applied().offset,
             parked_end: 0,
             intake: Intake::default(),
+            unstated_starts: Vec::new(),
             waiting: VecDeque::new(),
         }
     }
@@ -66,6 +69,12 @@ impl Proposals {
     /// The offset that the next record will get.
     pub fn next_offset(&self) -> u64 {
         self.open_at + ENTRY_HEADER_BYTES + self.open.len() as u64
+    }
+
+    /// No message of a queue before this offset will be left once all of this is applied.
+    pub fn queue_start(&self, queue: QueueId) -> u64 {
+        let at = self.unstated_starts.binary_search_by_key(&queue, |(queue, _)| *queue);
+        at.map_or(self.catalog.stated_offsets(queue).start, |at| self.unstated_starts[at].1)
     }
 
     /// Where the log will end once all of this is written.
@@ -142,6 +151,9 @@ impl Proposals {
 
     pub fn observe(&mut self, record: &Record) {
         self.intake.applied(record);
+        if let Record::Metadata(Metadata::Trim(_)) = record {
+            self.unstated_starts = Vec::new();
+        }
         if let Some(timer) = record.ends() {
             self.claims.remove(&timer.id);
         }

@@ -127,6 +127,8 @@ impl<'a> Readers<'a> {
     pub fn of(&self, topic: &'a Topic) -> Vec<Reader<'a>> {
         let mut readers = self.groups.get(&topic.id).cloned().unwrap_or_default();
         let is_dead = topic.name.starts_with(DEAD_LETTER_PREFIX) || topic.name == UNRESOLVED_TOPIC;
+        // A tool that looks at dead letters does not deal with them.
+        readers.retain(|reader| !is_dead || reader.hold != Hold::InCaseWanted);
         // A group's retries are its own before it has an offset in them. So are its dead letters,
         // unless another group takes care of those.
         let owner = names::retry_group(&topic.name)

@@ -250,6 +250,7 @@ impl Upkeep {
             Done::Backfilled(_) | Done::Census(_) | Done::ListedBatch(..) => {}
             Done::Compacted(result) => {
                 self.compacting = false;
+                store.finish_compaction();
                 tolerate(result)?;
             }
         }

@@ -102,6 +102,8 @@ pub(crate) struct Progress {
     pub saved_start: u64,
     /// The log's start when the index was last cleared of all garbage.
     pub swept_start: u64,
+    /// The sweep that `swept_start` stands for has yet to end.
+    pub is_sweeping: bool,
     pub expired_bytes: u64,
     /// The number of the last checkpoint that was begun.
     pub number: u64,
@@ -258,8 +260,16 @@ impl Store {
     pub fn compaction(&mut self, sweep_after: u64) -> Compaction {
         let (log_start, whole) = (self.progress.saved_start, self.needs_sweep(sweep_after));
         if whole {
-            self.progress.swept_start = log_start;
+            (self.progress.swept_start, self.progress.is_sweeping) = (log_start, true);
         }
         Compaction { map: self.index.map.clone(), log_start, whole }
+    }
+
+    pub fn finish_compaction(&mut self) {
+        self.progress.is_sweeping = false;
+    }
+
+    pub fn is_sweeping(&self) -> bool {
+        self.progress.is_sweeping
     }
 }

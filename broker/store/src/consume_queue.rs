@@ -76,6 +76,8 @@ struct ConsumeQueue {
     first: u64,
     /// Where the oldest of its messages was first stored.
     first_id: u64,
+    /// Where the newest was first stored.
+    last_id: u64,
     /// The messages before this offset have been relocated.
     relocated_end: u64,
     /// Entries before this are in the files, or in the checkpoint that is being saved.
@@ -86,9 +88,9 @@ struct ConsumeQueue {
     runs: Vec<Run>,
 }
 
-/// What a checkpoint keeps of a queue: `first`, `first_id`, `relocated_end` and `sealed`. They have
+/// What a checkpoint keeps of a queue: `first`, `first_id`, `last_id`, `relocated_end` and `sealed`. They have
 /// no names there, since a shard can have hundreds of thousands of queues.
-pub(crate) type SavedQueue = (QueueId, [u64; 4]);
+pub(crate) type SavedQueue = (QueueId, [u64; 5]);
 
 impl ConsumeQueue {
     fn new(first_id: u64) -> Arc<Self> {
@@ -120,10 +122,11 @@ pub(crate) struct ConsumeQueues {
 
 impl ConsumeQueues {
     pub fn new(files: Segments, saved: Vec<SavedQueue>) -> Self {
-        let restore = |(id, [first, first_id, relocated_end, sealed]): SavedQueue| {
+        let restore = |(id, [first, first_id, last_id, relocated_end, sealed]): SavedQueue| {
             let queue = ConsumeQueue {
                 first,
                 first_id,
+                last_id,
                 relocated_end,
                 sealed,
                 recent_from: sealed,
@@ -149,6 +152,7 @@ impl ConsumeQueues {
         } else if offset != end {
             return Err(Error::Index(format!("{id:?} ends at {end}, not at {offset}")));
         }
+        queue.last_id = entry.location;
         queue.recent.push(entry);
         self.unsealed += 1;
         Ok(())
@@ -237,6 +241,7 @@ impl ConsumeQueues {
     /// For a level 1 trim: moves each queue's start past the messages that lie before `log_start`.
     /// `index` must still show them.
     pub fn trim(&mut self, log_start: u64, index: &Index) -> Result<()> {
+        self.remove(QueueId(0, 0)..=QueueId(TopicId::MAX, u32::MAX), |it| it.last_id < log_start);
         let cut = self.queues.iter().filter(|(_, queue)| queue.first_id < log_start);
         for (id, end) in Vec::from_iter(cut.map(|(id, queue)| (*id, queue.pushed_end()))) {
             match self.reader(id, 0..end, 0..end, index, 0).first_at_location(log_start)? {
@@ -268,7 +273,8 @@ impl ConsumeQueues {
     }
 
     pub fn to_saved(&self) -> Vec<SavedQueue> {
-        let saved = |it: &ConsumeQueue| [it.first, it.first_id, it.relocated_end, it.sealed];
+        let saved =
+            |it: &ConsumeQueue| [it.first, it.first_id, it.last_id, it.relocated_end, it.sealed];
         self.queues.iter().map(|(id, queue)| (*id, saved(queue))).collect()
     }
 

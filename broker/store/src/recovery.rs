@@ -108,6 +108,7 @@ impl Store {
                 begun: saved.applied.offset,
                 saved_start: noted.start.offset,
                 swept_start: saved.swept_start.min(noted.start.offset),
+                is_sweeping: false,
                 expired_bytes: 0,
                 number: saved.number,
                 file_bytes: 2 * saved.file_bytes,
@@ -149,6 +150,7 @@ impl Store {
                 checkpoint.save()?;
                 self.finish_checkpoint(checkpoint);
                 self.compaction(u64::MAX).run()?;
+                self.finish_compaction();
             }
         }
         // After a SIGKILL, the tail may be only in the page cache.

@@ -35,13 +35,14 @@ pub struct UsedBytes {
     pub log: u64,
     /// The consume queues and the key index, which shrink with the log.
     pub queues: u64,
-    /// The ordered map and the checkpoint, which need as much again while they are rewritten.
+    /// The ordered map, which needs as much again while it is merged.
     pub index: u64,
+    pub checkpoints: u64,
 }
 
 impl UsedBytes {
     pub fn total(&self) -> u64 {
-        self.log + self.queues + self.index
+        self.log + self.queues + self.index + self.checkpoints
     }
 }
 
@@ -308,9 +309,8 @@ impl Store {
         UsedBytes {
             log: self.log.end() - self.log.segments().start() + self.progress.expired_bytes,
             queues: queue_files + self.queues.unsealed_bytes() + self.keys.unsealed_bytes(),
-            index: self.index.map.disk_bytes()
-                + self.index.map.unsealed_bytes()
-                + self.progress.file_bytes,
+            index: self.index.map.disk_bytes() + self.index.map.unsealed_bytes(),
+            checkpoints: self.progress.file_bytes,
         }
     }
 

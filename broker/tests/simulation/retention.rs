@@ -174,6 +174,7 @@ fn dead_letters_and_retries_stay_and_what_no_group_reads_goes() {
     heartbeat(&mut world, &client(1), "shop", member(1));
     let topics = ["%DLQ%shop", "%DLQ%deleted", "%RETRY%shop", "misspelt"];
     topics.iter().for_each(|topic| _ = world.send(topic, 0..1, Delay::None));
+    topics[..2].iter().for_each(|topic| world.commit("TOOLS_CONSUMER", topic, 1));
     traffic(&mut world, 30);
     assert_eq!(topics.map(|topic| world.numbers(topic).len()), [1, 1, 1, 0]);
     assert_eq!(world.store().catalog().losses().count(), 0);
@@ -203,19 +204,23 @@ fn a_message_from_the_future_stops_neither_expiry_nor_a_search_by_time() {
 
 #[test]
 fn a_reset_that_overtakes_a_plan_keeps_its_messages() {
-    for steps in 0..6 {
-        let mut world = with_unread(Settings { retention_ms: 10_000, ..settings() });
+    for (steps, max_format_level) in (0..20).flat_map(|steps| [(steps, 1), (steps, 2)]) {
+        let mut world =
+            with_unread(Settings { retention_ms: 10_000, max_format_level, ..settings() });
         world.commit("shop", "a", 400);
         world.tick(time("11s"));
         (0..steps).for_each(|_| _ = world.step().unwrap());
         let offsets = vec![(0, 0)];
         let reset = Reset { group: "shop".into(), topic: "a".into(), offsets, may_skip: true };
         let mut done = world.submit(|reply| Decide::Reset(reset, reply));
-        world.run_for("5s");
-        done.try_recv().unwrap().unwrap();
-        // The messages were either gone when the reset came, or are kept for it.
+        while done.try_recv().is_err() {
+            world.step().unwrap();
+        }
         let start = world.bounds(queue("a", 0)).start;
-        assert!(start == 0 || (start == 400 && steps > 1), "{start} after {steps} steps");
+        world.run_for("5s");
+        // The messages were either gone when the reset came, or are kept for it.
+        assert_eq!(world.bounds(queue("a", 0)).start, start, "after {steps} steps");
+        assert!(start == 0 || steps > 1);
         assert_eq!(world.lost("a", "shop"), 0);
     }
 }

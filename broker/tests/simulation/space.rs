@@ -302,3 +302,30 @@ fn a_trim_of_many_queues_takes_many_short_turns() {
     world.rebuild_indexes();
     assert_eq!(world.bounds(queue("t39", 1023)), 1..1);
 }
+
+#[test]
+fn a_size_that_is_lowered_below_what_the_log_holds_is_mended_by_trims() {
+    let mut world = small_disk(settings());
+    world.send("%DLQ%shop", 7..8, Delay::None);
+    world.send("later", 0..1, MONTH);
+    traffic(&mut world, 2);
+    world.settings.size_bytes = SIZE_BYTES / 2;
+    world.start().unwrap();
+    traffic(&mut world, 1);
+    assert!(world.disk.used_bytes() <= SIZE_BYTES / 2);
+    assert_eq!((world.numbers("%DLQ%shop"), world.pending()), (vec![7], 1));
+}
+
+#[test]
+fn a_send_that_cannot_wait_for_a_census_is_told_to_try_again_and_not_that_the_topic_is_full() {
+    let mut world = World::new(settings());
+    world.send("a", 0..1, Delay::None);
+    edit(&mut world, Edit::TopicLimit { name: "a".to_owned(), max_bytes: Some(2000) }).unwrap();
+    world.try_send("a", draft(0, 1000, Delay::None)).unwrap();
+    world.commit("shop", "a", 2);
+    let send = send_of("a", 0, vec![draft(1, 1000, Delay::None)]);
+    let mut sent = world.submit(|reply| Decide::Send(send, reply));
+    world.engine().stop();
+    world.settle();
+    assert!(matches!(sent.try_recv().unwrap(), Err(Refusal::Busy(_))));
+}

@@ -70,7 +70,7 @@ impl Grants {
                 let unseen =
                     cx.proposals.catalog().group(group).and_then(|it| it.next_unseen(queue));
                 // A lease on what is about to be deleted would lose its message.
-                let start = bounds.start.max(cx.proposals.catalog().stated_offsets(queue).start);
+                let start = bounds.start.max(cx.proposals.queue_start(queue));
                 let fresh = unseen.unwrap_or(0).max(start)..bounds.end;
                 let room = most.saturating_sub(leases.iter().len()).min(wanted - picked.len());
                 picked.extend(fresh.take(room).map(|offset| (offset, 1)));

@@ -18,7 +18,7 @@ use tracing::{error, info, warn};
 pub use self::relocation::Relocation;
 use self::starts::Stated;
 use super::leader::Context;
-use super::space::{Plan, Space};
+use super::space::{Plan, Space, Start};
 
 const RETRY: Duration = Duration::from_secs(1);
 /// How many of its turns' records may be unapplied. Firings share their syncs, and wait for them.
@@ -33,6 +33,8 @@ pub(super) struct Retention {
     phase: Phase,
     /// The log's format level when the running trim was planned.
     format_level: u32,
+    /// At level 1 it is the `Trim` that deletes messages, so their queues are checked only then.
+    starts_at_trim: Vec<Start>,
     /// Where the log ended after each of its last turns that wrote.
     in_flight: VecDeque<u64>,
     /// What the running trim has written.
@@ -100,8 +102,12 @@ impl Retention {
     }
 
     /// The plan must have been ordered while retention was idle.
-    pub fn begin(&mut self, plan: Plan) {
+    pub fn begin(&mut self, mut plan: Plan) {
         self.format_level = plan.format_level;
+        self.starts_at_trim = match plan.format_level >= RELOCATION_LEVEL {
+            true => Vec::new(),
+            false => std::mem::take(&mut plan.starts),
+        };
         self.phase = Phase::Starting(plan.into(), 0);
         self.has_more = true;
     }
@@ -207,7 +213,11 @@ impl Retention {
                 if cx.store.applied().offset >= until
                     && !self.waits_for_copy(cx, trim.point, waiters)
                 {
-                    self.trim(cx, trim)?;
+                    match starts::state(cx, space, &self.starts_at_trim)? {
+                        Stated::NotYet => self.has_more = true,
+                        Stated::Outdated => self.phase = Phase::Ending,
+                        Stated::Done => self.trim(cx, trim)?,
+                    }
                 }
             }
             Phase::Ending => {

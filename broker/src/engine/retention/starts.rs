@@ -52,7 +52,7 @@ impl Losses {
     }
 }
 
-/// `starts` must be in order.
+/// `starts` must be in order. At level 1 no record states them, so the `Trim` that moves them must follow at once.
 pub(super) fn state(cx: &mut Context, space: &Space, starts: &[Start]) -> Result<Stated> {
     let (Some(first), Some(last)) = (starts.first(), starts.last()) else {
         return Ok(Stated::Done);
@@ -75,8 +75,10 @@ pub(super) fn state(cx: &mut Context, space: &Space, starts: &[Start]) -> Result
     if !losses.0.is_empty() && leases::evict_before(cx, space, &stated)? {
         return Ok(Stated::NotYet);
     }
-    // At level 1 the trim itself moves the starts.
-    let start = if cx.format_level() >= RELOCATION_LEVEL { stated } else { Vec::new() };
+    let mut start = stated;
+    if cx.format_level() < RELOCATION_LEVEL {
+        cx.proposals.unstated_starts = std::mem::take(&mut start);
+    }
     let losses = losses.report(cx);
     if !start.is_empty() || !losses.is_empty() {
         cx.proposals.write_metadata(Metadata::Queues { next: Vec::new(), start, losses });

@@ -131,8 +131,9 @@ fn count(queues: &Queues, rules: Rules) -> Result<(Census, Vec<QueueCount>)> {
             let readers = if id.1 < topic.queues { &readers[..] } else { &[] };
             let expired_end = find_expired_end(queues, id, rules.expiry, expired_log_end)?;
             let count = count_queue(queues, id, readers, expired_end, &mut holding)?;
-            census.live.unrelocated +=
-                count.offsets.end.saturating_sub(count.live_from.max(view.relocated_end(id)));
+            let relocated_end = view.relocated_end(id).clamp(count.live_from, count.offsets.end);
+            census.live.relocated += relocated_end - count.live_from;
+            census.live.unrelocated += count.offsets.end - relocated_end;
             counts.push(count);
         }
         if holding.unread_bytes > 0 {

@@ -16,8 +16,9 @@ mod waiting;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tminus_protocol::names::HALF_TOPIC;
 use tminus_store::metadata::Topic;
-use tminus_store::{RELOCATION_LEVEL, TopicId};
+use tminus_store::{RELOCATION_LEVEL, Store, TopicId};
 use tracing::{info, warn};
 
 pub(super) use self::census::{Census, CensusTaker};
@@ -40,13 +41,20 @@ const RELOCATED_BYTES_PER_SECOND: f64 = 32e6;
 const PACE_BURST: Duration = Duration::from_millis(10);
 const MAX_PACE_PAUSE: Duration = Duration::from_secs(1);
 
-/// The later ones may use more of the slack, and need no headroom: refusing them would stop the very
+/// The last two may use more of the slack, and need no headroom: refusing them would stop the very
 /// consumers whose progress frees space.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Need {
     Send,
+    Transaction,
     Retry,
     Membership,
+}
+
+impl Need {
+    fn is_new_data(self) -> bool {
+        matches!(self, Self::Send | Self::Transaction)
+    }
 }
 
 /// What the shard's voters can hold.
@@ -55,8 +63,9 @@ pub(super) struct Capacities {
     pub own: u64,
     /// What a majority can hold, of those that report.
     pub majority: u64,
-    /// What a majority could hold if the silent ones came back. Unread data goes only for this.
-    pub hoped_majority: u64,
+    /// What a majority could hold if the silent ones came back. Unread data goes only for this, and
+    /// so none goes while the silent ones are a majority themselves.
+    pub hoped_majority: Option<u64>,
     /// The least of all that take writes.
     pub smallest: u64,
 }
@@ -124,6 +133,10 @@ impl Space {
         usage
     }
 
+    fn was_counted_full(&self) -> bool {
+        self.census.is_some() && self.counted_usage().headroom() <= 0
+    }
+
     /// Logs a change between full and not. The two marks differ, so that a disk at the brink does not
     /// fill the log.
     fn report(&mut self, cx: &Context) {
@@ -170,7 +183,7 @@ impl Space {
 
     fn room(&self, cx: &Context, need: Need) -> i64 {
         let slack = match need {
-            Need::Send => 0,
+            Need::Send | Need::Transaction => 0,
             Need::Retry => self.usage.slack() / 2,
             Need::Membership => self.usage.slack() / 4 * 3,
         };
@@ -220,8 +233,11 @@ impl Space {
         }
         let headroom = self.usage.headroom() - cx.proposals.intake.unapplied().cost() as i64;
         let is_near = |wanted| deletion::is_due(headroom, wanted, self.usage.capacity);
-        if need == Need::Send && is_near(kept + cost) {
-            let wanted = kept.min(held()) + cost;
+        if need.is_new_data() && is_near(kept + cost) {
+            // An undecided transaction's message is held by a topic of the broker's own.
+            let half =
+                cx.proposals.catalog().topic(HALF_TOPIC).filter(|_| need == Need::Transaction);
+            let wanted = kept.min(held() + half.map_or(0, |it| self.held_bytes(cx, it.id))) + cost;
             let can_free = is_near(wanted) && self.can_free(cx, wanted as i64 - headroom);
             if can_free {
                 self.wanted_headroom = self.wanted_headroom.max(Some(wanted));
@@ -235,7 +251,7 @@ impl Space {
             () if room < cost as i64 && self.usage.can_reclaim() => Verdict::NoRoom,
             () if room < cost as i64 => Verdict::NoHeadroom,
             () if self.is_pacing(room)
-                && need == Need::Send
+                && need.is_new_data()
                 && cx.now.steady < self.next_paced() =>
             {
                 Verdict::Paced
@@ -274,12 +290,11 @@ impl Space {
     /// followers: they may be a majority again in a moment, and fitting them could cost most of the log.
     fn deletion_capacity(&self) -> Option<u64> {
         let Capacities { own, hoped_majority, .. } = self.capacities;
-        (hoped_majority >= own || hoped_majority >= self.usage.used.total())
-            .then_some(hoped_majority)
+        hoped_majority.filter(|bytes| *bytes >= own.min(self.usage.used.total()))
     }
 
     fn is_pacing(&self, room: i64) -> bool {
-        room < self.usage.low_room() / 2 && self.usage.should_reclaim(0)
+        room < self.usage.low_room() / 2 && self.usage.can_reclaim()
     }
 
     fn next_paced(&self) -> Duration {
@@ -305,10 +320,11 @@ impl Space {
             || plan::wanted_bytes(self.usage, self.capacities.smallest, self.wanted_room).is_some()
     }
 
-    pub fn take_orders(&mut self, is_expiry_due: bool) -> Orders {
+    pub fn take_orders(&mut self, store: &Store, is_expiry_due: bool) -> Orders {
         Orders {
             usage: self.usage,
             smallest_capacity: self.capacities.smallest,
+            free_bytes: store.free_bytes().unwrap_or(u64::MAX),
             wanted_room: self.wanted_room,
             shortage: self.wanted_headroom.take().zip(self.deletion_capacity()),
             is_expiry_due,

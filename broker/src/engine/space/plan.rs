@@ -17,6 +17,9 @@ pub(in crate::engine) struct Orders {
     pub(super) usage: Usage,
     /// The capacity of the smallest voter, for whose sake dead data goes early too.
     pub(super) smallest_capacity: u64,
+    /// What the file system has left. The capacity is no limit on copying: it may have been lowered
+    /// to less than the log holds, and only trims can mend that.
+    pub(super) free_bytes: u64,
     /// The room that a waiting send needs.
     pub(super) wanted_room: u64,
     /// The headroom that a send has found lacking, and the capacity for which unread data may go.
@@ -120,7 +123,7 @@ pub(super) fn make(
     let fates = Vec::from_iter(counts.into_iter().zip(unread_from).map(fate));
 
     let mut plan = Plan { format_level: view.catalog.shard().format, ..Plan::default() };
-    let cuts = Cuts { queues, fates: &fates, usage, relocates };
+    let cuts = Cuts { queues, fates: &fates, usage, free_bytes: orders.free_bytes, relocates };
     let spans = match wanted {
         Some(wanted) => cuts.to_make_room(wanted, &mut plan.closes_file)?,
         None => cuts.of_expired(rules.expiry.count_expired(&view.spans))?,
@@ -191,6 +194,7 @@ struct Cuts<'a> {
     queues: &'a Queues<'a>,
     fates: &'a [Fate],
     usage: Usage,
+    free_bytes: u64,
     relocates: bool,
 }
 
@@ -205,8 +209,8 @@ struct Cut {
 impl Cuts<'_> {
     /// The most that one trim may copy.
     fn budget(&self) -> u64 {
-        let taken = self.usage.used.total() + self.usage.live.snapshot_bytes;
-        self.usage.relocation_bytes().min(self.usage.capacity.saturating_sub(taken))
+        let free = self.free_bytes.saturating_sub(self.usage.live.snapshot_bytes);
+        self.usage.relocation_bytes().min(free)
     }
 
     /// The possible cuts within the first `count` spans, the shortest first.

@@ -29,6 +29,7 @@ pub(in crate::engine) struct Live {
     pub bytes: u64,
     /// The unread messages that are still where they were first stored.
     pub unrelocated: u64,
+    pub relocated: u64,
     pub snapshot_bytes: u64,
 }
 
@@ -41,6 +42,8 @@ pub(in crate::engine) struct Usage {
     pending_bytes: u64,
     pending_messages: u64,
     largest_span: u64,
+    /// The index has had so much trimmed from under it that its size says little of what is live.
+    has_index_garbage: bool,
 }
 
 impl Usage {
@@ -54,6 +57,7 @@ impl Usage {
             pending_bytes: pending.bytes,
             pending_messages: pending.messages,
             largest_span: store.largest_span_bytes(),
+            has_index_garbage: store.is_sweeping() || store.needs_sweep(capacity / 32),
         }
     }
 
@@ -89,7 +93,7 @@ impl Usage {
         let for_trims = self.relocation_bytes()
             + self.live.snapshot_bytes
             + self.live.unrelocated * RELOCATION_INDEX_BYTES;
-        let files = self.used.log + self.used.queues + self.index_bytes();
+        let files = self.used.total() - self.used.index + self.index_bytes();
         self.capacity as i64 - (files + for_firing + for_trims + self.slack()) as i64
     }
 
@@ -97,13 +101,19 @@ impl Usage {
         self.used.log.saturating_sub(self.live.bytes)
     }
 
-    /// The room that a lap of the log would leave.
+    /// The room that a sweep of the index is expected to give back.
+    fn index_garbage(&self) -> u64 {
+        let live = self.pending_index_bytes() + self.live.relocated * RELOCATION_INDEX_BYTES;
+        if self.has_index_garbage { self.index_bytes().saturating_sub(live) } else { 0 }
+    }
+
+    /// The room that a lap of the log and a sweep of the index would leave.
     fn reachable_room(&self) -> i64 {
         let dead_share = self.dead_log() as f64 / self.used.log.max(1) as f64;
-        let index = self.index_bytes() - self.pending_index_bytes();
+        let index = self.index_bytes() - self.pending_index_bytes() - self.index_garbage();
         // The indexes' other entries are taken to lie evenly over the log.
         let indexes = (self.used.queues + index) as f64 * dead_share;
-        self.room() + self.dead_log() as i64 + indexes as i64
+        self.room() + (self.dead_log() + self.index_garbage()) as i64 + indexes as i64
     }
 
     /// Live data may not take all of the reachable room, or a lap would copy much and free nothing.
@@ -118,19 +128,29 @@ impl Usage {
     }
 
     /// Whether a lap of the log would free enough to be worth its copying.
-    pub fn can_reclaim(&self) -> bool {
+    fn lap_pays(&self) -> bool {
         self.dead_log() >= self.capacity / 64 + self.live.snapshot_bytes
+    }
+
+    /// Whether trims or a sweep will make more room.
+    pub fn can_reclaim(&self) -> bool {
+        self.lap_pays() || self.index_garbage() > 0
     }
 
     /// Whether to trim early, given the room that a waiting send needs.
     pub fn should_reclaim(&self, wanted_room: u64) -> bool {
-        self.can_reclaim() && self.room() < self.low_room().max(wanted_room as i64)
+        // Relocation makes more garbage, so it waits for a sweep that would free more than it can.
+        self.lap_pays()
+            && self.dead_log() >= self.index_garbage()
+            && self.room() < self.low_room().max(wanted_room as i64)
     }
 
-    /// How much log may be trimmed before the index is swept. Its garbage counts as live until then,
-    /// which matters only when headroom is short.
+    /// How much log may be trimmed before the index is swept. A sweep rewrites all of the index, so it
+    /// comes early only when the garbage is in the way.
     pub fn sweep_after(&self) -> u64 {
-        if self.headroom() < self.capacity as i64 / 8 { self.capacity / 32 } else { u64::MAX }
+        let is_in_the_way = self.headroom() < self.capacity as i64 / 8
+            || self.index_garbage() as i64 > self.reachable_room() / 4;
+        if is_in_the_way { self.capacity / 32 } else { u64::MAX }
     }
 
     /// `live_bytes` is as the last census found it.
@@ -161,7 +181,8 @@ impl OwnCapacity {
             self.next_measure = now + MEASURE_PERIOD;
             // A file system that cannot be measured reports its own errors on writing.
             let free = store.free_bytes().unwrap_or(u64::MAX);
-            let measured = settings.size_bytes.min(used.total().saturating_add(free));
+            let measured =
+                settings.size_bytes.min(used.total().saturating_add(free)).min(MAX_CAPACITY);
             // What a merge of the index has written so far looks like another program's.
             let unseen = if is_merging { used.index } else { 0 };
             self.bytes = self.bytes.clamp(measured, measured.saturating_add(unseen));

@@ -35,7 +35,11 @@ struct Waiting {
 }
 
 fn judge(cx: &Context, space: &mut Space, send: &Send, amount: Amount) -> Verdict {
-    let need = if names::retry_group(&send.topic).is_some() { Need::Retry } else { Need::Send };
+    let need = match names::retry_group(&send.topic) {
+        Some(_) => Need::Retry,
+        None if send.is_transaction => Need::Transaction,
+        None => Need::Send,
+    };
     space.judge(cx, cx.proposals.catalog().topic(&send.topic), amount, need)
 }
 
@@ -140,7 +144,13 @@ impl WaitingSends {
             (Verdict::NoRoom, _) => Err(Refusal::Busy(
                 "the broker is freeing disk space more slowly than sends arrive".to_owned(),
             )),
-            (Verdict::OverTopicLimit, Some(topic)) => Err(space.refuse_over_limit(cx, topic)),
+            // The verdict takes all that has come since the last census for live, which is a guess.
+            _ if !is_counted && !space.was_counted_full() => Err(Refusal::Busy(
+                "the broker has yet to count how much of its disk is free".to_owned(),
+            )),
+            (Verdict::OverTopicLimit, Some(topic)) if is_counted => {
+                Err(space.refuse_over_limit(cx, topic))
+            }
             (_, topic) => Err(space.refuse_full(cx, topic)),
         };
         answer_later(cx, reply, answer);

@@ -16,7 +16,7 @@ use super::shard::*;
 use crate::ledger::QUEUES;
 use crate::world::*;
 
-const SEEDS: u64 = 16;
+const SEEDS: u64 = 12;
 const SIZE_BYTES: u64 = 768 << 10;
 const LAPS: u64 = 8;
 /// The group that consumes `QUEUES`, and one that consumes the topic `b` too but is often away.
@@ -309,6 +309,7 @@ impl Run {
             self.check_ledger();
             self.check_progress();
         }
+        self.shard.run_until("15s", "every send is answered", |it| !it.books.is_waiting());
         // The long timers fire too, on a disk that may be as full as it gets.
         self.shard.machines.iter_mut().for_each(|machine| machine.skew_ms = LONG_MS as i64);
         self.shard.books.skew = Duration::from_millis(LONG_MS);

@@ -228,3 +228,22 @@ fn an_emptied_replica_catches_up_while_traffic_turns_the_disk_over() {
     assert!(shard.books.restarts_at_cut <= 1, "it began {} times", shard.books.restarts_at_cut);
     shard.close_books(3);
 }
+
+#[test]
+fn a_new_leader_with_a_small_disk_deletes_nothing_before_it_has_heard_the_others() {
+    for seed in 0..8 {
+        let settings = Settings { when_full: WhenFull::DeleteOldest, ..settings() };
+        let mut shard = Shard::off(settings, 3, seed);
+        (0..3).for_each(|at| shard.start(at));
+        shard.await_members(3);
+        let [leader, small, other] = roles(&shard);
+        (0..20).for_each(|_| _ = shard.store_all(leader, 100, Delay::None));
+        leave_free(&shard, small, 300 << 10);
+        shard.run_for("2s");
+        shard.kill(leader);
+        (0..4).for_each(|_| _ = shard.send(small, 0, &[Delay::None]));
+        shard.start(leader);
+        shard.run_for("5s");
+        assert_all_kept(&mut shard, other);
+    }
+}

@@ -31,7 +31,7 @@ impl Roster {
         // The index, among the voters from the largest down, of the one that completes a majority.
         let (voters, last) = (others().count() + 1, others().count().div_ceil(2));
         let silent = voters - known.len();
-        let hoped = last.checked_sub(silent).map_or(own, |at| known[at]);
+        let hoped = last.checked_sub(silent).map(|at| known[at]);
         Capacities {
             own,
             majority: known[last.min(known.len() - 1)],
@@ -83,7 +83,7 @@ impl Roster {
                 continue;
             };
             let is_too_small = |bytes: u64| {
-                bytes + bytes / 128 < usage.capacity
+                bytes.saturating_add(bytes / 128) < usage.capacity
                     && usage.with_capacity(bytes).describe(None).is_full()
             };
             let is_short = report.lacks_room || report.capacity.is_some_and(is_too_small);
