@@ -384,7 +384,7 @@ impl Leader {
             raise_level_for_relocation(cx, &self.space);
             let (copying_at, sends_since) =
                 (self.peers.copying_at, self.waiting_sends.waiting_since());
-            self.retention.step(cx, &self.space, Waiters { copying_at, sends_since })?;
+            self.retention.step(cx, &mut self.space, Waiters { copying_at, sends_since })?;
         }
         Ok(())
     }
@@ -406,11 +406,11 @@ impl Leader {
             .then(|| self.space.take_orders(store, self.retention.is_expiry_due(now.steady)))
     }
 
-    pub fn finish_census(&mut self, census: Arc<Census>, plan: Option<Plan>) {
+    pub fn finish_census(&mut self, census: Arc<Census>, plan: Option<Plan>, now: Now) {
         self.space.set_census(census);
         if self.has_ordered_census {
             self.desk.proposals.intake.finish_census();
-            plan.into_iter().for_each(|plan| self.retention.begin(plan));
+            plan.into_iter().for_each(|plan| self.retention.begin(plan, now.steady));
         }
     }
 

@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Args;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 
 use crate::brokers::tminus::{HOSTS, command};
 use crate::brokers::{connect, retry, scratch, spawn};
@@ -37,6 +39,14 @@ fn written_bytes(pid: u32) -> Result<u64> {
     Ok(line.context("the kernel does not count written bytes")?.parse()?)
 }
 
+async fn relocated_bytes() -> Result<u64> {
+    let (mut socket, mut text) = (TcpStream::connect((HOSTS[0], 8080)).await?, String::new());
+    socket.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").await?;
+    socket.read_to_string(&mut text).await?;
+    let line = text.lines().find_map(|line| line.strip_prefix("tminus_relocated_bytes_total "));
+    Ok(line.context("the broker does not count relocated bytes")?.parse()?)
+}
+
 /// Gives the longest that a send took.
 async fn traffic(count: u64, rate: u64) -> Result<Duration> {
     let topics = Topics::create(QUEUES).await?;
@@ -52,9 +62,9 @@ async fn traffic(count: u64, rate: u64) -> Result<Duration> {
 
 pub async fn run(&Plan { size_mib, rate, laps }: &Plan) -> Result<()> {
     println!(
-        "| A quarter of the disk is | Bytes written for each byte of body | Lateness p99 | Slowest send |"
+        "| A quarter of the disk is | Bytes written for each byte sent | Of those, relocated | Lateness p99 | Slowest send |"
     );
-    println!("|---|---|---|---|");
+    println!("|---|---|---|---|---|");
     let (size_bytes, body_bytes) = (size_mib << 20, MESSAGES.body_bytes as u64);
     for (name, delay) in [("Unread messages", Delay::None), ("30-day timers", Delay::After(MONTH))]
     {
@@ -77,11 +87,16 @@ pub async fn run(&Plan { size_mib, rate, laps }: &Plan) -> Result<()> {
         traffic(size_bytes / body_bytes, rate).await?;
 
         let (count, before) = (laps * size_bytes / body_bytes, written_bytes(pid)?);
+        let (mut request, relocated) = (Vec::new(), relocated_bytes().await?);
+        MESSAGES.encode(live.queue(0), count, load::now().as_millis() as u64, &mut request)?;
+        let sent_bytes = (count * request.len() as u64) as f64;
+        eprintln!("a request has {} bytes", request.len());
         let run = Duration::from_secs(count / rate);
         let (slowest, late) = tokio::try_join!(traffic(count, rate), lateness(Kind::Timer, run))?;
         println!(
-            "| {name} | {:.2} | {:.1} ms | {} ms |",
-            (written_bytes(pid)? - before) as f64 / (count * body_bytes) as f64,
+            "| {name} | {:.2} | {:.2} | {:.1} ms | {} ms |",
+            (written_bytes(pid)? - before) as f64 / sent_bytes,
+            (relocated_bytes().await? - relocated) as f64 / sent_bytes,
             late.iter().find(|(name, _)| name == "p99").context("no p99")?.1,
             slowest.as_millis(),
         );

@@ -122,7 +122,7 @@ impl Member {
             (Done::Census(done), office) => {
                 let found = self.census.finish(*done, &self.store, now.steady)?;
                 if let Some(((census, plan), office)) = found.zip(office.as_mut()) {
-                    office.leader.finish_census(census, plan);
+                    office.leader.finish_census(census, plan, now);
                 }
             }
             (Done::ListedBatch(batch, result), Some(office)) => {

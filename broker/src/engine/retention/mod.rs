@@ -37,7 +37,8 @@ pub(super) struct Retention {
     starts_at_trim: Vec<Start>,
     /// Where the log ended after each of its last turns that wrote.
     in_flight: VecDeque<u64>,
-    /// What the running trim has written.
+    /// When the running trim began, and what it has written.
+    began: Duration,
     copied_bytes: u64,
     /// No step is taken before this time, after a failed read.
     retry_at: Duration,
@@ -102,7 +103,8 @@ impl Retention {
     }
 
     /// The plan must have been ordered while retention was idle.
-    pub fn begin(&mut self, mut plan: Plan) {
+    pub fn begin(&mut self, mut plan: Plan, now: Duration) {
+        self.began = now;
         self.format_level = plan.format_level;
         self.starts_at_trim = match plan.format_level >= RELOCATION_LEVEL {
             true => Vec::new(),
@@ -145,7 +147,7 @@ impl Retention {
         result
     }
 
-    pub fn step(&mut self, cx: &mut Context, space: &Space, waiters: Waiters) -> Result<()> {
+    pub fn step(&mut self, cx: &mut Context, space: &mut Space, waiters: Waiters) -> Result<()> {
         if cx.now.steady < self.retry_at {
             return Ok(());
         }
@@ -163,7 +165,7 @@ impl Retention {
         Ok(())
     }
 
-    fn advance(&mut self, cx: &mut Context, space: &Space, waiters: Waiters) -> Result<()> {
+    fn advance(&mut self, cx: &mut Context, space: &mut Space, waiters: Waiters) -> Result<()> {
         if !self.is_idle() && self.format_level != cx.format_level() {
             self.phase = Phase::Ending;
         }
@@ -222,6 +224,7 @@ impl Retention {
             }
             Phase::Ending => {
                 if self.has_ended(cx.store) {
+                    space.note_trim(self.copied_bytes, cx.now.steady - self.began);
                     (self.phase, self.copied_bytes) = (Phase::Idle, 0);
                 }
             }

@@ -35,8 +35,10 @@ use super::leader::Context;
 const MAX_UNAPPLIED_BYTES: u64 = 64 << 20;
 /// The last sixteenth of the disk is kept for the topics that hold less than that.
 const SMALL_TOPICS_DIVISOR: u64 = 16;
-/// A low guess at how fast a disk relocates, by which sends are paced to outlast a lap of the log.
-const RELOCATED_BYTES_PER_SECOND: f64 = 32e6;
+/// A low guess at how fast trims relocate, until one has shown that.
+const FIRST_RELOCATION_RATE: f64 = 32e6;
+/// About how long a trim takes that copies nothing.
+const LEAST_LAP_SECONDS: f64 = 0.5;
 /// Paced sends go in bursts of this length, so that they can share a sync.
 const PACE_BURST: Duration = Duration::from_millis(10);
 const MAX_PACE_PAUSE: Duration = Duration::from_secs(1);
@@ -96,6 +98,8 @@ pub(super) struct Space {
     wanted_room: u64,
     /// When the sends that were paced will have been paid for.
     paced_until: Duration,
+    /// In bytes a second, of the last trim that copied much.
+    relocation_rate: Option<f64>,
     /// As last logged.
     is_full: bool,
 }
@@ -306,11 +310,20 @@ impl Space {
     fn pace(&mut self, cx: &Context, amount: Amount) {
         let room = self.room(cx, Need::Send);
         if self.is_pacing(room) {
-            let lap_seconds = 1.0 + self.usage.live.bytes as f64 / RELOCATED_BYTES_PER_SECOND;
-            let seconds = lap_seconds * amount.cost() as f64 / room.max(1) as f64;
+            let rate = self.relocation_rate.unwrap_or(FIRST_RELOCATION_RATE);
+            let lap_seconds = LEAST_LAP_SECONDS + self.usage.live.bytes as f64 / rate;
+            let seconds =
+                lap_seconds * (amount.bytes + amount.delayed_bytes) as f64 / room.max(1) as f64;
             let pause = Duration::from_secs_f64(seconds.min(MAX_PACE_PAUSE.as_secs_f64()));
             self.paced_until =
                 (self.paced_until.max(cx.now.steady) + pause).min(cx.now.steady + MAX_PACE_PAUSE);
+        }
+    }
+
+    /// A trim has ended, which copied these bytes and took this long.
+    pub fn note_trim(&mut self, copied_bytes: u64, time: Duration) {
+        if copied_bytes >= self.usage.relocation_bytes() / 2 && !time.is_zero() {
+            self.relocation_rate = Some(copied_bytes as f64 / time.as_secs_f64());
         }
     }
 

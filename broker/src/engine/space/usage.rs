@@ -124,7 +124,7 @@ impl Usage {
     /// Trims run early when there is less room than this. The later they begin, the more has died by
     /// then and the less they copy; but sends need some room while they run.
     pub fn low_room(&self) -> i64 {
-        (self.reachable_room() / 4).clamp(0, self.capacity as i64 / 8)
+        (self.reachable_room() / 6).clamp(0, self.capacity as i64 / 8)
     }
 
     /// Whether a lap of the log would free enough to be worth its copying.
