@@ -57,6 +57,8 @@ const MIN_LIMIT_BYTES: u64 = 1024;
 
 fn parse_limit(text: &str) -> Result<Limit, &'static str> {
     match text.trim().parse() {
+        // The parser gives this for any size that overflows.
+        Ok(ByteSize(u64::MAX)) => Err("that is more than any disk holds; give none for no limit"),
         Ok(ByteSize(bytes)) if bytes >= MIN_LIMIT_BYTES => Ok(Limit(Some(bytes))),
         _ if text.trim().eq_ignore_ascii_case("none") => Ok(Limit(None)),
         _ => Err("give a size such as 1Gi or 500M, and at least 1Ki; or none"),

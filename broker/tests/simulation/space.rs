@@ -202,6 +202,18 @@ fn delete_oldest_gives_up_the_largest_topics_unread_messages_and_counts_them() {
 }
 
 #[test]
+fn delete_oldest_takes_nothing_from_a_small_topic_for_another_topics_timers() {
+    let mut world = delete_oldest();
+    world.send("orders", 0..100, Delay::None);
+    (0..10).for_each(|_| drop(world.send("large", 0..100, Delay::None)));
+    let (_, refusal) = fill(&mut world, "ads", MONTH);
+    assert!(refusal.contains("The topic ads holds"), "{refusal}");
+    assert_eq!(world.bounds(queue("orders", 0)), 0..100);
+    assert!(world.lost("large", "") > 500);
+    world.send("orders", 0..1, Delay::None);
+}
+
+#[test]
 fn a_send_that_could_never_fit_costs_no_unread_message() {
     let mut world = delete_oldest();
     world.send("a", 0..500, Delay::None);
@@ -229,6 +241,8 @@ fn a_topics_own_limit_refuses_only_its_live_data_and_outlasts_other_edits() {
     assert!((80..=90).contains(&count), "{count}");
     let (more, refusal) = fill(&mut world, "a", Delay::None);
     assert!(refusal.contains("the topic a is full: its maxBytes is 97.7 KiB"), "{refusal}");
+    let refusal = world.try_send("a", draft(0, 200_000, Delay::None)).unwrap_err().to_string();
+    assert!(refusal.starts_with("this send takes 195."), "{refusal}");
     world.send("b", 0..1000, Delay::None);
 
     world.commit("shop", "a", count + more);

@@ -6,15 +6,23 @@ use std::time::Duration;
 use raft::eraftpb::{Message, MessageType};
 use tminus_store::{LogReader, Position, Result, Store};
 
+use super::Consensus;
 use super::log::Stretch;
 use super::wire::RaftMessage;
-use super::{Consensus, MESSAGE_BYTES};
 
 const RETRY: Duration = Duration::from_secs(1);
 
-/// By follower.
-#[derive(Default)]
-pub(super) struct Backfills(BTreeMap<u64, Cursor>);
+pub(super) struct Backfills {
+    by_follower: BTreeMap<u64, Cursor>,
+    /// How much one read takes: what one message carries.
+    read_bytes: u64,
+}
+
+impl Backfills {
+    pub fn new(read_bytes: u64) -> Self {
+        Self { by_follower: BTreeMap::new(), read_bytes }
+    }
+}
 
 #[derive(Default)]
 struct Cursor {
@@ -31,6 +39,7 @@ pub struct Backfill {
     from: Position,
     first: u64,
     last: u64,
+    read_bytes: u64,
 }
 
 pub struct Backfilled(u64, Result<Stretch>);
@@ -44,7 +53,7 @@ impl Backfill {
         let mut stretch = Stretch { before: self.from, entries: Default::default() };
         while let end = stretch.end()
             && end.index < self.last
-            && end.offset - stretch.before.offset < MESSAGE_BYTES
+            && end.offset - stretch.before.offset < self.read_bytes
         {
             match self.log.entry_after(end) {
                 Ok(entry) if entry.index < self.first => stretch.before = entry.end(),
@@ -66,12 +75,13 @@ impl Consensus {
         }
         let (raft, mut reads, mut behind) = (&self.node.raft, Vec::new(), Vec::new());
         let (floor, last) = (store.start().index, raft.store().recent.before.index);
+        let read_bytes = self.backfills.read_bytes;
         for (&follower, progress) in raft.prs().iter() {
             let first = progress.next_idx;
             if follower == raft.id || progress.is_paused() || first > last {
                 continue;
             }
-            let cursor = self.backfills.0.entry(follower).or_default();
+            let cursor = self.backfills.by_follower.entry(follower).or_default();
             if first <= floor {
                 behind.push(follower);
             } else if now >= cursor.not_before {
@@ -79,7 +89,14 @@ impl Consensus {
                 let known = store.spans().iter().map(|span| span.start).chain([cursor.at]);
                 let from = known.filter(|at| (floor + 1..first).contains(&at.index));
                 let from = from.max_by_key(|at| at.index).unwrap_or(store.start());
-                reads.push(Backfill { follower, log: store.applied_log(), from, first, last });
+                reads.push(Backfill {
+                    follower,
+                    log: store.applied_log(),
+                    from,
+                    first,
+                    last,
+                    read_bytes,
+                });
             }
         }
         behind.into_iter().for_each(|follower| self.send_cut(follower, store.start()));
@@ -104,8 +121,8 @@ impl Consensus {
     pub fn backfilled(&mut self, done: Backfilled, now: Duration) -> Result<()> {
         let Backfilled(follower, result) = done;
         let prs = self.node.raft.prs();
-        self.backfills.0.retain(|id, _| prs.get(*id).is_some());
-        let Some(cursor) = self.backfills.0.get_mut(&follower) else { return Ok(()) };
+        self.backfills.by_follower.retain(|id, _| prs.get(*id).is_some());
+        let Some(cursor) = self.backfills.by_follower.get_mut(&follower) else { return Ok(()) };
         cursor.not_before = now + RETRY;
         let stretch = result?;
         *cursor = Cursor { at: stretch.end(), not_before: now };

@@ -26,9 +26,13 @@ use self::lists::Lists;
 use self::log::{Log, Stretch};
 use self::wire::Kind;
 use super::group::{Address, Message, Post};
+use super::node::Host;
 
-const MESSAGE_BYTES: u64 = 1 << 20;
+const MAX_MESSAGE_BYTES: u64 = 1 << 20;
 const MESSAGES_IN_FLIGHT: usize = 32;
+/// A follower that is behind takes a whole window of messages before it applies the trims in them, so
+/// the window must fit in the share of its disk that sends leave free.
+const WINDOW_DIVISOR: u64 = 32;
 const BYTES_PER_READY: u64 = 8 << 20;
 /// How much of the applied log stays in memory, in a group of several.
 const RECENT_BYTES: u64 = 4 << 20;
@@ -67,7 +71,10 @@ struct Unpersisted {
 
 impl Consensus {
     /// `tail` is what the log holds past the applied position.
-    pub fn new(store: &Store, tail: Vec<Entry>, post: Post, seed: u64, now: Duration) -> Self {
+    pub fn new(store: &Store, tail: Vec<Entry>, post: Post, host: &mut Host) -> Self {
+        let (seed, now) = (host.new_id(), host.clock.now().steady);
+        let window_bytes = host.settings.size_bytes / WINDOW_DIVISOR;
+        let message_bytes = MAX_MESSAGE_BYTES.min(window_bytes / MESSAGES_IN_FLIGHT as u64);
         let (state, applied) = (store.state().get(), store.applied());
         let term = state.term.max(tail.last().map_or(applied.term, |entry| entry.term));
         let vote = if term == state.term { state.vote } else { 0 };
@@ -83,7 +90,7 @@ impl Consensus {
             // Never: `elections` has the timer.
             min_election_tick: usize::MAX - 1,
             max_election_tick: usize::MAX,
-            max_size_per_msg: MESSAGE_BYTES,
+            max_size_per_msg: message_bytes,
             max_inflight_msgs: MESSAGES_IN_FLIGHT,
             max_committed_size_per_ready: BYTES_PER_READY,
             ..Config::default()
@@ -101,7 +108,7 @@ impl Consensus {
             lists,
             senders: BTreeMap::new(),
             timers: Timers::new(seed, now),
-            backfills: Backfills::default(),
+            backfills: Backfills::new(message_bytes),
             unpersisted: VecDeque::new(),
             // Recovery synced all that it found.
             durable: store.log().end(),

@@ -89,7 +89,7 @@ impl Member {
             capacity,
             census: CensusTaker::new(),
             clock: TrustedClock::new(now),
-            consensus: Consensus::new(&store, tail, post.clone(), host.new_id(), now.steady),
+            consensus: Consensus::new(&store, tail, post.clone(), host),
             upkeep: Upkeep::new(&store, now, host.spawn.clone()),
             store,
             judge: Judge::new(),

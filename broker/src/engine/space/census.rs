@@ -10,6 +10,7 @@ use std::time::Duration;
 use tminus_store::{Catalog, Error, QueueId, RELOCATION_LEVEL, Result, Store, StoreView, TopicId};
 use tracing::warn;
 
+use super::SMALL_TOPICS_DIVISOR;
 use super::blocks::{Queues, Step, Summaries};
 use super::plan::{self, Orders, Plan};
 use super::usage::Live;
@@ -41,6 +42,8 @@ pub(in crate::engine) struct Census {
     pub topics: BTreeMap<TopicId, Holding>,
     /// The live bytes that may be deleted when there is no room.
     pub deletable_bytes: u64,
+    /// Of those, the young messages that no topic loses until it has been cut down to a small one.
+    pub small_topics_bytes: u64,
     /// The dead bytes that only relocation could free, in a log whose format level has none.
     pub pinned_bytes: u64,
 }
@@ -106,7 +109,7 @@ impl CensusJob {
             view.queue_ids().len() + view.catalog.topics().len() + view.catalog.groups().len();
         let work = Cell::new(items as u64 * ITEM_WORK);
         let found = summaries.refresh(&view, capacity / 16, &work).and_then(|queues| {
-            let (census, counts) = count(&queues, rules)?;
+            let (census, counts) = count(&queues, rules, capacity)?;
             let plan = orders.map(|it| plan::make(&queues, rules, it, &census, counts));
             Ok((census, plan.transpose()?.flatten()))
         });
@@ -116,7 +119,7 @@ impl CensusJob {
     }
 }
 
-fn count(queues: &Queues, rules: Rules) -> Result<(Census, Vec<QueueCount>)> {
+fn count(queues: &Queues, rules: Rules, capacity: u64) -> Result<(Census, Vec<QueueCount>)> {
     let (view, mut census, mut counts) = (queues.view, Census::default(), Vec::new());
     let all_readers = Readers::new(&view.catalog, ALL_TOPICS, rules.keeps_unread);
     let expired_spans = &view.spans[..rules.expiry.count_expired(&view.spans)];
@@ -149,6 +152,12 @@ fn count(queues: &Queues, rules: Rules) -> Result<(Census, Vec<QueueCount>)> {
     if view.catalog.shard().format >= RELOCATION_LEVEL {
         let deletable = |it: &QueueCount| it.deletable_bytes(rules.when_full);
         census.deletable_bytes = counts.iter().map(deletable).sum();
+        for topic in counts.chunk_by(|a, b| a.id.0 == b.id.0) {
+            let young: u64 = topic.iter().map(|it| deletable(it) - it.stale_bytes).sum();
+            let pending = census.topics.get(&topic[0].id.0).map_or(0, |it| it.pending_bytes);
+            census.small_topics_bytes +=
+                young.min((capacity / SMALL_TOPICS_DIVISOR).saturating_sub(pending));
+        }
     } else {
         let Range { start: first_live, end: kept } = deletable_stretch(queues, &counts, rules)?;
         let freed = |offset| plan::freed_before(view, offset);

@@ -8,6 +8,15 @@ use super::plan::freed_before;
 use super::usage::Usage;
 use crate::config::WhenFull;
 
+/// A send's want of headroom. The greatest want is served.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Shortage {
+    pub wanted_headroom: u64,
+    /// The sender's pending messages hold much of the disk, and they cannot be deleted. Such a topic
+    /// is refused before the topics that hold little lose young messages for its sake.
+    pub spares_small_topics: bool,
+}
+
 /// Unread data goes a little before a send would be refused, so that no send has to wait for that.
 pub(super) fn is_due(headroom: i64, wanted_headroom: u64, capacity: u64) -> bool {
     headroom < (wanted_headroom + capacity / 64) as i64
@@ -15,15 +24,17 @@ pub(super) fn is_due(headroom: i64, wanted_headroom: u64, capacity: u64) -> bool
 
 /// How much of the deletable data is worth deleting. The last of it would gain next to nothing, and
 /// may be somebody's only dead letter.
-pub(super) fn worthwhile_bytes(census: &Census, capacity: u64) -> u64 {
-    census.deletable_bytes.saturating_sub(capacity / 256)
+pub(super) fn worthwhile_bytes(census: &Census, shortage: Shortage, capacity: u64) -> u64 {
+    let spared = if shortage.spares_small_topics { census.small_topics_bytes } else { 0 };
+    census.deletable_bytes.saturating_sub(spared + capacity / 256)
 }
 
 /// How many bytes of unread data should go.
-pub(super) fn excess(usage: Usage, wanted_headroom: u64, census: &Census) -> u64 {
+pub(super) fn excess(usage: Usage, shortage: Shortage, census: &Census) -> u64 {
+    let wanted_headroom = shortage.wanted_headroom;
     let lacking = (wanted_headroom + usage.capacity / 32) as i64 - usage.headroom();
     match is_due(usage.headroom(), wanted_headroom, usage.capacity) {
-        true => worthwhile_bytes(census, usage.capacity).min(lacking as u64),
+        true => worthwhile_bytes(census, shortage, usage.capacity).min(lacking as u64),
         false => 0,
     }
 }

@@ -23,6 +23,7 @@ use tracing::{info, warn};
 
 pub(super) use self::census::{Census, CensusTaker};
 pub use self::census::{CensusDone, CensusJob};
+use self::deletion::Shortage;
 pub(super) use self::intake::{Amount, Intake, RECORD_BYTES};
 pub(super) use self::plan::{Orders, Plan, Start};
 pub(super) use self::usage::{OwnCapacity, Usage};
@@ -92,8 +93,8 @@ pub(super) struct Space {
     /// Where the log ended when `usage` was measured.
     measured_end: u64,
     census: Option<Arc<Census>>,
-    /// The most headroom that a send has come close to lacking, since a plan was last ordered.
-    wanted_headroom: Option<u64>,
+    /// The most that a send has come close to lacking, since a plan was last ordered.
+    shortage: Option<Shortage>,
     /// The most room that a waiting send needs.
     wanted_room: u64,
     /// When the sends that were paced will have been paid for.
@@ -242,9 +243,15 @@ impl Space {
             let half =
                 cx.proposals.catalog().topic(HALF_TOPIC).filter(|_| need == Need::Transaction);
             let wanted = kept.min(held() + half.map_or(0, |it| self.held_bytes(cx, it.id))) + cost;
-            let can_free = is_near(wanted) && self.can_free(cx, wanted as i64 - headroom);
+            let pending =
+                topic.and_then(|it| cx.store.schedule().counts().bytes_by_topic.get(&it.id));
+            let shortage = Shortage {
+                wanted_headroom: wanted,
+                spares_small_topics: pending.is_some_and(|bytes| *bytes >= kept),
+            };
+            let can_free = is_near(wanted) && self.can_free(cx, shortage, headroom);
             if can_free {
-                self.wanted_headroom = self.wanted_headroom.max(Some(wanted));
+                self.shortage = self.shortage.max(Some(shortage));
             }
             if headroom < wanted as i64 {
                 return if can_free { Verdict::NoRoom } else { Verdict::NoHeadroom };
@@ -264,19 +271,19 @@ impl Space {
         }
     }
 
-    /// Whether deleting unread data, or raising the format level, would gain this much headroom.
-    fn can_free(&self, cx: &Context, lacking: i64) -> bool {
+    /// Whether deleting unread data, or raising the format level, would end a shortage.
+    fn can_free(&self, cx: &Context, shortage: Shortage, headroom: i64) -> bool {
         let Some(census) = &self.census else { return false };
         let deletable = match self.deletion_capacity() {
             // What the majority lacks for the moment is no reason to delete.
             Some(capacity) if capacity <= self.usage.capacity + self.usage.capacity / 128 => {
-                deletion::worthwhile_bytes(census, capacity)
+                deletion::worthwhile_bytes(census, shortage, capacity)
             }
             _ => 0,
         };
         let pinned =
             if self.should_raise_level(cx.format_levels) { census.pinned_bytes } else { 0 };
-        (deletable + pinned) as i64 > lacking.max(0)
+        (deletable + pinned) as i64 > (shortage.wanted_headroom as i64 - headroom).max(0)
     }
 
     /// A census of a log that has relocation finds nothing pinned.
@@ -287,7 +294,7 @@ impl Space {
 
     /// Whether sends are about to be refused for data that only relocation could free.
     pub fn needs_relocation(&self, levels: &FormatLevels) -> bool {
-        self.wanted_headroom.is_some() && self.should_raise_level(levels)
+        self.shortage.is_some() && self.should_raise_level(levels)
     }
 
     /// The capacity for which unread data may go. There is none if the shard has outgrown its
@@ -329,7 +336,7 @@ impl Space {
 
     /// Whether retention should have a plan as soon as it can.
     pub fn wants_plan(&self) -> bool {
-        self.wanted_headroom.is_some()
+        self.shortage.is_some()
             || plan::wanted_bytes(self.usage, self.capacities.smallest, self.wanted_room).is_some()
     }
 
@@ -339,7 +346,7 @@ impl Space {
             smallest_capacity: self.capacities.smallest,
             free_bytes: store.free_bytes().unwrap_or(u64::MAX),
             wanted_room: self.wanted_room,
-            shortage: self.wanted_headroom.take().zip(self.deletion_capacity()),
+            shortage: self.shortage.take().zip(self.deletion_capacity()),
             is_expiry_due,
         }
     }

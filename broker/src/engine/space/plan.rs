@@ -7,7 +7,7 @@ use tminus_store::{Position, QueueId, RELOCATION_LEVEL, Result, StoreView, Topic
 
 use super::blocks::{Queues, Step};
 use super::census::{Census, QueueCount, Rules};
-use super::deletion;
+use super::deletion::{self, Shortage};
 use super::usage::Usage;
 
 /// What the leader asks of a census.
@@ -22,8 +22,8 @@ pub(in crate::engine) struct Orders {
     pub(super) free_bytes: u64,
     /// The room that a waiting send needs.
     pub(super) wanted_room: u64,
-    /// The headroom that a send has found lacking, and the capacity for which unread data may go.
-    pub(super) shortage: Option<(u64, u64)>,
+    /// What a send has found lacking, and the capacity for which unread data may go.
+    pub(super) shortage: Option<(Shortage, u64)>,
     /// Whether to move queues' starts past what has expired even if no trim comes of it.
     pub(super) is_expiry_due: bool,
 }
@@ -93,8 +93,8 @@ pub(super) fn make(
 
     let unread_from = Vec::from_iter(counts.iter().map(|count| count.live_from));
     let deleted = match orders.shortage {
-        Some((wanted_headroom, capacity)) => {
-            let excess = deletion::excess(usage.with_capacity(capacity), wanted_headroom, census);
+        Some((shortage, capacity)) => {
+            let excess = deletion::excess(usage.with_capacity(capacity), shortage, census);
             deletion::choose(queues, rules, census, &mut counts, excess)?
         }
         None => 0,

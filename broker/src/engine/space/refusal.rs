@@ -20,7 +20,9 @@ impl Space {
             ByteSize(taken.min(capacity)),
         );
         let held = topic.map_or(0, |topic| self.held_bytes(cx, topic.id));
-        if let Some(topic) = topic.filter(|_| held >= capacity / SMALL_TOPICS_DIVISOR / 16) {
+        let pinned = self.census.as_ref().map_or(0, |census| census.pinned_bytes);
+        let is_to_blame = held >= pinned.max(capacity / SMALL_TOPICS_DIVISOR / 16);
+        if let Some(topic) = topic.filter(|_| is_to_blame) {
             if self.usage.headroom() > 0 {
                 text += ", and the rest is kept for topics that hold little";
             }
@@ -28,8 +30,11 @@ impl Space {
         } else {
             text += ". `tminus status` shows what holds it";
         }
-        if let Some(census) = self.census.as_ref().filter(|it| it.pinned_bytes >= capacity / 64) {
-            let feature = format!("Freeing {} of dead data", ByteSize(census.pinned_bytes));
+        if pinned >= capacity / 64 {
+            let feature = format!(
+                "Freeing the {} of dead data after the oldest unread message",
+                ByteSize(pinned)
+            );
             let format = cx.format_levels.describe(cx.format_level());
             text.extend(
                 format.check(RELOCATION_LEVEL, &feature).err().map(|why| format!(". {why}")),
@@ -38,13 +43,23 @@ impl Space {
         Refusal::Unavailable(text)
     }
 
-    pub(super) fn refuse_over_limit(&self, cx: &Context, topic: &Topic) -> Refusal {
-        Refusal::Unavailable(format!(
-            "the topic {} is full: its maxBytes is {}, and it holds {}",
-            topic.name,
-            ByteSize(topic.settings.max_bytes.unwrap_or_default()),
-            self.describe_topic(cx, topic)
-        ))
+    pub(super) fn refuse_over_limit(
+        &self,
+        cx: &Context,
+        topic: &Topic,
+        sent_bytes: u64,
+    ) -> Refusal {
+        let (name, max_bytes) = (&topic.name, topic.settings.max_bytes.unwrap_or_default());
+        let (sent, limit) = (ByteSize(sent_bytes), ByteSize(max_bytes));
+        Refusal::Unavailable(match sent_bytes > max_bytes {
+            true => {
+                format!("this send takes {sent}, and the topic {name} has a maxBytes of {limit}")
+            }
+            false => format!(
+                "the topic {name} is full: its maxBytes is {limit}, and it holds {}",
+                self.describe_topic(cx, topic)
+            ),
+        })
     }
 
     fn describe_topic(&self, cx: &Context, topic: &Topic) -> String {
@@ -54,7 +69,7 @@ impl Space {
             counts.by_topic.get(&topic.id).zip(counts.bytes_by_topic.get(&topic.id))
         {
             let bytes = ByteSize(*bytes);
-            parts.push(format!("{count} pending messages take {bytes}, and as much again to fire"));
+            parts.push(format!("{count} pending messages take {bytes}, and more than as much again is reserved to index and fire them"));
         }
         let holding = self.census.as_ref().and_then(|census| census.topics.get(&topic.id));
         let slowest =

@@ -149,7 +149,7 @@ impl WaitingSends {
                 "the broker has yet to count how much of its disk is free".to_owned(),
             )),
             (Verdict::OverTopicLimit, Some(topic)) if is_counted => {
-                Err(space.refuse_over_limit(cx, topic))
+                Err(space.refuse_over_limit(cx, topic, amount.bytes))
             }
             (_, topic) => Err(space.refuse_full(cx, topic)),
         };
