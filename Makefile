@@ -26,7 +26,7 @@ provide_go = $(call provide,go,golang-go)
 
 lint-go:
 	@$(provide_go) || $(call skip,lint-go,Go is not installed); \
-	$(GO) vet $(GO_QUICKLY) ./... && ! gofmt -d . | grep .
+	$(GO) vet $(GO_QUICKLY) ./... && ! gofmt -d . ../network-policy | grep .
 
 unit:
 	cargo test --workspace --locked

@@ -15,6 +15,17 @@ impl Now {
         self.wall.as_millis() as u64
     }
 
+    /// How far the wall clock is ahead of the steady clock. This changes when the wall clock steps.
+    pub fn lead_ms(&self) -> i64 {
+        self.wall_ms() as i64 - self.steady.as_millis() as i64
+    }
+
+    /// The same moment, by a wall clock that has another lead.
+    pub fn with_lead_ms(self, lead_ms: i64) -> Self {
+        let wall_ms = (self.steady.as_millis() as u64).saturating_add_signed(lead_ms);
+        Self { wall: Duration::from_millis(wall_ms), ..self }
+    }
+
     /// Rounded up, so that a delay counted from it is never short.
     pub fn wall_ms_up(&self) -> u64 {
         self.wall.as_nanos().div_ceil(1_000_000) as u64

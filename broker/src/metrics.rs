@@ -10,6 +10,7 @@ use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
 use prometheus_client::registry::Registry;
 use tminus_protocol::overview::Overview;
+use tminus_protocol::problem::ProblemKind;
 
 use crate::engine::calls::Status;
 use crate::engine::meters::{Histogram, Meters};
@@ -28,6 +29,8 @@ pub struct Figures {
     pub is_ready: bool,
     pub connections: usize,
     pub pushbacks: Arc<Pushbacks>,
+    /// In seconds since 1970.
+    pub certificate_expires_at: Option<u64>,
 }
 
 pub fn render(figures: Figures) -> String {
@@ -133,6 +136,21 @@ impl Collector for Figures {
             page.one(Gauge, "format_level", "The format level of the log", status.format_level.into())?;
         }
 
+        page.one(Counter, "scrubbed_bytes", "What the scrub has read of the commit log, and found sound", meters.scrubbed_bytes.load(Relaxed))?;
+        page.one(Counter, "log_damage", "Times that the commit log was found damaged", meters.damage_found.load(Relaxed))?;
+        page.one(Counter, "damaged_messages", "Queued or pending messages that were given up because they could not be read", meters.damaged_messages.load(Relaxed))?;
+
+        let kinds = ProblemKind::KNOWN.map(|kind| (kind.name(), status.problems.iter().any(|it| it.kind == kind)));
+        page.each((Gauge, "problem", "1 while this replica has a problem of a kind"), ["kind"], kinds.iter().map(|(kind, has)| ([*kind], (*has).into())))?;
+        page.one(Counter, "clock_steps", "Times that the clock stepped by more than maxClockSkew", meters.clock_steps.load(Relaxed))?;
+        if let Some(skew_ms) = status.clock_skew_ms {
+            let help = "How far this replica's clock is ahead of the time that its shard goes by";
+            page.0.encode_descriptor("clock_skew_seconds", help, None, Gauge)?.encode_gauge(&(skew_ms as f64 / 1e3))?;
+        }
+        if let Some(seconds) = self.certificate_expires_at {
+            page.one(Gauge, "certificate_expiry_timestamp_seconds", "When the certificate expires", seconds)?;
+        }
+
         page.one(Gauge, "ready", "1 while this replica wants clients", self.is_ready.into())?;
         page.one(Gauge, "raft_leader", "1 while this replica leads its shard", status.leads.into())?;
         page.one(Gauge, "raft_term", "The term of the log's last entry", status.log_end.term)?;
@@ -164,6 +182,7 @@ mod tests {
             is_ready: true,
             connections: 0,
             pushbacks: Arc::default(),
+            certificate_expires_at: None,
         });
         assert_eq!(text.matches("\ntminus_pending_messages{").count(), MOST_SERIES + 1);
         assert!(text.contains("tminus_pending_messages{topic=\"(other)\"} 6\n"));

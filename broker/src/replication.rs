@@ -8,6 +8,7 @@ use tracing::warn;
 use crate::config::{Config, Flush};
 use crate::engine::group::{Address, Peers};
 use crate::links::{self, Identity};
+use crate::resolver::Resolver;
 use crate::tls::Tls;
 use crate::watched::Watched;
 
@@ -62,13 +63,19 @@ impl Replication {
         port.expect("an address ends with its port")
     }
 
-    pub(crate) fn identity(&self, address: Address, tls: Option<Tls>) -> Identity {
+    pub(crate) fn identity(
+        &self,
+        address: Address,
+        tls: Option<Tls>,
+        resolver: Resolver,
+    ) -> Identity {
         let (shard, secret_file) = (self.shard.clone(), self.secret_file.clone());
-        Identity { shard, address, process: fastrand::u64(..), secret_file, tls }
+        Identity { shard, address, process: fastrand::u64(..), secret_file, tls, resolver }
     }
 
     /// Has this replica, which must be running, become a new group of one.
     pub async fn regroup(&self) -> Result<()> {
-        links::regroup(self.identity("command".into(), None), &self.address).await
+        links::regroup(self.identity("command".into(), None, Resolver::default()), &self.address)
+            .await
     }
 }

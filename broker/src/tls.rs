@@ -1,10 +1,12 @@
 //! TLS, with a certificate that can change while the broker runs. It shares each port with plain text.
 
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use futures::{FutureExt, future};
 use parking_lot::RwLock;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{self, WebPkiSupportedAlgorithms};
@@ -12,17 +14,25 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, ServerConfig, SignatureScheme};
 use tminus_client::crypto_provider;
+use tminus_protocol::problem::{Problem, ProblemKind};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 use tokio_util::either::Either;
-use tracing::info;
+use tracing::{info, warn};
 
+use crate::clock::{Clock, SystemClock};
 use crate::config::TlsSection;
+use crate::problems::Problems;
 use crate::watched::Watched;
 
 const HANDSHAKE_BYTE: u8 = 0x16;
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
+const EXPIRY_PERIOD: Duration = Duration::from_secs(1);
+/// How long before its expiry a certificate becomes a problem.
+const NOTICE_S: u64 = 7 * 24 * 3600;
+/// A day, and the hour by which some issuers date a certificate back.
+const SHORT_LIFE_S: u64 = 25 * 3600;
 
 pub type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
@@ -34,23 +44,48 @@ pub fn socket_of(stream: &Stream) -> &TcpStream {
 }
 
 #[derive(Clone)]
-pub struct Tls(Arc<RwLock<Arc<ServerConfig>>>);
+pub struct Tls(Arc<RwLock<Certificate>>);
+
+#[derive(Clone)]
+struct Certificate {
+    config: Arc<ServerConfig>,
+    /// In seconds since 1970.
+    validity: Range<u64>,
+}
 
 impl Tls {
-    /// Also gives the task that reloads it.
-    pub fn load(section: &TlsSection) -> Result<(Self, impl Future<Output = ()> + use<>)> {
+    /// Also gives the task that reloads it, and reports its expiry.
+    pub fn load(
+        section: &TlsSection,
+        problems: Problems,
+    ) -> Result<(Self, impl Future<Output = ()> + use<>)> {
         let paths = vec![section.cert_file.clone(), section.key_file.clone()];
         let mut files =
             Watched::several("certificate and key", paths, |texts| parse(&texts[0], &texts[1]));
         let tls = Self(Arc::new(RwLock::new(files.read()?)));
         let shared = tls.0.clone();
-        Ok((
-            tls,
-            files.watch(move |config| {
-                info!("new connections get the new certificate");
-                *shared.write() = config;
-            }),
-        ))
+        let reload = files.watch(problems.clone(), move |certificate| {
+            info!("new connections get the new certificate");
+            *shared.write() = certificate;
+        });
+        let tasks = future::join(reload, tls.clone().watch_expiry(problems));
+        Ok((tls, tasks.map(drop)))
+    }
+
+    async fn watch_expiry(self, problems: Problems) {
+        loop {
+            let now_s = SystemClock::default().now().wall.as_secs();
+            let problem = expiry_problem(self.0.read().validity.clone(), now_s);
+            if problems.set("certificate's expiry", problem.clone()) {
+                problem.inspect(|problem| warn!("{}", problem.message));
+            }
+            tokio::time::sleep(EXPIRY_PERIOD).await;
+        }
+    }
+
+    /// In seconds since 1970.
+    pub fn expires_at(&self) -> u64 {
+        self.0.read().validity.end
     }
 
     /// It proves nothing. It is for clients that ask for TLS, and trust any certificate.
@@ -72,14 +107,14 @@ impl Tls {
 
     /// The same for gRPC, whose clients insist on hearing that they will get HTTP/2.
     pub async fn offer_http2(&self, socket: TcpStream) -> io::Result<Stream> {
-        let mut config = ServerConfig::clone(&self.0.read());
-        config.alpn_protocols = vec![b"h2".to_vec()];
-        Self(Arc::new(RwLock::new(config.into()))).offer(socket).await
+        let mut certificate = self.0.read().clone();
+        Arc::make_mut(&mut certificate.config).alpn_protocols = vec![b"h2".to_vec()];
+        Self(Arc::new(RwLock::new(certificate))).offer(socket).await
     }
 
     /// Also gives a value that only the two ends of this session share.
     pub async fn accept(&self, socket: TcpStream) -> io::Result<(Stream, [u8; 32])> {
-        let acceptor = TlsAcceptor::from(self.0.read().clone());
+        let acceptor = TlsAcceptor::from(self.0.read().config.clone());
         let stream = timeout(HANDSHAKE_LIMIT, acceptor.accept(socket)).await??;
         let binding = binding(stream.get_ref().1)?;
         Ok((Either::Right(Box::new(stream.into())), binding))
@@ -109,7 +144,7 @@ fn binding<T>(session: &rustls::ConnectionCommon<T>) -> io::Result<[u8; 32]> {
 }
 
 /// The parser's own errors could quote the key.
-fn parse(chain: &str, key: &str) -> Result<Arc<ServerConfig>> {
+fn parse(chain: &str, key: &str) -> Result<Certificate> {
     let [chain, key] =
         [chain, key].map(|text| text.trim_start_matches('\u{feff}').trim().as_bytes());
     let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(chain).collect();
@@ -117,6 +152,11 @@ fn parse(chain: &str, key: &str) -> Result<Arc<ServerConfig>> {
         .ok()
         .filter(|chain| !chain.is_empty())
         .context("the first holds no certificate in PEM")?;
+    let (_, own) = x509_parser::parse_x509_certificate(&chain[0])
+        .ok()
+        .context("the first holds a malformed certificate")?;
+    let [from, until] =
+        [own.validity.not_before, own.validity.not_after].map(|it| it.timestamp().max(0) as u64);
     let key = PrivateKeyDer::from_pem_slice(key)
         .ok()
         .context("the second holds no unencrypted private key in PEM")?;
@@ -124,7 +164,29 @@ fn parse(chain: &str, key: &str) -> Result<Arc<ServerConfig>> {
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(chain, key);
-    Ok(Arc::new(config.context("they are not a usable pair")?))
+    Ok(Certificate {
+        config: config.context("they are not a usable pair")?.into(),
+        validity: from..until,
+    })
+}
+
+fn expiry_problem(validity: Range<u64>, now_s: u64) -> Option<Problem> {
+    let life_s = validity.end.saturating_sub(validity.start);
+    // A program renews such a certificate, and does so before the last quarter of its life.
+    let notice_s = if life_s <= SHORT_LIFE_S { life_s / 4 } else { NOTICE_S };
+    let end = jiff::Timestamp::from_second(validity.end as i64).ok()?;
+    match validity.end.checked_sub(now_s) {
+        None => Some(Problem::new(
+            ProblemKind::CertificateExpired,
+            format!("the certificate expired at {end}, so clients that check it cannot connect"),
+        )),
+        Some(left_s) => (left_s < notice_s).then(|| {
+            Problem::new(
+                ProblemKind::CertificateExpiring,
+                format!("the certificate expires at {end}"),
+            )
+        }),
+    }
 }
 
 #[derive(Debug)]
@@ -162,5 +224,23 @@ impl ServerCertVerifier for AnyCertificate {
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.0.supported_schemes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn expiry_is_a_problem_a_week_ahead_unless_the_certificate_lives_only_a_day() {
+        let kind = |life_h: u64, age_h: u64| {
+            expiry_problem(0..life_h * 3600, age_h * 3600).map(|it| it.kind)
+        };
+        assert_eq!([kind(2160, 1900), kind(24, 17)], [None; 2]);
+        assert_eq!(
+            [kind(2160, 2000), kind(48, 0), kind(24, 19)],
+            [Some(ProblemKind::CertificateExpiring); 3]
+        );
+        assert_eq!(kind(24, 25), Some(ProblemKind::CertificateExpired));
     }
 }

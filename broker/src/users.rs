@@ -11,6 +11,7 @@ use tminus_protocol::signature::SecretKey;
 use tracing::info;
 
 use crate::config::yaml::{self, from_yaml};
+use crate::problems::Problems;
 use crate::watched::Watched;
 
 const MIN_SECRET_CHARS: usize = 8;
@@ -75,13 +76,16 @@ impl<'de> Deserialize<'de> for User {
 
 impl Users {
     /// Also gives the task that reloads them.
-    pub fn load(path: &Path) -> anyhow::Result<(Self, impl Future<Output = ()> + use<>)> {
+    pub fn load(
+        path: &Path,
+        problems: Problems,
+    ) -> anyhow::Result<(Self, impl Future<Output = ()> + use<>)> {
         let mut file = Watched::new("users", path.to_owned(), parse);
         let users = Self(Arc::new(RwLock::new(file.read()?)));
         let shared = users.0.clone();
         Ok((
             users,
-            file.watch(move |users| {
+            file.watch(problems, move |users| {
                 info!(users = users.len(), "the users have changed");
                 *shared.write() = users;
             }),

@@ -5,7 +5,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use tminus_protocol::problem::{Problem, ProblemKind};
 use tracing::error;
+
+use crate::problems::Problems;
 
 /// Polling also sees Kubernetes swap the symbolic link that it shows a pod's annotations through.
 const PERIOD: Duration = Duration::from_millis(100);
@@ -59,8 +62,8 @@ impl<T> Watched<T> {
         )
     }
 
-    /// Passes on each change since [`Watched::read`].
-    pub async fn watch(mut self, apply: impl Fn(T)) {
+    /// Passes on each change since [`Watched::read`]. A bad one is a problem until it is mended.
+    pub async fn watch(mut self, problems: Problems, apply: impl Fn(T)) {
         let mut previous = self.texts.clone();
         loop {
             tokio::time::sleep(PERIOD).await;
@@ -70,10 +73,16 @@ impl<T> Watched<T> {
             };
             // Half of a file that is still being written can be valid, so read it twice.
             if current == previous && current != self.texts {
-                match self.take(current.clone()) {
-                    Ok(value) => apply(value),
-                    Err(cause) => error!("keeping the current {}: {cause:#}", self.what),
-                }
+                let (what, applied) = (self.what, self.take(current.clone()).map(&apply));
+                let problem = applied.err().map(|cause| {
+                    error!("keeping the current {what}: {cause:#}");
+                    // The cause could quote a secret, and more people read a status than a log.
+                    let message = format!(
+                        "the last edit of the {what} cannot be used, so the old {what} still apply and a restart would fail; the log says why"
+                    );
+                    Problem::new(ProblemKind::BadFile, message)
+                });
+                problems.set(what, problem);
             }
             previous = current;
         }

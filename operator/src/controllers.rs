@@ -40,7 +40,7 @@ pub(crate) struct Context {
     pub client: Client,
     pub installation: Installation,
     recorder: Recorder,
-    tally: Arc<Tally>,
+    pub tally: Arc<Tally>,
 }
 
 /// One namespace, or all.

@@ -6,5 +6,6 @@ mod conditions;
 pub mod controllers;
 mod delay_level_config;
 pub mod election;
+mod level_edits;
 mod retries;
 pub mod tally;

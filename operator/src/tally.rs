@@ -1,6 +1,7 @@
 //! The operator's metrics, and how long each failing resource backs off.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kube::ResourceExt;
@@ -51,6 +52,11 @@ impl Default for Tally {
 impl Tally {
     pub(crate) fn follow(&self, brokers: Store<AnyBroker>) {
         self.brokers.lock().push(brokers);
+    }
+
+    /// Every Broker that the operator watches, as its caches have them.
+    pub(crate) fn brokers(&self) -> Vec<Arc<AnyBroker>> {
+        self.brokers.lock().iter().flat_map(Store::state).collect()
     }
 
     pub fn render(&self) -> String {

@@ -95,3 +95,57 @@ tests:
       - {eval_time: 39m, expr: 'count(count_over_time(ALERTS{alertstate="firing"}[1h]))'}
       - {eval_time: 80m, expr: 'count(ALERTS{alertname="TminusUnreadDeleted", alertstate="firing"})', exp_samples: [{labels: '{}', value: 1}]}
       - {eval_time: 110m, expr: 'count(ALERTS{alertstate="firing"})'}
+  - interval: 1m
+    input_series:
+      - {series: 'tminus_problem{namespace="n", broker="shop", shard="0", pod="p0", kind="DataLost"}', values: '0x40 1x60'}
+    promql_expr_test:
+      - {eval_time: 39m, expr: 'count(count_over_time(ALERTS{alertstate="firing"}[1h]))'}
+      - {eval_time: 80m, expr: 'count(ALERTS{alertname="TminusDataLost", alertstate="firing"})', exp_samples: [{labels: '{}', value: 1}]}
+  - interval: 1m
+    input_series:
+      - {series: 'tminus_problem{namespace="n", broker="shop", shard="0", pod="p0", kind="LogDiffers"}', values: '0x40 1x60'}
+    promql_expr_test:
+      - {eval_time: 39m, expr: 'count(count_over_time(ALERTS{alertstate="firing"}[1h]))'}
+      - {eval_time: 80m, expr: 'count(ALERTS{alertname="TminusLogDamaged", alertstate="firing"})', exp_samples: [{labels: '{}', value: 1}]}
+  - interval: 1m
+    input_series:
+      - {series: 'tminus_problem{namespace="n", broker="shop", shard="0", pod="p0", kind="BadFile"}', values: '0x40 1x60'}
+    promql_expr_test:
+      - {eval_time: 39m, expr: 'count(count_over_time(ALERTS{alertstate="firing"}[1h]))'}
+      - {eval_time: 80m, expr: 'count(ALERTS{alertname="TminusBadFile", alertstate="firing"})', exp_samples: [{labels: '{}', value: 1}]}
+  - interval: 1m
+    input_series:
+      - {series: 'tminus_problem{namespace="n", broker="shop", shard="0", pod="p0", kind="CertificateExpiring"}', values: '0x40 1x60'}
+    promql_expr_test:
+      - {eval_time: 39m, expr: 'count(count_over_time(ALERTS{alertstate="firing"}[1h]))'}
+      - {eval_time: 80m, expr: 'count(ALERTS{alertname="TminusCertificateExpiring", alertstate="firing"})', exp_samples: [{labels: '{}', value: 1}]}
+  - interval: 1m
+    input_series:
+      - {series: 'tminus_problem{namespace="n", broker="shop", shard="0", pod="p0", kind="CertificateExpired"}', values: '0x40 1x60'}
+    promql_expr_test:
+      - {eval_time: 39m, expr: 'count(count_over_time(ALERTS{alertstate="firing"}[1h]))'}
+      - {eval_time: 80m, expr: 'count(ALERTS{alertname="TminusCertificateExpired", alertstate="firing"})', exp_samples: [{labels: '{}', value: 1}]}
+  - interval: 1m
+    input_series:
+      - {series: 'tminus_problem{namespace="n", broker="shop", shard="0", pod="p0", kind="ClockSkew"}', values: '0x40 1x60'}
+    promql_expr_test:
+      - {eval_time: 39m, expr: 'count(count_over_time(ALERTS{alertstate="firing"}[1h]))'}
+      - {eval_time: 80m, expr: 'count(ALERTS{alertname="TminusClockWrong", alertstate="firing"})', exp_samples: [{labels: '{}', value: 1}]}
+  - interval: 1m
+    input_series:
+      - {series: 'tminus_clamped_messages_total{namespace="n", broker="shop", shard="0", pod="p0"}', values: '0x40 1x60'}
+    promql_expr_test:
+      - {eval_time: 39m, expr: 'count(count_over_time(ALERTS{alertstate="firing"}[1h]))'}
+      - {eval_time: 45m, expr: 'count(ALERTS{alertname="TminusLevelsClamped", alertstate="firing"})', exp_samples: [{labels: '{}', value: 1}]}
+  - interval: 1m
+    input_series:
+      - {series: 'tminus_log_damage_total{namespace="n", broker="shop", shard="0", pod="p0"}', values: '0x40 1x60'}
+    promql_expr_test:
+      - {eval_time: 39m, expr: 'count(count_over_time(ALERTS{alertstate="firing"}[1h]))'}
+      - {eval_time: 45m, expr: 'count(ALERTS{alertname="TminusLogDamaged", alertstate="firing"})', exp_samples: [{labels: '{}', value: 1}]}
+  - interval: 1m
+    input_series:
+      - {series: 'tminus_clock_steps_total{namespace="n", broker="shop", shard="0", pod="p0"}', values: '0x40 1x60'}
+    promql_expr_test:
+      - {eval_time: 39m, expr: 'count(count_over_time(ALERTS{alertstate="firing"}[1h]))'}
+      - {eval_time: 45m, expr: 'count(ALERTS{alertname="TminusClockWrong", alertstate="firing"})', exp_samples: [{labels: '{}', value: 1}]}

@@ -4,13 +4,24 @@ use bytes::Bytes;
 use tminus_protocol::Command;
 use tminus_protocol::bodies::{GroupConfig, to_json};
 use tminus_protocol::codes::request::*;
+use tminus_protocol::codes::response::REQUEST_CODE_NOT_SUPPORTED;
 use tminus_protocol::overview::{Overview, Redrive, TopicLimit};
 
-use crate::{Connection, Queue, Received, Result};
+use crate::{Connection, Error, Queue, Received, Result};
 
 impl Connection {
     pub async fn overview(&self) -> Result<Overview> {
         self.call_json(OVERVIEW, &()).await
+    }
+
+    /// The id of a shard's history, as this server reaches that shard. `None` if the server does not say.
+    /// A broker's own port refuses it for any other shard.
+    pub async fn history(&self, shard: &str) -> Result<Option<String>> {
+        let request = Command::request(GET_HISTORY).field("shard", shard).field("bname", shard);
+        match self.call(request).await {
+            Err(Error::Refused { code: REQUEST_CODE_NOT_SUPPORTED, .. }) => Ok(None),
+            answer => Ok(answer?.fields.get("history").filter(|it| !it.is_empty()).map(Into::into)),
+        }
     }
 
     /// Does the first few, and gives the offset to go on from.

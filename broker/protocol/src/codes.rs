@@ -70,6 +70,7 @@ pub mod request {
     pub const REDRIVE: i32 = 27006;
     pub const BACKUP: i32 = 27007;
     pub const SET_TOPIC_LIMIT: i32 = 27008;
+    pub const GET_HISTORY: i32 = 27009;
 }
 
 pub mod response {

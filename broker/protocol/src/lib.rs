@@ -17,6 +17,7 @@ mod message_id;
 pub mod names;
 pub mod overview;
 pub mod pending;
+pub mod problem;
 pub mod properties;
 pub mod recall;
 pub mod shards;

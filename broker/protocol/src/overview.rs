@@ -30,6 +30,9 @@ pub const MOST_OVERDUE: u64 = 100_000;
 pub struct Lead {
     /// Its peer address, which is empty without replication.
     pub leader: String,
+    /// As in [`crate::status::BrokerStatus`].
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub history: String,
     pub replicas: Vec<ReplicaStatus>,
     pub levels: Levels,
     pub disk: Disk,

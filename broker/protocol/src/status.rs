@@ -1,7 +1,10 @@
 //! What a broker reports about itself at `GET /status`.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
+use crate::problem::Problem;
 use crate::shards::Shard;
 
 /// Every field has a default, so that an operator can read a broker of another version.
@@ -20,6 +23,9 @@ pub struct BrokerStatus {
     /// The table that new sends get, in its canonical spelling.
     pub delay_levels: String,
     pub delay_levels_revision: String,
+    /// The levels that senders have asked for since this replica started, or that pending messages have.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub used_levels: BTreeSet<u32>,
     pub pending_messages: u64,
     /// Where its peers reach it. Empty without replication.
     pub peer_address: String,
@@ -33,6 +39,15 @@ pub struct BrokerStatus {
     /// It has never held a log.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub empty: bool,
+    /// The id of its log's history, which a copy, a restore and a regroup each change. Empty without a log.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub history: String,
+    /// That history began with no data, and no trim has cut its log yet.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub began_empty: bool,
+    /// This replica's own.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub problems: Vec<Problem>,
     /// The list of shards that it runs.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub shards: Vec<Shard>,
@@ -72,4 +87,7 @@ pub struct ReplicaStatus {
     /// Its disk cannot hold the shard's live data, and the majority goes on without regard to it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub short_of_room: bool,
+    /// Only the leader knows those of other replicas.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub problems: Vec<Problem>,
 }

@@ -10,6 +10,7 @@ use bytesize::ByteSize;
 use clap::Args;
 use serde_json::json;
 use tminus_client::Connection;
+use tminus_protocol::problem::ProblemKind;
 use tminus_store::backup::Origin;
 use tminus_store::disk::OsDisk;
 
@@ -26,9 +27,14 @@ pub struct Backup {
 }
 
 async fn copy(shard: &Connection, out: &mut impl Write) -> Result<u64> {
-    let (bar, mut done) = (progress(BYTES), 0);
+    let (bar, mut done, mut has_waited) = (progress(BYTES), 0, false);
     loop {
         let (piece, left) = shard.backup_piece().await?;
+        if piece.is_empty() && !std::mem::replace(&mut has_waited, true) {
+            bar.suspend(|| {
+                eprintln!("The log is damaged. The backup waits for the broker to mend it.")
+            });
+        }
         // As its own error, since a reader that has gone does not make this a success.
         out.write_all(&piece)
             .and_then(|()| out.flush())
@@ -36,8 +42,19 @@ async fn copy(shard: &Connection, out: &mut impl Write) -> Result<u64> {
         done += piece.len() as u64;
         bar.update(|it| (it.set_pos(done), it.set_len(done + left)).0);
         if left == 0 {
+            bar.finish_and_clear();
+            tell_of_damage(shard).await;
             return Ok(done);
         }
+    }
+}
+
+/// The backup is whole by now, so it does not fail for want of this.
+async fn tell_of_damage(shard: &Connection) {
+    let replicas = shard.overview().await.unwrap_or_default().lead.replicas;
+    let problems = replicas.iter().flat_map(|replica| &replica.problems);
+    for problem in problems.filter(|problem| problem.kind == ProblemKind::LogDamaged) {
+        eprintln!("warning: {}", printable(&problem.message));
     }
 }
 

@@ -5,7 +5,7 @@ use std::io::ErrorKind::ConnectionRefused;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 use futures::future::try_join_all;
 use tminus_client::{Connection, Dialer, Error};
@@ -58,6 +58,7 @@ pub struct Client {
 
 pub struct Shards {
     dialer: Dialer,
+    name_server: String,
     /// By name.
     addresses: BTreeMap<String, String>,
 }
@@ -105,7 +106,7 @@ impl Client {
                         ))
                         .into());
                     }
-                    return Ok(Shards { dialer, addresses });
+                    return Ok(Shards { dialer, name_server: address.to_owned(), addresses });
                 }
                 Err(cause) => failure = cause,
             }
@@ -116,7 +117,27 @@ impl Client {
 }
 
 impl Shards {
-    async fn open(&self, address: &str, redials: usize) -> Result<Connection> {
+    /// Makes sure that the address leads to the name server's own shard. With two port-forwards, or
+    /// a broker and its copy, it may lead to another of the same name.
+    async fn open(&self, name: &str, redials: usize) -> Result<Connection> {
+        let (address, name_server) = (&self.addresses[name], &self.name_server);
+        let shard = self.dial(address, redials).await?;
+        let found = shard.history(name).await.with_context(|| format!("cannot use {address}"))?;
+        let expected = in_time(name_server, async {
+            self.dialer.open(name_server).await?.history(name).await
+        });
+        let expected = expected
+            .await
+            .with_context(|| format!("the name server cannot reach the shard {name}"))?;
+        ensure!(
+            found.zip(expected).is_none_or(|(found, expected)| found == expected),
+            "{address} leads to another broker than the name server {name_server}, though both have a shard \
+             called {name}; if these are port-forwards, check that each is running"
+        );
+        Ok(shard)
+    }
+
+    async fn dial(&self, address: &str, redials: usize) -> Result<Connection> {
         let dial = async {
             for _ in 0..redials {
                 match self.dialer.open(address).await {
@@ -137,14 +158,14 @@ impl Shards {
 
     /// `name` is one of [`Shards::names`].
     pub async fn named(&self, name: &str) -> Result<Connection> {
-        self.open(&self.addresses[name], REDIALS).await
+        self.open(name, REDIALS).await
     }
 
     /// In the order of their names.
     pub async fn all(&self) -> Result<Vec<Connection>> {
         let open = async |name| {
             self.named(name).await.with_context(|| {
-                format!("the shard {name} is down, and --shard can choose another")
+                format!("the shard {name} cannot be used, and --shard can choose another")
             })
         };
         try_join_all(self.names().map(open)).await
@@ -164,12 +185,12 @@ impl Shards {
         &self,
         act: impl AsyncFn(Connection) -> tminus_client::Result<T>,
     ) -> Result<T> {
-        let (mut addresses, mut failure) =
-            (Vec::from_iter(self.addresses.values()), anyhow!("the name server lists no broker"));
-        fastrand::shuffle(&mut addresses);
-        while let Some(address) = addresses.pop() {
-            let redials = if addresses.is_empty() { REDIALS } else { 0 };
-            failure = match self.open(address, redials).await {
+        let (mut names, mut failure) =
+            (Vec::from_iter(self.names()), anyhow!("the name server lists no broker"));
+        fastrand::shuffle(&mut names);
+        while let Some(name) = names.pop() {
+            let redials = if names.is_empty() { REDIALS } else { 0 };
+            failure = match self.open(name, redials).await {
                 Err(cause) => cause,
                 Ok(shard) => match act(shard).await {
                     Err(Error::Refused {

@@ -48,8 +48,14 @@ enum Command {
         #[arg(value_parser = trimmed)]
         topic: String,
         /// earliest, latest, a time, or how long ago
-        #[arg(long, value_name = "WHERE", value_parser = times::parse_position)]
-        to: u64,
+        #[arg(long, value_name = "WHERE", value_parser = times::parse_position, required_unless_present = "offset")]
+        to: Option<u64>,
+        /// Instead of --to: the next offset to consume in one queue
+        #[arg(long, conflicts_with = "to", requires = "queue")]
+        offset: Option<u64>,
+        /// Only this queue. With several shards, give --shard too
+        #[arg(long)]
+        queue: Option<u32>,
     },
     /// Delete a group, with its offsets, retries and dead letters
     Delete {
@@ -83,13 +89,24 @@ impl Groups {
                 shard.set_group(&config).await?;
                 (group, "set")
             }
-            Command::Reset { group, topic, to } => {
+            Command::Reset { group, topic, to, offset, queue } => {
                 let reset =
                     tminus_protocol::Command::request(request::INVOKE_BROKER_TO_RESET_OFFSET);
+                // The protocol has -1 for a number that is not given.
+                let signed =
+                    |number: Option<u64>| number.map_or(-1, |it| it.min(i64::MAX as u64) as i64);
                 let reset = reset
                     .field("group", &group)
                     .field("topic", topic)
-                    .field("timestamp", to.min(i64::MAX as u64));
+                    .field("timestamp", signed(to))
+                    .field("queueId", signed(queue.map(u64::from)))
+                    .field("offset", signed(offset));
+                let names = Vec::from_iter(shards.names());
+                ensure!(
+                    queue.is_none() || names.len() == 1,
+                    "each shard has its own queues; give --shard with one of {}",
+                    names.join(", ")
+                );
                 for shard in shards.all().await? {
                     shard.call(reset.clone()).await?;
                 }

@@ -9,6 +9,7 @@ mod message;
 mod output;
 mod pending;
 mod regroup;
+mod salvage;
 mod send;
 mod serve;
 mod status;
@@ -64,6 +65,8 @@ enum Command {
     Restore(backup::Restore),
     /// Check a data folder, and name any damage
     Verify(verify::Verify),
+    /// Make a damaged data folder start again, with all that can be read
+    Salvage(salvage::Salvage),
     /// After a majority of replicas is lost for good, make one survivor a new group
     Regroup(regroup::Regroup),
     /// Print a shell's completions
@@ -92,6 +95,7 @@ impl Cli {
             Command::Backup(it) => wait(it.run()),
             Command::Restore(it) => it.run(),
             Command::Verify(it) => it.run(),
+            Command::Salvage(it) => it.run(),
             Command::Regroup(it) => wait(it.run()),
             Command::Completions { shell } => {
                 let mut script = Vec::new();

@@ -58,6 +58,11 @@ pub struct Serve {
     /// Serves the console, /healthz, /readyz, /status and /metrics [default: 8080]
     #[arg(long, value_name = "PORT")]
     http_port: Option<u16>,
+    /// Serves only /metrics [default: none]
+    #[arg(long, env = "TMINUS_METRICS_PORT", value_name = "PORT")]
+    metrics_port: Option<u16>,
+    #[arg(long, env = "TMINUS_DATA_LOSS_FILE", hide = true)]
+    data_loss_file: Option<PathBuf>,
     /// [default: text]
     #[arg(long, value_name = "text|json")]
     log_format: Option<LogFormat>,
@@ -87,8 +92,9 @@ impl PeerAddress {
 impl Serve {
     pub fn run(self) -> anyhow::Result<()> {
         let config = self.into_config()?;
+        let filter = std::env::var("RUST_LOG").unwrap_or("info,lsm_tree=warn".to_owned());
         let logs = tracing_subscriber::fmt()
-            .with_env_filter(std::env::var("RUST_LOG").unwrap_or("info,lsm_tree=warn".to_owned()))
+            .with_env_filter(format!("audit=info,{filter}"))
             .with_writer(std::io::stderr)
             .with_target(false);
         match config.log_format {
@@ -113,6 +119,8 @@ impl Serve {
             broker_port: self.broker_port.unwrap_or(config.broker_port),
             grpc_port: self.grpc_port.unwrap_or(config.grpc_port),
             http_port: self.http_port.unwrap_or(config.http_port),
+            metrics_port: self.metrics_port.or(config.metrics_port),
+            data_loss_file: self.data_loss_file,
             ..config
         })
     }
@@ -138,7 +146,7 @@ fn serve(config: Config) -> anyhow::Result<()> {
         };
         Server::bind(config)?.run(stop).await
     });
-    // A look-up of a peer's name can take long, and cannot be cancelled.
+    // A read of a disk that has stopped answering cannot be cancelled.
     runtime.shutdown_background();
     result
 }

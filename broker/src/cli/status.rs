@@ -7,6 +7,7 @@ use futures::future::join_all;
 use serde_json::json;
 use tminus_protocol::duration;
 use tminus_protocol::overview::{DeletedUnread, Holder, Lead, MOST_OVERDUE, Overview};
+use tminus_protocol::status::ReplicaStatus;
 
 use super::output::{size, table};
 use super::{Client, Finding};
@@ -77,22 +78,33 @@ fn space_tables(shards: &[(&str, &Overview)]) -> String {
         .collect()
 }
 
+/// All that is wrong with a shard, in one line.
 fn problem(shard: &Result<Overview>) -> Option<String> {
-    Some(match shard {
-        Err(cause) => format!("{cause:#}"),
-        Ok(it) if it.late_ms >= LATE_MS => "messages are late".to_owned(),
-        Ok(it) if it.lead.disk.is_full() => "its disk is full".to_owned(),
-        Ok(it) if it.deleted_unread.iter().any(|it| it.is_recent(now_ms())) => {
-            "it has deleted unread messages within the last hour".to_owned()
+    let Overview { lead, late_ms, deleted_unread, .. } = match shard {
+        Ok(overview) => overview,
+        Err(cause) => return Some(format!("{cause:#}")),
+    };
+    let findings = [
+        (*late_ms >= LATE_MS, "messages are late"),
+        (lead.disk.is_full(), "its disk is full"),
+        (
+            deleted_unread.iter().any(|it| it.is_recent(now_ms())),
+            "it has deleted unread messages within the last hour",
+        ),
+        (replicas_up(lead) < lead.replicas.len(), "a replica is down or catching up"),
+    ];
+    let found = findings.into_iter().filter(|(holds, _)| *holds);
+    let mut phrases = Vec::from_iter(found.map(|(_, phrase)| phrase.to_owned()));
+    for ReplicaStatus { address, short_of_room, problems, .. } in &lead.replicas {
+        if *short_of_room {
+            phrases.push(format!(
+                "the replica {address} is short of disk space, and the others go on"
+            ));
         }
-        Ok(it) if let Some(short) = it.lead.replicas.iter().find(|it| it.short_of_room) => {
-            format!("the replica {} is short of disk space, and the others go on", short.address)
-        }
-        Ok(it) if replicas_up(&it.lead) < it.lead.replicas.len() => {
-            "a replica is down or catching up".to_owned()
-        }
-        Ok(_) => return None,
-    })
+        let place = if address.is_empty() { String::new() } else { format!("on {address}, ") };
+        phrases.extend(problems.iter().map(|problem| format!("{place}{}", problem.message)));
+    }
+    (!phrases.is_empty()).then(|| phrases.join("; "))
 }
 
 impl Status {

@@ -59,7 +59,7 @@ impl Verify {
                 "only an index is damaged: delete the folder `indexes`, and the next start rebuilds it"
             }
             false => {
-                "the log is damaged: empty the folder if other replicas are sound, and otherwise restore a backup"
+                "the log is damaged: empty the folder if other replicas are sound, and otherwise run `tminus salvage`, or restore a backup"
             }
         };
         Err(Finding::Unhealthy(remedy.to_owned()).into())

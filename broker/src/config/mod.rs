@@ -36,6 +36,9 @@ pub struct Config {
     pub grpc_port: u16,
     #[serde(deserialize_with = "parsed")]
     pub http_port: u16,
+    /// A second HTTP port, which has only `/metrics`.
+    #[serde(deserialize_with = "some_parsed")]
+    pub metrics_port: Option<u16>,
     #[serde(deserialize_with = "parsed")]
     pub flush: Flush,
     #[serde(deserialize_with = "levels")]
@@ -56,11 +59,17 @@ pub struct Config {
     /// Keeps the log's format level from rising above this, so that an older version can open it.
     #[serde(deserialize_with = "format_level")]
     pub max_format_level: Option<u32>,
+    /// How far a replica's clock may be from the majority's.
+    #[serde(rename = "maxClockSkew", deserialize_with = "milliseconds")]
+    pub max_clock_skew_ms: u64,
     pub replication: Option<ReplicationSection>,
     pub shards_file: Option<PathBuf>,
     pub external: Option<ExternalSection>,
     pub tls: Option<TlsSection>,
     pub users_file: Option<PathBuf>,
+    /// Only the operator gives this, by the environment, which an older broker ignores.
+    #[serde(skip)]
+    pub data_loss_file: Option<PathBuf>,
     #[serde(deserialize_with = "parsed")]
     pub log_format: LogFormat,
 }
@@ -139,6 +148,7 @@ impl Default for Config {
             broker_port: 10911,
             grpc_port: 8081,
             http_port: 8080,
+            metrics_port: None,
             flush: Flush::Sync,
             delay_levels: None,
             retry_delays: None,
@@ -149,11 +159,13 @@ impl Default for Config {
             external_name_servers: Vec::new(),
             storage: Storage::default(),
             max_format_level: None,
+            max_clock_skew_ms: 1000,
             replication: None,
             shards_file: None,
             external: None,
             tls: None,
             users_file: None,
+            data_loss_file: None,
             log_format: LogFormat::Text,
         }
     }
@@ -230,6 +242,7 @@ impl Config {
             keep_unread: self.storage.keep_unread,
             when_full: self.storage.when_full,
             max_format_level: self.max_format_level.unwrap_or(u32::MAX),
+            max_clock_skew_ms: self.max_clock_skew_ms,
             address: replication.map(|it| it.address.clone()).unwrap_or_default(),
             peers: replication.map(|it| it.peers.clone()).unwrap_or_default(),
             store: self.store_options(disk_bytes),

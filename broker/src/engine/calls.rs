@@ -1,5 +1,6 @@
 //! What a front end can ask of the core, and what it gets back.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::ops::Range;
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use tminus_protocol::Language;
 use tminus_protocol::levels::DelayLevels;
 use tminus_protocol::names::NameError;
 use tminus_protocol::overview::{Disk, Hit, Lead, Overview, Search, Steps, Timeline};
+use tminus_protocol::problem::Problem;
 use tminus_protocol::status::ReplicaStatus;
 use tminus_store::metadata::{GroupSettings, Member, Topic, TopicSettings};
 use tminus_store::{
@@ -538,6 +540,7 @@ pub struct Status {
     pub levels: DelayLevels,
     pub peers: Peers,
     pub pending: u64,
+    pub used_levels: BTreeSet<u32>,
     pub meters: Arc<Meters>,
     pub disk: Disk,
     /// Zero until the log has stated it.
@@ -546,6 +549,12 @@ pub struct Status {
     pub log_end: Position,
     pub replicas: Vec<ReplicaStatus>,
     pub is_empty: bool,
+    /// Empty without a log.
+    pub history: String,
+    pub began_empty: bool,
+    /// How far its clock is ahead of the shard's time. `None` until it has compared them.
+    pub clock_skew_ms: Option<i64>,
+    pub problems: Vec<Problem>,
 }
 
 impl Status {
@@ -563,6 +572,11 @@ impl Status {
             log_end,
             replicas,
             is_empty,
+            history: String::new(),
+            used_levels: BTreeSet::new(),
+            began_empty: false,
+            clock_skew_ms: None,
+            problems: Vec::new(),
         }
     }
 }

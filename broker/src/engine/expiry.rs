@@ -21,23 +21,18 @@ pub(super) struct TrustedClock {
     stepped_at: Option<Duration>,
 }
 
-fn lead_ms(now: Now) -> i64 {
-    now.wall_ms() as i64 - now.steady.as_millis() as i64
-}
-
 impl TrustedClock {
     pub fn new(now: Now) -> Self {
-        Self { lead_ms: lead_ms(now), stepped_at: None }
+        Self { lead_ms: now.lead_ms(), stepped_at: None }
     }
 
     pub fn expiry(&mut self, now: Now, retention_ms: u64) -> Expiry {
-        if lead_ms(now) <= self.lead_ms + MAX_STEP_MS
+        if now.lead_ms() <= self.lead_ms + MAX_STEP_MS
             || now.steady >= *self.stepped_at.get_or_insert(now.steady) + STEP_PATIENCE
         {
             *self = Self::new(now);
         }
-        let now_ms = (now.steady.as_millis() as u64).saturating_add_signed(self.lead_ms);
-        Expiry { now_ms, retention_ms }
+        Expiry { now_ms: now.with_lead_ms(self.lead_ms).wall_ms(), retention_ms }
     }
 }
 

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use futures::future::{BoxFuture, FutureExt};
 use tminus_protocol::levels::DelayLevels;
+use tminus_protocol::problem::Problem;
 use tminus_store::Error;
 use tracing::error;
 
@@ -88,6 +89,15 @@ impl Handle {
         self.tell(Event::Peers(peers));
     }
 
+    pub fn set_problems(&self, problems: Vec<Problem>) {
+        self.tell(Event::Problems(problems));
+    }
+
+    /// A read of the commit log has failed its checksum at this offset.
+    pub fn found_damage(&self, offset: u64) {
+        self.tell(Event::Damaged(offset));
+    }
+
     pub fn deliver(&self, from: Address, envelopes: Vec<Envelope>) {
         self.tell(Event::Received(from, envelopes, Instant::now()));
     }
@@ -138,9 +148,9 @@ impl Handle {
             let refusal = Refusal::Storage(cause.to_string());
             match cause {
                 Error::Index(_) => self.tell(Event::Failed(cause)),
-                Error::Damaged { .. } => {
+                Error::Damaged { offset, .. } => {
                     error!("a read failed: {cause}");
-                    self.tell(Event::Damaged);
+                    self.found_damage(offset);
                 }
                 cause => error!("a read failed: {cause}"),
             }

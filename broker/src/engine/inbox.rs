@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tminus_protocol::levels::DelayLevels;
+use tminus_protocol::problem::Problem;
 use tminus_store::Error;
 use tokio::sync::{oneshot, watch};
 
@@ -25,11 +26,12 @@ pub(super) enum Event {
     Done(Done),
     Levels(DelayLevels),
     Peers(Peers),
+    Problems(Vec<Problem>),
     Received(Address, Vec<Envelope>, Instant),
     Ping(oneshot::Sender<()>),
     Lost(Address),
-    /// A read on another thread found the commit log damaged.
-    Damaged,
+    /// A read on another thread found the commit log damaged at this offset.
+    Damaged(u64),
     /// A read on another thread found an index damaged.
     Failed(Error),
     BeginStop,
@@ -145,6 +147,7 @@ impl Driver {
             Event::Done(done) => engine.finish(done)?,
             Event::Levels(levels) => engine.set_levels(levels),
             Event::Peers(peers) => engine.set_peers(peers),
+            Event::Problems(problems) => engine.set_problems(problems),
             Event::Received(from, mut envelopes, at) => {
                 if at.elapsed() > STALE {
                     envelopes.retain(|envelope| envelope.message.is_part_of_call());
@@ -153,7 +156,7 @@ impl Driver {
             }
             Event::Ping(pong) => drop(pong),
             Event::Lost(peer) => engine.lost(&peer),
-            Event::Damaged => engine.found_damage(),
+            Event::Damaged(offset) => engine.found_damage(offset),
             Event::Failed(error) => return Err(error.into()),
             Event::BeginStop => engine.begin_stop(),
             Event::Stop => {

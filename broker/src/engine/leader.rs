@@ -157,8 +157,8 @@ fn answer_when<T: Send + 'static>(cx: &mut Context, reply: Reply<T>, decision: A
     }
 }
 
-/// Retention raises the level when sends would otherwise be refused, or once it has long been able
-/// to and has something to trim.
+/// Retention raises the level when sends would otherwise be refused or damage would stay, or once it
+/// has long been able to and has something to trim.
 fn raise_level_for_relocation(cx: &mut Context, space: &Space) {
     let is_wanted = |cx: &Context| {
         cx.format_levels.has_long_supported(RELOCATION_LEVEL, cx.now.steady)
@@ -401,7 +401,8 @@ impl Leader {
         // Unread data must not go for want of a level that the log is about to have.
         let is_rising = self.desk.proposals.catalog().shard().format
             != store.catalog().shard().format
-            || self.space.needs_relocation(&self.desk.format_levels);
+            || (store.catalog().shard().format < RELOCATION_LEVEL
+                && self.space.needs_relocation(&self.desk.format_levels));
         (self.retention.is_idle() && self.is_open() && !is_rising)
             .then(|| self.space.take_orders(store, self.retention.is_expiry_due(now.steady)))
     }
@@ -433,9 +434,14 @@ impl Leader {
         self.desk.checks.drain(..).filter_map(move |check| producers.assign(check, now.steady))
     }
 
-    /// Whether it has met a record that only another replica can read.
-    pub fn take_damage(&mut self) -> bool {
-        std::mem::take(&mut self.desk.unreadable.needs_copy)
+    /// The offset of a record that it has found unreadable.
+    pub fn take_damage(&mut self) -> Option<u64> {
+        self.desk.unreadable.damaged_at.take()
+    }
+
+    /// Has trims go on until the log starts after a damaged offset.
+    pub fn trim_past(&mut self, damaged_at: Option<u64>) {
+        self.space.damaged_at = damaged_at;
     }
 
     pub fn observe(&mut self, record: &Record) {

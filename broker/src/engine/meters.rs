@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use tminus_protocol::levels::MAX_LEVELS;
 use tminus_store::{Outcome, Record};
 
 use super::calls::{Answer, Refusal};
@@ -59,11 +60,18 @@ pub struct Meters {
     /// In the order of [`Meters::REFUSALS`].
     pub refused_sends: [AtomicU64; 3],
     pub syncs: Histogram,
+    pub clock_steps: AtomicU64,
+    pub scrubbed_bytes: AtomicU64,
+    pub damage_found: AtomicU64,
+    /// Queued or pending messages that were given up because no replica could read them.
+    pub damaged_messages: AtomicU64,
     /// These count only while the replica leads, so that a shard's sum is true.
     pub lateness: Histogram,
     pub parked: AtomicU64,
     pub cancelled: AtomicU64,
     pub clamped_levels: AtomicU64,
+    /// A bit for each level that a sender's message has got.
+    used_levels: [AtomicU64; MAX_LEVELS / 64 + 1],
     pub undeliverable: AtomicU64,
     pub relocated_bytes: AtomicU64,
 }
@@ -81,6 +89,21 @@ impl Meters {
             Err(_) => 2,
         };
         self.refused_sends[reason].fetch_add(1, Relaxed);
+    }
+
+    /// `given` is lower than `asked` if the table has no such level.
+    pub(super) fn sent_with_level(&self, asked: u32, given: u32) {
+        self.used_levels[given as usize / 64].fetch_or(1 << (given % 64), Relaxed);
+        if asked != given {
+            self.clamped_levels.fetch_add(1, Relaxed);
+        }
+    }
+
+    pub(super) fn used_levels(&self) -> impl Iterator<Item = u32> {
+        let is_used = |level: &u32| {
+            self.used_levels[*level as usize / 64].load(Relaxed) >> (level % 64) & 1 == 1
+        };
+        (1..=MAX_LEVELS as u32).filter(is_used)
     }
 
     /// The leader has applied a record.

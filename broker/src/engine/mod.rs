@@ -43,6 +43,7 @@ mod redrive;
 mod retention;
 pub mod retry;
 mod schedule_service;
+mod scrub;
 mod sends;
 mod sessions;
 mod space;
@@ -79,6 +80,7 @@ pub struct Settings {
     pub keep_unread: bool,
     pub when_full: WhenFull,
     pub max_format_level: u32,
+    pub max_clock_skew_ms: u64,
     pub store: Options,
     /// Both are empty without replication.
     pub address: Address,

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use tminus_protocol::levels::DelayLevels;
+use tminus_protocol::problem::Problem;
 use tminus_store::Error::{Damaged, State};
 use tminus_store::disk::Disk;
 use tminus_store::{Position, Store, folder};
@@ -31,6 +32,8 @@ pub struct Host {
     pub spawn: Spawn,
     pub rng: fastrand::Rng,
     pub meters: Arc<Meters>,
+    /// What the rest of the process has found wrong, for the engine to report with its own.
+    pub problems: Vec<Problem>,
 }
 
 impl Host {
@@ -40,6 +43,11 @@ impl Host {
 
     pub(super) fn others(&self) -> impl Iterator<Item = &Address> {
         self.settings.peers.addresses().filter(|peer| **peer != self.settings.address)
+    }
+
+    /// Dials the configured peers that have no connection. No other address is ever dialled.
+    pub(super) fn connect(&self) {
+        self.others().for_each(|peer| self.network.dial(peer));
     }
 
     /// Only the first of the list may found a group.
@@ -97,7 +105,9 @@ impl Engine {
             count.fetch_add(1, Ordering::Relaxed);
             spawn(job);
         });
-        Ok(Self { life: Life::open(&mut host)?, host, jobs, is_stopping: false })
+        let life = Life::open(&mut host)?;
+        host.connect();
+        Ok(Self { life, host, jobs, is_stopping: false })
     }
 
     fn member(&self) -> Option<&Member> {
@@ -119,6 +129,7 @@ impl Engine {
     pub fn status(&self) -> Status {
         let Settings { levels, peers, .. } = &self.host.settings;
         let status = Status::new(levels.clone(), peers.clone(), self.host.meters.clone());
+        let status = Status { problems: self.host.problems.clone(), ..status };
         match &self.life {
             Life::Member(member) => member.describe(&self.host, status),
             Life::Newcomer(newcomer) => Status { is_empty: newcomer.is_empty(), ..status },
@@ -134,6 +145,11 @@ impl Engine {
     pub fn set_peers(&mut self, peers: Peers) {
         info!("the peers are now {}", peers.to_string().replace('\n', ", "));
         self.host.settings.peers = peers;
+        self.host.connect();
+    }
+
+    pub fn set_problems(&mut self, problems: Vec<Problem>) {
+        self.host.problems = problems;
     }
 
     pub fn call(&mut self, call: impl Into<Call>) -> Result<(), Fatal> {
@@ -181,10 +197,10 @@ impl Engine {
         }
     }
 
-    /// A read on another thread found the commit log damaged.
-    pub fn found_damage(&mut self) {
+    /// A read on another thread found the commit log damaged at an offset.
+    pub fn found_damage(&mut self, offset: u64) {
         if let Life::Member(member) = &mut self.life {
-            member.found_damage();
+            member.found_damage(&self.host, offset);
         }
     }
 

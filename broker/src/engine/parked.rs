@@ -25,7 +25,8 @@ const MOST_FAILURES_IN_GROUP: u32 = 3;
 pub(super) struct Unreadable {
     /// By location, the records that the disk fails to read: how often it has, and when to try again.
     failures: HashMap<u64, (u32, Duration)>,
-    pub needs_copy: bool,
+    /// The location of a record that this replica will never read.
+    pub damaged_at: Option<u64>,
 }
 
 /// Reads a pending message and passes it to `write`. If its record can never be read, the message
@@ -72,14 +73,16 @@ pub(super) fn with_record(
     let has_copies = || cx.store.catalog().voters() > 1;
     let result = match result {
         Err(cause @ Error::Damaged { .. }) if has_copies() => {
-            cx.unreadable.needs_copy = true;
+            cx.unreadable.damaged_at = Some(location);
             Err(Error::Io { action: "read a message".to_owned(), cause: io::Error::other(cause) })
         }
         result => result,
     };
     let lost = match result {
         Err(cause @ Error::Io { .. }) if failures < MOST_FAILURES || has_copies() => {
-            cx.unreadable.needs_copy |= failures >= MOST_FAILURES_IN_GROUP;
+            if failures >= MOST_FAILURES_IN_GROUP && cx.store.catalog().voters() > 1 {
+                cx.unreadable.damaged_at = Some(location);
+            }
             if cx.unreadable.failures.len() < MOST_TRACKED || failures > 0 {
                 cx.unreadable.failures.insert(location, (failures + 1, cx.now.steady + RETRY));
                 if failures == 0 {
@@ -91,6 +94,10 @@ pub(super) fn with_record(
         Err(cause @ (Error::Io { .. } | Error::Damaged { .. })) => Some(cause),
         result => result.map(|()| None)?,
     };
+    if lost.is_some() {
+        cx.meters.damaged_messages.fetch_add(1, Relaxed);
+        cx.unreadable.damaged_at = cx.unreadable.damaged_at.max(Some(location));
+    }
     if failures > 0 {
         cx.unreadable.failures.remove(&location);
     }

@@ -1,7 +1,5 @@
 //! Deciding a send: its queue, its offsets and its due times.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use tminus_protocol::message::{MAX_BODY_BYTES, Message};
 use tminus_protocol::{duration, names, properties};
 use tminus_store::{QueueId, Record, TopicId};
@@ -145,9 +143,8 @@ pub(super) fn accept(cx: &mut Context, mut send: Send) -> Answer<Receipt> {
             cx.proposals.write(&Record::Message { topic, message, ends: None });
             return Stored { id, place: Place::Queued { offset: message.queue_offset } };
         };
-        let unclamped = [Delay::Level(level.into()), Delay::Retry(level.into())];
-        if level > 0 && !unclamped.contains(&draft.delay) {
-            cx.meters.clamped_levels.fetch_add(1, Relaxed);
+        if let Delay::Level(asked) = draft.delay {
+            cx.meters.sent_with_level(asked, level.into());
         }
         cx.proposals.write(&Record::Parked { topic, due_ms, level, message, ends: None });
         Stored { id, place: Place::Parked { due_ms } }

@@ -218,7 +218,7 @@ impl Sessions {
         reply: Reply<Bytes>,
         now: Duration,
     ) {
-        if !post.network.connect(&seat.replica) {
+        if !post.network.is_connected(&seat.replica) {
             return reply.send(Err(Refusal::offline()));
         }
         self.next_id += 1;

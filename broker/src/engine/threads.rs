@@ -39,6 +39,7 @@ pub fn start(
         (lane("sync")?, lane("checkpoint")?, lane("compaction")?);
     let (reads, backfills) = (lane("read-ahead")?, lane("backfill")?);
     let (censuses, relocations) = (lane("census")?, lane("relocation")?);
+    let scrubs = lane("scrub")?;
     let spawn = Arc::new(move |job| {
         let lane = match job {
             Job::Sync(_) => &syncs,
@@ -47,6 +48,7 @@ pub fn start(
             Job::Compact(_) => &compactions,
             Job::Backfill(_) => &backfills,
             Job::Census(_) => &censuses,
+            Job::Scrub(_) => &scrubs,
             Job::ListBatch(_) => &relocations,
         };
         lane.send(job).expect("a lane runs until the engine is dropped");
@@ -61,6 +63,7 @@ pub fn start(
         spawn,
         rng,
         meters: inbox.meters.clone(),
+        problems: Vec::new(),
     };
     let ((report, standing), (has_ended, ended)) =
         (watch::channel(Standing::OPENING), oneshot::channel());

@@ -11,6 +11,7 @@ use super::consensus::{Backfill, Backfilled};
 use super::node::Spawn;
 use super::read_ahead::{ReadAhead, Reading};
 use super::retention::Relocation;
+use super::scrub::{Scrub, Scrubbed};
 use super::space::{CensusDone, CensusJob};
 use crate::clock::Now;
 use crate::config::Flush;
@@ -34,6 +35,7 @@ pub enum Job {
     Backfill(Backfill),
     Census(Box<CensusJob>),
     ListBatch(Box<Relocation>),
+    Scrub(Scrub),
 }
 
 pub enum Done {
@@ -45,6 +47,7 @@ pub enum Done {
     Backfilled(Backfilled),
     Census(Box<CensusDone>),
     ListedBatch(Box<Relocation>, Result<()>),
+    Scrubbed(Scrubbed),
 }
 
 impl Job {
@@ -65,6 +68,7 @@ impl Job {
                 let result = reading.run();
                 Done::ReadAhead(reading, result)
             }
+            Self::Scrub(step) => Done::Scrubbed(step.run()),
             Self::Backfill(read) => Done::Backfilled(read.run()),
             Self::Compact(compaction) => Done::Compacted(compaction.run()),
         }
@@ -247,7 +251,7 @@ impl Upkeep {
                 self.read_ahead.finish(reading, now);
                 tolerate(result)?;
             }
-            Done::Backfilled(_) | Done::Census(_) | Done::ListedBatch(..) => {}
+            Done::Backfilled(_) | Done::Census(_) | Done::ListedBatch(..) | Done::Scrubbed(_) => {}
             Done::Compacted(result) => {
                 self.compacting = false;
                 store.finish_compaction();

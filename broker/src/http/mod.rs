@@ -13,7 +13,8 @@ use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
-use axum::{Json, middleware};
+use axum::{Json, Router, middleware};
+use futures::future::OptionFuture;
 use tminus_protocol::status::BrokerStatus;
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, watch};
@@ -23,6 +24,7 @@ use crate::engine::calls::Status;
 use crate::engine::group::{Address, Standing};
 use crate::metrics;
 use crate::server::Parts;
+use crate::tls::Tls;
 
 /// The operator waits 2 s for a status.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(1);
@@ -65,17 +67,25 @@ impl Site {
     }
 }
 
-pub async fn serve(socket: TcpListener, site: Site) {
+/// `metrics_socket` is for a scraper that must not reach the console, whose search shows messages.
+pub async fn serve(socket: TcpListener, metrics_socket: Option<TcpListener>, site: Site) {
     let site = Arc::new(site);
     let tls = site.parts.tls.clone();
+    let guard = middleware::from_fn_with_state(site.clone(), guard::check);
+    let metrics = Router::new().route("/metrics", get(metrics));
+    let only_metrics = metrics.clone().layer(guard.clone()).with_state(site.clone());
+    let scrapes = metrics_socket.map(|socket| listener::serve(socket, tls.clone(), only_metrics));
     let routes = console::routes()
         .route("/status", get(status))
-        .route("/metrics", get(metrics))
-        .layer(middleware::from_fn_with_state(site.clone(), guard::check))
+        .merge(metrics)
+        .layer(guard)
         // Only what is below the guard is open to all.
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(ready));
-    listener::serve(socket, tls, routes.with_state(site)).await;
+    tokio::join!(
+        listener::serve(socket, tls, routes.with_state(site)),
+        OptionFuture::from(scrapes)
+    );
 }
 
 async fn ready(State(site): State<Arc<Site>>) -> impl IntoResponse {
@@ -111,6 +121,10 @@ async fn status(State(site): State<Arc<Site>>) -> Json<BrokerStatus> {
         log_end: status.log_end.offset,
         replicas: status.replicas,
         empty: status.is_empty,
+        history: status.history,
+        began_empty: status.began_empty,
+        problems: status.problems,
+        used_levels: status.used_levels,
         shards,
         drain,
         ..basics
@@ -124,7 +138,14 @@ async fn metrics(State(site): State<Arc<Site>>) -> impl IntoResponse {
     let (is_ready, connections) =
         (site.standing() == Standing::Ready, site.parts.connections.len());
     let pushbacks = site.parts.pushbacks.clone();
-    let text =
-        metrics::render(metrics::Figures { status, overview, is_ready, connections, pushbacks });
+    let certificate_expires_at = site.parts.tls.as_ref().map(Tls::expires_at);
+    let text = metrics::render(metrics::Figures {
+        status,
+        overview,
+        is_ready,
+        connections,
+        pushbacks,
+        certificate_expires_at,
+    });
     Ok(([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], text))
 }

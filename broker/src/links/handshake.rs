@@ -13,17 +13,19 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpStream, lookup_host};
+use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_util::either::Either;
 
 use super::frames::{Reader, Seal, Writer};
 use crate::engine::group::Address;
+use crate::resolver::Resolver;
 use crate::tls::{self, Tls};
 
 const MAGIC: &[u8; 8] = b"TMINUS\x001";
 const MAX_GREETING_BYTES: u16 = 2048;
 const MIN_SECRET_CHARS: usize = 16;
+const LOOKUP_LIMIT: Duration = Duration::from_secs(1);
 const CONNECT_LIMIT: Duration = Duration::from_secs(1);
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(3);
 
@@ -34,6 +36,7 @@ pub struct Identity {
     pub process: u64,
     pub secret_file: PathBuf,
     pub tls: Option<Tls>,
+    pub resolver: Resolver,
 }
 
 #[derive(Clone, Copy)]
@@ -81,9 +84,8 @@ impl Identity {
             Callee::Replica(address) => address,
             Callee::Shard(_, address) => address,
         };
-        // A look-up cannot be cancelled, so it has no time limit.
         let mut socket = Err(anyhow!("its name has no address"));
-        for address in lookup_host(peer).await? {
+        for address in self.resolver.fresh(peer, LOOKUP_LIMIT).await? {
             let connected = timeout(CONNECT_LIMIT, TcpStream::connect(address)).await;
             socket = connected.context("it does not answer").and_then(|socket| Ok(socket?));
             if socket.is_ok() {

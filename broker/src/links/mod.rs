@@ -1,4 +1,4 @@
-//! The real network between replicas: authenticated TCP connections, made when they are needed.
+//! The real network between replicas: authenticated TCP connections to the configured peers.
 //!
 //! A connection carries messages both ways. So a replica that returns with a new IP address is
 //! reached as soon as it dials out, however long its name takes to follow.
@@ -63,7 +63,9 @@ struct Connection {
 pub struct NoNetwork;
 
 impl Network for NoNetwork {
-    fn connect(&self, _: &Address) -> bool {
+    fn dial(&self, _: &Address) {}
+
+    fn is_connected(&self, _: &Address) -> bool {
         false
     }
 
@@ -122,7 +124,7 @@ impl Links {
         now >= *next && std::mem::replace(&mut *next, now + WARNING_PERIOD) <= now
     }
 
-    async fn dial(self: Arc<Self>, address: Address) {
+    async fn connect(self: Arc<Self>, address: Address) {
         let failure = match self.identity.dial(Callee::Replica(&address)).await {
             Ok(link) => {
                 self.adopt(link);
@@ -184,19 +186,6 @@ impl Links {
             }
         });
     }
-
-    /// Gives the connection to write to, or dials.
-    fn with_connection(&self, to: &Address, use_it: impl FnOnce(&Connection)) -> bool {
-        let mut peers = self.peers.lock();
-        let peer = peers.entry(to.clone()).or_default();
-        if let Some(connection) = peer.connections.first() {
-            use_it(connection);
-        } else if let Some(links) = self.this.upgrade().filter(|_| !peer.is_dialling) {
-            peer.is_dialling = true;
-            self.spawn(links.dial(to.clone()));
-        }
-        !peer.connections.is_empty()
-    }
 }
 
 async fn write(mut writer: Writer, mut envelopes: mpsc::Receiver<Envelope>) -> Result<()> {
@@ -212,19 +201,31 @@ async fn write(mut writer: Writer, mut envelopes: mpsc::Receiver<Envelope>) -> R
 }
 
 impl Network for Links {
-    fn connect(&self, to: &Address) -> bool {
-        self.with_connection(to, |_| {})
+    fn dial(&self, to: &Address) {
+        let mut peers = self.peers.lock();
+        let peer = peers.entry(to.clone()).or_default();
+        if peer.connections.is_empty()
+            && !peer.is_dialling
+            && let Some(links) = self.this.upgrade()
+        {
+            peer.is_dialling = true;
+            self.spawn(links.connect(to.clone()));
+        }
+    }
+
+    fn is_connected(&self, to: &Address) -> bool {
+        self.peers.lock().get(to).is_some_and(|peer| !peer.connections.is_empty())
     }
 
     fn send(&self, to: &Address, envelope: Envelope) {
-        self.with_connection(to, |connection| {
-            if let Err(TrySendError::Full(_)) = connection.outbox.try_send(envelope)
-                && !connection.closed.is_cancelled()
-            {
-                warn!(peer = %to, "closing the connection to a peer that does not keep up");
-                connection.closed.cancel();
-            }
-        });
+        let peers = self.peers.lock();
+        if let Some(connection) = peers.get(to).and_then(|peer| peer.connections.first())
+            && let Err(TrySendError::Full(_)) = connection.outbox.try_send(envelope)
+            && !connection.closed.is_cancelled()
+        {
+            warn!(peer = %to, "closing the connection to a peer that does not keep up");
+            connection.closed.cancel();
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Which rights each request needs. One that is not listed here is refused.
+//! Whether a request is for this broker, and which rights it needs. One that is not listed here is refused.
 
 use std::sync::Arc;
 
@@ -13,6 +13,8 @@ use super::peer::Peer;
 use super::{Failure, Frontend, Service, send, unsupported};
 use crate::users::Need::{self, *};
 use crate::users::{User, Users};
+
+const BROKER_NAME: &str = "bname";
 
 fn denied(remark: impl ToString) -> Failure {
     Failure::new(response::NO_PERMISSION, remark)
@@ -41,7 +43,22 @@ pub(super) async fn check(
     }
 }
 
+/// The broker that a request names, if that is not this one. Its client has an address that has passed
+/// to another broker, or a port-forward that leads to the wrong one.
+pub(super) fn other_broker<'a>(frontend: &Frontend, request: &'a Command) -> Option<&'a str> {
+    let named = request.fields.get(if send::has_short_names(request) { "n" } else { BROKER_NAME });
+    named.filter(|name| !name.is_empty() && *name != frontend.config.broker_name)
+}
+
 async fn admit(frontend: &Frontend, peer: &Peer, request: &Command) -> Result<(), Failure> {
+    if let Some(named) =
+        other_broker(frontend, request).filter(|_| peer.door.service == Service::Broker)
+    {
+        let own = &frontend.config.broker_name;
+        let remark =
+            format!("the request is for the broker {named:?}, and this address leads to {own:?}");
+        return Err(Failure::new(response::SYSTEM_ERROR, remark));
+    }
     if peer.lacks_tls {
         return Err(denied("this broker takes only TLS; in Java, set -Dtls.enable=true"));
     }
@@ -72,7 +89,7 @@ pub(super) fn may_join(peer: &Peer, data: &ConsumerData) -> Result<(), Failure> 
         .map_err(denied)
 }
 
-fn authenticate(users: &Users, request: &Command) -> Result<Arc<User>, Failure> {
+pub(super) fn authenticate(users: &Users, request: &Command) -> Result<Arc<User>, Failure> {
     let name = request.fields.get(ACCESS_KEY);
     let name = name.ok_or_else(|| {
         denied("this broker has users; give the client an access key and a secret key")
@@ -107,7 +124,9 @@ async fn authorize(
         ))),
     };
     match request.code {
-        GET_ROUTEINFO_BY_TOPIC | GET_BROKER_CLUSTER_INFO | CHECK_CLIENT_CONFIG => Ok(()),
+        GET_ROUTEINFO_BY_TOPIC | GET_BROKER_CLUSTER_INFO | GET_HISTORY | CHECK_CLIENT_CONFIG => {
+            Ok(())
+        }
         // These change nothing, and only follow a change that was checked.
         DELETE_TOPIC_IN_NAMESRV | GET_KV_CONFIG | PUT_KV_CONFIG | DELETE_KV_CONFIG => Ok(()),
 

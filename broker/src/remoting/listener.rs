@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::net::{TcpStream, lookup_host};
+use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_util::either::Either;
 
@@ -47,7 +47,7 @@ impl Frontend {
         let external =
             door.is_external.then(|| self.parts.shards.own()?.external_address).flatten();
         if let Some(address) = external
-            && let Ok(Ok(found)) = timeout(LOOKUP_LIMIT, lookup_host(address)).await
+            && let Ok(found) = self.parts.resolver.last(&address, LOOKUP_LIMIT).await
             && let Some(SocketAddr::V4(address)) = found.into_iter().find(SocketAddr::is_ipv4)
         {
             return address;

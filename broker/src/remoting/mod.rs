@@ -1,7 +1,8 @@
 //! The front end for RocketMQ's remoting protocol: turns commands into the engine's calls.
 
 mod admin_processor;
-
+mod audit;
+mod backup;
 mod connection;
 mod consumers;
 mod guard;
@@ -102,14 +103,33 @@ impl Frontend {
     }
 
     async fn dispatch(&self, peer: &Arc<Peer>, command: Command) -> Response {
-        use request::*;
         if self.stopping.is_cancelled() && heeds_go_away(&command) {
             return Err(go_away());
         }
-        if self.parts.users.is_some() || peer.lacks_tls {
+        match command.code {
+            _ if audit::is_wanted(peer, &command) => {
+                Box::pin(self.serve_audited(peer, command)).await
+            }
+            _ => self.serve_request(peer, command).await,
+        }
+    }
+
+    async fn serve_audited(&self, peer: &Arc<Peer>, command: Command) -> Response {
+        let response = self.serve_request(peer, command.clone()).await;
+        audit::log(self, peer, &command, &response);
+        response
+    }
+
+    async fn serve_request(&self, peer: &Arc<Peer>, command: Command) -> Response {
+        use request::*;
+        if self.parts.users.is_some()
+            || peer.lacks_tls
+            || guard::other_broker(self, &command).is_some()
+        {
             Box::pin(guard::check(self, peer, &command)).await?;
         }
         match command.code {
+            GET_HISTORY => Box::pin(tools::history(self, &command)).await,
             code if peer.door.service == Service::Names
                 || matches!(code, GET_ROUTEINFO_BY_TOPIC | GET_BROKER_CLUSTER_INFO) =>
             {
@@ -147,7 +167,7 @@ impl Frontend {
             OVERVIEW => tools::overview(self, peer).await,
             REDRIVE => tools::redrive(self, peer, command).await,
             SET_TOPIC_LIMIT => tools::set_topic_limit(self, command).await,
-            BACKUP => tools::backup(self, peer).await,
+            BACKUP => backup::next_piece(self, peer).await,
             _ => admin_processor::serve(self, peer, command).await,
         }
     }

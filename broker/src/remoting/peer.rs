@@ -11,10 +11,10 @@ use tminus_protocol::codes::{request, version};
 use tminus_protocol::message::{Message, set_store_host};
 use tminus_protocol::names::HALF_TOPIC;
 use tminus_protocol::{Command, MessageId, properties};
-use tminus_store::backup::Backup;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::Door;
+use super::backup::Transfer;
 use crate::engine::calls::{Origin, Refusal, Reply, Session, SessionId};
 use crate::users::{Need, User, Users};
 
@@ -45,7 +45,9 @@ pub(super) struct Peer {
     /// The access key of its last heartbeat, if there are users.
     user: Mutex<Option<(Users, String)>>,
     pub producer_groups: Mutex<Vec<String>>,
-    pub backup: tokio::sync::Mutex<Option<Backup>>,
+    pub backup: tokio::sync::Mutex<Option<Transfer>>,
+    /// The last action in several requests that got an audit line, so that it gets no more.
+    pub audited: Mutex<Option<String>>,
     pub disk_reads: Semaphore,
     pub admin_requests: Semaphore,
     outbox: mpsc::UnboundedSender<Posted>,
@@ -72,6 +74,7 @@ impl Peer {
             origin: OnceLock::new(),
             producer_groups: Mutex::default(),
             backup: Default::default(),
+            audited: Mutex::default(),
             disk_reads: Semaphore::new(CONCURRENT_DISK_READS),
             admin_requests: Semaphore::new(CONCURRENT_ADMIN_REQUESTS),
             outbox,

@@ -3,11 +3,12 @@
 //! Only the leader registers. A name server forgets a broker when the connection that registered it
 //! closes, so that stays open even after this replica has stopped leading.
 
-use std::net::SocketAddrV4;
+use std::net::{SocketAddr, SocketAddrV4};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
+use futures::future::select_ok;
 use serde_json::json;
 use tminus_client::Connection;
 use tminus_protocol::Command;
@@ -20,6 +21,7 @@ use super::topic_table;
 use crate::config::Config;
 use crate::engine::Handle;
 use crate::engine::group::Address;
+use crate::resolver::Resolver;
 use crate::shards::Shards;
 
 const POLL: Duration = Duration::from_millis(100);
@@ -32,6 +34,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub struct Registration {
     pub engine: Handle,
     pub shards: Arc<Shards>,
+    pub resolver: Resolver,
     pub config: Config,
     pub name_server: Address,
     /// Where clients reach this shard.
@@ -60,8 +63,11 @@ impl Registration {
 
     /// Returns once the connection has closed.
     async fn stay_registered(&self, reported: &mut String) -> anyhow::Result<()> {
-        let opening = timeout(PATIENCE, Connection::open_serving(&self.name_server));
-        let (connection, mut requests) = opening.await.context("it does not answer")??;
+        let addresses = self.resolver.fresh(&self.name_server, PATIENCE).await?;
+        let open = async |address: SocketAddr| Connection::open_serving(&address.to_string()).await;
+        let opening =
+            timeout(PATIENCE, select_ok(addresses.into_iter().map(|it| Box::pin(open(it)))));
+        let ((connection, mut requests), _) = opening.await.context("it does not answer")??;
         timeout(PATIENCE, self.check_name(&connection)).await.context("it does not answer")??;
         let (mut registered, mut pause, mut next) = (None, PERIOD.start, Instant::now());
         while !matches!(timeout(POLL, requests.recv()).await, Ok(None)) {

@@ -107,7 +107,7 @@ pub(super) fn sent(ids: impl Display, queue: u32, queue_offset: u64) -> Command 
     response
 }
 
-fn has_short_names(request: &Command) -> bool {
+pub(super) fn has_short_names(request: &Command) -> bool {
     request.code != request::SEND_MESSAGE && request.fields.get("b").is_some()
 }
 

@@ -2,16 +2,25 @@
 
 use tminus_protocol::Command;
 use tminus_protocol::overview::TopicLimit;
-use tminus_store::backup::{Backup, Origin};
 
 use super::peer::Peer;
 use super::{Frontend, Response, json};
-use crate::clock::{Clock, SystemClock};
-use crate::engine::calls::{Edit, Refusal};
+use crate::engine::calls::{Decide, Edit};
 
 pub(super) async fn overview(frontend: &Frontend, peer: &Peer) -> Response {
     let _permit = peer.admin_requests.acquire().await;
     json(&frontend.engine.overview(()).await?)
+}
+
+/// The id of a shard's history. A tool asks the name server and the shard's own address, and so finds
+/// out whether that address leads to another broker.
+pub(super) async fn history(frontend: &Frontend, request: &Command) -> Response {
+    let shard = request.fields.text("shard")?;
+    let history = match shard == frontend.config.broker_name {
+        true => frontend.engine.status(()).await?.history,
+        false => frontend.parts.shards.ask(shard, |reply| Decide::Lead((), reply)).await?.history,
+    };
+    Ok(Command::success().field("history", history))
 }
 
 pub(super) async fn redrive(frontend: &Frontend, peer: &Peer, request: &Command) -> Response {
@@ -22,26 +31,4 @@ pub(super) async fn redrive(frontend: &Frontend, peer: &Peer, request: &Command)
 pub(super) async fn set_topic_limit(frontend: &Frontend, request: &Command) -> Response {
     let TopicLimit { topic: name, max_bytes } = serde_json::from_slice(&request.body)?;
     json(&frontend.parts.shards.edit(Edit::TopicLimit { name, max_bytes }).await?)
-}
-
-/// A connection's first such request begins a backup, and each gives its next piece.
-pub(super) async fn backup(frontend: &Frontend, peer: &Peer) -> Response {
-    let mut slot = peer.backup.lock().await;
-    let mut backup = match slot.take() {
-        Some(backup) => backup,
-        None => {
-            let (shard, taken_ms) =
-                (frontend.config.broker_name.clone(), SystemClock::default().now().wall_ms());
-            frontend.engine.begin_backup(Origin { shard, taken_ms }).await?
-        }
-    };
-    let read =
-        tokio::task::spawn_blocking(move || backup.next_piece().map(|piece| (backup, piece)));
-    let (backup, piece): (Backup, _) = read
-        .await
-        .map_err(|_| Refusal::Closing)?
-        .map_err(|cause| Refusal::Storage(cause.to_string()))?;
-    let left = backup.bytes_left();
-    *slot = (left > 0).then_some(backup);
-    Ok(Command::success().field("left", left).body(piece))
 }

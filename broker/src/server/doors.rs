@@ -44,6 +44,7 @@ impl Doors {
         // Few clients use the VIP port, so it is not worth failing for.
         let is_free = |port: &u16| {
             *port != config.http_port
+                && Some(*port) != config.metrics_port
                 && doors.iter().all(|(it, _)| it.local_addr().is_ok_and(|it| it.port() != *port))
         };
         let vip = config.broker_port.checked_sub(2).filter(is_free);

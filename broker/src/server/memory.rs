@@ -23,6 +23,11 @@ impl MemoryLimit {
         self.0 >= ROOMY_BYTES
     }
 
+    /// The page cache counts against the limit too, and gets what the rest leaves.
+    pub(super) fn bytes_for_cache(self) -> u64 {
+        self.0 / 4
+    }
+
     pub(super) fn bytes_for_seats(self) -> u64 {
         let others = CORE_BYTES + if self.is_roomy() { FREED_BYTES } else { 0 };
         self.0.saturating_sub(others).max(self.0 / 4)

@@ -11,6 +11,7 @@ pub(crate) mod seats;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4};
 
 use anyhow::Context;
+use tminus_store::Error;
 use tminus_store::disk::OsDisk;
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, watch};
@@ -23,9 +24,9 @@ pub(crate) use self::gate::Gate;
 pub use self::memory::MemoryLimit;
 pub(crate) use self::parts::Parts;
 use crate::config::Config;
-use crate::engine::Handle;
 use crate::engine::group::Standing;
 use crate::engine::threads::Running;
+use crate::engine::{Fatal, Handle};
 use crate::remoting::registration::Registration;
 use crate::replication::Replication;
 use crate::{grpc, http, remoting};
@@ -35,6 +36,7 @@ pub struct Server {
     disk: OsDisk,
     doors: Doors,
     http: TcpListener,
+    metrics: Option<TcpListener>,
     replication: Option<(Replication, TcpListener)>,
     registered_host: Ipv4Addr,
 }
@@ -45,12 +47,14 @@ impl Server {
         let replication = Replication::from_config(&config)?;
         let registered_host = registered_host(&config)?;
         let disk = OsDisk::open(&config.data_dir).with_context(|| unusable(&config))?;
+        let disk = disk.with_cache_limit(MemoryLimit::of_this_process().bytes_for_cache());
         let listen = |port, flag| doors::listen(SocketAddr::new(config.host, port), flag);
         let replication = replication
             .map(|it| listen(it.port(), "--peer-address").map(|listener| (it, listener)))
             .transpose()?;
         let (doors, http) = (Doors::bind(&config)?, listen(config.http_port, "--http-port")?);
-        Ok(Self { config, disk, doors, http, replication, registered_host })
+        let metrics = config.metrics_port.map(|port| listen(port, "--metrics-port")).transpose()?;
+        Ok(Self { config, disk, doors, http, metrics, replication, registered_host })
     }
 
     /// What clients take as their name server.
@@ -60,7 +64,7 @@ impl Server {
 
     /// Serves until `stop`, then hands over, answers what is outstanding and saves a checkpoint.
     pub async fn run(self, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
-        let Self { config, disk, mut doors, http, replication, registered_host } = self;
+        let Self { config, disk, mut doors, http, metrics, replication, registered_host } = self;
         let (peer_address, peer_secret_file) = replication
             .as_ref()
             .map(|(it, _)| (it.address.clone(), it.secret_file.clone()))
@@ -82,11 +86,14 @@ impl Server {
             standing: standing.clone(),
             is_listening,
         };
-        tasks.spawn(http::serve(http, site));
+        tasks.spawn(http::serve(http, metrics, site));
 
         for name_server in config.external_name_servers.iter().cloned() {
             let (engine, shards, config) = (engine.clone(), parts.shards.clone(), config.clone());
-            tasks.spawn(Registration { engine, shards, config, name_server, address }.run());
+            let resolver = parts.resolver.clone();
+            tasks.spawn(
+                Registration { engine, shards, resolver, config, name_server, address }.run(),
+            );
         }
 
         let stopping = CancellationToken::new();
@@ -133,8 +140,17 @@ impl Server {
                 Ok(())
             }
         };
+        let advice = match result {
+            Err(Fatal::Store(Error::Damaged { .. } | Error::State(_))) => {
+                " (`tminus salvage` lists what can be saved of it)"
+            }
+            _ => "",
+        };
         result.with_context(|| {
-            format!("cannot go on safely with the data folder {}", config.data_dir.display())
+            format!(
+                "cannot go on safely with the data folder {}{advice}",
+                config.data_dir.display()
+            )
         })
     }
 }

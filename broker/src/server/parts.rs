@@ -1,9 +1,12 @@
 //! Starting the engine, and all else that the ports share and that files can change.
 
+use std::convert::Infallible;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
 use tminus_protocol::levels::DelayLevels;
+use tminus_protocol::problem::{Problem, ProblemKind};
 use tminus_store::disk::OsDisk;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
@@ -17,7 +20,9 @@ use crate::engine::Handle;
 use crate::engine::group::Network;
 use crate::engine::threads::{self, Running};
 use crate::links::{Links, NoNetwork, Siblings};
+use crate::problems::Problems;
 use crate::replication::Replication;
+use crate::resolver::Resolver;
 use crate::shards::{self, Shards};
 use crate::tls::Tls;
 use crate::users::Users;
@@ -29,6 +34,7 @@ pub struct Parts {
     pub shards: Arc<Shards>,
     pub tls: Option<Tls>,
     pub users: Option<Users>,
+    pub resolver: Resolver,
     /// Clients', of every front end.
     pub connections: TaskTracker,
     pub seats: Seats,
@@ -42,9 +48,16 @@ pub fn start(
     replication: Option<(Replication, TcpListener)>,
     tasks: &mut JoinSet<()>,
 ) -> Result<(Parts, Running)> {
-    let (tls, reload) = config.tls.as_ref().map(Tls::load).transpose()?.unzip();
+    let (problems, resolver) = (Problems::default(), Resolver::default());
+    let (tls, reload) =
+        config.tls.as_ref().map(|it| Tls::load(it, problems.clone())).transpose()?.unzip();
     reload.map(|task| tasks.spawn(task));
-    let (users, reload) = config.users_file.as_deref().map(Users::load).transpose()?.unzip();
+    let (users, reload) = config
+        .users_file
+        .as_deref()
+        .map(|it| Users::load(it, problems.clone()))
+        .transpose()?
+        .unzip();
     reload.map(|task| tasks.spawn(task));
     let levels_file = config.delay_levels_file.clone();
     let mut levels_file =
@@ -53,10 +66,16 @@ pub fn start(
     let mut shards_file = shards::file::watched(config);
     let list = shards_file.as_mut().map(Watched::read).transpose()?.unwrap_or_default();
 
+    if let Some(path) = config.data_loss_file.clone() {
+        tasks.spawn(watch_data_loss(path, problems.clone())?);
+    }
+
     let (replication, listener) = replication.unzip();
     let copies_list = list.first().is_some_and(|first| first.name != config.broker_name);
     let settings = config.settings(levels, disk.total_bytes()?, replication.as_ref(), copies_list);
-    let identity = replication.as_ref().map(|it| it.identity(it.address.clone(), tls.clone()));
+    let identity = replication
+        .as_ref()
+        .map(|it| it.identity(it.address.clone(), tls.clone(), resolver.clone()));
     let closed = CancellationToken::new();
     let guard = closed.clone().drop_guard();
     tasks.spawn(async move {
@@ -77,19 +96,41 @@ pub fn start(
     tasks.spawn(shards.clone().keep_copying());
     if let Some(file) = shards_file {
         let shards = shards.clone();
-        tasks.spawn(file.watch(move |list| shards.set(list)));
+        tasks.spawn(file.watch(problems.clone(), move |list| shards.set(list)));
     }
     if let Some(file) = levels_file {
         let engine = engine.clone();
-        tasks.spawn(file.watch(move |levels| engine.set_levels(levels)));
+        tasks.spawn(file.watch(problems.clone(), move |levels| engine.set_levels(levels)));
     }
     if let Some(file) = replication.and_then(|it| it.peers_file) {
         let engine = engine.clone();
-        tasks.spawn(file.watch(move |peers| engine.set_peers(peers)));
+        tasks.spawn(file.watch(problems.clone(), move |peers| engine.set_peers(peers)));
     }
+    tasks.spawn(problems.pass_to(engine.clone()));
     let (connections, seats) = (TaskTracker::new(), Seats::for_this_process());
     Ok((
-        Parts { engine, shards, tls, users, connections, seats, pushbacks: Arc::default() },
+        Parts {
+            engine,
+            shards,
+            tls,
+            users,
+            resolver,
+            connections,
+            seats,
+            pushbacks: Arc::default(),
+        },
         running,
     ))
+}
+
+/// A broker cannot know that its folder once had data. The operator does, and says so in this file.
+fn watch_data_loss(path: PathBuf, problems: Problems) -> Result<impl Future<Output = ()>> {
+    let parse = |text: &str| {
+        let message = Some(text.trim()).filter(|message| !message.is_empty());
+        Ok::<_, Infallible>(message.map(|message| Problem::new(ProblemKind::DataLost, message)))
+    };
+    let (mut file, shown) = (Watched::new("notice of data loss", path, parse), problems.clone());
+    let show = move |problem| _ = shown.set("data loss", problem);
+    show(file.read()?);
+    Ok(file.watch(problems, show))
 }

@@ -1,4 +1,7 @@
 //! A backup: a header, and then a stretch of the commit log that begins at its start.
+//!
+//! A backup that meets damage begins again, with a new header, once the log has been trimmed past that.
+//! What was sent cannot be taken back from a pipe, so it is the restore that drops it.
 
 use std::io::{self, Read};
 use std::ops::RangeInclusive;
@@ -49,6 +52,12 @@ impl Backup {
         Self { log, next: start, end, unread: header }
     }
 
+    /// Gives up what has been read, for `fresh`.
+    pub fn begin_again(&mut self, fresh: Self) {
+        let unread = [std::mem::take(&mut self.unread), fresh.unread].concat();
+        *self = Self { unread, ..fresh };
+    }
+
     pub fn bytes_left(&self) -> u64 {
         self.unread.len() as u64 + self.end - self.next.offset
     }
@@ -91,31 +100,31 @@ pub fn restore(
         let cause = io::Error::other("it has a commit log already; restore into an empty folder");
         return Err(Error::Io { action: "use the data folder".to_owned(), cause });
     }
-    let foreign = || unusable("it is not one that `tminus backup` wrote");
-    let header = read_sealed(input, HEADER_BYTES)?.ok_or_else(foreign)?;
-    let fields = verify(0, &header, header.len()).ok().and(header[8..].strip_prefix(MAGIC));
-    let mut fields = fields.ok_or_else(foreign)?;
-    let format_level = fields.get_u32();
-    if format_level > FORMAT_LEVEL {
-        return Err(Error::Newer(format!("format level {format_level}")));
-    }
-    let start =
-        Position { offset: fields.get_u64(), index: fields.get_u64(), term: fields.get_u64() };
-    let (end, taken_ms) = (fields.get_u64(), fields.get_u64());
-    let origin = Origin { shard: String::from_utf8_lossy(fields).into(), taken_ms };
-    let mut log = CommitLog::open(disk.clone(), start.offset, segment_bytes)?;
+    let header = read_sealed(input, HEADER_BYTES)?.map(|bytes| Header::decode(&bytes));
+    let header = header.transpose()?.flatten();
+    let mut header = header.ok_or_else(|| unusable("it is not one that `tminus backup` wrote"))?;
     let mut copy = || {
-        let mut at = start;
-        while at.offset < end {
-            let entry = read_entry(input, at).map_err(|error| match error {
+        let mut at = header.start;
+        let mut log = CommitLog::open(disk.clone(), at.offset, segment_bytes)?;
+        while at.offset < header.end {
+            let piece = read_piece(input, at).map_err(|error| match error {
                 Error::Damaged { offset, cause } => {
                     unusable(&format!("it is damaged at offset {offset}: {cause}"))
                 }
                 other => other,
-            })?;
-            log.append(&entry)?;
-            at = entry.end();
-            report(at.offset - start.offset, end - start.offset);
+            });
+            match piece? {
+                Piece::Entry(entry) => {
+                    log.append(&entry)?;
+                    at = entry.end();
+                }
+                Piece::Header(new) => {
+                    log.truncate(0)?;
+                    (at, header) = (new.start, new);
+                    log = CommitLog::open(disk.clone(), at.offset, segment_bytes)?;
+                }
+            }
+            report(at.offset - header.start.offset, header.end - header.start.offset);
         }
         // A leader fills its own address in.
         let (alone, mut records) =
@@ -135,6 +144,7 @@ pub fn restore(
     match copy() {
         // Last, since no broker starts on a log that has no state file.
         Ok(Position { offset: synced, term, .. }) => {
+            let Header { format_level, start, origin, .. } = header;
             let state = State {
                 format_level,
                 group,
@@ -151,6 +161,38 @@ pub fn restore(
     }
 }
 
+struct Header {
+    format_level: u32,
+    start: Position,
+    end: u64,
+    origin: Origin,
+}
+
+impl Header {
+    /// `None` if the bytes are no header.
+    fn decode(bytes: &[u8]) -> Result<Option<Self>> {
+        let fields = bytes[8..].strip_prefix(MAGIC);
+        let Some(mut fields) = fields.filter(|_| verify(0, bytes, *HEADER_BYTES.start()).is_ok())
+        else {
+            return Ok(None);
+        };
+        let format_level = fields.get_u32();
+        if format_level > FORMAT_LEVEL {
+            return Err(Error::Newer(format!("format level {format_level}")));
+        }
+        let start =
+            Position { offset: fields.get_u64(), index: fields.get_u64(), term: fields.get_u64() };
+        let (end, taken_ms) = (fields.get_u64(), fields.get_u64());
+        let origin = Origin { shard: String::from_utf8_lossy(fields).into(), taken_ms };
+        Ok((start.offset <= end).then_some(Self { format_level, start, end, origin }))
+    }
+}
+
+enum Piece {
+    Entry(Entry),
+    Header(Header),
+}
+
 /// Gives `None` if it claims a size outside these.
 fn read_sealed(input: &mut impl Read, sizes: RangeInclusive<usize>) -> Result<Option<Vec<u8>>> {
     let mut bytes = vec![0; 8];
@@ -162,10 +204,15 @@ fn read_sealed(input: &mut impl Read, sizes: RangeInclusive<usize>) -> Result<Op
     fill(input, &mut bytes[8..]).map(|()| Some(bytes))
 }
 
-fn read_entry(input: &mut impl Read, before: Position) -> Result<Entry> {
+fn read_piece(input: &mut impl Read, before: Position) -> Result<Piece> {
     let damaged = |cause| Error::Damaged { offset: before.offset, cause };
     let bytes =
         read_sealed(input, 8..=MAX_ENTRY_BYTES)?.ok_or(damaged("its size is impossible"))?;
-    let entry = Entry::decode(before.offset, bytes.into())?;
-    (entry.index == before.index + 1).then_some(entry).ok_or(damaged("an entry is out of order"))
+    if let Some(header) = Header::decode(&bytes)? {
+        return Ok(Piece::Header(header));
+    }
+    match Entry::decode(before.offset, bytes.into())? {
+        entry if entry.index == before.index + 1 => Ok(Piece::Entry(entry)),
+        _ => Err(damaged("an entry is out of order")),
+    }
 }

@@ -21,7 +21,7 @@ use crate::{Catalog, Error, Position, QueueEntry, Result, ScheduleIndex, StateFi
 
 pub(crate) const DIR: &str = "indexes/checkpoint";
 /// Raised with any change to an index's layout. Indexes of another version are rebuilt.
-const INDEX_VERSION: u32 = 4;
+const INDEX_VERSION: u32 = 5;
 /// The index's memory, as a share of `Options::checkpoint_bytes`.
 const INDEX_MEMORY_DIVISOR: u64 = 8;
 /// A checkpoint's file starts as a record does, with a checksum and a size.
@@ -35,6 +35,7 @@ pub(crate) struct Saved {
     pub start: Position,
     pub applied: Position,
     pub is_whole: bool,
+    pub checksum: u64,
     pub format_level: u32,
     pub snapshot_at: Option<u64>,
     pub last_entry: u64,
@@ -204,6 +205,7 @@ impl Store {
             start: self.start,
             applied: self.applied,
             is_whole: self.is_whole,
+            checksum: self.checksum,
             format_level: self.format_level,
             snapshot_at: self.snapshot_at,
             last_entry: self.last_entry,

@@ -4,15 +4,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::disk::Disk;
+use crate::disk::{Disk, File};
 use crate::entry::claimed_size;
 use crate::error::During;
 use crate::segments::{Expired, Segments};
 use crate::{ENTRY_HEADER_BYTES, Entry, Error, Position, Result};
 
 pub(crate) const DIR: &str = "commitlog";
-/// How much of the log's end is taken to be in the page cache.
-const RECENT_BYTES: u64 = 256 << 20;
 /// Far above any real entry. It keeps a damaged size from asking for gigabytes of memory.
 pub(crate) const MAX_ENTRY_BYTES: usize = 64 << 20;
 
@@ -31,6 +29,8 @@ pub struct LogReader {
     segments: Segments,
     /// Where this process began writing. What came before may not be cached.
     opened_at: u64,
+    /// How much of the log's end is taken to be in the page cache.
+    cached_bytes: u64,
     limit: u64,
 }
 
@@ -42,9 +42,10 @@ pub struct LogSync {
 
 impl CommitLog {
     pub(crate) fn open(disk: Arc<dyn Disk>, start: u64, segment_bytes: u64) -> Result<Self> {
+        let cached_bytes = disk.cached_bytes();
         let segments = Segments::open(disk, DIR, start)?;
         let end = segments.end();
-        let reader = LogReader { segments, opened_at: end, limit: u64::MAX };
+        let reader = LogReader { segments, opened_at: end, cached_bytes, limit: u64::MAX };
         Ok(Self { reader, segment_bytes, close_segment: false, sync_from: end, buffer: Vec::new() })
     }
 
@@ -63,17 +64,24 @@ impl CommitLog {
     /// Writes an entry, without syncing it. After a failure the same entry can be tried again.
     pub fn append(&mut self, entry: &Entry) -> Result<()> {
         assert_eq!(entry.offset, self.end(), "entries are written back to back");
-        let segments = &mut self.reader.segments;
+        let LogReader { segments, cached_bytes, .. } = &mut self.reader;
         let new_file = self.close_segment || segments.last_file_bytes() >= self.segment_bytes;
         entry.encode(&mut self.buffer);
         segments.append(&self.buffer, new_file)?;
         self.close_segment = false;
         if new_file {
             let old =
-                segments.iter().take_while(|(range, _)| range.end + RECENT_BYTES < entry.offset);
+                segments.iter().take_while(|(range, _)| range.end + *cached_bytes < entry.offset);
             old.for_each(|(_, file)| file.unmap());
         }
         Ok(())
+    }
+
+    /// Writes an entry over itself, so that the next sync takes it to the disk.
+    pub(crate) fn rewrite(&mut self, entry: &Entry) -> Result<()> {
+        entry.encode(&mut self.buffer);
+        let (file, at) = self.reader.find(entry.offset, self.buffer.len())?;
+        file.write(at, &self.buffer).during("write to", DIR)
     }
 
     /// Has the next entry start a new file, so that retention can delete the current one.
@@ -115,14 +123,17 @@ impl LogReader {
 
     /// Whether reading from `offset` on is unlikely to wait for the disk.
     pub fn is_recent(&self, offset: u64) -> bool {
-        offset >= self.opened_at && offset.saturating_add(RECENT_BYTES) >= self.segments.end()
+        offset >= self.opened_at && offset.saturating_add(self.cached_bytes) >= self.segments.end()
+    }
+
+    fn find(&self, offset: u64, size: usize) -> Result<(&dyn File, u64)> {
+        let found = self.segments.find(offset, size).filter(|_| offset + size as u64 <= self.limit);
+        found.ok_or(Error::Damaged { offset, cause: "its file is missing or cut short" })
     }
 
     /// The bytes of a record or an entry, still to be checked.
     pub fn read(&self, offset: u64, size: usize) -> Result<Bytes> {
-        let missing = Error::Damaged { offset, cause: "its file is missing or cut short" };
-        let found = self.segments.find(offset, size).filter(|_| offset + size as u64 <= self.limit);
-        let (file, at) = found.ok_or(missing)?;
+        let (file, at) = self.find(offset, size)?;
         let bytes = if self.is_recent(offset) { file.view(at, size) } else { file.read(at, size) };
         bytes.during("read", DIR)
     }
@@ -139,6 +150,11 @@ impl LogReader {
         if let Some((file, at)) = self.segments.find(offset, size) {
             file.read_ahead(at, size as u64);
         }
+    }
+
+    /// A reader that takes nothing to be in the page cache.
+    pub fn unmapped(self) -> Self {
+        Self { opened_at: u64::MAX, ..self }
     }
 
     pub(crate) fn up_to(&self, limit: u64) -> Self {

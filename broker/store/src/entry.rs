@@ -67,6 +67,18 @@ impl Entry {
         }
     }
 
+    /// Whether the first record was sealed for the offset that it has in this entry. A leader whose
+    /// log is of another length than its follower's sends entries that are not.
+    pub fn is_in_place(&self) -> bool {
+        let first = claimed_size(&self.records).and_then(|size| self.records.get(..size));
+        first.is_some_and(|bytes| verify(self.offset + ENTRY_HEADER_BYTES, bytes, 8).is_ok())
+    }
+
+    /// `offset` is that of one of the entry's records.
+    pub(crate) fn record_checksum(&self, offset: u64) -> u32 {
+        (&self.records[(offset - self.offset - ENTRY_HEADER_BYTES) as usize..]).get_u32()
+    }
+
     pub(crate) fn iter(&self) -> Records<'_> {
         Records { offset: self.offset + ENTRY_HEADER_BYTES, bytes: &self.records }
     }

@@ -21,11 +21,16 @@ pub fn state(disk: &Arc<dyn Disk>) -> Result<Option<State>> {
     }
 }
 
+/// Where a group that is founded empty begins its log. Each log has offsets of its own, so that an id
+/// from another broker, or from this one's last volume, names nothing here. They stay exact in
+/// JavaScript's numbers.
+pub fn first_position(group: u64) -> Position {
+    Position { offset: group >> 12, ..Position::default() }
+}
+
 /// Makes an empty folder the only member of a new group.
 pub fn found(disk: &dyn Disk, group: u64, replica: u64) -> Result<()> {
-    // Each log has offsets of its own, so that an id from another broker, or from this one's
-    // last volume, names nothing here. They stay exact in JavaScript's numbers.
-    let start = Position { offset: group >> 12, ..Position::default() };
+    let start = first_position(group);
     let state = State { group, replica, synced: start.offset, start, ..State::default() };
     StateFile::create(disk, state).map(drop)
 }

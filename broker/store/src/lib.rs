@@ -18,6 +18,7 @@ mod queue_reader;
 mod record;
 mod recovery;
 mod relocation_index;
+pub mod salvage;
 mod schedule_index;
 mod segments;
 mod spans;

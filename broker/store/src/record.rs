@@ -27,6 +27,12 @@ pub(crate) fn starts_with_replicas(records: &[u8]) -> bool {
     payload.starts_with(br#"{"replicas":"#) && records[8] == METADATA
 }
 
+/// Whether bytes could be a record. It spares a search for one nearly all of its checksums.
+pub(crate) fn may_begin(bytes: &[u8]) -> bool {
+    // The second pattern is the high byte of the tagged fields' size.
+    matches!(bytes.get(8..HEADER_BYTES), Some([METADATA..=UNREADABLE, 0, _]))
+}
+
 /// Never reused.
 pub type TopicId = u32;
 

@@ -29,6 +29,7 @@ impl Store {
         has_peers: bool,
     ) -> Result<(Self, Vec<Entry>)> {
         let state = Arc::new(StateFile::open(&*disk)?.ok_or(Error::State("is missing"))?);
+        state.rewrite()?;
         if state.get().void {
             Self::discard_indexes(&*disk)?;
             Segments::open(disk.clone(), commit_log::DIR, 0)?.truncate(0)?;
@@ -96,6 +97,7 @@ impl Store {
             applied: saved.applied,
             last_entry: saved.last_entry,
             is_whole: saved.is_whole,
+            checksum: saved.checksum,
             format_level: saved.format_level.max(noted.format_level).max(1),
             snapshot_at: saved.snapshot_at,
             catalog,
@@ -153,7 +155,9 @@ impl Store {
                 self.finish_compaction();
             }
         }
-        // After a SIGKILL, the tail may be only in the page cache.
+        // The tail may be only in the page cache. After a failed sync Linux even takes its pages for
+        // written, and another sync alone would report success and write nothing.
+        tail.iter().try_for_each(|entry| self.log.rewrite(entry))?;
         self.log.segments().sync_from(synced)?;
         info!(replayed_bytes = next.offset - from, end = next.offset, "the commit log is open");
         Ok(tail)

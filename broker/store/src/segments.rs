@@ -24,7 +24,7 @@ struct Segment {
     file: Arc<dyn File>,
 }
 
-fn path(dir: &str, start: u64) -> String {
+pub(crate) fn path(dir: &str, start: u64) -> String {
     format!("{dir}/{start:020}")
 }
 

@@ -24,6 +24,7 @@ const COPY_BYTES: usize = 4096;
 pub struct State {
     /// The log's format level, where an older program looks first. Zero is saved as 1.
     pub format_level: u32,
+    /// The id of the Raft group, and so of the log's history: a copy, a restore and a regroup each get a new one.
     pub group: u64,
     pub replica: u64,
     pub term: u64,
@@ -37,6 +38,8 @@ pub struct State {
     pub void: bool,
     /// A leader has shown that this log lacks entries which it acknowledged.
     pub lacking: bool,
+    /// The CRC-32 of the address at which the replica last ran, or zero. It tells a copy from its original.
+    pub address_crc: u32,
 }
 
 impl State {
@@ -101,6 +104,13 @@ impl StateFile {
         Ok(())
     }
 
+    /// Saves both copies as they are. A save whose sync failed is still read from the page cache,
+    /// though the disk may never have got it.
+    pub(crate) fn rewrite(&self) -> Result<()> {
+        let saved = self.saved.lock();
+        (0..2).try_for_each(|copy| self.write(copy, &saved))
+    }
+
     /// Saves that the log is synced and committed up to `offset`, with the level that it has by then.
     pub fn note_synced(&self, offset: u64, format_level: u32) -> Result<()> {
         self.update(|state| state.note_synced(offset, format_level))
@@ -113,6 +123,7 @@ impl StateFile {
             bytes.put_u64(value);
         }
         bytes.put_slice(&[joined.into(), void.into(), lacking.into()]);
+        bytes.put_u32(state.address_crc);
         seal(0, &mut bytes);
         bytes.resize(COPY_BYTES, 0);
         self.file.write((copy * COPY_BYTES) as u64, &bytes).during("write", PATH)?;
@@ -148,6 +159,19 @@ fn decode(copy: &[u8]) -> Result<Option<State>> {
         let start =
             Position { offset: rest.get_u64(), index: rest.get_u64(), term: rest.get_u64() };
         let [joined, void, lacking] = [0, 1, 2].map(|at| rest.get(at) == Some(&1));
-        State { format_level, group, replica, term, vote, synced, start, joined, void, lacking }
+        let address_crc = rest.get(3..7).map_or(0, |mut bytes| bytes.get_u32());
+        State {
+            format_level,
+            group,
+            replica,
+            term,
+            vote,
+            synced,
+            start,
+            joined,
+            void,
+            lacking,
+            address_crc,
+        }
     }))
 }

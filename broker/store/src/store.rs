@@ -21,6 +21,9 @@ use crate::{
     StateFile, Timer, TopicId, relocation_index,
 };
 
+/// FNV's prime. Replicas of different versions compare their checksums, so this never changes.
+const CHECKSUM_FACTOR: u64 = 0x100_0000_01b3;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
     /// A log file is closed once it is this large.
@@ -55,6 +58,7 @@ pub struct Store {
     pub(crate) start: Position,
     pub(crate) applied: Position,
     pub(crate) is_whole: bool,
+    pub(crate) checksum: u64,
     pub(crate) format_level: u32,
     /// Where the last trim said that a whole snapshot of the metadata begins.
     pub(crate) snapshot_at: Option<u64>,
@@ -84,6 +88,10 @@ impl Store {
         for item in entry.iter() {
             let (offset, size, record) = item?;
             observe(&record, &self.catalog);
+            self.checksum = match record {
+                Record::Metadata(Metadata::Trim(_)) => 0,
+                _ => self.checksum.wrapping_mul(CHECKSUM_FACTOR),
+            } ^ u64::from(entry.record_checksum(offset));
             self.apply_record(offset, size, &record)?;
         }
         (self.last_entry, self.applied) = (entry.offset, entry.end());
@@ -221,6 +229,12 @@ impl Store {
     /// A log that begins at a cut lacks metadata and pending messages until that cut's `Trim`.
     pub fn is_whole(&self) -> bool {
         self.is_whole
+    }
+
+    /// A checksum of the records from the last `Trim` to the applied position. Every whole log has
+    /// those, wherever it starts, so replicas can compare it.
+    pub fn checksum(&self) -> Option<u64> {
+        self.is_whole.then_some(self.checksum)
     }
 
     /// The applied part of the log. The rest may be cut off while another thread reads.

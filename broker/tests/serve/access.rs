@@ -67,6 +67,7 @@ async fn no_request_is_served_without_the_right_to_all_that_it_names() {
         GET_ROUTEINFO_BY_TOPIC,
         GET_BROKER_CLUSTER_INFO,
         DELETE_TOPIC_IN_NAMESRV,
+        GET_HISTORY,
     ];
     let of_own_group = [
         UNREGISTER_CLIENT,

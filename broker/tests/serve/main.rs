@@ -7,6 +7,7 @@ mod cli;
 mod consumers;
 mod grpc;
 mod limits;
+mod mishaps;
 mod pending;
 mod process;
 mod replicas;

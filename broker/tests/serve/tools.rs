@@ -12,11 +12,12 @@ use crate::process::*;
 use crate::replicas::Trio;
 use crate::shards::Pair;
 
-struct Shell<'a>(&'a Folder, String);
+/// Runs commands in a folder, at a name server.
+pub struct Shell<'a>(pub &'a Folder, pub String);
 
 impl Shell<'_> {
     /// The exit code, standard output and standard error.
-    async fn pipe(&self, line: &str, input: &[u8]) -> (i32, Vec<u8>, String) {
+    pub async fn pipe(&self, line: &str, input: &[u8]) -> (i32, Vec<u8>, String) {
         let mut command = tokio::process::Command::new(env!("CARGO_BIN_EXE_tminus"));
         command.args(line.split(' ')).env("NAMESRV_ADDR", &self.1).current_dir(self.0.path(""));
         let mut child = command
@@ -30,7 +31,7 @@ impl Shell<'_> {
         (output.status.code().unwrap(), output.stdout, String::from_utf8(output.stderr).unwrap())
     }
 
-    async fn text(&self, line: &str) -> String {
+    pub async fn text(&self, line: &str) -> String {
         let (code, output, error) = self.pipe(line, b"").await;
         assert_eq!(code, 0, "{line}: {error}");
         String::from_utf8(output).unwrap()
@@ -40,7 +41,7 @@ impl Shell<'_> {
         serde_json::from_str(&self.text(&format!("{line} -o json")).await).unwrap()
     }
 
-    async fn bodies(&self, flags: &str) -> Vec<String> {
+    pub async fn bodies(&self, flags: &str) -> Vec<String> {
         let text = self.text(&format!("consume {flags} -o json")).await;
         let body = |line| {
             serde_json::from_str::<Value>(line).unwrap()["body"].as_str().unwrap().to_owned()
@@ -50,7 +51,7 @@ impl Shell<'_> {
         bodies
     }
 
-    async fn fails(&self, line: &str, code: i32, part: &str) {
+    pub async fn fails(&self, line: &str, code: i32, part: &str) {
         let (actual, output, error) = self.pipe(line, b"").await;
         let text = String::from_utf8_lossy(&output) + &*error;
         assert!(actual == code && text.contains(part), "{line}: {actual} {text}");

@@ -1,11 +1,12 @@
 //! Disks that fail, fill up or flip bits.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use tminus::engine::Fatal;
 use tminus::engine::calls::*;
-use tminus_store::Error;
-use tminus_store::disk::Disk;
+use tminus_store::disk::{Disk, SimDisk};
+use tminus_store::{Error, Store};
 
 use crate::world::*;
 
@@ -64,6 +65,35 @@ fn a_failed_sync_stops_the_broker_and_acknowledges_nothing() {
     let mut pending = world.submit(|reply| Decide::Send(send, reply));
     assert!(matches!(world.step(), Err(Fatal::Store(Error::Sync { .. }))));
     assert!(pending.try_recv().is_err());
+}
+
+#[test]
+fn a_restart_after_a_failed_sync_puts_on_the_disk_what_only_the_page_cache_had() {
+    let mut world = World::new(settings());
+    world.send("a", 0..1, Delay::None);
+    world.disk.fail_syncs(true);
+    let send = send_of("a", 0, vec![draft(1, 8, Delay::None)]);
+    world.submit(|reply| Decide::Send(send, reply));
+    world.step().unwrap_err();
+    world.disk.fail_syncs(false);
+    world.start().unwrap();
+    world.send("a", 2..202, Delay::None);
+    world.reboot();
+    assert_eq!(world.numbers("a"), Vec::from_iter(0..202));
+}
+
+#[test]
+fn a_vote_whose_sync_failed_is_on_the_disk_once_a_restart_has_read_it() {
+    let mut world = World::new(settings());
+    world.disk.fail_syncs(true);
+    world.store().state().update(|state| state.term = 77).unwrap_err();
+    world.disk.fail_syncs(false);
+    let term = |disk: SimDisk| {
+        Store::open(Arc::new(disk), settings().store, false).unwrap().0.state().get().term
+    };
+    assert_eq!(term(world.disk.clone()), 77);
+    assert_eq!(term(world.disk.reboot(0)), 77);
+    world.reboot();
 }
 
 #[test]

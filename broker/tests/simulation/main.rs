@@ -3,6 +3,7 @@
 
 mod broadcasts;
 mod changes;
+mod damage;
 mod edits;
 mod faults;
 mod format;

@@ -45,6 +45,7 @@ pub fn settings() -> Settings {
         keep_unread: true,
         when_full: WhenFull::Refuse,
         max_format_level: u32::MAX,
+        max_clock_skew_ms: 1000,
         auto_create_topics: true,
         auto_create_groups: true,
         copies_list: false,
@@ -170,6 +171,7 @@ impl World {
             spawn: Arc::new(move |job| jobs.lock().push(job)),
             rng: Rng::with_seed(0),
             meters: Arc::default(),
+            problems: Vec::new(),
         })?);
         while self.engine().standing() != Standing::Ready && self.step()? {}
         Ok(())

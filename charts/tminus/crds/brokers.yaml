@@ -97,6 +97,10 @@ spec:
                 description: Lets clients in from outside the cluster, through a Service for each shard.
                 nullable: true
                 properties:
+                  allowAnonymous:
+                    default: false
+                    description: Says that anybody who reaches the Services may read, send and delete everything. A Broker that has no users needs it.
+                    type: boolean
                   annotations:
                     additionalProperties:
                       type: string
@@ -145,7 +149,7 @@ spec:
                 - Async
                 type: string
               image:
-                description: The broker's image. By default, the one that the operator was installed with.
+                description: The broker's image. By default, the one that the operator was installed with. A new one is tried in a pod of its own before any broker gets it.
                 maxLength: 512
                 nullable: true
                 type: string
@@ -159,6 +163,16 @@ spec:
                 - Text
                 - Json
                 type: string
+              maxClockSkew:
+                description: How far a replica's clock may be from the majority's before it stops leading. By default, 1s.
+                maxLength: 32
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: must be whole numbers with the units ms, s, m, h or d, such as 72h
+                  rule: self.matches(r'^[\s\x{a0}\x{feff}]*([0-9]{1,9}[\s\x{a0}\x{feff}]*([mM][sS]|[sSmhHdD])[\s\x{a0}\x{feff}]*)+$')
+                - message: must be at least 1s
+                  rule: '!self.matches(r''^[\s\x{a0}\x{feff}]*([0-9]{1,9}[\s\x{a0}\x{feff}]*([mM][sS]|[sSmhHdD])[\s\x{a0}\x{feff}]*)+$'') || self.matches(r''[1-9][0-9]*[\s\x{a0}\x{feff}]*([sShHdD]|m([^sS]|$))|[1-9][0-9]{3,}[\s\x{a0}\x{feff}]*[mM][sS]'')'
               maxFormatLevel:
                 description: Keeps the format level of the shards' logs from rising above this, so that an older image can still open them. Features that need a higher level are refused.
                 format: int32
@@ -166,11 +180,97 @@ spec:
                 nullable: true
                 type: integer
               networkPolicy:
-                description: Has a NetworkPolicy keep other pods out. An empty object admits the Broker's namespace.
+                description: Which pods may reach the Broker. By default, those of its own namespace.
                 nullable: true
                 properties:
                   clients:
                     description: Who may reach the clients' ports and the HTTP port, as in a NetworkPolicy's `from`. By default, the pods of the Broker's namespace. An empty list admits nobody.
+                    items:
+                      description: NetworkPolicyPeer describes a peer to allow traffic to/from. Only certain combinations of fields are allowed
+                      properties:
+                        ipBlock:
+                          description: ipBlock defines policy on a particular IPBlock. If this field is set then neither of the other fields can be.
+                          properties:
+                            cidr:
+                              description: cidr is a string representing the IPBlock Valid examples are "192.168.1.0/24" or "2001:db8::/64"
+                              type: string
+                            except:
+                              description: except is a slice of CIDRs that should not be included within an IPBlock Valid examples are "192.168.1.0/24" or "2001:db8::/64" Except values will be rejected if they are outside the cidr range
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - cidr
+                          type: object
+                        namespaceSelector:
+                          description: namespaceSelector selects namespaces using cluster-scoped labels. This field follows standard label selector semantics; if present but empty, it selects all namespaces. If podSelector is also set, then the NetworkPolicyPeer as a whole selects the pods matching podSelector in the namespaces selected by namespaceSelector. Otherwise it selects all pods in the namespaces selected by namespaceSelector.
+                          properties:
+                            matchExpressions:
+                              description: matchExpressions is a list of label selector requirements. The requirements are ANDed.
+                              items:
+                                description: A label selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                                properties:
+                                  key:
+                                    description: key is the label key that the selector applies to.
+                                    type: string
+                                  operator:
+                                    description: operator represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists and DoesNotExist.
+                                    type: string
+                                  values:
+                                    description: values is an array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. This array is replaced during a strategic merge patch.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels map is equivalent to an element of matchExpressions, whose key field is "key", the operator is "In", and the values array contains only "value". The requirements are ANDed.
+                              type: object
+                          type: object
+                        podSelector:
+                          description: podSelector is a label selector which selects pods. This field follows standard label selector semantics; if present but empty, it selects all pods. If namespaceSelector is also set, then the NetworkPolicyPeer as a whole selects the pods matching podSelector in the Namespaces selected by NamespaceSelector. Otherwise it selects the pods matching podSelector in the policy's own namespace.
+                          properties:
+                            matchExpressions:
+                              description: matchExpressions is a list of label selector requirements. The requirements are ANDed.
+                              items:
+                                description: A label selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                                properties:
+                                  key:
+                                    description: key is the label key that the selector applies to.
+                                    type: string
+                                  operator:
+                                    description: operator represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists and DoesNotExist.
+                                    type: string
+                                  values:
+                                    description: values is an array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. This array is replaced during a strategic merge patch.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels map is equivalent to an element of matchExpressions, whose key field is "key", the operator is "In", and the values array contains only "value". The requirements are ANDed.
+                              type: object
+                          type: object
+                      type: object
+                    nullable: true
+                    type: array
+                  enabled:
+                    default: true
+                    description: Without the policy, any pod of the cluster reaches the Broker.
+                    type: boolean
+                  scrapers:
+                    description: The same for the port that has only the metrics. By default, the pods of every namespace.
                     items:
                       description: NetworkPolicyPeer describes a peer to allow traffic to/from. Only certain combinations of fields are allowed
                       properties:
@@ -898,19 +998,41 @@ spec:
                 nullable: true
                 properties:
                   limits:
-                    additionalProperties:
-                      description: 'Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors. The serialization format is: ``` <quantity> ::= <signedNumber><suffix> (Note that <suffix> may be empty, from the "" case in <decimalSI>.) <digit> ::= 0 | 1 | ... | 9 <digits> ::= <digit> | <digit><digits> <number> ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign> ::= "+" | "-" <signedNumber> ::= <number> | <sign><number> <suffix> ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI> ::= Ki | Mi | Gi | Ti | Pi | Ei (International System of units; See: http://physics.nist.gov/cuu/Units/binary.html) <decimalSI> ::= m | "" | k | M | G | T | P | E (Note that 1024 = 1Ki but 1000 = 1k; I didn''t choose the capitalization.) <decimalExponent> ::= "e" <signedNumber> | "E" <signedNumber> ``` No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities. When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized. Before serializing, Quantity will be put in "canonical form". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that: - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible. The sign will be omitted unless the number is negative. Examples: - 1.5 will be serialized as "1500m" - 1.5Gi will be serialized as "1536Mi" Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise. Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don''t diff.) This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation.'
-                      x-kubernetes-int-or-string: true
                     description: As a container's.
-                    nullable: true
+                    properties:
+                      cpu:
+                        minimum: 0.0
+                        pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)m?$
+                        x-kubernetes-preserve-unknown-fields: true
+                      memory:
+                        maxLength: 24
+                        nullable: true
+                        x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                        - message: must be a size such as 512Mi or 1Gi; a lower-case m means thousandths of a byte
+                          rule: string(self).matches(r'^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[kMGTPE]|[eE][0-9]{1,2})?$')
+                        - message: must be at least 32Mi
+                          rule: '!string(self).matches(r''^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[kMGTPE]|[eE][0-9]{1,2})?$'') || !quantity(string(self)).isLessThan(quantity(''32Mi''))'
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   requests:
-                    additionalProperties:
-                      description: 'Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors. The serialization format is: ``` <quantity> ::= <signedNumber><suffix> (Note that <suffix> may be empty, from the "" case in <decimalSI>.) <digit> ::= 0 | 1 | ... | 9 <digits> ::= <digit> | <digit><digits> <number> ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign> ::= "+" | "-" <signedNumber> ::= <number> | <sign><number> <suffix> ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI> ::= Ki | Mi | Gi | Ti | Pi | Ei (International System of units; See: http://physics.nist.gov/cuu/Units/binary.html) <decimalSI> ::= m | "" | k | M | G | T | P | E (Note that 1024 = 1Ki but 1000 = 1k; I didn''t choose the capitalization.) <decimalExponent> ::= "e" <signedNumber> | "E" <signedNumber> ``` No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities. When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized. Before serializing, Quantity will be put in "canonical form". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that: - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible. The sign will be omitted unless the number is negative. Examples: - 1.5 will be serialized as "1500m" - 1.5Gi will be serialized as "1536Mi" Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise. Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don''t diff.) This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation.'
-                      x-kubernetes-int-or-string: true
                     description: 'As a container''s, such as {cpu: 500m, memory: 256Mi}.'
-                    nullable: true
+                    properties:
+                      cpu:
+                        minimum: 0.0
+                        pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)m?$
+                        x-kubernetes-preserve-unknown-fields: true
+                      memory:
+                        maxLength: 24
+                        nullable: true
+                        x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                        - message: must be a size such as 512Mi or 1Gi; a lower-case m means thousandths of a byte
+                          rule: string(self).matches(r'^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[kMGTPE]|[eE][0-9]{1,2})?$')
+                        - message: must be at least 0
+                          rule: '!string(self).matches(r''^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[kMGTPE]|[eE][0-9]{1,2})?$'') || !quantity(string(self)).isLessThan(quantity(''0''))'
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                 type: object
               shards:
                 default: 1
@@ -1015,6 +1137,10 @@ spec:
             x-kubernetes-validations:
             - message: 'flush: Async needs replicas: 1, because a replica must not forget what it has acknowledged'
               rule: '!has(self.flush) || self.flush != ''Async'' || self.replicas == 1'
+            - fieldPath: .external
+              message: 'without users, anybody who reaches it may read and delete every message; set users, or external.allowAnonymous: true'
+              optionalOldSelf: true
+              rule: '!(has(self.external) && !has(self.users) && !self.external.?allowAnonymous.orValue(false)) || (oldSelf.hasValue() && (has(oldSelf.value().external) && !has(oldSelf.value().users) && !oldSelf.value().external.?allowAnonymous.orValue(false)))'
           status:
             description: What the operator last saw.
             nullable: true
@@ -1076,6 +1202,25 @@ spec:
                 description: The endpoint to give to RocketMQ 5's gRPC clients.
                 nullable: true
                 type: string
+              image:
+                description: The image that its pods are to run.
+                nullable: true
+                properties:
+                  healthySince:
+                    description: When every pod was first seen serving with it.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  name:
+                    description: It is not yet the one that is asked for while that waits for its turn, or is being tried.
+                    type: string
+                  previous:
+                    description: The image that it has replaced.
+                    nullable: true
+                    type: string
+                required:
+                - name
+                type: object
               nameServer:
                 description: The address to give to RocketMQ clients as their name server.
                 nullable: true
@@ -1085,6 +1230,21 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              problems:
+                description: Each reason for which it is Degraded. That condition has only the first as its own.
+                items:
+                  properties:
+                    message:
+                      description: As a condition's.
+                      type: string
+                    reason:
+                      description: As a condition's.
+                      type: string
+                  required:
+                  - message
+                  - reason
+                  type: object
+                type: array
               shardCount:
                 default: 0
                 description: How many shards there are, with those that have yet to go.
@@ -1099,6 +1259,21 @@ spec:
                       description: The IP address in the shard's routes and message ids. It outlives the pods.
                       nullable: true
                       type: string
+                    dataLoss:
+                      description: Present from when it lost its data until that is restored, or the loss is accepted.
+                      nullable: true
+                      properties:
+                        history:
+                          description: The history that held the data.
+                          type: string
+                        noticedAt:
+                          description: When the operator saw that the shard had begun again, empty.
+                          format: date-time
+                          type: string
+                      required:
+                      - history
+                      - noticedAt
+                      type: object
                     drain:
                       description: What a draining shard still holds.
                       nullable: true
@@ -1137,6 +1312,10 @@ spec:
                       type: object
                     externalAddress:
                       description: The address in the routes of clients that come from outside, or by port-forward.
+                      nullable: true
+                      type: string
+                    history:
+                      description: The id of its log's history. A restore, a regroup and a copy each begin a new one.
                       nullable: true
                       type: string
                     lagMeasuredAt:
@@ -1182,6 +1361,11 @@ spec:
                         - ready
                         type: object
                       type: array
+                    serviceMissingSince:
+                      description: Since when the Service that had that address has been missing.
+                      format: date-time
+                      nullable: true
+                      type: string
                     state:
                       default: Serving
                       description: 'Joining: not yet in routes. Serving. Draining: in routes only for reading. Leaving: out of routes, and about to be removed.'

@@ -83,3 +83,45 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The pods of {{ $labels.broker }} run different delay levels."
+      - alert: TminusLevelsClamped
+        expr: sum by (namespace, broker) (increase(tminus_clamped_messages_total[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Senders ask {{ $labels.broker }} for a delay level that its table lacks, and their messages get the last level."
+      - alert: TminusDataLost
+        expr: max by (namespace, broker, shard) (tminus_problem{kind="DataLost"}) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "Shard {{ $labels.shard }} of {{ $labels.broker }} has lost its volumes, and began again with no data."
+      - alert: TminusLogDamaged
+        expr: >-
+          max by (namespace, broker, pod) (tminus_problem{kind=~"LogDamaged|LogDiffers"}) == 1
+          or max by (namespace, broker, pod) (increase(tminus_log_damage_total[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.pod }} has found its commit log damaged, or different from its leader's."
+      - alert: TminusBadFile
+        expr: max by (namespace, broker, pod) (tminus_problem{kind="BadFile"}) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.pod }} cannot use an edit of one of its files, so the old settings apply and a restart would fail."
+      - alert: TminusCertificateExpiring
+        expr: max by (namespace, broker) (tminus_problem{kind="CertificateExpiring"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The certificate of {{ $labels.broker }} is about to expire."
+      - alert: TminusCertificateExpired
+        expr: max by (namespace, broker) (tminus_problem{kind="CertificateExpired"}) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "The certificate of {{ $labels.broker }} has expired."
+      - alert: TminusClockWrong
+        expr: >-
+          max by (namespace, broker, pod) (tminus_problem{kind="ClockSkew"}) == 1
+          or max by (namespace, broker, pod) (increase(tminus_clock_steps_total[10m])) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The clock of {{ $labels.pod }} has stepped, or disagrees with its peers'."

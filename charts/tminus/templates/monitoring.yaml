@@ -12,7 +12,7 @@ spec:
   selector:
     matchLabels: {app.kubernetes.io/name: tminus, app.kubernetes.io/managed-by: tminus-operator}
   podMetricsEndpoints:
-    - port: http
+    - port: metrics
       relabelings:
         - {sourceLabels: [__meta_kubernetes_pod_label_app_kubernetes_io_instance], targetLabel: broker}
         - {sourceLabels: [__meta_kubernetes_pod_label_tminus_dev_shard], targetLabel: shard}

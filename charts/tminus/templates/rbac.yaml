@@ -44,6 +44,10 @@ rules:
   - apiGroups: [""]
     resources: [pods, persistentvolumeclaims]
     verbs: [get, list, watch, patch]
+  # A new image is tried in a pod of its own.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create, delete]
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]

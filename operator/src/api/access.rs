@@ -25,6 +25,10 @@ pub struct External {
     /// The CIDR ranges that a load balancer lets in.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub load_balancer_source_ranges: Option<Vec<String>>,
+    /// Says that anybody who reaches the Services may read, send and delete everything. A Broker
+    /// that has no users needs it.
+    #[serde(default)]
+    pub allow_anonymous: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -53,9 +57,21 @@ pub struct Users {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
 pub struct NetworkPolicy {
+    /// Without the policy, any pod of the cluster reaches the Broker.
+    pub enabled: bool,
     /// Who may reach the clients' ports and the HTTP port, as in a NetworkPolicy's `from`. By
     /// default, the pods of the Broker's namespace. An empty list admits nobody.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub clients: Option<Vec<NetworkPolicyPeer>>,
+    /// The same for the port that has only the metrics. By default, the pods of every namespace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scrapers: Option<Vec<NetworkPolicyPeer>>,
+}
+
+impl Default for NetworkPolicy {
+    fn default() -> Self {
+        Self { enabled: true, clients: None, scrapers: None }
+    }
 }

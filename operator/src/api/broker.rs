@@ -44,7 +44,7 @@ use super::{BrokerStatus, External, NetworkPolicy, PodSettings, Resources, Tls, 
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
 #[serde(rename_all = "camelCase", default)]
-#[schemars(extend("x-kubernetes-validations" = rules::flush()))]
+#[schemars(extend("x-kubernetes-validations" = [rules::flush(), rules::external_needs_users()]))]
 pub struct BrokerSpec {
     /// The DelayLevelConfig, in this namespace, that holds the delay levels. Without one the
     /// broker has RocketMQ's 18 levels.
@@ -64,7 +64,8 @@ pub struct BrokerSpec {
     /// Sync acknowledges a send once it is on disk. Async acknowledges it first, and can lose the
     /// last moment's sends when the node fails; it needs replicas: 1.
     pub flush: Flush,
-    /// The broker's image. By default, the one that the operator was installed with.
+    /// The broker's image. By default, the one that the operator was installed with. A new one
+    /// is tried in a pod of its own before any broker gets it.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 512), extend("x-kubernetes-validations" = rules::image()))]
     pub image: Option<String>,
@@ -101,7 +102,7 @@ pub struct BrokerSpec {
     /// Has every request be signed by a user who has the right to it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub users: Option<Users>,
-    /// Has a NetworkPolicy keep other pods out. An empty object admits the Broker's namespace.
+    /// Which pods may reach the Broker. By default, those of its own namespace.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub network_policy: Option<NetworkPolicy>,
     /// Keeps the format level of the shards' logs from rising above this, so that an older image
@@ -109,6 +110,10 @@ pub struct BrokerSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
     pub max_format_level: Option<i32>,
+    /// How far a replica's clock may be from the majority's before it stops leading. By default, 1s.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32), extend("x-kubernetes-validations" = rules::duration()))]
+    pub max_clock_skew: Option<String>,
     /// How the brokers write their logs.
     pub log_format: LogFormat,
 }
@@ -134,6 +139,7 @@ impl Default for BrokerSpec {
             users: None,
             network_policy: None,
             max_format_level: None,
+            max_clock_skew: None,
             log_format: LogFormat::Text,
         }
     }
@@ -182,7 +188,7 @@ pub struct Storage {
     pub storage_class_name: Option<String>,
     /// How long a consumed message stays readable if there is room, such as 72h or 7d. A pending
     /// message never expires.
-    #[schemars(length(max = 32), extend("x-kubernetes-validations" = rules::retention()))]
+    #[schemars(length(max = 32), extend("x-kubernetes-validations" = rules::duration()))]
     pub retention: String,
     /// Whether unread messages and dead letters stay past the retention time, while there is room.
     pub keep_unread: bool,

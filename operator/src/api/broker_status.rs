@@ -17,6 +17,12 @@ pub struct BrokerStatus {
     #[serde(default)]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
+    /// Each reason for which it is Degraded. That condition has only the first as its own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub problems: Vec<ProblemStatus>,
+    /// The image that its pods are to run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<ImageStatus>,
     /// The address to give to RocketMQ clients as their name server.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name_server: Option<String>,
@@ -44,6 +50,36 @@ pub struct BrokerStatus {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ProblemStatus {
+    /// As a condition's.
+    pub reason: String,
+    /// As a condition's.
+    pub message: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ImageStatus {
+    /// It is not yet the one that is asked for while that waits for its turn, or is being tried.
+    pub name: String,
+    /// The image that it has replaced.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub previous: Option<String>,
+    /// When every pod was first seen serving with it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub healthy_since: Option<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct DataLossStatus {
+    /// The history that held the data.
+    pub history: String,
+    /// When the operator saw that the shard had begun again, empty.
+    pub noticed_at: Time,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ShardStatus {
     /// The shard's broker name, as RocketMQ's tools show it.
@@ -64,6 +100,15 @@ pub struct ShardStatus {
     /// The IP address in the shard's routes and message ids. It outlives the pods.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub address: Option<String>,
+    /// Since when the Service that had that address has been missing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service_missing_since: Option<Time>,
+    /// The id of its log's history. A restore, a regroup and a copy each begin a new one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub history: Option<String>,
+    /// Present from when it lost its data until that is restored, or the loss is accepted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub data_loss: Option<DataLossStatus>,
     /// The pod that leads the shard.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub leader: Option<String>,

@@ -16,4 +16,4 @@ pub use broker::*;
 pub use broker_status::*;
 pub use delay_level_config::*;
 pub use pods::*;
-pub use rules::MAX_SHARDS;
+pub use rules::{MAX_SHARDS, MIN_MEMORY_LIMIT};

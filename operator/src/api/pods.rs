@@ -5,18 +5,37 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::{
     Affinity, LocalObjectReference, Toleration, TopologySpreadConstraint,
 };
-use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::rules;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Resources {
     /// As a container's, such as {cpu: 500m, memory: 256Mi}.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub requests: Option<BTreeMap<String, Quantity>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "rules::requests")]
+    pub requests: Option<BTreeMap<String, Value>>,
     /// As a container's.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub limits: Option<BTreeMap<String, Quantity>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "rules::limits")]
+    pub limits: Option<BTreeMap<String, Value>>,
+}
+
+impl Resources {
+    /// With each number as a string, which is how a pod keeps it.
+    pub fn as_text(&self) -> Self {
+        let mut text = self.clone();
+        let amounts = [&mut text.requests, &mut text.limits]
+            .into_iter()
+            .flatten()
+            .flat_map(|it| it.values_mut());
+        amounts
+            .filter(|amount| amount.is_number())
+            .for_each(|amount| *amount = amount.to_string().into());
+        text
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

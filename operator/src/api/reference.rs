@@ -5,12 +5,13 @@ use std::fmt::Write;
 use serde_json::Value;
 
 /// Kubernetes's own types, which its documentation describes.
-const FOREIGN: [&str; 7] = [
+const FOREIGN: [&str; 8] = [
     "affinity",
     "clients",
     "conditions",
     "imagePullSecrets",
     "resources",
+    "scrapers",
     "tolerations",
     "topologySpreadConstraints",
 ];

@@ -12,6 +12,8 @@ use tminus_protocol::levels::{
 };
 
 pub const MAX_SHARDS: i32 = 64;
+/// A broker is killed as it starts with much less.
+pub const MIN_MEMORY_LIMIT: &str = "32Mi";
 const BLANK: &str = r"[\s\x{a0}\x{feff}]";
 /// The members of `BLANK` other than the space, as CEL string escapes.
 const ODD_BLANKS: [&str; 6] = [r"\t", r"\n", r"\f", r"\r", r"\u00a0", r"\ufeff"];
@@ -99,11 +101,61 @@ pub fn replicas() -> Value {
 }
 
 pub fn flush() -> Value {
-    json!([rule(
+    rule(
         // The spec's own default is checked before its fields have theirs.
         "!has(self.flush) || self.flush != 'Async' || self.replicas == 1",
         "flush: Async needs replicas: 1, because a replica must not forget what it has acknowledged",
-    )])
+    )
+}
+
+/// A Broker that is open already can still be edited, and is `Degraded`.
+pub fn external_needs_users() -> Value {
+    let is_open = |spec: &str| {
+        format!(
+            "(has({spec}.external) && !has({spec}.users) && !{spec}.external.?allowAnonymous.orValue(false))"
+        )
+    };
+    json!({
+        "rule": format!("!{} || (oldSelf.hasValue() && {})", is_open("self"), is_open("oldSelf.value()")),
+        "optionalOldSelf": true,
+        "fieldPath": ".external",
+        "message": "without users, anybody who reaches it may read and delete every message; \
+                    set users, or external.allowAnonymous: true",
+    })
+}
+
+pub fn requests(_: &mut SchemaGenerator) -> Schema {
+    resources("0")
+}
+
+pub fn limits(_: &mut SchemaGenerator) -> Schema {
+    resources(MIN_MEMORY_LIMIT)
+}
+
+/// Other resources than these two pass unchecked, as far as the StatefulSet.
+fn resources(least_memory: &str) -> Schema {
+    let number = r"([0-9]+(\.[0-9]*)?|\.[0-9]+)";
+    let is_size =
+        format!("string(self).matches(r'^{number}([KMGTPE]i|[kMGTPE]|[eE][0-9]{{1,2}})?$')");
+    json_schema!({
+        "type": "object",
+        "x-kubernetes-preserve-unknown-fields": true,
+        "properties": {
+            // Only a field with no type takes both 0.5 and 500m, and such a field can have no CEL rule.
+            "cpu": {"x-kubernetes-preserve-unknown-fields": true, "pattern": format!("^{number}m?$"), "minimum": 0},
+            "memory": {
+                "x-kubernetes-int-or-string": true,
+                "maxLength": 24,
+                "x-kubernetes-validations": [
+                    rule(&is_size, "must be a size such as 512Mi or 1Gi; a lower-case m means thousandths of a byte"),
+                    rule(
+                        format!("!{is_size} || !quantity(string(self)).isLessThan(quantity('{least_memory}'))"),
+                        format!("must be at least {least_memory}"),
+                    ),
+                ],
+            },
+        },
+    })
 }
 
 pub fn image() -> Value {
@@ -146,7 +198,7 @@ pub fn object_name() -> Value {
     json!([rule(name, "must be a name of lower-case letters, digits, - and .")])
 }
 
-pub fn retention() -> Value {
+pub fn duration() -> Value {
     // Nine digits a part cannot overflow the parser.
     let well_formed = matches(&format!("^{BLANK}*([0-9]{{1,9}}{BLANK}*{UNIT}{BLANK}*)+$"));
     let a_second = matches(&format!(

@@ -1,7 +1,6 @@
 //! Makes the writes that the plan lists.
 
 use std::fmt::Debug;
-use std::time::Duration;
 
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, Secret, Service};
@@ -16,21 +15,17 @@ use kube::{Api, Client, ResourceExt};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::plan::{Kind, Write};
-use super::{build, drift, names, status};
+use super::plan::{Kind, Reclaim, Write};
+use super::{build, drift, names};
 use crate::api::Broker;
 use crate::controllers::{Context, MANAGER};
-
-/// The API server frees a Service's address a moment after it has deleted the Service.
-const RECLAIM_PATIENCE: Duration = Duration::from_secs(5);
 
 pub async fn write(broker: &Broker, write: &Write, context: &Context) -> kube::Result<()> {
     let (client, namespace) = (context.client.clone(), &broker.namespace().unwrap_or_default());
     let reason = match write {
         Write::Service { name, object, reclaim } => {
             let api = Api::namespaced(client, namespace);
-            let insist = status::refused_for(broker, write, Timestamp::now()) < RECLAIM_PATIENCE;
-            service(&api, name, object, reclaim.as_deref(), insist).await?;
+            service(&api, name, object, reclaim.as_ref()).await?;
             "Applied"
         }
         Write::StatefulSet { name, object } => {
@@ -64,6 +59,11 @@ pub async fn write(broker: &Broker, write: &Write, context: &Context) -> kube::R
             merge(&Api::<Pod>::namespaced(client, namespace), pod, &patch).await?;
             "UpdatingPod"
         }
+        Write::SetDataLoss { pod, uid, notice } => {
+            let patch = file_patch(uid, json!({names::DATA_LOSS: notice}), None);
+            merge(&Api::<Pod>::namespaced(client, namespace), pod, &patch).await?;
+            "UpdatingPod"
+        }
         Write::Remind { pod, uid, count } => {
             let annotations = json!({names::REMINDERS: count.to_string()});
             let patch = json!({"metadata": {"uid": uid, "annotations": annotations}});
@@ -94,6 +94,7 @@ pub async fn write(broker: &Broker, write: &Write, context: &Context) -> kube::R
 
 fn api_of(kind: Kind, client: Client, namespace: &str) -> Api<DynamicObject> {
     let resource = match kind {
+        Kind::Pod => ApiResource::erase::<Pod>(&()),
         Kind::Service => ApiResource::erase::<Service>(&()),
         Kind::StatefulSet => ApiResource::erase::<StatefulSet>(&()),
         Kind::PodDisruptionBudget => ApiResource::erase::<PodDisruptionBudget>(&()),
@@ -143,14 +144,13 @@ async fn service(
     api: &Api<Service>,
     name: &str,
     object: &Value,
-    reclaim: Option<&str>,
-    insist: bool,
+    reclaim: Option<&Reclaim>,
 ) -> kube::Result<()> {
-    if let Some(address) = reclaim {
+    if let Some(Reclaim { address, insists }) = reclaim {
         let mut pinned = object.clone();
         pinned["spec"]["clusterIP"] = json!(address);
         match apply(api, name, &pinned).await {
-            Err(kube::Error::Api(refusal)) if refusal.is_invalid() && !insist => {
+            Err(kube::Error::Api(refusal)) if refusal.is_invalid() && !insists => {
                 tracing::warn!(address, "cannot keep the shard's address: {}", refusal.message);
             }
             outcome => return outcome.map(drop),

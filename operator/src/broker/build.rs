@@ -9,20 +9,21 @@ use serde_json::{Value, json};
 use tminus_protocol::levels::DelayLevels;
 
 pub use self::access::{external_service, network_policy};
-pub use self::pod::{configured_address, configured_size};
+pub use self::pod::{configured_address, configured_size, image_trial};
 use super::names::{self, Labels, Shard};
 use super::peers::Peers;
 use super::quantity;
 use super::validate::Valid;
 use crate::api::{Broker, WhenDeleted};
 
-const PORTS: [(&str, u16); 8] = [
+const PORTS: [(&str, u16); 9] = [
     ("namesrv", names::NAMESRV_PORT),
     ("broker", names::BROKER_PORT),
     ("vip", names::VIP_PORT),
     ("peer", names::PEER_PORT),
     ("grpc", names::GRPC_PORT),
     ("http", names::HTTP_PORT),
+    ("metrics", names::METRICS_PORT),
     ("ext-namesrv", names::EXTERNAL_NAMESRV_PORT),
     ("ext-broker", names::EXTERNAL_BROKER_PORT),
 ];

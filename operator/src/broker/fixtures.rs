@@ -20,6 +20,7 @@ pub struct World {
     pub broker: Broker,
     pub observed: Observed,
     pub now: Timestamp,
+    pub default_image: &'static str,
     /// The shard that the methods act on.
     pub at: usize,
 }
@@ -36,12 +37,15 @@ impl World {
             service: None,
             has_peer_secret: false,
             network_policy: None,
+            image_trial: None,
+            participants: Vec::new(),
             shards: Vec::new(),
         };
         let mut world = Self {
             broker: from_value(broker).unwrap(),
             observed,
             now: Timestamp::UNIX_EPOCH,
+            default_image: "tminus:test",
             at: 0,
         };
         world.set_shards(1);
@@ -135,7 +139,7 @@ impl World {
 
     pub fn plan(&self) -> Plan {
         let installation = Installation {
-            broker_image: "tminus:test".to_owned(),
+            broker_image: self.default_image.to_owned(),
             namespace: "operators".to_owned(),
         };
         plan::plan(&self.broker, &self.observed, &installation, self.now)
@@ -181,6 +185,15 @@ impl World {
                 Write::PeerSecret => self.observed.has_peer_secret = true,
                 Write::Apply { kind: Kind::NetworkPolicy, object, .. } => {
                     self.observed.network_policy = typed(object)
+                }
+                Write::Apply { kind: Kind::Pod, object, .. } => {
+                    self.observed.image_trial = typed(object)
+                }
+                Write::Delete { kind: Kind::Pod, .. } => self.observed.image_trial = None,
+                Write::SetDataLoss { pod, notice, .. } => {
+                    let annotations = self.pod_named(&pod).annotations_mut();
+                    annotations.remove(names::DATA_LOSS);
+                    annotations.extend(notice.map(|text| (names::DATA_LOSS.to_owned(), text)));
                 }
                 Write::Apply { kind: Kind::Service, name, object } => {
                     self.owner(&name).external = typed(object)

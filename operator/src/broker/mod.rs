@@ -5,6 +5,7 @@
 
 mod apply;
 mod build;
+mod data_loss;
 mod drift;
 mod external;
 #[cfg(test)]
@@ -16,6 +17,7 @@ mod plan;
 mod probe;
 mod quantity;
 mod roll;
+mod rollout;
 mod scale;
 mod shards;
 mod status;
@@ -26,17 +28,18 @@ use kube::runtime::controller::Action;
 use kube::runtime::events::EventType;
 use kube::{Api, ResourceExt};
 
+use self::status::News;
 pub use self::validate::Installation;
 use crate::api::Broker;
 use crate::conditions::{self, Cause};
 use crate::controllers::Context;
-use crate::retries;
+use crate::{level_edits, retries};
 
 pub async fn reconcile(broker: &Broker, context: &Context) -> kube::Result<Action> {
     if broker.metadata.deletion_timestamp.is_some() {
         return Ok(Action::await_change());
     }
-    let observed = observe::read(broker, &context.client).await?;
+    let observed = observe::read(broker, context).await?;
     let mut plan = plan::plan(broker, &observed, &context.installation, Timestamp::now());
 
     let api =
@@ -64,8 +67,16 @@ pub async fn reconcile(broker: &Broker, context: &Context) -> kube::Result<Actio
     let status = status::status(broker, &observed, &plan, now);
     if broker.status.as_ref() != Some(&status) {
         conditions::write_status(&api, broker, &status).await?;
-        for (type_, news) in status::news(broker.status.as_ref(), &status) {
-            context.announce(broker, type_, &news.reason, &news.message).await;
+        for News { type_, reason, message } in status::news(broker.status.as_ref(), &status) {
+            context.announce(broker, type_, reason, message).await;
+        }
+        if let Some(note) = status::level_news(broker.status.as_ref(), &status, &observed) {
+            context.announce(broker, EventType::Warning, level_edits::REASON, &note).await;
+            // The table is what was edited, so that is where its editor looks.
+            if let Some(config) = &observed.config {
+                let note = format!("for the Broker {}, {note}", broker.name_any());
+                context.announce(config, EventType::Warning, level_edits::REASON, &note).await;
+            }
         }
         if let Some(note) = status::retry_news(broker.status.as_ref(), &status) {
             context.announce(broker, EventType::Warning, retries::REASON, &note).await;

@@ -13,6 +13,7 @@ pub const VIP_PORT: u16 = BROKER_PORT - 2;
 pub const PEER_PORT: u16 = 10912;
 pub const GRPC_PORT: u16 = 8081;
 pub const HTTP_PORT: u16 = 8080;
+pub const METRICS_PORT: u16 = 5557;
 /// Clients that come by these are given the shards' external addresses.
 pub const EXTERNAL_NAMESRV_PORT: u16 = 19876;
 pub const EXTERNAL_BROKER_PORT: u16 = 20911;
@@ -27,6 +28,7 @@ pub const POD_REVISION: &str = "controller-revision-hash";
 pub const PAUSED: &str = "tminus.dev/paused";
 pub const RESTART: &str = "tminus.dev/restart";
 pub const FORCE_DRAIN: &str = "tminus.dev/force-drain";
+pub const ACCEPT_DATA_LOSS: &str = "tminus.dev/accept-data-loss";
 /// A claim's annotation: its shard was removed, and is not to be started again only to drain.
 pub const RETIRED: &str = "tminus.dev/retired";
 
@@ -35,6 +37,8 @@ pub const CONFIG: &str = "tminus.dev/config";
 pub const DELAY_LEVELS: &str = "tminus.dev/delay-levels";
 pub const PEERS: &str = "tminus.dev/peers";
 pub const SHARDS: &str = "tminus.dev/shards";
+/// Unlike those, this one is never in a template.
+pub const DATA_LOSS: &str = "tminus.dev/data-loss";
 /// A pod's annotation: a hash of its template, apart from the levels, the peers and the shards.
 pub const TEMPLATE_HASH: &str = "tminus.dev/template-hash";
 /// A pod's annotations: when it was last given one of those, and how often its kubelet has been
@@ -70,6 +74,11 @@ pub fn broker_labels(broker: &str) -> Labels {
     let mut labels = common_labels();
     labels.insert(INSTANCE, broker.to_owned());
     labels
+}
+
+/// The pod in which a Broker's new image is tried.
+pub fn image_trial(broker: &str) -> String {
+    format!("{broker}-image-trial")
 }
 
 pub fn client_address(broker: &str, namespace: &str, port: u16) -> String {

@@ -5,17 +5,19 @@ mod read;
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::apps::v1::StatefulSet;
-use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, Service};
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, PodSpec, Service};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::ResourceExt;
 use kube::core::DeserializeGuard;
+use tminus_protocol::problem::ProblemKind;
 use tminus_protocol::status::{BrokerStatus as Report, ReplicaStatus as ReportedMember};
 
 pub use self::read::read;
 use super::build;
 use super::names::{self, Shard};
 use super::peers::Peers;
+use super::rollout::Participant;
 use crate::api::DelayLevelConfig;
 
 #[derive(Clone, Debug)]
@@ -25,6 +27,9 @@ pub struct Observed {
     pub service: Option<Service>,
     pub has_peer_secret: bool,
     pub network_policy: Option<NetworkPolicy>,
+    pub image_trial: Option<Pod>,
+    /// All Brokers that take the default image, while this one has yet to get it.
+    pub participants: Vec<Participant>,
     /// Those that are wanted, and then any others that have objects or data. The first is shard 0.
     pub shards: Vec<ObservedShard>,
 }
@@ -93,6 +98,14 @@ impl ObservedShard {
         self.stateful_set.as_ref()?.spec.as_ref()?.template.metadata.as_ref()?.annotations.as_ref()
     }
 
+    pub fn template_spec(&self) -> Option<&PodSpec> {
+        self.stateful_set.as_ref()?.spec.as_ref()?.template.spec.as_ref()
+    }
+
+    pub fn template_image(&self) -> Option<&str> {
+        self.template_spec()?.containers.first()?.image.as_deref()
+    }
+
     /// The list in the StatefulSet's template.
     pub fn listed(&self) -> Option<Peers> {
         Peers::parse(self.template_annotations()?.get(names::PEERS)?, &self.shard)
@@ -139,6 +152,10 @@ impl Replica {
         let mut conditions =
             status.into_iter().flat_map(|status| status.conditions.iter().flatten());
         conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
+    }
+
+    pub fn has_problem(&self, kind: ProblemKind) -> bool {
+        self.report.iter().flat_map(|report| &report.problems).any(|problem| problem.kind == kind)
     }
 
     pub fn leads(&self) -> bool {

@@ -1,5 +1,6 @@
 //! Compares what a Broker should have with what it has, and lists the writes that are due.
 
+mod image;
 mod objects;
 mod pods;
 mod reminders;
@@ -11,12 +12,13 @@ use serde_json::{Value, json};
 use tminus_protocol::levels::DelayLevels;
 use tminus_protocol::shards::Shard as Listed;
 
-pub use self::write::{Kind, Write};
+pub use self::pods::is_up_to_date;
+pub use self::write::{Kind, Reclaim, Write};
 use super::observe::{Observed, ObservedShard};
 use super::shards::{self, Course};
 use super::validate::{self, Installation, Valid};
-use super::{build, drift, names, scale};
-use crate::api::{Broker, ShardState};
+use super::{build, data_loss, drift, names, scale};
+use crate::api::{Broker, ImageStatus, ShardState};
 use crate::conditions::Cause;
 
 #[derive(Debug, Default)]
@@ -24,6 +26,10 @@ pub struct Plan {
     pub writes: Vec<Write>,
     /// The table that the pods should run.
     pub levels: Option<DelayLevels>,
+    /// The image that they should run, unless nothing can be planned.
+    pub image: Option<ImageStatus>,
+    /// Another image is wanted, and has yet to get its turn or pass its trial.
+    pub awaits_image: bool,
     /// What is under way, if anything.
     pub progress: Option<Cause>,
     /// The Services that clients use are there and are this Broker's, and routes lead to them.
@@ -45,7 +51,7 @@ pub fn plan(
 ) -> Plan {
     let ((levels, problem), (is_paused, odd_pause)) =
         (validate::levels(broker, observed), validate::pause(broker));
-    let problems = problem.into_iter().chain(odd_pause).collect();
+    let problems = problem.into_iter().chain(odd_pause).chain(validate::openness(broker)).collect();
     let mut plan = Plan { levels, problems, is_paused, ..Plan::default() };
     let names = objects::check_names(broker, observed);
     plan.is_name_taken = names.is_err();
@@ -62,11 +68,14 @@ pub fn plan(
             if !observed.has_peer_secret {
                 plan.writes.push(Write::PeerSecret);
             }
-            let policy = broker.spec.network_policy.as_ref();
-            let policy =
-                policy.map(|policy| build::network_policy(broker, policy, &installation.namespace));
+            let policy = broker.spec.network_policy.clone().unwrap_or_default();
+            let policy = policy
+                .enabled
+                .then(|| build::network_policy(broker, &policy, &installation.namespace));
             plan.optional(broker, Kind::NetworkPolicy, policy, &observed.network_policy);
-            plan.shards(&valid, observed, now);
+            let image = plan.choose_image(&valid, observed, now);
+            plan.shards(&Valid { image: &image.name, ..valid }, observed, now);
+            plan.image = Some(image);
         }
     }
     plan
@@ -85,7 +94,9 @@ impl Plan {
             }
             // First, so that a newer change in the same plan starts the count again.
             self.remind(shard, now);
-            self.services(valid.broker, shard);
+            self.services(valid.broker, shard, now);
+            let notice = shards::last_status(valid.broker, shard).and_then(data_loss::describe);
+            self.tell_of_data_loss(shard, notice);
             // A new shard that answers may be waiting for the very change that it would hold up.
             let counts = |(other, course): &(&ObservedShard, &Course)| match course.state {
                 _ if other.shard.number == shard.shard.number => false,

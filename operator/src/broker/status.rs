@@ -10,12 +10,15 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::runtime::events::EventType;
+use tminus_protocol::levels::DelayLevels;
 
-use super::names;
 use super::observe::{Observed, ObservedShard};
-use super::plan::{Plan, Write};
+use super::plan::{self, Plan, Write};
 use super::shards::{self, Course};
-use crate::api::{Broker, BrokerStatus, ReplicaStatus, ShardState, ShardStatus};
+use super::{data_loss, names, rollout};
+use crate::api::{
+    Broker, BrokerStatus, ImageStatus, ProblemStatus, ReplicaStatus, ShardState, ShardStatus,
+};
 use crate::conditions::{self, Cause, Conditions, DEGRADED, PROGRESSING, READY};
 use crate::controllers::RESYNC;
 
@@ -129,6 +132,8 @@ pub fn status(broker: &Broker, observed: &Observed, plan: &Plan, now: Timestamp)
     BrokerStatus {
         observed_generation: generation,
         conditions: vec![ready, progressing, degraded],
+        problems: by_reason(&problems),
+        image: image_status(broker, observed, plan, now),
         name_server: address(names::NAMESRV_PORT),
         external_name_server,
         grpc_endpoint: address(names::GRPC_PORT),
@@ -173,7 +178,13 @@ fn shard_status(
                 .filter(|revision| !revision.is_empty()),
         }
     });
+    let (history, data_loss) = data_loss::follow(broker, observed, before, now);
+    let is_missing = observed.service.is_none() && before.is_some_and(|it| it.address.is_some());
+    let missing_since = before.and_then(|it| it.service_missing_since.clone()).unwrap_or(Time(now));
     let fresh = ShardStatus {
+        history,
+        data_loss,
+        service_missing_since: is_missing.then_some(missing_since),
         name,
         state,
         unrouted_since,
@@ -189,29 +200,87 @@ fn shard_status(
     lag::steady(before, fresh, now)
 }
 
-/// The conditions that deserve an event.
-pub fn news<'a>(
+/// The pods' image, with since when it has been healthy. Once it is proven it stays so, since a later
+/// fault is more likely the Broker's own.
+fn image_status(
+    broker: &Broker,
+    observed: &Observed,
+    plan: &Plan,
+    now: Timestamp,
+) -> Option<ImageStatus> {
+    let mut image = plan.image.clone().or_else(|| broker.status.as_ref()?.image.clone())?;
+    let is_changing = plan.writes.iter().any(|write| matches!(write, Write::StatefulSet { .. }));
+    if !rollout::is_proven(&image, now) {
+        let is_healthy = !is_changing && observed.shards.iter().all(plan::is_up_to_date);
+        image.healthy_since = is_healthy.then(|| image.healthy_since.take().unwrap_or(Time(now)));
+    }
+    Some(image)
+}
+
+/// One for each reason, in the order of their first causes.
+fn by_reason(causes: &[Cause]) -> Vec<ProblemStatus> {
+    let mut problems: Vec<ProblemStatus> = Vec::new();
+    for Cause { reason, message } in causes {
+        match problems.iter_mut().find(|problem| problem.reason == *reason) {
+            Some(problem) => {
+                problem.message = conditions::shorten(&format!("{}; {message}", problem.message))
+            }
+            None => problems.push(ProblemStatus {
+                reason: (*reason).to_owned(),
+                message: conditions::shorten(message),
+            }),
+        }
+    }
+    problems
+}
+
+/// What an event is to say.
+#[derive(Debug)]
+pub struct News<'a> {
+    pub type_: EventType,
+    pub reason: &'a str,
+    pub message: &'a str,
+}
+
+/// The conditions and problems that deserve an event.
+pub fn news<'a>(before: Option<&BrokerStatus>, after: &'a BrokerStatus) -> Vec<News<'a>> {
+    let (conditions, problems) =
+        before.map_or((&[][..], &[][..]), |it| (&it.conditions, &it.problems));
+    let is_good_news = |now: &&Condition| {
+        let is_new =
+            conditions::find(conditions, &now.type_).is_none_or(|was| was.reason != now.reason);
+        is_new && ((now.type_ == READY && holds(now)) || now.reason == "UpToDate")
+    };
+    let good = after.conditions.iter().filter(is_good_news);
+    let good =
+        good.map(|it| News { type_: EventType::Normal, reason: &it.reason, message: &it.message });
+    let bad =
+        after.problems.iter().filter(|now| problems.iter().all(|was| was.reason != now.reason));
+    good.chain(bad.map(|it| News {
+        type_: EventType::Warning,
+        reason: &it.reason,
+        message: &it.message,
+    }))
+    .collect()
+}
+
+fn table(status: &BrokerStatus) -> Option<DelayLevels> {
+    status.delay_levels.as_ref()?.parse().ok()
+}
+
+/// The pods have yet to get the new table, so they still report the levels that were used of the old.
+pub fn level_news(
     before: Option<&BrokerStatus>,
-    after: &'a BrokerStatus,
-) -> Vec<(EventType, &'a Condition)> {
-    let before = before.map_or(&[][..], |status| &status.conditions);
-    let news = after.conditions.iter().filter_map(|now| {
-        let was = conditions::find(before, &now.type_);
-        let type_ = match (now.type_.as_str(), holds(now)) {
-            _ if was.is_some_and(|was| was.reason == now.reason) => return None,
-            (DEGRADED, true) => EventType::Warning,
-            (READY, true) => EventType::Normal,
-            (PROGRESSING, false) if now.reason == "UpToDate" => EventType::Normal,
-            _ => return None,
-        };
-        Some((type_, now))
-    });
-    news.collect()
+    after: &BrokerStatus,
+    observed: &Observed,
+) -> Option<String> {
+    let replicas = observed.shards.iter().flat_map(|shard| &shard.replicas);
+    let used = replicas.flat_map(|replica| &replica.report).flat_map(|report| &report.used_levels);
+    crate::level_edits::side_effect(&table(before?)?, &table(after)?, &used.copied().collect())
 }
 
 /// A Broker also gets another table when it refers to another DelayLevelConfig.
 pub fn retry_news(before: Option<&BrokerStatus>, after: &BrokerStatus) -> Option<String> {
-    let table = |status: &BrokerStatus| status.delay_levels.as_ref()?.parse().ok();
     crate::retries::side_effect(&table(before?)?, &table(after)?)
 }
 
@@ -224,14 +293,6 @@ pub fn next_look(status: &BrokerStatus, now: Timestamp) -> Duration {
         age => age / 4,
     });
     looks.min().unwrap_or(RESYNC).clamp(QUICKEST_LOOK, RESYNC)
-}
-
-/// How long the status has said that a write is refused; zero if it does not.
-pub fn refused_for(broker: &Broker, write: &Write, now: Timestamp) -> Duration {
-    let degraded =
-        broker.status.as_ref().and_then(|status| conditions::find(&status.conditions, DEGRADED));
-    let refused = degraded.filter(|it| it.message.contains(&format!("cannot {write}:")));
-    refused.map_or(Duration::ZERO, |it| age(&it.last_transition_time, now))
 }
 
 fn holds(condition: &Condition) -> bool {

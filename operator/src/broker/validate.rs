@@ -7,7 +7,7 @@ use tminus_protocol::{address, duration};
 
 use super::observe::Observed;
 use super::{names, quantity};
-use crate::api::{Broker, ExternalType, Flush, MAX_SHARDS};
+use crate::api::{Broker, ExternalType, Flush, MAX_SHARDS, MIN_MEMORY_LIMIT};
 use crate::conditions::Cause;
 
 pub const MAX_REPLICAS: usize = 5;
@@ -28,6 +28,7 @@ pub struct Valid<'a> {
     pub replicas: usize,
     pub size_bytes: u64,
     pub retention_ms: u64,
+    pub max_clock_skew_ms: Option<u64>,
     pub cluster_name: String,
     pub name_servers: Vec<String>,
     /// With `{shard}` still in it.
@@ -50,15 +51,10 @@ pub fn spec<'a>(broker: &'a Broker, default_image: &'a str) -> Result<Valid<'a>,
     let size_bytes = quantity::parse(size)
         .filter(|bytes| *bytes >= MIN_SIZE_BYTES)
         .ok_or_else(|| invalid(format!("storage.size ({size:?}) is not a size of 64Mi or more")))?;
-    let retention_ms = match duration::parse(retention) {
-        Ok(ms) if duration::SETTING_MS.contains(&ms) => ms,
-        Ok(_) => {
-            return Err(invalid(format!(
-                "storage.retention ({retention:?}) is not from 1s to 36500d"
-            )));
-        }
-        Err(fault) => return Err(invalid(format!("storage.retention ({retention:?}) {fault}"))),
-    };
+    let retention_ms = milliseconds("storage.retention", retention).map_err(invalid)?;
+    let skew = spec.max_clock_skew.as_ref().map(|text| milliseconds("maxClockSkew", text));
+    let max_clock_skew_ms = skew.transpose().map_err(invalid)?;
+    check_memory_limit(broker).map_err(invalid)?;
     let image = spec.image.as_deref().unwrap_or(default_image);
     let cluster_name = match &spec.cluster_name {
         Some(name) => address::name(name)
@@ -75,9 +71,40 @@ pub fn spec<'a>(broker: &'a Broker, default_image: &'a str) -> Result<Valid<'a>,
         replicas,
         size_bytes,
         retention_ms,
+        max_clock_skew_ms,
         cluster_name,
         name_servers,
         external_host,
+    })
+}
+
+fn milliseconds(field: &str, text: &str) -> Result<u64, String> {
+    match duration::parse(text) {
+        Ok(ms) if duration::SETTING_MS.contains(&ms) => Ok(ms),
+        Ok(_) => Err(format!("{field} ({text:?}) is not from 1s to 36500d")),
+        Err(fault) => Err(format!("{field} ({text:?}) {fault}")),
+    }
+}
+
+fn check_memory_limit(broker: &Broker) -> Result<(), String> {
+    let limits = broker.spec.resources.as_ref().and_then(|resources| resources.as_text().limits);
+    let limit = limits.as_ref().and_then(|limits| limits.get("memory")?.as_str());
+    let is_tiny = |text: &&str| {
+        let bytes = quantity::parse(text);
+        text.ends_with('m') || (bytes.is_some() && bytes < quantity::parse(MIN_MEMORY_LIMIT))
+    };
+    limit.filter(is_tiny).map_or(Ok(()), |text| {
+        Err(format!("resources.limits.memory ({text:?}) is not a size of {MIN_MEMORY_LIMIT} or more, such as 512Mi"))
+    })
+}
+
+/// The API server refuses this, unless the Broker was already so.
+pub fn openness(broker: &Broker) -> Option<Cause> {
+    let is_open = broker.spec.external.as_ref().is_some_and(|external| !external.allow_anonymous);
+    (is_open && broker.spec.users.is_none()).then(|| {
+        let message = "anybody who reaches the external Services may read and delete every message; \
+                       set users, or external.allowAnonymous: true";
+        Cause::new("OpenToAnybody", message)
     })
 }
 

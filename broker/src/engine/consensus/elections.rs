@@ -123,7 +123,7 @@ impl Consensus {
         self.is_whole && self.is_voter() && is_durable
     }
 
-    fn forget_leader(&mut self) {
+    pub(super) fn forget_leader(&mut self) {
         if self.node.raft.state == StateRole::Follower {
             self.node.raft.leader_id = INVALID_ID;
         }

@@ -22,6 +22,16 @@ pub enum Unfit {
 }
 
 impl Consensus {
+    /// A replica has called from an address, which the log may not have for it yet.
+    pub fn note_sender(&mut self, id: u64, address: &Address) {
+        if self.senders.get(&id) != Some(address) {
+            if self.senders.len() >= MAX_SENDERS {
+                self.senders.clear();
+            }
+            self.senders.insert(id, address.clone());
+        }
+    }
+
     pub fn step(
         &mut self,
         (from, address): (u64, &Address),
@@ -32,13 +42,11 @@ impl Consensus {
         if message.to != raft.id || [0, raft.id].contains(&from) || !message.is_plausible() {
             return Ok(());
         }
-        if self.senders.get(&from) != Some(address) {
-            if self.senders.len() >= MAX_SENDERS {
-                self.senders.clear();
-            }
-            self.senders.insert(from, address.clone());
-        }
-        if message.term >= raft.term && !self.admits(from, &message, now)? {
+        let is_current = message.term >= raft.term;
+        self.note_sender(from, address);
+        if self.comparison.differing.contains(&from)
+            || (is_current && !self.admits(from, &message, now)?)
+        {
             return Ok(());
         }
         let is_rejection = message.kind == Kind::Appended && message.reject;
@@ -62,6 +70,7 @@ impl Consensus {
     fn admits(&mut self, from: u64, message: &RaftMessage, now: Duration) -> Result<bool, Unfit> {
         let (raft, log) = (&self.node.raft, &self.node.raft.raft_log);
         let leads_its_term = raft.state == StateRole::Leader && message.term == raft.term;
+        let mut differs = false;
         match message.kind {
             Kind::PreVote | Kind::Vote => return Ok(self.may_vote(now)),
             Kind::TakeOver => return Ok(self.may_campaign()),
@@ -76,15 +85,24 @@ impl Consensus {
             Kind::Heartbeat if message.commit > log.last_index() => return Err(Unfit::LostEntries),
             Kind::Heartbeat => {}
             Kind::Append if message.index < log.committed => {}
-            Kind::Append if message.log_term < log.commit_info().1 => return Ok(false),
-            Kind::Append if log.match_term(message.index, message.log_term) => {}
-            Kind::Append if message.index == log.committed => return Ok(false),
+            // A leader has every committed entry.
+            Kind::Append if message.log_term < log.commit_info().1 => differs = true,
+            Kind::Append if log.match_term(message.index, message.log_term) => {
+                differs = !self.fits(message)
+            }
+            Kind::Append if message.index == log.committed => differs = true,
             Kind::Append => {
                 if let Some(offset) = message.cut {
                     let (index, term) = (message.index, message.log_term);
                     return Err(Unfit::Behind(Position { offset, index, term }));
                 }
             }
+        }
+        if differs {
+            self.note_difference(from);
+        }
+        if differs || !self.compare_with(from, message) {
+            return Ok(false);
         }
         self.timers.heard_leader(now);
         self.target.get_or_insert((message.target, now));

@@ -1,6 +1,7 @@
 //! Raft, with the commit log as its log. The only module that knows raft-rs.
 
 mod backfill;
+mod comparison;
 mod elections;
 mod inbound;
 mod lists;
@@ -13,6 +14,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use raft::eraftpb::{self, HardState, MessageType};
 use raft::{Config, RaftState, RawNode, StateRole};
+use tminus_store::metadata::Replica;
 use tminus_store::{CommitLog, Entry, Position, Result, StateFile, Store};
 
 pub use backfill::{Backfill, Backfilled};
@@ -21,6 +23,7 @@ pub use inbound::Unfit;
 pub use wire::RaftMessage;
 
 use self::backfill::Backfills;
+use self::comparison::Comparison;
 use self::elections::{LEASE_TICKS, Timers};
 use self::lists::Lists;
 use self::log::{Log, Stretch};
@@ -45,6 +48,7 @@ pub(super) struct Consensus {
     senders: BTreeMap<u64, Address>,
     timers: Timers,
     backfills: Backfills,
+    comparison: Comparison,
     unpersisted: VecDeque<Unpersisted>,
     /// The commit log is durable up to here.
     durable: u64,
@@ -109,6 +113,7 @@ impl Consensus {
             senders: BTreeMap::new(),
             timers: Timers::new(seed, now),
             backfills: Backfills::new(message_bytes),
+            comparison: Comparison::default(),
             unpersisted: VecDeque::new(),
             // Recovery synced all that it found.
             durable: store.log().end(),
@@ -121,6 +126,7 @@ impl Consensus {
             caught_up_at: None,
             is_cut_off: false,
         };
+        consensus.compare_applied(store);
         consensus.applied(store, now);
         consensus
     }
@@ -157,7 +163,13 @@ impl Consensus {
         self.node.has_ready()
     }
 
-    fn address(&self, id: u64) -> Option<&Address> {
+    /// The newest list of members in the log, committed or not.
+    pub fn members(&self) -> &[Replica] {
+        &self.lists.current
+    }
+
+    /// Where a replica last called from, or else where the log has it.
+    pub fn address(&self, id: u64) -> Option<&Address> {
         let listed = || self.lists.current.iter().find(|replica| replica.id == id);
         self.senders.get(&id).or_else(|| Some(&listed()?.address))
     }
@@ -172,6 +184,7 @@ impl Consensus {
             message.target = log.committed.min(log.persisted);
             self.owes_commit |= message.commit > message.target;
             message.commit = message.commit.min(message.target);
+            message.digest = self.comparison.own;
         }
         if let Some(address) = self.address(message.to) {
             self.post.send(address, Message::Raft(message));
@@ -285,7 +298,8 @@ impl Consensus {
         log.recent.forget_before(self.applied.offset.saturating_sub(kept).max(log.start.offset));
         if self.may_decide() {
             (self.caught_up_at, self.is_cut_off) = (Some(now), false);
-        } else if let Some((_, at)) = self.target.take_if(|(index, _)| *index <= self.applied.index)
+        } else if self.comparison.agreed_term == self.term()
+            && let Some((_, at)) = self.target.take_if(|(index, _)| *index <= self.applied.index)
         {
             (self.caught_up_at, self.is_cut_off) = (Some(at), false);
         }

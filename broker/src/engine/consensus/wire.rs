@@ -5,6 +5,7 @@ use bytes::Bytes;
 use raft::eraftpb::{Message, MessageType};
 use serde::{Deserialize, Serialize};
 
+use super::comparison::Digest;
 use super::log::raft_entry;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,6 +51,9 @@ pub struct RaftMessage {
     pub(super) target: u64,
     /// The leader's log starts after `index`, at this offset.
     pub(super) cut: Option<u64>,
+    /// What the leader has applied.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) digest: Option<Digest>,
 }
 
 impl RaftMessage {
@@ -69,6 +73,7 @@ impl RaftMessage {
             entries: message.entries.into_iter().map(|entry| (entry.term, entry.data)).collect(),
             target: 0,
             cut: None,
+            digest: None,
         })
     }
 

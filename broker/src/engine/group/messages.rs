@@ -2,9 +2,11 @@
 //! a default, and a replica skips a message that it does not know.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use tminus_protocol::problem::Problem;
 use tminus_store::{FORMAT_LEVEL, Position};
 
 use super::Address;
@@ -14,9 +16,12 @@ use crate::engine::node::Host;
 
 /// The network as a parameter. It may lose and reorder messages, but never repeats one.
 pub trait Network: Send + Sync {
-    /// Whether there is a connection. If there is none, one is attempted.
-    fn connect(&self, to: &Address) -> bool;
-    /// Must not block. If a connection closes with messages unsent, the engine is told so.
+    /// Attempts a connection, unless there is one.
+    fn dial(&self, to: &Address);
+    /// Whichever side dialled.
+    fn is_connected(&self, to: &Address) -> bool;
+    /// Must not block, and never dials: an address may come from a log that was copied from another
+    /// shard. If a connection closes with messages unsent, the engine is told so.
     fn send(&self, to: &Address, envelope: Envelope);
 }
 
@@ -33,6 +38,14 @@ pub enum Message {
     Raft(RaftMessage),
     /// To the leader, at each tick.
     Report(Report),
+    /// To every other member, at each tick, with the sender's steady time.
+    AskTime {
+        asked: Duration,
+    },
+    Time {
+        asked: Duration,
+        wall_ms: u64,
+    },
     /// To every peer, from a replica that has no leader or needs a new copy of the log.
     Knock(Knock),
     /// The answer to a knock, from a replica that has never held data.
@@ -94,12 +107,12 @@ impl Message {
     }
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Report {
     pub applied: u64,
     /// Its log is whole, and it has caught up.
     pub is_current: bool,
-    /// It is not about to stop, and its disk takes writes.
+    /// It is not about to stop, its disk takes writes, and its clock is right.
     pub would_lead: bool,
     /// The most that its data folder can hold, unless it is taking no writes anyway.
     pub capacity: Option<u64>,
@@ -109,6 +122,11 @@ pub struct Report {
     /// The highest format level that it agrees to.
     #[serde(default = "first_level", skip_serializing_if = "is_first_level")]
     pub format_level: u32,
+    /// It answers [`Message::AskTime`].
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub tells_time: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub problems: Vec<Problem>,
 }
 
 /// A replica that reports no format level reads level 1.

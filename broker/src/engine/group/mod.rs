@@ -1,6 +1,8 @@
 //! A shard's replicas as a group: who belongs to it, what they tell each other, and how a
 //! client's call gets from any of them to the leader.
 
+pub(super) mod clocks;
+pub(super) mod history;
 mod messages;
 pub(super) mod newcomer;
 mod peers;

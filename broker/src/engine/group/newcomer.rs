@@ -73,6 +73,7 @@ impl Newcomer {
     pub fn turn(&mut self, host: &Host, now: Duration) -> Option<Entrance> {
         if now >= self.next_knock {
             self.next_knock = now + TICK;
+            host.connect();
             host.others().for_each(|peer| self.post.send(peer, Message::Knock(self.knock)));
         }
         // One peer that does not answer may hold the group's data.
@@ -89,6 +90,15 @@ impl Newcomer {
         let is_stranger = ![0, envelope.group].contains(&self.post.group);
         let now = host.clock.now().steady;
         match envelope.message {
+            Message::Regroup => {
+                let cause = match () {
+                    () if self.post.group == 0 => NO_LOG,
+                    () if now < self.led_at + LEADERLESS => HAS_LEADER,
+                    () => return Some(Entrance::Regroup(from.clone())),
+                };
+                self.post.send(from, Message::Regrouped(Err(Refusal::Invalid(cause.to_owned()))));
+            }
+            _ if host.settings.peers.position(from).is_none() => {}
             Message::Knock(Knock { fresh, .. }) if !self.knock.is_damaged => {
                 // It may found a group on this answer, so no older admission may be taken up.
                 if host.settings.peers.position(from) == Some(0) && self.answered != fresh {
@@ -104,14 +114,6 @@ impl Newcomer {
             }
             Message::Leads { .. } if is_stranger => return Some(Entrance::Stranger(from.clone())),
             Message::Leads { .. } => self.led_at = now,
-            Message::Regroup => {
-                let cause = match () {
-                    () if self.post.group == 0 => NO_LOG,
-                    () if now < self.led_at + LEADERLESS => HAS_LEADER,
-                    () => return Some(Entrance::Regroup(from.clone())),
-                };
-                self.post.send(from, Message::Regrouped(Err(Refusal::Invalid(cause.to_owned()))));
-            }
             _ => {}
         }
         if envelope.group != 0 {

@@ -118,7 +118,7 @@ impl Relay {
         // Calls wait for those that an earlier leader may yet return, or they would overtake them.
         if self.held.is_empty()
             || !(is_same || self.sent.is_empty())
-            || !post.network.connect(address)
+            || !post.network.is_connected(address)
         {
             return;
         }

@@ -12,6 +12,7 @@ pub const LINGER: Duration = Duration::from_secs(5);
 /// Longer than an election takes. Only after this may a replica be told to regroup.
 pub const LEADERLESS: Duration = Duration::from_secs(5);
 pub const HAS_LEADER: &str = "this replica has a leader, or had one within the last 5 s";
+pub const DIFFERS: &str = "its log differs from its leader's, and it is waiting for a new copy";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standing {
@@ -54,6 +55,7 @@ pub struct Facts {
     pub has_list: bool,
     pub leads: bool,
     pub has_leader: bool,
+    pub differs: bool,
     pub caught_up_at: Option<Duration>,
     pub stopping_since: Option<Duration>,
 }
@@ -104,6 +106,7 @@ impl Judge {
             None if facts.leads && !facts.is_open => {
                 Standing::Out("its new group is waiting for a majority of its peers")
             }
+            None if facts.differs => Standing::Out(DIFFERS),
             None if facts.has_leader => Standing::Out("it is catching up with its leader"),
             None if self.met_strangers_at.is_some() => {
                 Standing::Out("it holds the data of another group than its peers'")

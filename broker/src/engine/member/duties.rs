@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use tminus_protocol::overview::{Lead, Levels};
-use tminus_store::Store;
+use tminus_protocol::problem::{Problem, ProblemKind};
 use tminus_store::metadata::Replica;
+use tminus_store::{Store, folder};
 use tracing::{info, warn};
 
 use super::{Member, Office};
@@ -12,8 +13,8 @@ use crate::clock::Now;
 use crate::engine::calls::Status;
 use crate::engine::format_level::own_level;
 use crate::engine::group::roster::{self, Roster, Step, View};
-use crate::engine::group::standing::{CURRENT, Facts};
-use crate::engine::group::{Address, Knock, Message, Report};
+use crate::engine::group::standing::{CURRENT, DIFFERS, Facts};
+use crate::engine::group::{Address, Knock, Message, Report, history};
 use crate::engine::leader::{Env, Leader, PeerFacts};
 use crate::engine::node::Host;
 
@@ -23,8 +24,6 @@ const SLOW_START: std::ops::Range<Duration> = Duration::from_secs(2)..Duration::
 const PROBE_PERIOD: Duration = Duration::from_secs(1);
 /// A handover that takes longer is given up, and tried again as long after.
 const HANDOVER_LIMIT: Duration = Duration::from_secs(1);
-/// Damaged replicas may have to take turns at leading, and this keeps the turns useful.
-const SHORTEST_TERM: Duration = Duration::from_secs(2);
 /// Far less than the broker's own sends leave free, so another program has filled the disk.
 const LEAST_FREE_BYTES: u64 = 64 << 10;
 
@@ -84,6 +83,8 @@ impl Member {
         let is_tick = !self.is_deaf() && self.consensus.keep_time(now.steady);
         if is_tick {
             self.lacks_room = self.store.free_bytes().is_ok_and(|free| free < LEAST_FREE_BYTES);
+            host.connect();
+            self.ask_time(now.steady);
         }
         self.check_office(now.steady);
         // Its heartbeats would keep the others from electing one that can write its first entry,
@@ -124,6 +125,13 @@ impl Member {
         self.can_open(host) || self.has_calls_to_decide() || self.successor(host).is_some()
     }
 
+    fn ask_time(&self, now: Duration) {
+        let others = self.consensus.members().iter().filter(|it| it.id != self.post.replica);
+        for address in others.filter_map(|member| self.consensus.address(member.id)) {
+            self.post.send(address, Message::AskTime { asked: now });
+        }
+    }
+
     fn follow(&mut self, host: &Host, now: Duration) {
         if let Some((leader, _)) = self.consensus.leader() {
             let is_recent = |at| now <= at + CURRENT;
@@ -134,21 +142,25 @@ impl Member {
                 would_lead: self.stopping_since.is_none()
                     && !self.judge.is_dismissed()
                     && !self.lacks_room
+                    && !self.clocks.is_outvoted()
                     && !self.is_ailing(now),
                 capacity: self.fault().is_none().then_some(self.capacity.bytes),
                 lacks_room: self.lacks_room,
                 format_level: own_level(&self.store, &host.settings),
+                tells_time: true,
+                problems: self.problems(host),
             };
             self.post.send(leader, Message::Report(report));
         }
-        // An election should not have to wait for a name to resolve.
-        let others = self.store.catalog().replicas().iter().filter(|it| it.id != self.post.replica);
-        for member in others {
-            self.post.network.connect(&member.address);
-        }
-        let is_lost = self.knock.is_damaged || self.consensus.leaderless_for(now) >= KNOCK_AFTER;
-        if is_lost && self.stopping_since.is_none() {
-            host.others().for_each(|peer| self.post.send(peer, Message::Knock(self.knock)));
+        let has_moved = self.consensus.members().iter().any(|member| {
+            member.id == self.post.replica && member.address != host.settings.address
+        });
+        let is_lost = self.consensus.differs() || self.consensus.leaderless_for(now) >= KNOCK_AFTER;
+        if (self.knock.is_damaged || has_moved || is_lost) && self.stopping_since.is_none() {
+            for peer in host.others() {
+                let is_damaged = self.knock.is_damaged || self.consensus.differs_from(peer);
+                self.post.send(peer, Message::Knock(Knock { is_damaged, ..self.knock }));
+            }
         }
     }
 
@@ -180,12 +192,19 @@ impl Member {
     }
 
     pub(super) fn hear_report(&mut self, host: &Host, id: u64, report: Report) {
+        if !report.tells_time {
+            self.clocks.excuse(id, host.clock.now().steady);
+        }
         if let Some(office) = &mut self.office {
             office.roster.hear(view(host, &self.store, self.post.replica), id, report);
         }
     }
 
     pub(super) fn hear_knock(&mut self, host: &Host, from: &Address, id: u64, knock: Knock) {
+        // Copies of a shard find each other so, since their log has only the original's addresses.
+        if self.consensus.members().iter().any(|member| member.id == id) {
+            self.consensus.note_sender(id, from);
+        }
         let view = view(host, &self.store, self.post.replica);
         let Some(office) = &mut self.office else { return };
         if view.members.iter().any(|member| member.id == knock.fresh) {
@@ -195,23 +214,13 @@ impl Member {
         }
     }
 
-    /// The others have sound copies. It keeps its own, and its vote, until it is admitted afresh.
-    pub fn found_damage(&mut self) {
-        if self.store.catalog().replicas().len() > 1 {
-            if !std::mem::replace(&mut self.knock.is_damaged, true) {
-                warn!("asking the leader for a new copy of the log");
-            }
-            if let Some(office) = &mut self.office {
-                office.should_go = true;
-                office.next_handover = office.next_handover.max(office.since + SHORTEST_TERM);
-            }
-        }
-    }
-
     /// Stops deciding, lets all that is decided commit, and only then steps down. So no call is
     /// left in doubt.
     fn hand_over(&mut self, host: &Host, now: Duration) {
-        let must_go = self.stopping_since.is_some() || self.lacks_room || self.is_ailing(now);
+        let must_go = self.stopping_since.is_some()
+            || self.lacks_room
+            || self.is_ailing(now)
+            || self.clocks.is_outvoted();
         let view = view(host, &self.store, self.post.replica);
         let Some(office) = &mut self.office else { return };
         // Its own disk would set the limit for a majority that has more room.
@@ -257,6 +266,7 @@ impl Member {
             has_list: !host.settings.copies_list || self.store.catalog().has_copied_list(),
             leads: self.office.is_some(),
             has_leader: self.consensus.leads() || self.consensus.leader().is_some(),
+            differs: self.consensus.differs(),
             caught_up_at: self.consensus.caught_up_at(),
             stopping_since: self.stopping_since,
         };
@@ -266,6 +276,13 @@ impl Member {
         if served && !self.judge.standing.serves() {
             self.sessions.clear();
         }
+    }
+
+    fn problems(&self, host: &Host) -> Vec<Problem> {
+        let differs =
+            self.consensus.differs().then(|| Problem::new(ProblemKind::LogDiffers, DIFFERS));
+        let own = [self.damage_problem(host), differs, self.clocks.problem()];
+        host.problems.iter().cloned().chain(own.into_iter().flatten()).collect()
     }
 
     pub(super) fn describe_lead(&self, host: &Host) -> Lead {
@@ -285,6 +302,7 @@ impl Member {
             .map(|(bound, count)| (bound.map(|it| it.as_micros().div_ceil(1000) as u64), count));
         Lead {
             leader: host.settings.address.to_string(),
+            history: history::name(self.post.group),
             replicas,
             levels: Levels { revision: levels.revision(), delays, retry_delays, pending },
             disk,
@@ -300,13 +318,25 @@ impl Member {
     pub fn describe(&self, host: &Host, status: Status) -> Status {
         let roster =
             self.office.as_ref().map(|office| (&office.roster, self.store.applied().offset));
+        let (problems, start) = (self.problems(host), self.store.start());
+        let pending_levels = self.store.schedule().counts().by_level.range(1..);
+        let pending_levels = pending_levels.map(|(level, _)| u32::from(*level));
         Status {
+            used_levels: host.meters.used_levels().chain(pending_levels).collect(),
             pending: self.store.schedule().counts().messages,
             disk: self.usage().describe(self.census.last().map(|census| census.message_bytes)),
             format_level: self.store.catalog().shard().format,
             leads: self.office.is_some(),
             log_end: self.consensus.end(),
-            replicas: roster::describe(view(host, &self.store, self.post.replica), roster),
+            replicas: roster::describe(
+                view(host, &self.store, self.post.replica),
+                roster,
+                &problems,
+            ),
+            history: history::name(self.post.group),
+            began_empty: start == folder::first_position(self.post.group),
+            clock_skew_ms: self.clocks.skew_ms(),
+            problems,
             ..status
         }
     }

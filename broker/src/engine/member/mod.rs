@@ -1,5 +1,6 @@
 //! A replica that has a log. Each turn it proposes, writes, syncs, applies and answers.
 
+mod damage;
 mod duties;
 mod traffic;
 
@@ -9,17 +10,20 @@ use std::time::Duration;
 use tminus_store::{Error, Result, Store};
 use tracing::{error, info};
 
+use self::damage::Damage;
 use super::calls::{Request, Seat};
 use super::consensus::Consensus;
 use super::expiry::{Expiry, TrustedClock};
+use super::group::clocks::Clocks;
 use super::group::relay::Relay;
 use super::group::roster::Roster;
 use super::group::standing::Judge;
-use super::group::{Address, Knock, Message, Post};
+use super::group::{Address, Knock, Message, Post, history};
 use super::leader::{Env, Leader};
 use super::node::Host;
 use super::read_ahead::LEAD_MS;
 use super::reads::Reads;
+use super::scrub::Scrubber;
 use super::sessions::Sessions;
 use super::space::{CensusTaker, OwnCapacity, Usage};
 use super::upkeep::Upkeep;
@@ -40,7 +44,10 @@ pub(super) struct Member {
     upkeep: Upkeep,
     capacity: OwnCapacity,
     census: CensusTaker,
-    clock: TrustedClock,
+    clocks: Clocks,
+    trusted_clock: TrustedClock,
+    scrubber: Scrubber,
+    damage: Option<Damage>,
     reads: Reads,
     sessions: Sessions,
     relay: Relay,
@@ -80,6 +87,7 @@ impl Member {
     pub fn open(host: &mut Host) -> Result<Self> {
         let has_peers = host.settings.peers.are_several();
         let (store, tail) = Store::open(host.disk.clone(), host.settings.store, has_peers)?;
+        history::note_address(&store, &tail, &host.settings)?;
         let (state, now) = (store.state().get(), host.clock.now());
         let post =
             Post { network: host.network.clone(), group: state.group, replica: state.replica };
@@ -88,7 +96,10 @@ impl Member {
         Ok(Self {
             capacity,
             census: CensusTaker::new(),
-            clock: TrustedClock::new(now),
+            clocks: Clocks::new(state.replica, host.settings.max_clock_skew_ms, now),
+            trusted_clock: TrustedClock::new(now),
+            scrubber: Scrubber::new(now.steady),
+            damage: None,
             consensus: Consensus::new(&store, tail, post.clone(), host),
             upkeep: Upkeep::new(&store, now, host.spawn.clone()),
             store,
@@ -116,9 +127,16 @@ impl Member {
             (Done::Backfilled(read), _) => {
                 if let Err(cause) = self.consensus.backfilled(read, now.steady) {
                     error!("cannot send a follower what it lacks: {cause}");
-                    self.found_damage();
+                    self.found_damage(
+                        host,
+                        match cause {
+                            Error::Damaged { offset, .. } => offset,
+                            _ => self.store.start().offset,
+                        },
+                    );
                 }
             }
+            (Done::Scrubbed(step), _) => self.finish_scrub(host, step),
             (Done::Census(done), office) => {
                 let found = self.census.finish(*done, &self.store, now.steady)?;
                 if let Some(((census, plan), office)) = found.zip(office.as_mut()) {
@@ -133,8 +151,14 @@ impl Member {
         Ok(())
     }
 
+    /// The shard's time, which is not this replica's own if that is wrong.
+    fn now(&mut self, host: &Host) -> Now {
+        self.clocks.read(host.clock.now(), &host.meters)
+    }
+
     pub fn turn(&mut self, host: &Host) -> Result<Duration> {
-        let now = host.clock.now();
+        self.clocks.follow_members(self.consensus.members());
+        let now = self.now(host);
         // Another replica must never be given, or told of, what a power cut could take back.
         let is_async = host.settings.flush == Flush::Async && self.is_alone(host);
         self.upkeep.flush = if is_async { Flush::Async } else { Flush::Sync };
@@ -143,6 +167,7 @@ impl Member {
             self.consensus.persisted(self.upkeep.synced());
         }
         self.capacity.refresh(&self.store, &host.settings, self.upkeep.is_compacting(), now.steady);
+        self.mend_damage(now.steady);
         self.keep_group(host, now);
         self.route(host, now)?;
         self.decide(host, now)?;
@@ -154,6 +179,9 @@ impl Member {
         let sweep_after = self.usage().sweep_after();
         self.upkeep.checkpoint(&mut self.store, now, is_stopping, sweep_after)?;
         self.take_census(host, now);
+        if let Some(step) = self.scrubber.begin(&self.store, now.steady) {
+            (host.spawn)(Job::Scrub(step));
+        }
         for read in self.consensus.backfill(&self.store, now.steady) {
             (host.spawn)(Job::Backfill(read));
         }
@@ -164,21 +192,21 @@ impl Member {
         self.sessions.expire(now.steady);
         self.reads.resume(&self.store, &self.sessions, now);
         self.reads.pulls.expire(&self.store, now.steady);
-        let now = host.clock.now();
+        let now = self.now(host);
         let sleep = self.sleep(host, now);
         self.next_turn = now.steady + sleep;
         Ok(sleep)
     }
 
     pub fn wants_earlier_turn(&self, host: &Host) -> bool {
-        let now = host.clock.now();
+        let now = self.clocks.correct(host.clock.now());
         // The two clocks drift apart a little.
         !self.relay.is_empty()
             || now.steady + self.sleep(host, now) + Duration::from_millis(1) < self.next_turn
     }
 
     fn expiry(&mut self, host: &Host, now: Now) -> Expiry {
-        self.clock.expiry(now, host.settings.retention_ms)
+        self.trusted_clock.expiry(now, host.settings.retention_ms)
     }
 
     /// As the last census found it.
@@ -204,8 +232,8 @@ impl Member {
     fn take_census(&mut self, host: &Host, now: Now) {
         if self.census_deadline(host).is_some_and(|at| now.steady >= at) {
             let (expiry, is_urgent) = (self.expiry(host, now), self.is_census_urgent());
-            let orders =
-                self.office.as_mut().and_then(|it| it.leader.begin_census(&self.store, now));
+            let office = self.office.as_mut().filter(|_| self.clocks.is_compared());
+            let orders = office.and_then(|it| it.leader.begin_census(&self.store, now));
             let capacity = self.capacity.bytes;
             let job =
                 self.census.begin(&self.store, &host.settings, expiry, capacity, is_urgent, orders);
@@ -263,7 +291,7 @@ impl Member {
         env.fault = None;
         office.leader.expire(env);
         if may_propose {
-            office.leader.work(env, is_resting)?;
+            office.leader.work(env, is_resting || !self.clocks.is_compared())?;
             office.leader.take_proposals().for_each(|records| self.consensus.propose(records));
         }
         if let Some(relocation) = office.leader.take_relocation() {
@@ -275,8 +303,8 @@ impl Member {
                 false => self.post.send(&replica, Message::CheckTransaction { session, message }),
             }
         }
-        if office.leader.take_damage() {
-            self.found_damage();
+        if let Some(offset) = office.leader.take_damage() {
+            self.found_damage(host, offset);
         }
         Ok(())
     }
@@ -324,6 +352,7 @@ impl Member {
                     host.meters.observe(record, now);
                 }
             })?;
+            self.consensus.compare_applied(&self.store);
         }
         self.consensus.applied(&self.store, now.steady);
         if self.store.applied() == before {
@@ -348,7 +377,9 @@ impl Member {
     }
 
     fn sleep(&self, host: &Host, now: Now) -> Duration {
-        let is_resting = |office: &Office| self.is_stopping() || office.handover.is_some();
+        let is_resting = |office: &Office| {
+            self.is_stopping() || office.handover.is_some() || !self.clocks.is_compared()
+        };
         let leader = self.office.as_ref();
         let deadlines = [
             leader.map(|it| it.leader.deadline(now, self.may_propose(), is_resting(it))),
@@ -358,6 +389,7 @@ impl Member {
             self.write_fault.as_ref().map(|(_, retry_at)| *retry_at),
             self.upkeep.deadline(&self.store),
             self.census_deadline(host),
+            self.scrubber.deadline(),
             self.reads.pulls.deadline(),
             self.relay.deadline(),
         ];

@@ -19,7 +19,7 @@ use crate::engine::survey::Survey;
 
 impl Member {
     pub fn call(&mut self, host: &Host, call: Call) -> Result<()> {
-        let (now, address) = (host.clock.now(), &host.settings.address);
+        let (now, address) = (self.now(host), &host.settings.address);
         self.check_office(now.steady);
         let call = match call {
             Call::Decide(call) => call,
@@ -95,10 +95,13 @@ impl Member {
         Ok(())
     }
 
-    /// A new group decides nothing until it has a majority of its peers.
+    /// A new group decides nothing until it has a majority of its peers, and a new leader nothing
+    /// until it knows the time.
     pub(super) fn is_deciding(&self) -> bool {
         let is_open = self.store.catalog().shard().format > 0;
-        is_open && self.office.as_ref().is_some_and(|it| it.handover.is_none() && it.is_heard)
+        is_open
+            && self.clocks.is_compared()
+            && self.office.as_ref().is_some_and(|it| it.handover.is_none() && it.is_heard)
     }
 
     /// This replica is in office, or knows another that leads.
@@ -169,17 +172,25 @@ impl Member {
         Ok(())
     }
 
+    /// A copy of this shard has the same secret and ids, but runs at other addresses. A member may call
+    /// before the list of peers has it, since each replica's list changes at its own time.
+    fn knows(&self, host: &Host, caller: &Address) -> bool {
+        host.settings.peers.position(caller).is_some()
+            || self.consensus.members().iter().any(|member| member.address == *caller)
+    }
+
     pub fn receive(
         &mut self,
         host: &Host,
         from: &Address,
         envelope: Envelope,
     ) -> Result<Option<Exit>> {
-        let (Envelope { group, replica, message }, now) = (envelope, host.clock.now());
+        let (Envelope { group, replica, message }, now) = (envelope, self.now(host));
         let own = (self.post.group, self.post.replica);
         self.check_office(now.steady);
         match message {
             Message::Regroup => return Ok(self.regroup(from, now.steady)),
+            _ if !self.knows(host, from) => {}
             Message::Knock(knock) if [0, own.0].contains(&group) => {
                 self.hear_knock(host, from, replica, knock);
             }
@@ -201,6 +212,12 @@ impl Member {
             }
             Message::Admit { fresh, start } if fresh == self.knock.fresh => {
                 return Ok(Some(Exit::Begin { group, replica: fresh, start }));
+            }
+            Message::AskTime { asked } => {
+                self.post.send(from, Message::Time { asked, wall_ms: host.clock.now().wall_ms() });
+            }
+            Message::Time { asked, wall_ms } => {
+                self.clocks.hear(replica, asked, wall_ms, now.steady)
             }
             Message::Report(report) => self.hear_report(host, replica, report),
             Message::Dismiss => self.judge.dismiss(now.steady),

@@ -101,6 +101,8 @@ pub(super) struct Space {
     paced_until: Duration,
     /// In bytes a second, of the last trim that copied much.
     relocation_rate: Option<f64>,
+    /// The offset of damage that no other replica can mend, and that trims are to pass.
+    pub damaged_at: Option<u64>,
     /// As last logged.
     is_full: bool,
 }
@@ -292,9 +294,10 @@ impl Space {
         pinned >= self.usage.capacity / 64 && levels.supports(RELOCATION_LEVEL)
     }
 
-    /// Whether sends are about to be refused for data that only relocation could free.
+    /// Whether sends are about to be refused, or damage stays, for want of relocation.
     pub fn needs_relocation(&self, levels: &FormatLevels) -> bool {
-        self.shortage.is_some() && self.should_raise_level(levels)
+        (self.shortage.is_some() && self.should_raise_level(levels))
+            || (self.damaged_at.is_some() && levels.supports(RELOCATION_LEVEL))
     }
 
     /// The capacity for which unread data may go. There is none if the shard has outgrown its
@@ -305,7 +308,7 @@ impl Space {
     }
 
     fn is_pacing(&self, room: i64) -> bool {
-        room < self.usage.low_room() / 2 && self.usage.can_reclaim()
+        room - self.usage.lap_overhead() < self.usage.low_room() / 2 && self.usage.can_reclaim()
     }
 
     fn next_paced(&self) -> Duration {
@@ -319,8 +322,8 @@ impl Space {
         if self.is_pacing(room) {
             let rate = self.relocation_rate.unwrap_or(FIRST_RELOCATION_RATE);
             let lap_seconds = LEAST_LAP_SECONDS + self.usage.live.bytes as f64 / rate;
-            let seconds =
-                lap_seconds * (amount.bytes + amount.delayed_bytes) as f64 / room.max(1) as f64;
+            let seconds = lap_seconds * (amount.bytes + amount.delayed_bytes) as f64
+                / (room - self.usage.lap_overhead()).max(1) as f64;
             let pause = Duration::from_secs_f64(seconds.min(MAX_PACE_PAUSE.as_secs_f64()));
             self.paced_until =
                 (self.paced_until.max(cx.now.steady) + pause).min(cx.now.steady + MAX_PACE_PAUSE);
@@ -337,6 +340,7 @@ impl Space {
     /// Whether retention should have a plan as soon as it can.
     pub fn wants_plan(&self) -> bool {
         self.shortage.is_some()
+            || self.damaged_at.is_some()
             || plan::wanted_bytes(self.usage, self.capacities.smallest, self.wanted_room).is_some()
     }
 
@@ -348,6 +352,7 @@ impl Space {
             wanted_room: self.wanted_room,
             shortage: self.shortage.take().zip(self.deletion_capacity()),
             is_expiry_due,
+            damaged_at: self.damaged_at,
         }
     }
 }

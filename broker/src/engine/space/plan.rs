@@ -26,6 +26,8 @@ pub(in crate::engine) struct Orders {
     pub(super) shortage: Option<(Shortage, u64)>,
     /// Whether to move queues' starts past what has expired even if no trim comes of it.
     pub(super) is_expiry_due: bool,
+    /// The offset of damage that trims are to pass.
+    pub(super) damaged_at: Option<u64>,
 }
 
 /// A queue's new start.
@@ -124,9 +126,10 @@ pub(super) fn make(
 
     let mut plan = Plan { format_level: view.catalog.shard().format, ..Plan::default() };
     let cuts = Cuts { queues, fates: &fates, usage, free_bytes: orders.free_bytes, relocates };
-    let spans = match wanted {
-        Some(wanted) => cuts.to_make_room(wanted, &mut plan.closes_file)?,
-        None => cuts.of_expired(rules.expiry.count_expired(&view.spans))?,
+    let spans = match (wanted, orders.damaged_at.filter(|_| relocates)) {
+        (Some(wanted), _) => cuts.to_make_room(wanted, &mut plan.closes_file)?,
+        (None, Some(offset)) => cuts.towards(offset, &mut plan.closes_file)?,
+        (None, None) => cuts.of_expired(rules.expiry.count_expired(&view.spans))?,
     };
     plan.trim_point = (spans > 0).then(|| view.spans[spans].start);
     if plan.trim_point.is_some() || (relocates && (deleted > 0 || orders.is_expiry_due)) {
@@ -265,6 +268,17 @@ impl Cuts<'_> {
             && chosen.removed - chosen.copied < wanted
             && last_bytes >= self.usage.capacity / 128;
         Ok(chosen.spans)
+    }
+
+    /// As much as one trim can take of the spans up to the one that holds a damaged offset.
+    fn towards(&self, damaged_at: u64, closes_file: &mut bool) -> Result<usize> {
+        let (view, budget) = (self.queues.view, self.budget());
+        let wanted = view.spans.partition_point(|span| span.start.offset <= damaged_at);
+        let reach =
+            view.spans.partition_point(|span| span.start.offset <= view.readable.start + budget);
+        *closes_file = wanted == view.spans.len();
+        let cuts = self.candidates(wanted.min(reach).min(view.spans.len().saturating_sub(1)))?;
+        Ok(cuts.partition_point(|cut| cut.copied <= budget))
     }
 
     /// With room to spare, copying pays only if it frees as much again. Otherwise each lap would make

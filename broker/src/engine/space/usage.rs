@@ -16,6 +16,8 @@ const FIRING_BYTES: u64 = 256;
 const PENDING_INDEX_BYTES: u64 = 384;
 /// What a message's entries in the relocation index take, with room to merge them.
 const RELOCATION_INDEX_BYTES: u64 = 150;
+/// How much more a timer takes once it has been relocated, since its copy names the record that it ends.
+const TIMER_GROWTH_BYTES: u64 = 64;
 /// The most that one trim relocates, however large the disk. No other trim begins meanwhile.
 const MAX_RELOCATION_BYTES: u64 = 1 << 30;
 /// Keeps signed sums from overflowing.
@@ -125,6 +127,11 @@ impl Usage {
     /// then and the less they copy; but sends need some room while they run.
     pub fn low_room(&self) -> i64 {
         (self.reachable_room() / 6).clamp(0, self.capacity as i64 / 8)
+    }
+
+    /// The room that a lap may use up before it reaches any dead data.
+    pub fn lap_overhead(&self) -> i64 {
+        (self.pending_messages * TIMER_GROWTH_BYTES) as i64
     }
 
     /// Whether a lap of the log would free enough to be worth its copying.

@@ -19,6 +19,8 @@ pub use sim::SimDisk;
 
 use crate::Result;
 
+const MAX_CACHED_BYTES: u64 = 256 << 20;
+
 /// One data folder. Paths are relative to it.
 pub trait Disk: Send + Sync {
     /// Creates a folder and its parents, durably.
@@ -33,6 +35,10 @@ pub trait Disk: Send + Sync {
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
     fn remove(&self, path: &str) -> io::Result<()>;
     fn free_bytes(&self) -> io::Result<u64>;
+    /// How much of the log's end the page cache can be expected to hold.
+    fn cached_bytes(&self) -> u64 {
+        MAX_CACHED_BYTES
+    }
     fn open_map(&self, dir: &str) -> Result<Arc<dyn OrderedMap>>;
 }
 

@@ -12,7 +12,7 @@ use memmap2::MmapOptions;
 use parking_lot::Mutex;
 
 use super::lsm::LsmMap;
-use super::{Disk, File, OrderedMap};
+use super::{Disk, File, MAX_CACHED_BYTES, OrderedMap};
 use crate::Result;
 
 /// A map reaches past the end of its file, so that a growing file seldom needs a new one.
@@ -22,6 +22,7 @@ pub struct OsDisk {
     root: PathBuf,
     /// Without it, files are only read.
     lock: Option<fs::File>,
+    cached_bytes: u64,
 }
 
 impl OsDisk {
@@ -34,12 +35,17 @@ impl OsDisk {
             TryLockError::WouldBlock => io::Error::other("another process is using it"),
             TryLockError::Error(error) => error,
         })?;
-        Ok(Self { root, lock: Some(lock) })
+        Ok(Self { root, lock: Some(lock), cached_bytes: MAX_CACHED_BYTES })
     }
 
     /// For a folder that a broker may be using.
     pub fn read_only(root: &Path) -> Self {
-        Self { root: root.to_owned(), lock: None }
+        Self { root: root.to_owned(), lock: None, cached_bytes: MAX_CACHED_BYTES }
+    }
+
+    /// For a process whose memory limit leaves the page cache no more than this.
+    pub fn with_cache_limit(self, bytes: u64) -> Self {
+        Self { cached_bytes: self.cached_bytes.min(bytes), ..self }
     }
 
     /// The size of the whole file system.
@@ -104,6 +110,10 @@ impl Disk for OsDisk {
     fn free_bytes(&self) -> io::Result<u64> {
         let stats = rustix::fs::statvfs(&self.root)?;
         Ok(stats.f_bavail.saturating_mul(stats.f_frsize))
+    }
+
+    fn cached_bytes(&self) -> u64 {
+        self.cached_bytes
     }
 
     fn open_map(&self, dir: &str) -> Result<Arc<dyn OrderedMap>> {

@@ -41,6 +41,9 @@ struct Platter {
 struct Content {
     bytes: Vec<u8>,
     synced: Vec<u8>,
+    /// The positions that a failed sync gave up. As on Linux, they can still be read, but reach the
+    /// disk only if they are written again.
+    abandoned: BTreeSet<usize>,
 }
 
 impl SimDisk {
@@ -120,7 +123,7 @@ impl SimDisk {
             if let Some(&content) = names.get(path) {
                 let bytes = old.contents[content].after_power_cut(&mut rng);
                 new.names.insert(path.clone(), new.contents.len());
-                new.contents.push(Content { synced: bytes.clone(), bytes });
+                new.contents.push(Content { synced: bytes.clone(), bytes, ..Content::default() });
             }
         }
         new.synced_names = new.names.clone();
@@ -133,13 +136,30 @@ impl SimDisk {
 }
 
 impl Content {
+    fn synced_byte(&self, at: usize) -> u8 {
+        self.synced.get(at).copied().unwrap_or(0)
+    }
+
+    fn abandon_unsynced(&mut self) {
+        let unsynced = (0..self.bytes.len()).filter(|at| self.bytes[*at] != self.synced_byte(*at));
+        self.abandoned = unsynced.collect();
+    }
+
+    /// What the disk holds once the page cache is written back.
+    fn written_back(&self) -> Vec<u8> {
+        let mut bytes = self.bytes.clone();
+        self.abandoned.range(..bytes.len()).for_each(|at| bytes[*at] = self.synced_byte(*at));
+        bytes
+    }
+
     fn after_power_cut(&self, rng: &mut Rng) -> Vec<u8> {
         let (synced, written) = (self.synced.len(), self.bytes.len());
         let between = rng.usize(synced.min(written)..=synced.max(written));
         let mut bytes = self.synced.clone();
         bytes.resize([synced, written, written, between][rng.usize(..4)], 0);
         let kept_percent = [0, 50, 90, 100][rng.usize(..4)];
-        for (old, new) in bytes.chunks_mut(SECTOR_BYTES).zip(self.bytes.chunks(SECTOR_BYTES)) {
+        let written_back = self.written_back();
+        for (old, new) in bytes.chunks_mut(SECTOR_BYTES).zip(written_back.chunks(SECTOR_BYTES)) {
             if rng.u8(..100) < kept_percent {
                 let size = old.len().min(new.len());
                 old[..size].copy_from_slice(&new[..size]);
@@ -274,10 +294,11 @@ impl File for SimFile {
         let mut platter = self.disk.0.lock();
         platter.write()?;
         let (at, free) = (at as usize, platter.free_bytes() as usize);
-        let content = &mut platter.contents[self.content].bytes;
+        let Content { bytes: content, abandoned, .. } = &mut platter.contents[self.content];
         let fits = bytes.len().min((content.len() + free).saturating_sub(at));
         content.resize(content.len().max(at + fits), 0);
         content[at..at + fits].copy_from_slice(&bytes[..fits]);
+        abandoned.extract_if(at..at + fits, |_| true).for_each(drop);
         if fits < bytes.len() { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) }
     }
 
@@ -290,10 +311,14 @@ impl File for SimFile {
 
     fn sync(&self) -> io::Result<()> {
         let mut platter = self.disk.0.lock();
-        platter.sync()?;
-        let Content { bytes, synced } = &mut platter.contents[self.content];
-        synced.clone_from(bytes);
-        Ok(())
+        let (result, is_failing) = (platter.sync(), platter.failing_syncs);
+        let content = &mut platter.contents[self.content];
+        match result {
+            Ok(()) => content.synced = content.written_back(),
+            Err(_) if is_failing => content.abandon_unsynced(),
+            Err(_) => {}
+        }
+        result
     }
 
     fn read(&self, at: u64, size: usize) -> io::Result<Bytes> {

@@ -182,6 +182,7 @@ impl Run {
         self.spoilt = Some(id);
         let disk = &self.shard.machines[at].disk;
         disk.fail_writes(false);
+        disk.fail_syncs(false);
         if disk.will_be_cut() || readable.is_empty() || self.shard.rng.bool() {
             return self.shard.wipe(at);
         }
@@ -229,7 +230,8 @@ impl Run {
             }
             14 => shard.machines[at].hangs = true,
             15 => shard.machines[at].disk.set_capacity(0),
-            16..18 => {}
+            16 => shard.machines[at].disk.fail_syncs(true),
+            17 => {}
             _ => {
                 let [loss_percent, stray_percent, slow_job_percent] =
                     [0; 3].map(|_| [0, 0, 2, 10][shard.rng.usize(..4)]);
@@ -248,6 +250,7 @@ impl Run {
     fn revive(&mut self, at: usize) {
         let machine = &mut self.shard.machines[at];
         machine.disk.fail_writes(false);
+        machine.disk.fail_syncs(false);
         machine.disk.set_capacity(1 << 40);
         machine.hangs = false;
         if machine.disk.is_cut() {

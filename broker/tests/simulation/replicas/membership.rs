@@ -147,7 +147,7 @@ fn two_damaged_followers_are_replaced_one_after_the_other() {
     let old = [1, 2].map(|at| id(&shard, at));
     for at in [1, 2] {
         shard.with_engine(at, |engine| {
-            engine.found_damage();
+            engine.found_damage(engine.store().unwrap().start().offset);
             Ok(())
         });
     }

@@ -2,6 +2,8 @@
 
 mod books;
 mod chaos;
+mod clocks;
+mod copies;
 mod failover;
 mod format_levels;
 mod laps;

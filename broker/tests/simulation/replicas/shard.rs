@@ -18,7 +18,7 @@ use tminus_store::{ENTRY_HEADER_BYTES, Position, Store};
 use super::books::Books;
 use crate::world::*;
 
-pub const MACHINES: usize = 5;
+pub const MACHINES: usize = 6;
 pub const EPOCH: Duration = Duration::from_secs(1_800_000_000);
 /// As on real connections.
 const SILENCE_LIMIT: Duration = Duration::from_secs(3);
@@ -39,21 +39,37 @@ struct Outputs {
     jobs: Vec<Job>,
     /// The machines that refuse connections.
     refusing: [bool; MACHINES],
+    /// Who has dialled whom. Messages pass both ways then, and not otherwise.
+    dialled: BTreeSet<(usize, usize)>,
 }
 
-struct Port(Arc<Mutex<Outputs>>);
+impl Outputs {
+    fn is_dialled(&self, a: usize, b: usize) -> bool {
+        self.dialled.contains(&(a, b)) || self.dialled.contains(&(b, a))
+    }
+}
+
+struct Port(Arc<Mutex<Outputs>>, usize);
 
 fn machine_at(address: &str) -> Option<usize> {
     address.get(1..2)?.parse().ok()
 }
 
 impl Network for Port {
-    fn connect(&self, to: &Address) -> bool {
-        machine_at(to).is_some_and(|to| !self.0.lock().refusing[to])
+    fn dial(&self, to: &Address) {
+        self.0.lock().dialled.extend(machine_at(to).map(|to| (self.1, to)));
+    }
+
+    fn is_connected(&self, to: &Address) -> bool {
+        let outputs = self.0.lock();
+        machine_at(to).is_some_and(|to| !outputs.refusing[to] && outputs.is_dialled(self.1, to))
     }
 
     fn send(&self, to: &Address, envelope: Envelope) {
-        self.0.lock().sent.push((machine_at(to).unwrap_or(MACHINES), envelope));
+        let (mut outputs, to) = (self.0.lock(), machine_at(to).unwrap_or(MACHINES));
+        if to == MACHINES || outputs.is_dialled(self.1, to) {
+            outputs.sent.push((to, envelope));
+        }
     }
 }
 
@@ -163,10 +179,11 @@ impl Shard {
             settings: machine.settings.clone(),
             disk: Arc::new(machine.disk.clone()),
             clock: Box::new(machine.clock.clone()),
-            network: Arc::new(Port(outputs.clone())),
+            network: Arc::new(Port(outputs.clone(), at)),
             spawn: Arc::new(move |job| outputs.lock().jobs.push(job)),
             rng: self.rng.fork(),
             meters: Arc::default(),
+            problems: Vec::new(),
         });
         self.outputs.lock().refusing[at] = false;
         match opened {
@@ -188,6 +205,7 @@ impl Shard {
     }
 
     fn end_process(&mut self, at: usize, noticed_after: Duration) {
+        self.outputs.lock().dialled.retain(|(from, _)| *from != at);
         let machine = &mut self.machines[at];
         (machine.engine, machine.checked, machine.is_stopping) = (None, None, false);
         (machine.process, machine.wake_at) = (machine.process + 1, Duration::MAX);

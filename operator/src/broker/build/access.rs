@@ -44,13 +44,16 @@ pub fn network_policy(broker: &Broker, policy: &NetworkPolicy, operator_namespac
         json!({"from": [{"podSelector": {"matchLabels": labels}}], "ports": ports(&["peer", "namesrv", "broker"])}),
         json!({"from": [operator], "ports": ports(&["http"])}),
     ];
-    // A rule with an empty `from` would admit everybody.
     let clients = policy.clients.as_ref().map_or(json!([{"podSelector": {}}]), |it| json!(it));
-    if clients != json!([]) {
-        rules.push(
-            json!({"from": clients, "ports": ports(&["namesrv", "broker", "vip", "grpc", "http"])}),
-        );
-    }
+    let scrapers =
+        policy.scrapers.as_ref().map_or(json!([{"namespaceSelector": {}}]), |it| json!(it));
+    let chosen = [
+        (clients, ports(&["namesrv", "broker", "vip", "grpc", "http"])),
+        (scrapers, ports(&["metrics"])),
+    ];
+    // A rule with an empty `from` would admit everybody.
+    let chosen = chosen.into_iter().filter(|(from, _)| *from != json!([]));
+    rules.extend(chosen.map(|(from, ports)| json!({"from": from, "ports": ports})));
     // Their addresses are lost on the way in.
     if broker.spec.external.is_some() {
         rules.push(json!({"ports": ports(&["ext-namesrv", "ext-broker", "grpc"])}));

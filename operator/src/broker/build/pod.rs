@@ -9,8 +9,8 @@ use super::super::names::{
 };
 use super::super::validate::Valid;
 use super::super::{drift, quantity};
-use super::{PORTS, Runtime};
-use crate::api::PodSettings;
+use super::{PORTS, Runtime, metadata};
+use crate::api::{Broker, PodSettings};
 
 const USER: u32 = 65532;
 const DATA_DIR: &str = "/data";
@@ -32,6 +32,7 @@ pub fn template(valid: &Valid, shard: &Shard, runtime: &Runtime) -> Value {
         file("delay-levels", names::DELAY_LEVELS),
         file("peers", names::PEERS),
         file("shards", names::SHARDS),
+        file("data-loss", names::DATA_LOSS),
     ];
 
     let mut template = json!({
@@ -42,14 +43,7 @@ pub fn template(valid: &Valid, shard: &Shard, runtime: &Runtime) -> Value {
         "spec": {
             "automountServiceAccountToken": false,
             "enableServiceLinks": false,
-            "securityContext": {
-                "runAsNonRoot": true,
-                "runAsUser": USER,
-                "runAsGroup": USER,
-                "fsGroup": USER,
-                "fsGroupChangePolicy": "OnRootMismatch",
-                "seccompProfile": {"type": "RuntimeDefault"},
-            },
+            "securityContext": pod_security(),
             "containers": [container(valid, shard)],
             "volumes": [{"name": "config", "downwardAPI": {"items": files}}],
         },
@@ -75,6 +69,65 @@ pub fn template(valid: &Valid, shard: &Shard, runtime: &Runtime) -> Value {
     annotations[names::PEERS] = json!(runtime.peers.text(shard));
     annotations[names::SHARDS] = json!(runtime.shards);
     template
+}
+
+/// A pod that only prints the version of an image. It runs on a broker's node, so it shows that the
+/// node can pull and run the image, and leaves it there for the broker.
+pub fn image_trial(broker: &Broker, image: &str, node: Option<&str>) -> Value {
+    let PodSettings { labels, annotations, tolerations, image_pull_secrets, .. } =
+        broker.spec.pod.clone().unwrap_or_default();
+    // No Service, budget or policy of the Broker selects it.
+    let mut own_labels = names::broker_labels(&broker.name_any());
+    own_labels.insert("app.kubernetes.io/name", "tminus-image-trial".to_owned());
+    // A quota may insist on both requests and limits.
+    let least = json!({"cpu": "10m", "memory": "64Mi"});
+    let mut pod = json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": metadata(broker, &names::image_trial(&broker.name_any()), &own_labels),
+        "spec": {
+            "nodeName": node.unwrap_or_default(),
+            "restartPolicy": "Never",
+            "automountServiceAccountToken": false,
+            "enableServiceLinks": false,
+            "securityContext": pod_security(),
+            "containers": [{
+                "name": "trial",
+                "image": image,
+                "imagePullPolicy": "IfNotPresent",
+                "args": ["--version"],
+                "resources": {"requests": least, "limits": {"cpu": "100m", "memory": "64Mi"}},
+                "terminationMessagePolicy": "FallbackToLogsOnError",
+                "securityContext": container_security(),
+            }],
+        },
+    });
+    customize(
+        &mut pod,
+        PodSettings {
+            labels,
+            annotations,
+            tolerations,
+            image_pull_secrets,
+            ..PodSettings::default()
+        },
+    );
+    pod
+}
+
+fn pod_security() -> Value {
+    json!({
+        "runAsNonRoot": true,
+        "runAsUser": USER,
+        "runAsGroup": USER,
+        "fsGroup": USER,
+        "fsGroupChangePolicy": "OnRootMismatch",
+        "seccompProfile": {"type": "RuntimeDefault"},
+    })
+}
+
+fn container_security() -> Value {
+    json!({"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}})
 }
 
 fn mount(pod: &mut Value, name: &str, secret: &str, path: &str) {
@@ -135,18 +188,17 @@ fn container(valid: &Valid, shard: &Shard) -> Value {
         "env": [
             {"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
             {"name": "TMINUS_PEER_ADDRESS", "value": shard.peer_address_of("$(POD_NAME)")},
+            // An older image ignores these, while it would refuse an unknown key in its file.
+            {"name": "TMINUS_METRICS_PORT", "value": names::METRICS_PORT.to_string()},
+            {"name": "TMINUS_DATA_LOSS_FILE", "value": format!("{CONFIG_DIR}/data-loss")},
         ],
         "ports": PORTS.map(|(name, port)| json!({"name": name, "containerPort": port})),
         // A replica that leaves its group serves for 5 s more, and its Services must know by then.
         "readinessProbe": probe("/readyz", 1, 2),
         "livenessProbe": probe("/healthz", 10, 6),
-        "resources": valid.broker.spec.resources.as_ref().map_or(least, |it| json!(it)),
+        "resources": valid.broker.spec.resources.as_ref().map_or(least, |it| json!(it.as_text())),
         "terminationMessagePolicy": "FallbackToLogsOnError",
-        "securityContext": {
-            "allowPrivilegeEscalation": false,
-            "readOnlyRootFilesystem": true,
-            "capabilities": {"drop": ["ALL"]},
-        },
+        "securityContext": container_security(),
         "volumeMounts": [
             {"name": "data", "mountPath": DATA_DIR},
             {"name": "config", "mountPath": CONFIG_DIR, "readOnly": true},
@@ -191,6 +243,9 @@ fn config(valid: &Valid, shard: &Shard, runtime: &Runtime) -> Value {
     }
     if let Some(level) = spec.max_format_level {
         config["maxFormatLevel"] = json!(level);
+    }
+    if let Some(skew_ms) = valid.max_clock_skew_ms {
+        config["maxClockSkew"] = json!(duration::format(skew_ms));
     }
     if !spec.auto_create_topics {
         config["autoCreateTopics"] = json!(false);

@@ -13,9 +13,11 @@ use serde::de::DeserializeOwned;
 
 use super::super::names::{self, HTTP_PORT, Shard};
 use super::super::probe;
+use super::super::rollout::Participant;
 use super::super::validate::{self, MAX_REPLICAS};
 use super::{Observed, ObservedShard, Replica, Report};
 use crate::api::{Broker, MAX_SHARDS};
+use crate::controllers::Context;
 
 trait Object:
     Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned
@@ -35,7 +37,8 @@ struct Reader<'a> {
     peer_secret: String,
 }
 
-pub async fn read(broker: &Broker, client: &Client) -> kube::Result<Observed> {
+pub async fn read(broker: &Broker, context: &Context) -> kube::Result<Observed> {
+    let client = &context.client;
     let (name, namespace) = (broker.name_any(), broker.namespace().unwrap_or_default());
     let mut reader = Reader { client, namespace: namespace.clone(), peer_secret: String::new() };
     let secret: Option<Secret> = reader.get(names::PEER_SECRET).await?;
@@ -56,7 +59,33 @@ pub async fn read(broker: &Broker, client: &Client) -> kube::Result<Observed> {
     let mut shards = try_join_all(shards).await?;
     shards.retain(|it| it.shard.number < wanted || it.exists());
     let (service, network_policy) = (reader.get(&name).await?, reader.get(&name).await?);
-    Ok(Observed { config, service, has_peer_secret: secret.is_some(), network_policy, shards })
+    let image_trial = reader.get(&names::image_trial(&name)).await?;
+    let (has_peer_secret, participants) = (secret.is_some(), participants(broker, context));
+    Ok(Observed {
+        config,
+        service,
+        has_peer_secret,
+        network_policy,
+        image_trial,
+        participants,
+        shards,
+    })
+}
+
+/// These come from the caches. A stale one shows a Broker as still waiting or still rolling, and
+/// either keeps its place in the order.
+fn participants(broker: &Broker, context: &Context) -> Vec<Participant> {
+    let image = &context.installation.broker_image;
+    let given = broker.status.as_ref().and_then(|status| status.image.as_ref());
+    if broker.spec.image.is_some() || given.is_some_and(|given| given.name == *image) {
+        return Vec::new();
+    }
+    context
+        .tally
+        .brokers()
+        .iter()
+        .filter_map(|it| Participant::of(it.0.as_ref().ok()?, image))
+        .collect()
 }
 
 impl Reader<'_> {

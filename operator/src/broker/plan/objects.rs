@@ -1,20 +1,28 @@
 //! The writes that make, mend and delete the objects around a shard's pods.
 
 use k8s_openapi::api::core::v1::Service;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::{Resource, ResourceExt};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::super::observe::{Observed, ObservedShard};
 use super::super::{build, drift, names, shards};
-use super::{Kind, Plan, Write};
+use super::{Kind, Plan, Reclaim, Write};
 use crate::api::Broker;
 use crate::conditions::Cause;
 
+/// The API server frees a Service's address a moment after it has deleted the Service.
+const RECLAIM_PATIENCE: SignedDuration = SignedDuration::from_secs(5);
+
 impl Plan {
-    pub(super) fn services(&mut self, broker: &Broker, observed: &ObservedShard) {
+    pub(super) fn services(&mut self, broker: &Broker, observed: &ObservedShard, now: Timestamp) {
         let shard = &observed.shard;
-        let reclaim = shards::last_status(broker, observed).and_then(|known| known.address.clone());
+        let reclaim = shards::last_status(broker, observed).and_then(|known| {
+            let missing_since = known.service_missing_since.as_ref().map_or(now, |since| since.0);
+            let insists = now.duration_since(missing_since) < RECLAIM_PATIENCE;
+            Some(Reclaim { address: known.address.clone()?, insists })
+        });
         self.service(build::shard_service(broker, shard), &observed.service, reclaim);
         self.service(build::peer_service(broker, shard), &observed.peers, None);
         let external =
@@ -26,7 +34,7 @@ impl Plan {
         &mut self,
         object: Value,
         live: &Option<Service>,
-        reclaim: Option<String>,
+        reclaim: Option<Reclaim>,
     ) {
         if let Some((name, object)) = self.unapplied(Kind::Service, object, live) {
             let reclaim = reclaim.filter(|_| live.is_none());

@@ -1,10 +1,11 @@
 //! The writes that bring running pods up to their StatefulSet's template.
 
 use k8s_openapi::api::apps::v1::StatefulSet;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Pod, PodSpec};
 use kube::ResourceExt;
 use serde_json::json;
 use tminus_protocol::levels::DelayLevels;
+use tminus_protocol::problem::ProblemKind;
 use tminus_protocol::shards::Shard as Listed;
 
 use super::super::names;
@@ -137,6 +138,17 @@ impl Plan {
         }
         // One shard at a time, so that a bad edit stops at one pod of the whole Broker.
         if replica.gets_clients() {
+            // The pod would only be replaced again. A new operator's template differs too, and that must
+            // not restart every Broker at once.
+            if self.awaits_image {
+                return;
+            }
+            if let Some(reporter) = bad_file_reporter(observed) {
+                let message = format!(
+                    "no pod is replaced while pod {reporter} has a file that it could not start with"
+                );
+                return self.under_way("WaitingForFile", message);
+            }
             if let Some(other) = unsettled {
                 return self.under_way("WaitingForPod", format!("waiting for pod {other}"));
             }
@@ -154,9 +166,42 @@ impl Plan {
         }
     }
 
+    /// A pod shows the loss in its metrics and to `tminus status`.
+    pub(super) fn tell_of_data_loss(&mut self, observed: &ObservedShard, notice: Option<String>) {
+        let pods = observed.replicas.iter().filter_map(Replica::live_pod);
+        let untold = pods.filter(|pod| pod.annotations().get(names::DATA_LOSS) != notice.as_ref());
+        self.writes.extend(untold.map(|pod| Write::SetDataLoss {
+            pod: pod.name_any(),
+            uid: pod.uid().unwrap_or_default(),
+            notice: notice.clone(),
+        }));
+    }
+
     fn wait_for(&mut self, replica: &Replica) {
         self.under_way("WaitingForPod", format!("waiting for pod {}", replica.name));
     }
+}
+
+/// A pod that cannot use one of its files, unless the template has other Secrets and so may be the cure.
+fn bad_file_reporter(observed: &ObservedShard) -> Option<&str> {
+    let secrets = |spec: Option<&PodSpec>| {
+        let volumes = spec.into_iter().flat_map(|spec| spec.volumes.iter().flatten());
+        Vec::from_iter(volumes.filter_map(|volume| volume.secret.as_ref()?.secret_name.clone()))
+    };
+    let reporter = observed.replicas.iter().find(|replica| {
+        let own = secrets(replica.pod.as_ref().and_then(|pod| pod.spec.as_ref()));
+        let wanted = secrets(observed.template_spec());
+        replica.has_problem(ProblemKind::BadFile) && own.iter().all(|name| wanted.contains(name))
+    });
+    reporter.map(|replica| &*replica.name)
+}
+
+/// Whether every pod of the shard serves, and is of its StatefulSet's template.
+pub fn is_up_to_date(observed: &ObservedShard) -> bool {
+    let revision = observed.stateful_set.as_ref().and_then(newest_revision);
+    let is_newest =
+        |pod: &Pod| revision.is_some() && pod.labels().get(names::POD_REVISION) == revision;
+    observed.replicas.iter().all(|it| it.serves() && it.live_pod().is_some_and(is_newest))
 }
 
 /// A pod that does not serve, though it is up to date or will come back so.

@@ -3,6 +3,7 @@
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
+use tminus_protocol::problem::ProblemKind;
 
 use super::super::names;
 use super::super::observe::{ObservedShard, Replica};
@@ -25,7 +26,8 @@ fn reminder(replica: &Replica, now: Timestamp) -> Option<Write> {
     let annotation = |name| pod.annotations().get(name);
     let is_read = annotation(names::DELAY_LEVELS) == Some(&report.delay_levels)
         && annotation(names::PEERS).is_some_and(|peers| peers.lines().eq(report.peers.lines()))
-        && annotation(names::SHARDS) == Some(&serde_json::json!(report.shards).to_string());
+        && annotation(names::SHARDS) == Some(&serde_json::json!(report.shards).to_string())
+        && annotation(names::DATA_LOSS).is_some() == replica.has_problem(ProblemKind::DataLost);
     let waited = now.duration_since(annotation(names::CHANGED_AT)?.parse().ok()?);
     let count = DUE_S.iter().filter(|due| waited >= SignedDuration::from_secs(**due)).count();
     let given = annotation(names::REMINDERS).and_then(|count| count.parse().ok()).unwrap_or(0);

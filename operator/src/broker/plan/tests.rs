@@ -30,7 +30,8 @@ fn services_come_first_because_the_pods_advertise_the_shards_address() {
     let mut world = World::new();
     let services = ["shop", "shop-shard-0", "shop-shard-0-peers"];
     let mut expected = Vec::from(services.map(|name| format!("apply Service {name}")));
-    expected.insert(1, "create Secret tminus-peers".to_owned());
+    expected
+        .splice(1..1, ["create Secret tminus-peers", "apply NetworkPolicy shop"].map(Into::into));
     assert_eq!(world.reconcile(), expected);
     assert_eq!(world.reconcile(), APPLY);
     assert_eq!(config(&mut world)["advertisedHost"], "10.96.0.7");
@@ -123,7 +124,7 @@ fn live_patches_the_pod_unless_more_than_the_levels_changed() {
     world.set_levels("2s");
     assert_eq!(world.reconcile(), APPLY);
     assert!(matches!(world.plan().writes[..], [Write::SetLevels { .. }]));
-    world.broker.spec.image = Some("tminus:next".to_owned());
+    world.broker.spec.auto_create_topics = false;
     assert_eq!(world.reconcile(), APPLY);
     assert_eq!(world.reconcile(), EVICT);
 }
@@ -184,8 +185,36 @@ fn a_deleted_shard_service_asks_for_its_old_address() {
     let mut world = World::settled();
     world.shard().service = None;
     world.broker.status = Some(world.status());
-    let [Write::Service { reclaim, .. }] = &world.plan().writes[..] else { panic!("one write") };
-    assert_eq!(reclaim.as_deref(), Some("10.96.0.7"));
+    let reclaim = |world: &World| match &world.plan().writes[..] {
+        [Write::Service { reclaim: Some(reclaim), .. }] => {
+            (reclaim.address.clone(), reclaim.insists)
+        }
+        other => panic!("{other:?}"),
+    };
+    assert_eq!(reclaim(&world), ("10.96.0.7".to_owned(), true));
+    world.now += std::time::Duration::from_secs(6);
+    assert!(!reclaim(&world).1);
+}
+
+#[test]
+fn a_broker_that_has_long_been_degraded_waits_as_long_for_its_old_address() {
+    let mut world = World::settled();
+    world.observed.config = None;
+    world.reconcile();
+    world.now += std::time::Duration::from_secs(3600);
+    world.shard().service = None;
+    world.broker.status = Some(world.status());
+    let writes = world.plan().writes;
+    assert!(matches!(&writes[..], [Write::Service { reclaim: Some(it), .. }] if it.insists));
+}
+
+#[test]
+fn a_claim_that_already_holds_enough_is_left_alone() {
+    let mut world = World::settled();
+    set_claim(&mut world, "10Gi", "100Gi");
+    world.broker.spec.storage.size = "20Gi".to_owned();
+    assert_eq!(world.reconcile(), APPLY);
+    assert_eq!(config(&mut world)["storage"]["size"], "20Gi");
 }
 
 #[test]
@@ -318,7 +347,7 @@ fn a_roll_waits_for_a_follower_that_lags_and_for_the_budget_to_catch_up() {
 fn a_new_list_does_not_pass_an_outdated_pod_off_as_current() {
     let mut world = World::settled();
     world.set_replicas(3);
-    world.broker.spec.image = Some("tminus:next".to_owned());
+    world.broker.spec.auto_create_topics = false;
     world.reconcile();
     assert!(matches!(world.plan().writes[..], [Write::SetLists { revision: None, .. }]));
     world.reconcile();

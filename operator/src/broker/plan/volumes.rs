@@ -33,8 +33,11 @@ impl Plan {
         let mut usable = valid.size_bytes;
         for claim in observed.claims() {
             let (requested, capacity) = claim_sizes(claim);
-            // Only a bound claim can grow.
-            if capacity.is_some() && requested.is_some_and(|bytes| bytes < valid.size_bytes) {
+            // Only a bound claim can grow. One may have got more than it asked for, from a class that cannot grow it.
+            if [requested, capacity]
+                .iter()
+                .all(|it| it.is_some_and(|bytes| bytes < valid.size_bytes))
+            {
                 self.writes.push(Write::GrowClaim { name: claim.name_any(), size: size.clone() });
             }
             if capacity.is_some_and(|bytes| bytes < valid.size_bytes) {

@@ -9,11 +9,10 @@ use super::super::names;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Write {
-    /// `reclaim` is the address that a deleted Service had, and that message ids still carry.
     Service {
         name: String,
         object: Value,
-        reclaim: Option<String>,
+        reclaim: Option<Reclaim>,
     },
     StatefulSet {
         name: String,
@@ -55,6 +54,12 @@ pub enum Write {
         shards: String,
         revision: Option<String>,
     },
+    /// Tells a running pod that its shard has lost its data, or takes that back.
+    SetDataLoss {
+        pod: String,
+        uid: String,
+        notice: Option<String>,
+    },
     Remind {
         pod: String,
         uid: String,
@@ -64,6 +69,14 @@ pub enum Write {
         pod: String,
         uid: String,
     },
+}
+
+/// The address that a deleted Service had, and that message ids still carry.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reclaim {
+    pub address: String,
+    /// Otherwise the Service takes any address if that one is refused.
+    pub insists: bool,
 }
 
 impl fmt::Display for Write {
@@ -85,6 +98,12 @@ impl fmt::Display for Write {
             Self::SetLevels { pod, levels, .. } => {
                 write!(f, "give pod {pod} the delay levels of revision {}", levels.revision())
             }
+            Self::SetDataLoss { pod, notice: Some(_), .. } => {
+                write!(f, "tell pod {pod} that its shard has lost its data")
+            }
+            Self::SetDataLoss { pod, .. } => {
+                write!(f, "tell pod {pod} that its shard's loss is dealt with")
+            }
             Self::Remind { pod, .. } => {
                 write!(f, "remind the kubelet to refresh the files of pod {pod}")
             }
@@ -100,4 +119,5 @@ pub enum Kind {
     StatefulSet,
     PodDisruptionBudget,
     NetworkPolicy,
+    Pod,
 }

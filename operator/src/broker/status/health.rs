@@ -5,7 +5,9 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
+use tminus_protocol::problem::ProblemKind;
 
+use super::super::data_loss;
 use super::super::names::HTTP_PORT;
 use super::super::observe::{ObservedShard, Replica};
 use super::{LONG_PATIENCE, PATIENCE, age};
@@ -41,7 +43,18 @@ pub fn faults(shard: &ObservedShard, status: &ShardStatus, now: Timestamp) -> Ve
     let waits = waits.map(|since| since.map_or(Duration::ZERO, |since| age(since, now)));
     let lost = no_leader(shard).filter(|_| waits.clone().all(|waited| waited > PATIENCE));
     let failing = shard.replicas.iter().zip(waits).filter_map(|(pod, waited)| fault(pod, waited));
-    lost.map(|message| Cause::new("NoLeader", message)).into_iter().chain(failing).collect()
+    let lost = lost.map(|message| Cause::new("NoLeader", message));
+    let emptied = data_loss::describe(status).map(|message| Cause::new("DataLost", message));
+    let reported = shard.replicas.iter().flat_map(reported_problems);
+    emptied.into_iter().chain(lost).chain(failing).chain(reported).collect()
+}
+
+/// A pod knows of lost data only from the operator, so that is left out.
+fn reported_problems(replica: &Replica) -> impl Iterator<Item = Cause> {
+    let problems = replica.report.iter().flat_map(|report| &report.problems);
+    let problems = problems.filter(|problem| problem.kind != ProblemKind::DataLost);
+    problems
+        .map(|it| Cause::new(it.kind.name(), format!("in pod {}, {}", replica.name, it.message)))
 }
 
 /// Names the replica to regroup around, should the majority be lost for good.
@@ -60,10 +73,14 @@ fn describe(replica: &Replica) -> String {
         (None, _) => "does not exist; if that lasts, its StatefulSet's events say why".to_owned(),
         (Some(pod), _) if pod.metadata.deletion_timestamp.is_some() => "is stopping".to_owned(),
         (Some(pod), None) => match unscheduled(pod) {
-            Some(why) if let Some(claim) = unbound_claim(replica) => format!(
-                "is not scheduled ({why}), and its claim {claim} has no volume; if the claim's size or class is wrong, \
+            Some(why)
+                if let Some(claim) = unbound_claim(replica).filter(|_| blames_volumes(why)) =>
+            {
+                format!(
+                    "is not scheduled ({why}), and its claim {claim} has no volume; if the claim's size or class is wrong, \
                  delete the Broker and the claim, and apply the Broker again"
-            ),
+                )
+            }
             Some(why) => format!("is not scheduled: {why}"),
             None if pod.status.as_ref().is_none_or(|status| status.pod_ip.is_none()) => {
                 "has not started; if that lasts, its events say why".to_owned()
@@ -74,6 +91,15 @@ fn describe(replica: &Replica) -> String {
         (Some(_), Some(report)) => format!("is not ready: {}", report.reason),
     };
     format!("pod {} {state}", replica.name)
+}
+
+/// A claim is also unbound while its pod waits for anything else, such as CPU. The scheduler gives its
+/// cause only in words, and here they choose only the advice.
+fn blames_volumes(scheduler_message: &str) -> bool {
+    let message = scheduler_message.to_ascii_lowercase();
+    ["persistentvolumeclaim", "persistent volume", "free storage"]
+        .iter()
+        .any(|it| message.contains(it))
 }
 
 fn unbound_claim(replica: &Replica) -> Option<String> {

@@ -1,4 +1,5 @@
-use serde_json::json;
+use serde_json::{from_value, json};
+use tminus_protocol::problem::{Problem, ProblemKind};
 
 use super::super::fixtures::{World, patch};
 use super::*;
@@ -46,7 +47,9 @@ fn a_crash_loop_is_explained_in_the_brokers_own_words() {
     });
     patch(&mut world.replica().pod, "/status", json!({"containerStatuses": [container]}));
     let status = world.status();
-    let [(EventType::Warning, degraded)] = news(world.broker.status.as_ref(), &status)[..] else {
+    let [degraded @ News { type_: EventType::Warning, .. }] =
+        &news(world.broker.status.as_ref(), &status)[..]
+    else {
         panic!("expected one warning from {status:?}");
     };
     let message = "pod shop-shard-0-0 keeps exiting, with code 1: the log is damaged";
@@ -166,4 +169,91 @@ fn lag_is_written_only_when_it_has_moved_far_and_never_often() {
     assert_eq!(shown(1, Some(100)), (Some(100), true));
     assert_eq!(shown(10, Some(0)), (Some(0), true));
     assert_eq!(shown(0, None), (None, true));
+}
+
+fn warnings(world: &World) -> Vec<String> {
+    let status = world.status();
+    let all = news(world.broker.status.as_ref(), &status).into_iter();
+    all.filter(|it| it.type_ == EventType::Warning)
+        .map(|it| format!("{}: {}", it.reason, it.message))
+        .collect()
+}
+
+#[test]
+fn each_problem_that_a_pod_reports_gets_its_own_event_even_if_the_broker_was_degraded() {
+    let mut world = World::settled();
+    for kind in [ProblemKind::CertificateExpiring, ProblemKind::BadFile] {
+        world.report_of(0).problems.push(Problem::new(kind, "this is why"));
+        assert_eq!(
+            warnings(&world),
+            [format!("{}: in pod shop-shard-0-0, this is why", kind.name())]
+        );
+        world.reconcile();
+    }
+    assert_eq!(world.conditions()[2], "Degraded CertificateExpiring");
+    assert!(warnings(&world).is_empty());
+}
+
+#[test]
+fn no_pod_is_replaced_while_it_could_not_start_again_unless_the_edit_may_cure_that() {
+    let mut world = World::new();
+    world.broker.spec.users = from_value(json!({"secretName": "users"})).unwrap();
+    (0..2).for_each(|_| drop(world.reconcile()));
+    world.start_pod();
+    world.report_of(0).problems.push(Problem::new(ProblemKind::BadFile, "a typo"));
+    world.set_levels("5s");
+    world.reconcile();
+    assert_eq!(
+        (world.reconcile().len(), &*world.conditions()[1]),
+        (0, "Progressing WaitingForFile")
+    );
+    world.broker.spec.users = from_value(json!({"secretName": "mended"})).unwrap();
+    world.reconcile();
+    assert_eq!(world.reconcile(), ["replace outdated pod shop-shard-0-0"]);
+}
+
+#[test]
+fn a_shard_that_comes_back_empty_is_degraded_until_it_is_restored_or_that_is_accepted() {
+    let mut world = World::settled();
+    let report = |world: &mut World, history: &str, began_empty| {
+        (world.report_of(0).history, world.report_of(0).began_empty) =
+            (history.to_owned(), began_empty);
+        let writes = [world.reconcile(), world.reconcile()].concat();
+        (world.conditions().remove(2), writes.len())
+    };
+    let (healthy, lost) = ("!Degraded Healthy".to_owned(), "Degraded DataLost".to_owned());
+    assert_eq!(report(&mut world, "aa", true), (healthy.clone(), 0));
+    assert_eq!(report(&mut world, "bb", true), (lost.clone(), 1));
+    assert_eq!(report(&mut world, "aa", true), (healthy.clone(), 1), "the volume is back");
+    assert_eq!(report(&mut world, "cc", true), (lost.clone(), 1));
+    assert_eq!(report(&mut world, "dd", false), (healthy.clone(), 1), "it is restored");
+    report(&mut world, "ee", true);
+    assert!(message(&world, DEGRADED).ends_with("tminus.dev/accept-data-loss=dd"));
+    world.broker.annotations_mut().insert(names::ACCEPT_DATA_LOSS.to_owned(), " DD".to_owned());
+    assert_eq!(report(&mut world, "ee", true), (healthy, 1));
+    assert_eq!(report(&mut world, "ff", true), (lost, 1));
+}
+
+#[test]
+fn deleting_the_claim_is_advised_only_if_the_scheduler_blames_it() {
+    let mut world = World::settled();
+    world.replica().report = None;
+    for (why, is_advised) in [
+        ("1 Insufficient cpu", false),
+        ("1 node(s) didn't find available persistent volumes to bind", true),
+    ] {
+        let condition = json!({"type": "PodScheduled", "status": "False", "message": why});
+        patch(&mut world.replica().pod, "/status", json!({"conditions": [condition]}));
+        assert_eq!(message(&world, READY).contains("delete the Broker and the claim"), is_advised);
+    }
+}
+
+#[test]
+fn an_external_broker_with_no_users_runs_and_is_degraded_unless_it_says_so() {
+    let mut world = World::settled();
+    world.broker.spec.external = from_value(json!({"type": "NodePort"})).unwrap();
+    assert!(world.reconcile().contains(&"apply Service shop-shard-0-external".to_owned()));
+    assert_eq!(world.conditions()[2], "Degraded OpenToAnybody");
+    world.broker.spec.external.as_mut().unwrap().allow_anonymous = true;
+    assert_eq!(world.conditions()[2], "!Degraded Healthy");
 }

@@ -130,9 +130,17 @@ pub fn pid(container_id: &str) -> String {
     tasks(&["list"]).split_whitespace().skip_while(|word| *word != task).nth(1).unwrap().to_owned()
 }
 
+pub fn tag_image(name: &str, new_name: &str) {
+    containerd(&["images", "tag", "--force", name, new_name]);
+}
+
 fn tasks(args: &[&str]) -> String {
+    containerd(&[&["tasks"], args].concat())
+}
+
+fn containerd(args: &[&str]) -> String {
     let socket = folder().join("containerd.sock");
-    run("ctr", &[&["-a", socket.to_str().unwrap(), "-n", "k8s.io", "tasks"], args].concat())
+    run("ctr", &[&["-a", socket.to_str().unwrap(), "-n", "k8s.io"], args].concat())
 }
 
 /// The cluster's own folder. Insisting on it keeps these tests off anybody's real cluster.

@@ -10,6 +10,7 @@ mod grpc;
 mod lab;
 mod manual;
 mod messages;
+mod mishaps;
 mod objects;
 mod operator;
 mod outside;

@@ -62,7 +62,10 @@ fn each_client_is_given_addresses_that_it_can_reach() {
         );
     });
     part("node ports", || {
-        ns.patch("broker/shop", json!({"spec": {"external": {"type": "NodePort"}}}));
+        ns.patch(
+            "broker/shop",
+            json!({"spec": {"external": {"type": "NodePort", "allowAnonymous": true}}}),
+        );
         let broker = ns.await_settled("shop", LEVELS);
         let node = ns.pod("shop")["status"]["hostIP"].as_str().unwrap().to_owned();
         let outer = [0, 1].map(|at| {

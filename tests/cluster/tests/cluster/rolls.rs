@@ -152,8 +152,9 @@ fn a_broken_broker_holds_up_the_roll_by_name_until_its_edit_is_reverted() {
         ns.add_broker(name, "orders", "Live");
     }
     ns.await_settled("broken", "1s");
-    ns.patch("broker/broken", json!({"spec": {"image": "localhost/no-such-image:1"}}));
-    assert!(ns.await_degraded("broken", "PodFailing").contains("localhost/no-such-image:1"));
+    ns.kubectl("create secret generic typo --from-literal users.yaml=nobody");
+    ns.patch("broker/broken", json!({"spec": {"users": {"secretName": "typo"}}}));
+    assert!(ns.await_degraded("broken", "PodFailing").contains("cannot use the users"));
 
     ns.set_levels("orders", "2s");
     let ready = || condition(&ns.get("dlc/orders"), "Ready").clone();
@@ -161,7 +162,7 @@ fn a_broken_broker_holds_up_the_roll_by_name_until_its_edit_is_reverted() {
         wait_for("one Broker to be behind", ready, |it| it["message"] == "waiting for broken");
     assert_eq!(ready["status"], "False");
 
-    ns.patch("broker/broken", json!({"spec": {"image": null}}));
+    ns.patch("broker/broken", json!({"spec": {"users": null}}));
     ns.await_settled("broken", "2s");
     await_rolled_out(&ns, "orders");
 }

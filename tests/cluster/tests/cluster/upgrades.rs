@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use tminus_cluster_tests::wait_for;
 
 use crate::group::{LEVELS, part, pods, process, report};
-use crate::lab::{self, Namespace, OPERATOR_NAMESPACE, condition};
+use crate::lab::{self, Namespace, condition};
 use crate::wire;
 
 fn processes(ns: &Namespace) -> Vec<String> {
@@ -22,13 +22,10 @@ fn changes_roll_one_shard_at_a_time_and_can_be_paused_or_taken_back() {
     part("a bad image", || {
         let before = processes(&ns);
         ns.patch("broker/shop", json!({"spec": {"image": "localhost/no-such-image:1"}}));
-        assert!(
-            ns.await_degraded("shop", "PodFailing")
-                .starts_with("pod shop-shard-0-0 cannot get the image")
-        );
+        assert!(ns.await_degraded("shop", "ImageUnusable").contains("cannot be pulled"));
         ns.patch("broker/shop", json!({"spec": {"image": null}}));
         ns.await_settled("shop", LEVELS);
-        assert_eq!(processes(&ns)[1], before[1]);
+        wait_for("the trial to go", || processes(&ns), |now| *now == before);
     });
     part("the pods' settings", || pod_settings_wait_for_the_end_of_a_pause(&ns));
     part("a restart", || {
@@ -44,7 +41,7 @@ fn changes_roll_one_shard_at_a_time_and_can_be_paused_or_taken_back() {
         );
         ns.await_settled("shop", LEVELS);
     });
-    part("the network policy", || a_network_policy_comes_and_goes(&ns));
+    part("the network policy", || only_the_chosen_pods_get_through(&ns));
     for pod in pods(&ns).values() {
         assert_eq!(report(pod)["pendingMessages"], 1);
     }
@@ -57,7 +54,7 @@ fn pod_settings_wait_for_the_end_of_a_pause(ns: &Namespace) {
     let on_lab =
         json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}});
     let spec = json!({
-        "resources": {"requests": {"cpu": "0.05"}, "limits": {"memory": 268_435_456}},
+        "resources": {"requests": {"cpu": 0.05, "ephemeral-storage": "1Mi"}, "limits": {"memory": 268_435_456}},
         "storage": {"retention": "7d"},
         "pod": {
             "labels": {"team": "shop"},
@@ -104,22 +101,48 @@ fn pod_settings_wait_for_the_end_of_a_pause(ns: &Namespace) {
     }
 }
 
-/// This cluster's network enforces no policy, so only the object is checked.
-fn a_network_policy_comes_and_goes(ns: &Namespace) {
-    let rules = |policy: Value| {
-        ns.patch("broker/shop", json!({"spec": {"networkPolicy": policy}}));
-        ns.await_settled("shop", LEVELS);
-        ns.get("networkpolicy/shop")["spec"]["ingress"].clone()
-    };
-    let before = processes(ns);
-    let default = rules(json!({}));
-    assert_eq!(
-        default[1]["from"][0]["namespaceSelector"]["matchLabels"]["kubernetes.io/metadata.name"],
-        OPERATOR_NAMESPACE
+/// Starts a pod that only sleeps.
+fn visitor(ns: &Namespace) {
+    let security = json!({"runAsNonRoot": true, "allowPrivilegeEscalation": false,
+        "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"}});
+    let container =
+        json!({"name": "visitor", "image": "localhost/busybox:lab", "securityContext": security});
+    let spec = json!({"containers": [container], "terminationGracePeriodSeconds": 0});
+    ns.apply(
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "visitor"}, "spec": spec}),
     );
-    assert_eq!(default[2]["from"], json!([{"podSelector": {}}]));
-    let clients = json!([{"podSelector": {"matchLabels": {"app": "shop"}}}]);
-    assert_eq!(rules(json!({"clients": clients}))[2]["from"], clients);
-    assert_eq!(rules(json!({"clients": []})), json!([default[0], default[1]]));
-    assert_eq!((rules(Value::Null), processes(ns)), (Value::Null, before));
+    ns.kubectl("wait pod/visitor --for condition=Ready --timeout 2m");
+}
+
+fn only_the_chosen_pods_get_through(ns: &Namespace) {
+    let (before, other) = (processes(ns), Namespace::new("strangers"));
+    [ns, &other].into_iter().for_each(visitor);
+    let address = ns.pod("shop")["status"]["podIP"].as_str().unwrap().to_owned();
+    let open_ports = |from: &Namespace| {
+        let probe = format!(
+            "for port in 5557 8080 8081 10911 10912; do nc -z -w 2 {address} $port && echo $port & done; wait"
+        );
+        let found =
+            lab::run("kubectl", &["-n", &from.0, "exec", "visitor", "--", "sh", "-c", &probe]);
+        let mut ports = Vec::from_iter(found.lines().map(|port| port.parse::<u16>().unwrap()));
+        ports.sort_unstable();
+        ports
+    };
+    let admits = |policy: Value, own: &[u16], strangers: &[u16]| {
+        ns.patch("broker/shop", json!({"spec": {"networkPolicy": policy}}));
+        wait_for(
+            &format!("the policy {policy}"),
+            || [ns, &other].map(open_ports),
+            |open| *open == [own, strangers],
+        );
+        ns.await_settled("shop", LEVELS);
+    };
+    let (clients, all) = ([5557, 8080, 8081, 10911], [5557, 8080, 8081, 10911, 10912]);
+    admits(Value::Null, &clients, &[5557]);
+    let by_name =
+        json!([{"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": other.0}}}]);
+    admits(json!({"clients": by_name, "scrapers": []}), &[], &clients[1..]);
+    admits(json!({"enabled": false}), &all, &all);
+    ns.delete("pod/visitor", &[]);
+    assert_eq!(processes(ns), before);
 }

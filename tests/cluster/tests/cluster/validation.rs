@@ -186,6 +186,11 @@ fn a_bad_broker_is_refused_by_its_fault_and_the_examples_are_not() {
     for (spec, words) in [
         (json!({"shards": 0}), "must be from 1 to 64"),
         (json!({"external": {"type": "NodePort", "host": "mq:1"}}), "with no port"),
+        (json!({"external": {"type": "NodePort"}}), "set users, or external.allowAnonymous"),
+        (json!({"resources": {"limits": {"memory": "512m"}}}), "spec.resources.limits.memory"),
+        (json!({"resources": {"requests": {"memory": "1gb"}}}), "such as 512Mi or 1Gi"),
+        (json!({"resources": {"limits": {"memory": 512}}}), "at least 32Mi"),
+        (json!({"resources": {"limits": {"cpu": "1 core"}}}), "spec.resources.limits.cpu"),
         (json!({"replicas": 2}), "must be 1, 3 or 5"),
         (json!({"replicas": 3, "flush": "Async"}), "Async needs replicas: 1"),
         (json!({"delayLevelRollout": "live"}), r#"supported values: "Restart", "Live""#),

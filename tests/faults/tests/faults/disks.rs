@@ -155,8 +155,14 @@ async fn a_failing_device_stops_the_broker_before_it_acknowledges_what_is_lost()
     assert_eq!(until("it to stop", async || node.exit()).await.code(), Some(1));
     assert!(node.log().contains("cannot sync"), "{}", node.log());
 
-    run(&format!("umount {}", disk.path().display()));
+    // A kubelet starts it again with the volume still mounted, and so with what the page cache has.
     under.free();
+    let client = node.start().await;
+    for _ in 0..200 {
+        ledger.send(&client, 1000, 0).await.unwrap();
+    }
+    node.kill();
+    run(&format!("umount {}", disk.path().display()));
     run(&format!("mount -o loop {} {}", image.display(), disk.path().display()));
     ledger.settle(&node.start().await).await;
 }

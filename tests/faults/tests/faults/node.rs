@@ -13,6 +13,8 @@ use tminus_client::Connection;
 use tminus_cluster_tests::{PATIENCE, repository};
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::limit::ControlGroup;
+
 #[track_caller]
 pub fn run(line: &str) {
     assert!(std::env::var_os("TMINUS_ISOLATED").is_some(), "run this through `make test-faults`");
@@ -47,7 +49,9 @@ pub struct Node {
     pub data: PathBuf,
     pub program: String,
     /// A command that runs the rest of its line in place of itself.
-    prefix: Vec<String>,
+    pub prefix: Vec<String>,
+    /// It is removed after the process has ended.
+    pub control_group: Option<ControlGroup>,
     folder: TempDir,
     child: Option<Child>,
 }
@@ -72,7 +76,15 @@ impl Node {
         fs::write(folder.path().join("secret"), "only for these tests").unwrap();
         let prefix = prefix.iter().map(|it| it.to_string()).collect();
         let program = std::env::var("TMINUS").unwrap();
-        Self { host: host.to_owned(), data, program, prefix, folder, child: None }
+        Self {
+            host: host.to_owned(),
+            data,
+            program,
+            prefix,
+            control_group: None,
+            folder,
+            child: None,
+        }
     }
 
     pub fn spawn(&mut self) {

@@ -3,11 +3,9 @@
 use std::cell::Cell;
 use std::fs::{self, File};
 use std::io::Write;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use serde_json::json;
-use tempfile::TempDir;
 use tminus_client::{Connection, Pull, Queue};
 use tminus_cluster_tests::now_ms;
 use tminus_protocol::Command;
@@ -15,8 +13,9 @@ use tminus_protocol::codes::request;
 use tminus_protocol::overview::Redrive;
 use tokio::time::sleep;
 
+use crate::clocks::FakeClock;
 use crate::disks::Mount;
-use crate::node::{Node, scratch, trio, until};
+use crate::node::{Node, trio, until};
 use crate::traffic::*;
 
 const SMALL: &str = "storage: {size: 128Mi}";
@@ -112,40 +111,6 @@ async fn traffic_flows_through_thousands_of_topics_and_groups() {
     let timers = crowd_traffic(&client, 3000, 8, 1, 160).await;
     assert_eq!(client.overview().await.unwrap().pending, timers);
     assert!(node.usage().disk_mib <= 128);
-}
-
-/// The wall clock of the brokers that run under its prefix.
-struct FakeClock {
-    folder: TempDir,
-}
-
-impl FakeClock {
-    fn new() -> Self {
-        let clock = Self { folder: scratch() };
-        clock.set("+0");
-        clock
-    }
-
-    fn file(&self) -> PathBuf {
-        self.folder.path().join("offset")
-    }
-
-    fn set(&self, offset: &str) {
-        let new = self.file().with_extension("new");
-        fs::write(&new, offset).and_then(|()| fs::rename(new, self.file())).unwrap();
-    }
-
-    fn node(&self, host: &str, settings: &str) -> Node {
-        let file = format!("FAKETIME_TIMESTAMP_FILE={}", self.file().display());
-        // The loader fills in `$LIB`.
-        let library = "LD_PRELOAD=/usr/$LIB/faketime/libfaketimeMT.so.1";
-        Node::new(
-            host,
-            None,
-            &[library, &file, "FAKETIME_NO_CACHE=1", "DONT_FAKE_MONOTONIC=1"],
-            settings,
-        )
-    }
 }
 
 #[tokio::test]

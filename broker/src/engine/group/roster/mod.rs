@@ -5,6 +5,7 @@ mod facts;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use tminus_protocol::problem::Problem;
 use tminus_protocol::status::ReplicaStatus;
 use tminus_store::metadata::Replica;
 use tracing::{info, warn};
@@ -87,10 +88,10 @@ impl Roster {
 
     pub fn hear(&mut self, view: View, id: u64, report: Report) {
         if view.members.iter().any(|member| member.id == id) {
-            self.reports.insert(id, (report, view.now));
             if self.gains.get(&id).is_none_or(|(applied, _)| *applied != report.applied) {
                 self.gains.insert(id, (report.applied, view.now));
             }
+            self.reports.insert(id, (report, view.now));
         }
     }
 
@@ -243,8 +244,12 @@ impl Roster {
     }
 }
 
-/// `roster` is the leader's, with its applied offset.
-pub fn describe(view: View, roster: Option<(&Roster, u64)>) -> Vec<ReplicaStatus> {
+/// `roster` is the leader's, with its applied offset. `problems` are this replica's own.
+pub fn describe(
+    view: View,
+    roster: Option<(&Roster, u64)>,
+    problems: &[Problem],
+) -> Vec<ReplicaStatus> {
     let describe = |member: &Replica| {
         let is_own = member.id == view.own;
         let lag = |(roster, applied): (&Roster, u64)| match is_own {
@@ -256,6 +261,10 @@ pub fn describe(view: View, roster: Option<(&Roster, u64)>) -> Vec<ReplicaStatus
             voter: member.voter,
             lag_bytes: roster.and_then(lag),
             short_of_room: roster.is_some_and(|(it, _)| it.short_of_room.contains(&member.id)),
+            problems: match roster.and_then(|(roster, _)| roster.report(member)) {
+                _ if is_own => problems.to_vec(),
+                report => report.map(|report| report.problems.clone()).unwrap_or_default(),
+            },
         }
     };
     view.members.iter().map(describe).collect()

@@ -1,0 +1,59 @@
+//! What is wrong with a replica that may still be serving. The status, the metrics, the command line
+//! and the operator all show the same list.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Problem {
+    pub kind: ProblemKind,
+    /// The cause, for a person to read.
+    pub message: String,
+}
+
+impl Problem {
+    pub fn new(kind: ProblemKind, message: impl ToString) -> Self {
+        Self { kind, message: message.to_string() }
+    }
+}
+
+/// Each name is also a metric's label, and a reason of the `Degraded` condition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum ProblemKind {
+    /// The shard had data once, and has begun again with none.
+    DataLost,
+    LogDamaged,
+    LogDiffers,
+    /// A file that the broker watches cannot be used, and its last good contents still apply.
+    BadFile,
+    CertificateExpired,
+    CertificateExpiring,
+    ClockSkew,
+    /// A kind that only a newer version knows.
+    #[serde(other)]
+    Other,
+}
+
+impl ProblemKind {
+    pub const KNOWN: [Self; 7] = [
+        Self::DataLost,
+        Self::LogDamaged,
+        Self::LogDiffers,
+        Self::BadFile,
+        Self::CertificateExpired,
+        Self::CertificateExpiring,
+        Self::ClockSkew,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::DataLost => "DataLost",
+            Self::LogDamaged => "LogDamaged",
+            Self::LogDiffers => "LogDiffers",
+            Self::BadFile => "BadFile",
+            Self::CertificateExpired => "CertificateExpired",
+            Self::CertificateExpiring => "CertificateExpiring",
+            Self::ClockSkew => "ClockSkew",
+            Self::Other => "Other",
+        }
+    }
+}

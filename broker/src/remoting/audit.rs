@@ -1,0 +1,74 @@
+//! The audit log: one line for each change that a tool asks for, with who asked and what came of it.
+
+use tminus_protocol::Command;
+use tminus_protocol::codes::request::*;
+use tminus_protocol::names::DEAD_LETTER_PREFIX;
+use tminus_protocol::overview::Redrive;
+use tminus_protocol::signature::CREDENTIALS;
+use tracing::info;
+
+use super::peer::Peer;
+use super::{Failure, Frontend, Response, Service, guard};
+
+/// A client chooses the text, and must not fill the log with it.
+const MAX_DETAILS_BYTES: usize = 512;
+
+/// A request's action, if it is one that is audited.
+fn action(request: &Command) -> Option<&'static str> {
+    Some(match request.code {
+        UPDATE_AND_CREATE_TOPIC | SET_TOPIC_LIMIT => "set-topic",
+        DELETE_TOPIC_IN_BROKER => "delete-topic",
+        UPDATE_AND_CREATE_SUBSCRIPTIONGROUP => "set-group",
+        DELETE_SUBSCRIPTIONGROUP => "delete-group",
+        INVOKE_BROKER_TO_RESET_OFFSET => "reset-offsets",
+        CHANGE_PENDING => "change-pending",
+        CONSUME_MESSAGE_DIRECTLY => "consume-directly",
+        REDRIVE => "redrive",
+        UPDATE_CONSUMER_OFFSET if dead_letters_of(request).is_some() => "clear-dead-letters",
+        BACKUP => "backup",
+        _ => return None,
+    })
+}
+
+/// The group whose own dead letters the request redrives, or moves it past.
+fn dead_letters_of(request: &Command) -> Option<String> {
+    if request.code == REDRIVE {
+        return Some(serde_json::from_slice::<Redrive>(&request.body).ok()?.group);
+    }
+    let group = request.fields.get("topic")?.strip_prefix(DEAD_LETTER_PREFIX)?;
+    (request.fields.get("consumerGroup") == Some(group)).then(|| group.to_owned())
+}
+
+pub(super) fn is_wanted(peer: &Peer, request: &Command) -> bool {
+    peer.door.service == Service::Broker && action(request).is_some()
+}
+
+pub(super) fn log(frontend: &Frontend, peer: &Peer, request: &Command, response: &Response) {
+    let users = frontend.parts.users.as_ref();
+    let user = users.and_then(|users| guard::authenticate(users, request).ok());
+    let user = user.as_ref().map_or("", |user| user.name());
+    // A backup and a redrive take many requests, and only the first gets a line unless one fails.
+    let task = match request.code {
+        BACKUP => Some(format!("{user} backup")),
+        REDRIVE | UPDATE_CONSUMER_OFFSET => {
+            dead_letters_of(request).map(|group| format!("{user} dead letters {group}"))
+        }
+        _ => None,
+    };
+    let is_last = response.as_ref().ok().is_none_or(|it| it.fields.get("left") == Some("0"));
+    let last_task = std::mem::replace(&mut *peer.audited.lock(), task.clone().filter(|_| !is_last));
+    let mut outcome = match response {
+        Ok(_) if task.is_some() && task == last_task => return,
+        Ok(_) => "done".to_owned(),
+        Err(Failure::Refused { remark, .. }) => format!("failed: {remark}"),
+        Err(Failure::Unanswered) => "failed".to_owned(),
+    };
+    let fields = request.fields.iter().filter(|(key, _)| !CREDENTIALS.contains(key));
+    let body = String::from_utf8_lossy(&request.body[..request.body.len().min(MAX_DETAILS_BYTES)]);
+    let parts = fields.map(|(key, value)| format!("{key}={value}")).chain([body.into_owned()]);
+    let mut details = Vec::from_iter(parts).join(" ");
+    for text in [&mut details, &mut outcome] {
+        text.truncate(text.floor_char_boundary(MAX_DETAILS_BYTES));
+    }
+    info!(target: "audit", action = action(request), user, client = %peer.address, details = details.trim(), outcome = outcome.as_str(), "audit");
+}
