@@ -13,4 +13,3 @@ spec:
     limits: {memory: 1Gi}
   tls: {secretName: production-tls}
   users: {secretName: production-users}
-  networkPolicy: {}

@@ -47,7 +47,6 @@ pub(super) struct Leader {
     locks: Locks,
     grants: Grants,
     evictor: Evictor,
-    producers: Producers,
     rates: Rates,
     edition: Edition,
 }
@@ -56,6 +55,7 @@ pub(super) struct Leader {
 struct Desk {
     proposals: Proposals,
     unreadable: Unreadable,
+    producers: Producers,
     checks: Vec<Check>,
     format_levels: FormatLevels,
 }
@@ -81,7 +81,7 @@ pub(super) struct Env<'a> {
 
 impl Desk {
     fn context<'a>(&'a mut self, env: &'a mut Env) -> Context<'a> {
-        let Self { proposals, unreadable, checks, format_levels } = self;
+        let Self { proposals, unreadable, producers, checks, format_levels } = self;
         let Env { settings, meters, now, expiry, fault, .. } = *env;
         let store = &mut *env.store;
         Context {
@@ -89,6 +89,7 @@ impl Desk {
             proposals,
             meters,
             unreadable,
+            producers,
             checks,
             format_levels,
             settings,
@@ -105,6 +106,7 @@ pub(super) struct Context<'a> {
     pub proposals: &'a mut Proposals,
     pub format_levels: &'a FormatLevels,
     pub unreadable: &'a mut Unreadable,
+    pub producers: &'a mut Producers,
     pub checks: &'a mut Vec<Check>,
     pub settings: &'a Settings,
     pub meters: &'a Meters,
@@ -180,9 +182,15 @@ impl Leader {
     /// `census` is the replica's last.
     pub fn new(env: &mut Env, census: Option<Arc<Census>>, peers: PeerFacts) -> Self {
         let (store, now) = (&*env.store, env.now);
-        let (unreadable, checks, format_levels) = Default::default();
+        let (unreadable, producers, checks, format_levels) = Default::default();
         let mut leader = Self {
-            desk: Desk { proposals: Proposals::new(store), unreadable, checks, format_levels },
+            desk: Desk {
+                proposals: Proposals::new(store),
+                unreadable,
+                producers,
+                checks,
+                format_levels,
+            },
             schedule: ScheduleService::new(store),
             changes: Changes::default(),
             retention: Retention::default(),
@@ -195,7 +203,6 @@ impl Leader {
             offsets: Offsets::default(),
             grants: Grants::default(),
             evictor: Evictor::default(),
-            producers: Producers::default(),
             rates: Rates::default(),
             edition: Edition::new(store),
             locks: Locks::new(store.catalog(), now),
@@ -258,9 +265,9 @@ impl Leader {
                 answer_when(cx, reply, Ok(done(must_wait)));
             }
             Decide::Seat(consumer, reply) => reply.send(Ok(self.members.seat(&consumer))),
-            Decide::Producer(client, reply) => reply.send(Ok(self.producers.seat(&client))),
+            Decide::Producer(client, reply) => reply.send(Ok(cx.producers.seat(&client))),
             Decide::Consumers(group, reply) => reply.send(Ok(self.members.seats(&group))),
-            Decide::Producers(group, reply) => reply.send(Ok(self.producers.seats(&group))),
+            Decide::Producers(group, reply) => reply.send(Ok(cx.producers.seats(&group))),
             Decide::Edit(edit, reply) => {
                 // An edit is checked against the newest offsets, and may delete them.
                 self.offsets.write(cx);
@@ -314,9 +321,11 @@ impl Leader {
                     "the replica that gets this call answers it".to_owned(),
                 ));
             }
-            Decide::Checks(groups, reply) => reply.send(Ok(self.producers.fetch_checks(groups))),
+            Decide::Checks(groups, reply) => {
+                reply.send(Ok(cx.producers.fetch_checks(groups, cx.now.steady)))
+            }
             Decide::Produce(producers, reply) => {
-                producers.into_iter().for_each(|it| self.producers.hear(it, cx.now.steady));
+                producers.into_iter().for_each(|it| cx.producers.hear(it, cx.now.steady));
                 reply.send(Ok(()));
             }
             Decide::Join(join, reply) => {
@@ -364,7 +373,7 @@ impl Leader {
         let cx = &mut self.desk.context(env);
         self.members.expire(cx);
         self.locks.expire(cx);
-        self.producers.expire(cx.now.steady);
+        cx.producers.expire(cx.now.steady);
         self.rates.sample(cx.proposals.catalog(), cx.now.steady);
     }
 
@@ -430,7 +439,7 @@ impl Leader {
 
     /// The transactions to check, each with a producer to ask. One with none waits for its next turn.
     pub fn take_checks(&mut self, now: Now) -> impl Iterator<Item = (Seat, Bytes)> {
-        let producers = &mut self.producers;
+        let producers = &mut self.desk.producers;
         self.desk.checks.drain(..).filter_map(move |check| producers.assign(check, now.steady))
     }
 
@@ -463,7 +472,7 @@ impl Leader {
 
     pub fn lost(&mut self, replica: &str, now: Now) {
         self.members.lost(replica, now);
-        self.producers.lost(replica, now.steady);
+        self.desk.producers.lost(replica, now.steady);
     }
 
     pub fn due_by(&self, time_ms: u64) -> impl Iterator<Item = TopicId> {

@@ -24,6 +24,8 @@ pub(super) struct Producers {
     /// Checks that wait to be fetched, each with its group and its time, and their size.
     checks: VecDeque<(String, Bytes, Duration)>,
     check_bytes: usize,
+    /// When a front end last asked for each group's checks, which it does while it has a producer for them.
+    fetched_at: BTreeMap<String, Duration>,
     next_expiry: Duration,
 }
 
@@ -65,6 +67,7 @@ impl Producers {
             self.next_expiry = now + Duration::from_secs(1);
             let gone = self.clients.iter().filter(|(_, (_, until))| *until <= now);
             let gone: Vec<_> = gone.map(|(client, _)| client.clone()).collect();
+            self.fetched_at.retain(|_, at| now < *at + CHECK_LIMIT);
             gone.iter().for_each(|client| self.remove(client));
             while let Some((_, old, _)) =
                 self.checks.pop_front_if(|(.., at)| *at + CHECK_LIMIT <= now)
@@ -89,6 +92,11 @@ impl Producers {
         Some(self.clients.get(client)?.0.seat.clone())
     }
 
+    /// Whether a check would reach any producer of the group.
+    pub fn can_ask(&self, group: &str) -> bool {
+        self.in_group(group).next().is_some() || self.fetched_at.contains_key(group)
+    }
+
     /// The producer to ask, unless the check is kept for [`Producers::fetch_checks`].
     pub fn assign(
         &mut self,
@@ -105,7 +113,8 @@ impl Producers {
         None
     }
 
-    pub fn fetch_checks(&mut self, groups: Vec<String>) -> Vec<(String, Bytes)> {
+    pub fn fetch_checks(&mut self, groups: Vec<String>, now: Duration) -> Vec<(String, Bytes)> {
+        self.fetched_at.extend(groups.iter().map(|group| (group.clone(), now)));
         let groups = BTreeSet::from_iter(groups);
         let taken: VecDeque<_>;
         (taken, self.checks) =

@@ -83,6 +83,9 @@ pub(super) fn check(cx: &mut Context, space: &Space, timer: Timer, half: Message
     let has_room = space.admit(cx, timer.size.into(), Need::Retry).is_ok();
     let checks = number(half.properties, CHECK_TIMES).unwrap_or(0);
     let group = properties::get(half.properties, PRODUCER_GROUP).unwrap_or_default().to_owned();
+    // Producers are away for longer than the checks last, in an outage of their own. So a check that
+    // can reach none does not count, until the transaction is as old as the retention time.
+    let counts = cx.producers.can_ask(&group) || cx.expiry.is_expired(half.store_ms);
     if checks >= MOST_CHECKS
         && has_room
         && let Ok(topic) = cx.ensure_topic(UNRESOLVED_TOPIC)
@@ -98,7 +101,7 @@ pub(super) fn check(cx: &mut Context, space: &Space, timer: Timer, half: Message
         return true;
     }
     let mut text = half.properties.to_owned();
-    properties::set(&mut text, CHECK_TIMES, checks + 1);
+    properties::set(&mut text, CHECK_TIMES, checks + u64::from(counts));
     let message = Message { properties: &text, ..half };
 
     if has_room {

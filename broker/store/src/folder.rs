@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::disk::Disk;
 use crate::metadata::{Metadata, Replica};
+use crate::recovery::DamagedTail;
 use crate::segments::Segments;
 use crate::{
     ENTRY_HEADER_BYTES, Entry, Error, Options, Position, Record, Result, State, StateFile, Store,
@@ -59,7 +60,7 @@ pub fn begin_at(disk: &dyn Disk, group: u64, replica: u64, start: Position) -> R
 pub fn regroup(disk: Arc<dyn Disk>, options: Options, group: u64, address: Arc<str>) -> Result<()> {
     // Opening may cut a damaged end off. If it is then refused, it must not vote without that.
     StateFile::open(&*disk)?.map(|file| file.update(|state| state.lacking = true)).transpose()?;
-    let (mut store, tail) = Store::open(disk, options, false)?;
+    let (mut store, tail) = Store::open_with(disk, options, DamagedTail::Cut)?;
     let (old, end) = (store.state().get(), tail.last().map_or(store.applied(), Entry::end));
     let newest = tail.iter().rev().find_map(Entry::replicas);
     let members = newest.as_deref().unwrap_or(store.catalog().replicas());

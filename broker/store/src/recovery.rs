@@ -18,15 +18,26 @@ use crate::{
 
 pub(crate) const MAP_DIR: &str = "indexes/schedule";
 
+/// What to do with an entry past the synced offset that is bad, and not torn.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum DamagedTail {
+    Report,
+    Cut,
+}
+
 type Indexes = (Arc<dyn OrderedMap>, Segments, Saved);
 
 impl Store {
     /// Also returns the entries at the log's end that are not known to be committed.
-    /// With peers, damage there is reported, for them to mend, and not cut off like a tear.
-    pub fn open(
+    /// Those may have been acknowledged, so damage there is reported, and only a tear is cut off.
+    pub fn open(disk: Arc<dyn Disk>, options: Options) -> Result<(Self, Vec<Entry>)> {
+        Self::open_with(disk, options, DamagedTail::Report)
+    }
+
+    pub(crate) fn open_with(
         disk: Arc<dyn Disk>,
         options: Options,
-        has_peers: bool,
+        damaged_tail: DamagedTail,
     ) -> Result<(Self, Vec<Entry>)> {
         let state = Arc::new(StateFile::open(&*disk)?.ok_or(Error::State("is missing"))?);
         state.rewrite()?;
@@ -35,11 +46,11 @@ impl Store {
             Segments::open(disk.clone(), commit_log::DIR, 0)?.truncate(0)?;
             state.update(|state| state.void = false)?;
         }
-        match Self::recover(disk.clone(), options, state.clone(), has_peers) {
+        match Self::recover(disk.clone(), options, state.clone(), damaged_tail) {
             Err(Error::Index(cause)) => {
                 warn!("replaying the log again from its start, because {cause}");
                 Self::discard_indexes(&*disk)?;
-                Self::recover(disk, options, state, has_peers)
+                Self::recover(disk, options, state, damaged_tail)
             }
             result => result,
         }
@@ -57,7 +68,7 @@ impl Store {
         disk: Arc<dyn Disk>,
         options: Options,
         state: Arc<StateFile>,
-        has_peers: bool,
+        damaged_tail: DamagedTail,
     ) -> Result<(Self, Vec<Entry>)> {
         let noted = state.get();
         let log = CommitLog::open(disk.clone(), noted.start.offset, options.segment_bytes)?;
@@ -116,7 +127,7 @@ impl Store {
                 file_bytes: 2 * saved.file_bytes,
             },
         };
-        let tail = store.replay(noted.synced, has_peers)?;
+        let tail = store.replay(noted.synced, damaged_tail)?;
         if !noted.joined && store.catalog.replicas().is_empty() {
             let founder = Replica { id: noted.replica, address: "".into(), voter: true };
             store.catalog.apply_metadata(Metadata::Replicas(vec![founder]));
@@ -125,12 +136,13 @@ impl Store {
         Ok((store, tail))
     }
 
-    fn replay(&mut self, synced: u64, has_peers: bool) -> Result<Vec<Entry>> {
+    fn replay(&mut self, synced: u64, damaged_tail: DamagedTail) -> Result<Vec<Entry>> {
         let (from, mut next, mut tail) = (self.applied.offset, self.applied, Vec::new());
         while next.offset < self.log.end() {
             let entry = match self.log().entry_after(next) {
                 Err(Error::Damaged { .. })
-                    if next.offset >= synced && (!has_peers || self.log.is_torn(next)?) =>
+                    if next.offset >= synced
+                        && (damaged_tail == DamagedTail::Cut || self.log.is_torn(next)?) =>
                 {
                     let bytes = self.log.end() - next.offset;
                     warn!(offset = next.offset, bytes, "cutting a torn tail off the commit log");

@@ -1,7 +1,7 @@
 //! Telling a write that a power cut tore from an entry that was whole, and was damaged later.
 //!
 //! The synced offset is noted late, so the entries just past it may have been acknowledged. A
-//! replica that cut those would vote as if it had never had them.
+//! broker that cut those would lose them, and a replica would vote as if it had never had them.
 
 use crate::commit_log::{DIR, MAX_ENTRY_BYTES};
 use crate::entry::{claimed_size, seal};

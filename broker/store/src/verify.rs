@@ -49,7 +49,9 @@ pub fn log(disk: &Arc<dyn Disk>, mut report: impl FnMut(u64, u64)) -> Result<Fin
                     (found.entries + 1, found.bytes + end.offset - offset);
                 (offset, before) = (end.offset, Some(end));
             }
-            Err(Error::Damaged { .. }) if offset >= synced => {
+            Err(Error::Damaged { .. })
+                if offset >= synced && before.map_or(Ok(true), |it| log.is_torn(it))? =>
+            {
                 found.notes.push(format!(
                     "the log's last {} bytes are unfinished, as after a crash or during a write",
                     log.end() - offset

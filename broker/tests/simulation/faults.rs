@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use tminus::engine::Fatal;
 use tminus::engine::calls::*;
 use tminus_store::disk::{Disk, SimDisk};
-use tminus_store::{Error, Store};
+use tminus_store::{Error, Store, verify};
 
 use crate::world::*;
 
@@ -88,9 +88,8 @@ fn a_vote_whose_sync_failed_is_on_the_disk_once_a_restart_has_read_it() {
     world.disk.fail_syncs(true);
     world.store().state().update(|state| state.term = 77).unwrap_err();
     world.disk.fail_syncs(false);
-    let term = |disk: SimDisk| {
-        Store::open(Arc::new(disk), settings().store, false).unwrap().0.state().get().term
-    };
+    let term =
+        |disk: SimDisk| Store::open(Arc::new(disk), settings().store).unwrap().0.state().get().term;
     assert_eq!(term(world.disk.clone()), 77);
     assert_eq!(term(world.disk.reboot(0)), 77);
     world.reboot();
@@ -110,6 +109,20 @@ fn damage_before_the_synced_offset_is_reported_and_never_cut() {
     flip(&world, FIRST_FILE, sent[1].id + 100);
     world.start().unwrap();
     assert_eq!(world.numbers("a"), [0, 1, 2]);
+}
+
+#[test]
+fn damage_in_what_was_acknowledged_a_moment_before_a_crash_is_not_cut_as_a_tear() {
+    let mut world = World::new(settings());
+    let id = world.send("a", 0..1, Delay::None)[0].id;
+    world.send("a", 1..3, Delay::None);
+    assert!(world.store().state().get().synced < id);
+    flip(&world, FIRST_FILE, id + 100);
+    assert!(matches!(world.start(), Err(Fatal::Store(Error::Damaged { .. }))));
+    assert_eq!(
+        verify::log(&(Arc::new(world.disk.clone()) as _), |_, _| {}).unwrap().damage.len(),
+        1
+    );
 }
 
 #[test]

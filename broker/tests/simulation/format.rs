@@ -106,7 +106,7 @@ fn write_this_levels_folder() {
 
     let disk = Arc::new(OsDisk::open(&folder.join("data")).unwrap());
     copy_log(&world.disk, &*disk);
-    let (mut store, _) = Store::open(disk, options(), false).unwrap();
+    let (mut store, _) = Store::open(disk, options()).unwrap();
     store.begin_checkpoint().unwrap().save().unwrap();
     let mut backup = Backup::new(&store, &origin());
     fs::write(folder.join("backup"), backup.next_piece().unwrap()).unwrap();
@@ -203,12 +203,12 @@ fn open(number: u32, expected_kinds: &BTreeSet<String>) {
             .success()
     );
     let disk = Arc::new(OsDisk::open(&copy.path().join("data")).unwrap());
-    let (store, _) = Store::open(disk.clone(), options(), false).unwrap();
+    let (store, _) = Store::open(disk.clone(), options()).unwrap();
     assert_eq!(&kinds(&store), expected_kinds);
 
     let mut world = World::off(settings(), 0);
     copy_log(&*disk, &world.disk);
-    let (rebuilt, _) = Store::open(Arc::new(world.disk.clone()), options(), false).unwrap();
+    let (rebuilt, _) = Store::open(Arc::new(world.disk.clone()), options()).unwrap();
     assert!(
         rebuilt.catalog() == store.catalog()
             && rebuilt.schedule().counts() == store.schedule().counts()

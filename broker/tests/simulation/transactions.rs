@@ -118,6 +118,16 @@ fn a_producer_that_has_gone_is_not_asked() {
 }
 
 #[test]
+fn a_transaction_waits_for_a_producer_to_ask_until_it_is_as_old_as_the_retention_time() {
+    let mut world = World::new(Settings { retention_ms: 3_600_000, ..settings() });
+    let ids = [0, 1].map(|number| begin(&mut world, number, Delay::None));
+    world.run_for("59m");
+    assert!(matches!(decide(&mut world, ids[0], Action::Commit), Changed::Now { .. }));
+    world.run_for("10m");
+    assert_eq!([world.numbers("a"), world.numbers(UNRESOLVED_TOPIC)], [[0], [1]]);
+}
+
+#[test]
 fn the_brokers_own_topics_take_no_sends_once_they_exist() {
     let mut world = World::new(settings());
     begin(&mut world, 0, Delay::None);

@@ -99,7 +99,7 @@ fn restored() -> SimDisk {
 
 /// Without their checksums and sizes, which a fuzzer would never get right.
 fn records() -> Vec<Vec<u8>> {
-    let (store, _) = Store::open(Arc::new(restored()), OPTIONS, false).unwrap();
+    let (store, _) = Store::open(Arc::new(restored()), OPTIONS).unwrap();
     let (mut at, mut all) = (store.start(), Vec::new());
     while let Ok(entry) = store.log().entry_after(at) {
         all.push(store.log().read_at(entry.offset + ENTRY_HEADER_BYTES).unwrap()[8..].to_vec());
@@ -171,7 +171,7 @@ fn body(bytes: &[u8]) -> Option<()> {
 /// open with all that it had.
 fn recovery(bytes: &[u8]) -> Option<()> {
     static WHOLE: LazyLock<Store> =
-        LazyLock::new(|| Store::open(Arc::new(restored()), OPTIONS, false).unwrap().0);
+        LazyLock::new(|| Store::open(Arc::new(restored()), OPTIONS).unwrap().0);
     let disk: Arc<dyn Disk> = Arc::new(restored());
     for &[file, high, low, how] in bytes.as_chunks().0.iter().take(8) {
         let names = disk.list("commitlog").unwrap();
@@ -188,7 +188,7 @@ fn recovery(bytes: &[u8]) -> Option<()> {
         .unwrap();
     }
     let found = verify::log(&disk, |_, _| {});
-    let opened = Store::open(disk, OPTIONS, false).ok();
+    let opened = Store::open(disk, OPTIONS).ok();
     assert_eq!(opened.is_some(), found.as_ref().is_ok_and(|it| it.damage.is_empty()), "{found:?}");
     let (store, _) = opened?;
     assert!(

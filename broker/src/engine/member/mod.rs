@@ -85,8 +85,7 @@ struct Office {
 
 impl Member {
     pub fn open(host: &mut Host) -> Result<Self> {
-        let has_peers = host.settings.peers.are_several();
-        let (store, tail) = Store::open(host.disk.clone(), host.settings.store, has_peers)?;
+        let (store, tail) = Store::open(host.disk.clone(), host.settings.store)?;
         history::note_address(&store, &tail, &host.settings)?;
         let (state, now) = (store.state().get(), host.clock.now());
         let post =
