@@ -1,6 +1,6 @@
 # Both images, from a plain clone:
-#   docker build -f Containerfile --target tminus -t localhost/tminus:0.1.0 .
-#   docker build -f Containerfile --target tminus-operator -t localhost/tminus-operator:0.1.0 .
+#   docker build -f Containerfile --target tminus -t localhost/tminus:0.2.0 .
+#   docker build -f Containerfile --target tminus-operator -t localhost/tminus-operator:0.2.0 .
 # `make images` compiles on the host instead and sets PROGRAMS=prebuilt, so it pulls no image.
 ARG PROGRAMS=compiled
 

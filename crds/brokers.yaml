@@ -1214,8 +1214,12 @@ spec:
                   name:
                     description: It is not yet the one that is asked for while that waits for its turn, or is being tried.
                     type: string
+                  operatorVersion:
+                    default: ''
+                    description: The version of the operator whose pods run it. A new operator's pods wait for their turn, as a new image does.
+                    type: string
                   previous:
-                    description: The image that it has replaced.
+                    description: The image that the Broker was serving with before this one.
                     nullable: true
                     type: string
                 required:

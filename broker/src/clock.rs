@@ -8,7 +8,12 @@ pub struct Now {
     pub wall: Duration,
     /// Since an arbitrary start. Timeouts follow it, since it never steps.
     pub steady: Duration,
+    /// How much later than `wall` it may be, while the replicas' clocks have no majority.
+    pub doubt: Duration,
 }
+
+/// Delays are lengthened by the doubt about the time, and new ones are refused beyond this much.
+pub const MAX_DOUBT: Duration = Duration::from_secs(60);
 
 impl Now {
     pub fn wall_ms(&self) -> u64 {
@@ -26,9 +31,9 @@ impl Now {
         Self { wall: Duration::from_millis(wall_ms), ..self }
     }
 
-    /// Rounded up, so that a delay counted from it is never short.
+    /// The latest that it may be, so that a delay counted from this is never short.
     pub fn wall_ms_up(&self) -> u64 {
-        self.wall.as_nanos().div_ceil(1_000_000) as u64
+        (self.wall + self.doubt.min(MAX_DOUBT)).as_nanos().div_ceil(1_000_000) as u64
     }
 }
 
@@ -51,6 +56,7 @@ impl Clock for SystemClock {
         Now {
             wall: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
             steady: self.started.elapsed(),
+            doubt: Duration::ZERO,
         }
     }
 }

@@ -170,7 +170,17 @@ fn parse(chain: &str, key: &str) -> Result<Certificate> {
     })
 }
 
+/// A new certificate's issuer may have a clock that is a little ahead.
+const CLOCK_ALLOWANCE_S: u64 = 60;
+
 fn expiry_problem(validity: Range<u64>, now_s: u64) -> Option<Problem> {
+    if now_s + CLOCK_ALLOWANCE_S < validity.start {
+        let start = jiff::Timestamp::from_second(validity.start as i64).ok()?;
+        let message = format!(
+            "the certificate is not valid before {start}, so clients that check it cannot connect"
+        );
+        return Some(Problem::new(ProblemKind::CertificateExpired, message));
+    }
     let life_s = validity.end.saturating_sub(validity.start);
     // A program renews such a certificate, and does so before the last quarter of its life.
     let notice_s = if life_s <= SHORT_LIFE_S { life_s / 4 } else { NOTICE_S };
@@ -242,5 +252,6 @@ mod tests {
             [Some(ProblemKind::CertificateExpiring); 3]
         );
         assert_eq!(kind(24, 25), Some(ProblemKind::CertificateExpired));
+        assert!(expiry_problem(3600..1 << 30, 0).unwrap().message.contains("not valid before"));
     }
 }

@@ -9,19 +9,37 @@ use tminus_protocol::overview::{Overview, Redrive, TopicLimit};
 
 use crate::{Connection, Error, Queue, Received, Result};
 
+/// What tells two shards of one name apart. A part is `None` if the server does not say.
+#[derive(Default)]
+pub struct Identity {
+    history: Option<String>,
+    /// Only a single broker has this. A copy of its folder has the same history.
+    process: Option<String>,
+}
+
+impl Identity {
+    pub fn may_be(&self, other: &Self) -> bool {
+        let parts = [(&self.history, &other.history), (&self.process, &other.process)];
+        parts.iter().all(|(ours, theirs)| ours.is_none() || theirs.is_none() || ours == theirs)
+    }
+}
+
 impl Connection {
     pub async fn overview(&self) -> Result<Overview> {
         self.call_json(OVERVIEW, &()).await
     }
 
-    /// The id of a shard's history, as this server reaches that shard. `None` if the server does not say.
-    /// A broker's own port refuses it for any other shard.
-    pub async fn history(&self, shard: &str) -> Result<Option<String>> {
+    /// Which shard of this name the server reaches. A broker's own port refuses it for any other shard.
+    pub async fn identity(&self, shard: &str) -> Result<Identity> {
         let request = Command::request(GET_HISTORY).field("shard", shard).field("bname", shard);
-        match self.call(request).await {
-            Err(Error::Refused { code: REQUEST_CODE_NOT_SUPPORTED, .. }) => Ok(None),
-            answer => Ok(answer?.fields.get("history").filter(|it| !it.is_empty()).map(Into::into)),
-        }
+        let answer = match self.call(request).await {
+            Err(Error::Refused { code: REQUEST_CODE_NOT_SUPPORTED, .. }) => {
+                return Ok(Identity::default());
+            }
+            answer => answer?,
+        };
+        let field = |name| answer.fields.get(name).filter(|it| !it.is_empty()).map(Into::into);
+        Ok(Identity { history: field("history"), process: field("process") })
     }
 
     /// Does the first few, and gives the offset to go on from.

@@ -12,6 +12,7 @@ mod requests;
 use tminus_protocol::FieldError;
 use tminus_protocol::message::MessageError;
 
+pub use admin::Identity;
 pub use connection::Connection;
 pub use dialer::{Dialer, crypto_provider};
 pub use messages::{Outgoing, Received};

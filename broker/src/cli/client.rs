@@ -111,8 +111,13 @@ impl Client {
                 Err(cause) => failure = cause,
             }
         }
-        Err(failure
-            .context("no broker was reached; give its name server with --namesrv or NAMESRV_ADDR"))
+        let advice = match format!("{failure:#}").contains("invalid peer certificate") {
+            true => {
+                "the broker's certificate was not accepted; renew it, or give its issuer with --tls-ca"
+            }
+            false => "no broker was reached; give its name server with --namesrv or NAMESRV_ADDR",
+        };
+        Err(failure.context(advice))
     }
 }
 
@@ -122,15 +127,15 @@ impl Shards {
     async fn open(&self, name: &str, redials: usize) -> Result<Connection> {
         let (address, name_server) = (&self.addresses[name], &self.name_server);
         let shard = self.dial(address, redials).await?;
-        let found = shard.history(name).await.with_context(|| format!("cannot use {address}"))?;
+        let found = shard.identity(name).await.with_context(|| format!("cannot use {address}"))?;
         let expected = in_time(name_server, async {
-            self.dialer.open(name_server).await?.history(name).await
+            self.dialer.open(name_server).await?.identity(name).await
         });
         let expected = expected
             .await
             .with_context(|| format!("the name server cannot reach the shard {name}"))?;
         ensure!(
-            found.zip(expected).is_none_or(|(found, expected)| found == expected),
+            found.may_be(&expected),
             "{address} leads to another broker than the name server {name_server}, though both have a shard \
              called {name}; if these are port-forwards, check that each is running"
         );

@@ -71,8 +71,8 @@ fn describe(report: &Report) -> String {
     let recreated =
         report.recreated.iter().map(|name| format!("made again, with default settings: {name}"));
     let caution = (!report.gaps.is_empty()).then(|| {
-        "What is unreadable may also be a delayed message, which will not fire, or a cancellation or a \
-         firing, whose message will."
+        "What is unreadable may also be a delayed message, which will not fire, or a topic's or a \
+         group's settings. If it is a cancellation, a reschedule or a firing, that message will fire at its old time."
             .to_owned()
     });
     let kept = format!(

@@ -14,7 +14,7 @@ use tracing::{error, info, warn};
 use super::calls::{Call, Local, Refusal, Status};
 use super::consensus::TICK;
 use super::group::newcomer::{Entrance, NO_LOG, Newcomer};
-use super::group::{Address, Envelope, Message, Network, Peers, Standing};
+use super::group::{Address, Envelope, Message, Network, Peers, Standing, history};
 use super::member::Member;
 use super::meters::Meters;
 use super::{Done, Job, Settings};
@@ -75,6 +75,7 @@ pub(super) enum Exit {
         group: u64,
         replica: u64,
         start: Position,
+        was_damaged: bool,
     },
     LostEntries,
     /// As the command at this address asked.
@@ -243,7 +244,9 @@ impl Engine {
                 self.life = Life::open(&mut self.host)?;
                 return Ok(());
             }
-            Entrance::Join { group, replica, start } => Exit::Begin { group, replica, start },
+            Entrance::Join { group, replica, start, was_damaged } => {
+                Exit::Begin { group, replica, start, was_damaged }
+            }
             Entrance::Stranger(leader) => Exit::Stranger(leader),
             Entrance::Regroup(command) => Exit::Regroup(command),
         };
@@ -288,7 +291,10 @@ impl Life {
             Ok(member) => Ok(Self::Member(Box::new(member))),
             Err(cause @ (Damaged { .. } | State(_))) if host.settings.peers.are_several() => {
                 error!("asking the leader for a new copy of the log, because {cause}");
-                Ok(Self::Newcomer(Newcomer::damaged(host, ids)))
+                host.meters.damage_found.fetch_add(1, Ordering::Relaxed);
+                let state = folder::state(&host.disk).ok().flatten();
+                let copy_group = state.and_then(|it| history::group_if_copied(&it, &host.settings));
+                Ok(Self::Newcomer(Newcomer::damaged(host, ids, copy_group)))
             }
             Err(error) => Err(error.into()),
         }
@@ -298,7 +304,7 @@ impl Life {
         match *exit {
             Exit::Stranger(ref leader) => return Err(Fatal::Stranger(leader.clone())),
             Exit::LostEntries => {}
-            Exit::Begin { group, replica, start } => {
+            Exit::Begin { group, replica, start, .. } => {
                 info!(
                     group,
                     replica,
@@ -321,6 +327,10 @@ impl Life {
                 host.network.send(command, Envelope { group, replica: 0, message });
             }
         }
-        Self::open(host)
+        let mut life = Self::open(host)?;
+        if let (Self::Member(member), Exit::Begin { was_damaged: true, .. }) = (&mut life, exit) {
+            member.replaced_damaged_log_at = Some(host.clock.now().steady);
+        }
+        Ok(life)
     }
 }

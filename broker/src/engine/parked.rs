@@ -117,7 +117,7 @@ pub(super) fn park_again(
 
 fn give_up(cx: &mut Context, timer: Timer, cause: &Error) {
     let topic = cx.store.catalog().topic_by_id(timer.topic).map(|topic| topic.name.as_str());
-    error!(topic, id = timer.id, due_ms = timer.due_ms, "a delayed message is lost: {cause}");
+    error!(topic, id_ends_in = %format_args!("{:016X}", timer.id), due_ms = timer.due_ms, "a delayed message is lost: {cause}");
     cx.meters.undeliverable.fetch_add(1, Relaxed);
     let at_ms = cx.now.wall_ms();
     cx.proposals.write(&Record::Withdrawn {

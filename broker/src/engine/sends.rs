@@ -9,6 +9,7 @@ use super::edits::check_group;
 use super::leader::{Context, check_queue_number};
 use super::space::{Amount, RECORD_BYTES};
 use super::transactions;
+use crate::clock::MAX_DOUBT;
 
 const MAX_NEW_TOPIC_QUEUES: u32 = 8;
 /// Left free in a new message's properties, for what delays and retries add to them.
@@ -195,6 +196,13 @@ fn prepare(
 
 /// `None` for a message that goes straight to its queue.
 pub(super) fn due_time(cx: &Context, delay: Delay) -> Answer<Option<Due>> {
+    // A plain message is refused too, since its store time says when it expires.
+    if cx.now.doubt > MAX_DOUBT && !matches!(delay, Delay::Retry(_)) {
+        return Err(Refusal::Unavailable(
+            "the replicas' clocks are over a minute apart, and no majority of them agrees"
+                .to_owned(),
+        ));
+    }
     let now_ms = cx.now.wall_ms_up();
     let delay_ms = match delay {
         Delay::None => return Ok(None),
@@ -217,6 +225,7 @@ pub(super) fn due_time(cx: &Context, delay: Delay) -> Answer<Option<Due>> {
             return Ok(Some((now_ms + delay_ms, level as u16)));
         }
         Delay::AfterMs(delay_ms) => delay_ms,
+        Delay::AtMs(due_ms) if due_ms <= now_ms => return Ok(Some((due_ms, 0))),
         Delay::AtMs(due_ms) => due_ms - now_ms,
     };
     if delay_ms > cx.settings.max_delay_ms {

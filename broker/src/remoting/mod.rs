@@ -57,6 +57,8 @@ pub struct Frontend {
     parts: Parts,
     config: Config,
     broker_port: u16,
+    /// Random, and the same at the name server's port and the broker's.
+    process_id: u64,
     stopping: CancellationToken,
     requests: Arc<Budget>,
     answers: Arc<Budget>,
@@ -66,6 +68,7 @@ impl Frontend {
     pub fn new(parts: &Parts, config: &Config, gate: &Gate, broker_port: u16) -> Arc<Self> {
         Arc::new(Self {
             engine: parts.engine.clone(),
+            process_id: fastrand::u64(..),
             parts: parts.clone(),
             config: config.clone(),
             broker_port,

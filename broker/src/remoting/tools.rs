@@ -16,11 +16,16 @@ pub(super) async fn overview(frontend: &Frontend, peer: &Peer) -> Response {
 /// out whether that address leads to another broker.
 pub(super) async fn history(frontend: &Frontend, request: &Command) -> Response {
     let shard = request.fields.text("shard")?;
-    let history = match shard == frontend.config.broker_name {
-        true => frontend.engine.status(()).await?.history,
-        false => frontend.parts.shards.ask(shard, |reply| Decide::Lead((), reply)).await?.history,
-    };
-    Ok(Command::success().field("history", history))
+    if shard != frontend.config.broker_name {
+        let lead = frontend.parts.shards.ask(shard, |reply| Decide::Lead((), reply)).await?;
+        return Ok(Command::success().field("history", lead.history));
+    }
+    let answer = Command::success().field("history", frontend.engine.status(()).await?.history);
+    // Without peers a broker cannot tell that its folder is a copy, so the history proves nothing.
+    Ok(match frontend.config.replication {
+        None => answer.field("process", frontend.process_id),
+        Some(_) => answer,
+    })
 }
 
 pub(super) async fn redrive(frontend: &Frontend, peer: &Peer, request: &Command) -> Response {

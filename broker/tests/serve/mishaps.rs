@@ -28,6 +28,17 @@ async fn a_command_stops_at_a_broker_that_is_not_its_name_servers_even_one_of_th
             .fails("topics delete orders --yes", 1, said)
             .await;
     }
+    let copy = Folder::new("shardsFile: shards");
+    copy.write("shards", json!([{"name": "tminus-0", "address": first.address}]).to_string());
+    let copied = std::process::Command::new("cp")
+        .arg("-a")
+        .args([first_folder.path("data"), copy.path("data")])
+        .status();
+    assert!(copied.unwrap().success());
+    let second = copy.start().await;
+    Shell(&shell_folder, second.name_server.clone())
+        .fails("topics delete orders --yes", 1, "leads to another broker")
+        .await;
     assert_eq!(first.client.queues("orders").await.unwrap(), 4);
 
     let send = Command::request(request::SEND_MESSAGE_V2)

@@ -181,4 +181,7 @@ fn a_salvage_does_without_the_state_file_and_a_log_file_and_fires_nothing_that_w
     world.run_for("2s");
     assert_eq!(world.numbers("a"), [3, 2]);
     assert_eq!(world.status().meters.clock_steps.load(Relaxed), 1);
+    assert!(world.status().problems[0].message.contains("stepped forward by 1h"));
+    world.run_for("11m");
+    assert!(world.status().problems.is_empty());
 }

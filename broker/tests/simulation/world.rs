@@ -139,7 +139,7 @@ pub struct World {
 impl World {
     /// The broker is not running yet.
     pub fn off(settings: Settings, seed: u64) -> Self {
-        let now = Now { wall: Duration::from_secs(1_800_000_000), steady: Duration::ZERO };
+        let now = Now { wall: Duration::from_secs(1_800_000_000), ..Now::default() };
         Self {
             disk: SimDisk::new(1 << 40),
             clock: FakeClock(Arc::new(Mutex::new(now))),

@@ -28,7 +28,7 @@ spec:
     seccompProfile: {type: RuntimeDefault}
   containers:
     - name: restore
-      image: localhost/tminus:0.1.0
+      image: localhost/tminus:0.2.0
       args: [restore, "-", --data-dir, /data]
       stdin: true
       stdinOnce: true

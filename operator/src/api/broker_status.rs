@@ -62,7 +62,10 @@ pub struct ProblemStatus {
 pub struct ImageStatus {
     /// It is not yet the one that is asked for while that waits for its turn, or is being tried.
     pub name: String,
-    /// The image that it has replaced.
+    /// The version of the operator whose pods run it. A new operator's pods wait for their turn, as a new image does.
+    #[serde(default)]
+    pub operator_version: String,
+    /// The image that the Broker was serving with before this one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub previous: Option<String>,
     /// When every pod was first seen serving with it.

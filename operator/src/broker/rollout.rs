@@ -1,4 +1,4 @@
-//! Whose turn it is to get a new default image: one Broker first, and a few at a time once that is healthy.
+//! Whose turn it is to get a new default image, or a new operator's pods: one Broker first, and a few at a time once that is healthy.
 //!
 //! Each reconcile works the same order out from the Brokers' statuses, so nothing is locked or remembered.
 
@@ -13,12 +13,18 @@ use crate::conditions::{self, READY};
 const PROVING_TIME: SignedDuration = SignedDuration::from_secs(30);
 const AT_ONCE: usize = 3;
 
-/// A Broker that takes the default image, as the others need to know it.
+pub const OPERATOR_VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// A Broker, as the others need to know it.
 #[derive(Clone, Debug)]
 pub struct Participant {
     /// With its namespace.
     pub name: String,
     pub image: Option<ImageStatus>,
+    /// It has the image that it asks for, from this version of the operator.
+    pub is_current: bool,
+    /// Brokers with an image of their own take turns among themselves: they say nothing of the default.
+    pub is_pinned: bool,
     pub is_ready: bool,
     pub is_replicated: bool,
 }
@@ -27,13 +33,16 @@ impl Participant {
     /// `None` for a Broker that would never take its turn.
     pub fn of(broker: &Broker, default_image: &str) -> Option<Self> {
         let status = broker.status.as_ref()?;
-        let takes_part = broker.spec.image.is_none()
-            && broker.metadata.deletion_timestamp.is_none()
+        let takes_part = broker.metadata.deletion_timestamp.is_none()
             && !validate::pause(broker).0
             && validate::spec(broker, default_image).is_ok();
         takes_part.then(|| Self {
             name: full_name(broker),
             image: status.image.clone(),
+            is_current: status.image.as_ref().is_some_and(|it| {
+                is_current(it, broker.spec.image.as_deref().unwrap_or(default_image))
+            }),
+            is_pinned: broker.spec.image.is_some(),
             is_ready: conditions::find(&status.conditions, READY)
                 .is_some_and(|it| it.status == "True"),
             is_replicated: broker.spec.replicas > 1,
@@ -49,24 +58,29 @@ pub fn is_proven(image: &ImageStatus, now: Timestamp) -> bool {
     image.healthy_since.as_ref().is_some_and(|since| now.duration_since(since.0) >= PROVING_TIME)
 }
 
+pub fn is_current(image: &ImageStatus, wanted: &str) -> bool {
+    image.name == wanted && image.operator_version == OPERATOR_VERSION
+}
+
+/// The Broker served before it got this image, and has yet to show that it still does.
+pub fn is_rolling(image: &ImageStatus, now: Timestamp) -> bool {
+    image.previous.is_some() && !is_proven(image, now)
+}
+
 /// The Brokers that this one waits for. There are none if it is its turn.
-pub fn ahead<'a>(
-    broker: &Broker,
-    all: &'a [Participant],
-    image: &str,
-    now: Timestamp,
-) -> Vec<&'a str> {
-    let given = |it: &'a Participant| it.image.as_ref().filter(|given| given.name == image);
-    let slots = if all.iter().filter_map(given).any(|it| is_proven(it, now)) { AT_ONCE } else { 1 };
-    // A new Broker that does not start says little of the image.
-    let is_rolling = |it: &&'a Participant| {
-        given(it).is_some_and(|it| it.previous.is_some() && !is_proven(it, now))
-    };
-    let mut waiting = Vec::from_iter(all.iter().filter(|it| given(it).is_none()));
-    // A Broker with replicas goes on serving if the image fails. One that is down would prove nothing.
-    waiting.sort_by_key(|it| (!it.is_ready, !it.is_replicated, &it.name));
+pub fn ahead<'a>(broker: &Broker, all: &'a [Participant], now: Timestamp) -> Vec<&'a str> {
+    let line = all.iter().filter(|it| it.is_pinned == broker.spec.image.is_some());
+    let (given, mut waiting): (Vec<_>, Vec<_>) = line.partition(|it| it.is_current);
+    // A new Broker has no old data, so it says little of the image, whether or not it starts.
+    let mut upgraded =
+        given.iter().filter_map(|it| it.image.as_ref()).filter(|it| it.previous.is_some());
+    let slots = if upgraded.any(|it| is_proven(it, now)) { AT_ONCE } else { 1 };
+    let rolls = |it: &Participant| it.image.as_ref().is_some_and(|it| is_rolling(it, now));
+    // One that the last image broke needs the new one most. A Broker with replicas goes on serving if
+    // the image fails. One that is down would prove nothing.
+    waiting.sort_by_key(|it| (!rolls(it), !it.is_ready, !it.is_replicated, &it.name));
     let own_name = full_name(broker);
-    let order = all.iter().filter(is_rolling).chain(waiting).map(|it| &*it.name);
+    let order = given.into_iter().filter(|it| rolls(it)).chain(waiting).map(|it| &*it.name);
     let before = Vec::from_iter(order.take_while(|name| *name != own_name).take(slots));
     if before.len() < slots { Vec::new() } else { before }
 }

@@ -1,7 +1,7 @@
 //! Telling that a data folder is a copy, whose shard must go its own way.
 
 use tminus_store::metadata::Replica;
-use tminus_store::{Entry, Result, Store};
+use tminus_store::{Entry, Result, State, Store};
 use tracing::warn;
 
 use crate::engine::Settings;
@@ -37,6 +37,12 @@ pub fn note_address(store: &Store, tail: &[Entry], settings: &Settings) -> Resul
     }
     state.address_crc = address_crc;
     store.state().update(|saved| *saved = state)
+}
+
+/// The group that a folder belongs to if it is a copy. For a folder whose log cannot say whether it is.
+pub fn group_if_copied(state: &State, settings: &Settings) -> Option<u64> {
+    let may_have_moved = state.address_crc != crc32fast::hash(settings.address.as_bytes());
+    Some(copy_id(state.group, settings.peers.addresses().next()?)).filter(|_| may_have_moved)
 }
 
 /// Each of the copies works the same id out, with no word from the others.

@@ -16,6 +16,8 @@ pub const NO_LOG: &str = "this replica has no usable log";
 pub struct Newcomer {
     /// With the ids that a damaged folder has, if they can be read.
     post: Post,
+    /// The group that the other copies have formed, if this damaged folder is one of a set of copies.
+    copy_group: Option<u64>,
     knock: Knock,
     /// The peers that have answered this knock by saying that they are empty too.
     empty: BTreeSet<Address>,
@@ -31,6 +33,7 @@ pub enum Entrance {
         group: u64,
         replica: u64,
         start: Position,
+        was_damaged: bool,
     },
     /// The peer at this address leads a group that this replica's data is not of.
     Stranger(Address),
@@ -44,13 +47,14 @@ impl Newcomer {
     }
 
     /// Its files stay as they are until a leader has admitted it.
-    pub fn damaged(host: &mut Host, ids: (u64, u64)) -> Self {
-        Self::new(host, ids, true)
+    pub fn damaged(host: &mut Host, ids: (u64, u64), copy_group: Option<u64>) -> Self {
+        Self { copy_group, ..Self::new(host, ids, true) }
     }
 
     fn new(host: &mut Host, (group, replica): (u64, u64), is_damaged: bool) -> Self {
         Self {
             post: Post { network: host.network.clone(), group, replica },
+            copy_group: None,
             knock: Knock::new(host, is_damaged),
             empty: BTreeSet::new(),
             answered: 0,
@@ -87,6 +91,9 @@ impl Newcomer {
         from: &Address,
         envelope: Envelope,
     ) -> Option<Entrance> {
+        if self.copy_group == Some(envelope.group) {
+            self.post.group = envelope.group;
+        }
         let is_stranger = ![0, envelope.group].contains(&self.post.group);
         let now = host.clock.now().steady;
         match envelope.message {
@@ -110,7 +117,13 @@ impl Newcomer {
                 self.empty.insert(from.clone());
             }
             Message::Admit { fresh, start } if fresh == self.knock.fresh && !is_stranger => {
-                return Some(Entrance::Join { group: envelope.group, replica: fresh, start });
+                let was_damaged = self.knock.is_damaged;
+                return Some(Entrance::Join {
+                    group: envelope.group,
+                    replica: fresh,
+                    start,
+                    was_damaged,
+                });
             }
             Message::Leads { .. } if is_stranger => return Some(Entrance::Stranger(from.clone())),
             Message::Leads { .. } => self.led_at = now,

@@ -111,7 +111,9 @@ impl Judge {
             None if self.met_strangers_at.is_some() => {
                 Standing::Out("it holds the data of another group than its peers'")
             }
-            None => Standing::Out("it has no leader, and no majority to elect one"),
+            None => Standing::Out(
+                "it has no leader, and no majority to elect one; start its peers, or see `tminus regroup`",
+            ),
         };
     }
 }

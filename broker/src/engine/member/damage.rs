@@ -72,7 +72,12 @@ impl Member {
     }
 
     pub(super) fn damage_problem(&self, host: &Host) -> Option<Problem> {
-        let Damage { offset, trimmed_at } = self.damage.as_ref()?;
+        let Some(Damage { offset, trimmed_at }) = &self.damage else {
+            let message =
+                "this replica found its commit log damaged, and has been given a new copy";
+            let is_recent = host.clock.now().steady <= self.replaced_damaged_log_at? + REPORTED_FOR;
+            return is_recent.then(|| Problem::new(ProblemKind::LogDamaged, message));
+        };
         let format = self.office.as_ref().map(|office| office.leader.format(&self.store));
         let held_back = format.and_then(|it| it.check(RELOCATION_LEVEL, "mending that").err());
         let state = match held_back {

@@ -39,6 +39,8 @@ pub(super) struct Member {
     pub store: Store,
     pub judge: Judge,
     pub is_ending: bool,
+    /// When this log took the place of a damaged one.
+    pub replaced_damaged_log_at: Option<Duration>,
     post: Post,
     consensus: Consensus,
     upkeep: Upkeep,
@@ -104,6 +106,7 @@ impl Member {
             store,
             judge: Judge::new(),
             is_ending: false,
+            replaced_damaged_log_at: None,
             post,
             reads: Reads::new(host.settings.auto_create_groups),
             sessions: Sessions::new(host.new_id()),

@@ -205,13 +205,19 @@ impl Member {
                         return Ok(Some(Exit::LostEntries));
                     }
                     Err(Unfit::Behind(start)) => {
-                        warn!("retention has deleted the entries that this replica needs next");
-                        return Ok(Some(Exit::Begin { group, replica: own.1, start }));
+                        warn!("the leader has trimmed the entries that this replica needs next");
+                        let was_damaged = self.knock.is_damaged;
+                        return Ok(Some(Exit::Begin { group, replica: own.1, start, was_damaged }));
                     }
                 }
             }
             Message::Admit { fresh, start } if fresh == self.knock.fresh => {
-                return Ok(Some(Exit::Begin { group, replica: fresh, start }));
+                return Ok(Some(Exit::Begin {
+                    group,
+                    replica: fresh,
+                    start,
+                    was_damaged: self.knock.is_damaged,
+                }));
             }
             Message::AskTime { asked } => {
                 self.post.send(from, Message::Time { asked, wall_ms: host.clock.now().wall_ms() });

@@ -143,7 +143,7 @@ pub(super) fn wanted_bytes(usage: Usage, smallest_capacity: u64, wanted_room: u6
     // There is no use in deleting consumed data for a replica that the live data has outgrown.
     let smallest = Some(usage.with_capacity(smallest_capacity)).filter(|it| it.headroom() > 0);
     let short = smallest.into_iter().chain([usage]).find(|it| it.should_reclaim(wanted_room))?;
-    let lacking = short.low_room().max(wanted_room as i64) - short.room();
+    let lacking = short.reclaim_below().max(wanted_room as i64) - short.room();
     Some(lacking as u64 + short.capacity / 32)
 }
 

@@ -123,10 +123,15 @@ impl Usage {
         self.reachable_room() - (self.capacity / 32 + self.live.snapshot_bytes) as i64
     }
 
-    /// Trims run early when there is less room than this. The later they begin, the more has died by
+    /// Trims run early when sends have less room than this. The later they begin, the more has died by
     /// then and the less they copy; but sends need some room while they run.
     pub fn low_room(&self) -> i64 {
         (self.reachable_room() / 6).clamp(0, self.capacity as i64 / 8)
+    }
+
+    /// The room below which trims begin: early enough that the lap's own overhead leaves sends some.
+    pub fn reclaim_below(&self) -> i64 {
+        self.low_room() + self.lap_overhead().min(self.reachable_room().max(0) / 2)
     }
 
     /// The room that a lap may use up before it reaches any dead data.
@@ -149,7 +154,7 @@ impl Usage {
         // Relocation makes more garbage, so it waits for a sweep that would free more than it can.
         self.lap_pays()
             && self.dead_log() >= self.index_garbage()
-            && self.room() < self.low_room().max(wanted_room as i64)
+            && self.room() < self.reclaim_below().max(wanted_room as i64)
     }
 
     /// How much log may be trimmed before the index is swept. A sweep rewrites all of the index, so it

@@ -124,7 +124,7 @@ impl Remains {
         self.recreate_names(log_start);
         let listed = self.catalog.topics().flat_map(Topic::queue_ids);
         for queue in BTreeSet::from_iter(listed.chain(self.queued.keys().copied())) {
-            self.reconcile_queue(queue);
+            self.reconcile_queue(queue, log_start);
         }
         self.report.pending_messages = self.pending.len() as u64;
     }
@@ -156,7 +156,7 @@ impl Remains {
         }
     }
 
-    fn reconcile_queue(&mut self, queue: QueueId) {
+    fn reconcile_queue(&mut self, queue: QueueId, log_start: u64) {
         let Some(topic) = self.catalog.topic_by_id(queue.0) else { return };
         let (stated, sound) =
             (self.catalog.stated_offsets(queue), self.queued.remove(&queue).unwrap_or_default());
@@ -168,6 +168,8 @@ impl Remains {
         let start = first.map_or(end, |first| first.start.max(stated.start));
         // A level 1 log states no starts, so only what a group still wants is known to be missing there.
         let wanted = groups().filter_map(|group| group.offsets.get(&queue).copied()).min();
+        // Nothing was ever trimmed from a log that starts at 0, so its queues do too.
+        let wanted = if log_start == 0 { Some(0) } else { wanted };
         let wanted = wanted.filter(|_| !self.report.gaps.is_empty()).unwrap_or(start);
         for offsets in sound.gaps(&(wanted.max(stated.start).min(start)..end)) {
             self.holes.extend((offsets.start >= start).then(|| (queue, offsets.clone())));

@@ -84,6 +84,35 @@ fn two_replicas_that_disagree_go_by_the_earlier_clock_and_say_so() {
     }
 }
 
+/// Leaves two replicas running, of which the second has a clock that is behind.
+fn split_shard(behind_ms: i64) -> Shard {
+    let mut shard = shard_with_timers();
+    (0..3).for_each(|at| shard.kill(at));
+    shard.machines[1].skew_ms = -behind_ms;
+    (0..2).for_each(|at| shard.start(at));
+    shard.run_for("5s");
+    shard
+}
+
+#[test]
+fn while_two_clocks_disagree_a_delay_counts_from_the_later_or_is_refused() {
+    let mut shard = split_shard(20_000);
+    shard.store_all(0, 10, Delay::AfterMs(30_000));
+    shard.start(2);
+    shard.close_books(3);
+
+    let mut shard = split_shard(FOUR_DAYS_MS);
+    for delay in [Delay::None, Delay::AfterMs(30_000)] {
+        let send = send_of("a", 0, vec![draft(0, 8, delay)]);
+        let refusal = shard.call(0, |reply| Decide::Send(send, reply)).unwrap_err();
+        assert!(refusal.to_string().contains("clocks are over a minute apart"), "{refusal}");
+    }
+    shard.start(2);
+    shard.run_for("2s");
+    shard.store_all(0, 10, Delay::AfterMs(30_000));
+    shard.close_books(3);
+}
+
 #[test]
 fn a_slow_network_is_not_taken_for_a_wrong_clock() {
     let mut shard = shard_with_timers();

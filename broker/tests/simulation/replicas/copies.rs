@@ -39,6 +39,11 @@ fn copies_at_new_addresses_form_a_shard_of_their_own_and_the_original_never_noti
                 shard.await_members(3);
             }
         }
+        // A plain copy of a busy folder can be damaged, too.
+        if seed % 3 == 0 {
+            shard.damage(5, shard.books.acknowledged[&14].id + 40);
+            Store::discard_indexes(&shard.machines[5].disk).unwrap();
+        }
         let (members, before) = (shard.books.members.clone(), shard.status(0).unwrap());
         for at in COPIES {
             start_copy(&mut shard, at, &COPIES);

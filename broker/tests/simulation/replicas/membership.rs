@@ -249,6 +249,7 @@ fn a_log_found_damaged_at_the_start_is_kept_until_a_leader_replaces_it() {
     assert!(shard.machines[1].disk.used_bytes() >= before && shard.leader().is_none());
     shard.start(2);
     shard.close_books(3);
+    assert!(shard.status(1).unwrap().problems[0].message.contains("has been given a new copy"));
 }
 
 #[test]

@@ -238,7 +238,7 @@ impl Shard {
         let file = disk.open(&format!("commitlog/{start:020}")).unwrap();
         let byte = file.read(offset - start, 1).unwrap()[0];
         file.write(offset - start, &[byte ^ 1]).and_then(|()| file.sync()).unwrap();
-        self.books.damaged.insert(self.store(at).unwrap().state().get().replica);
+        self.books.damaged.extend(self.store(at).map(|store| store.state().get().replica));
     }
 
     /// Cuts these machines off from the rest, both ways.
@@ -307,7 +307,7 @@ impl Shard {
         let machine = &self.machines[at];
         let wall_us = (EPOCH + self.now).as_micros() as i64 + machine.skew_ms * 1000;
         *machine.clock.0.lock() =
-            Now { wall: Duration::from_micros(wall_us as u64), steady: self.now };
+            Now { wall: Duration::from_micros(wall_us as u64), steady: self.now, ..Now::default() };
     }
 
     fn schedule(&mut self, after: Duration, at: usize, event: Event) {

@@ -74,8 +74,10 @@ pub fn template(valid: &Valid, shard: &Shard, runtime: &Runtime) -> Value {
 /// A pod that only prints the version of an image. It runs on a broker's node, so it shows that the
 /// node can pull and run the image, and leaves it there for the broker.
 pub fn image_trial(broker: &Broker, image: &str, node: Option<&str>) -> Value {
-    let PodSettings { labels, annotations, tolerations, image_pull_secrets, .. } =
-        broker.spec.pod.clone().unwrap_or_default();
+    let mut settings = broker.spec.pod.clone().unwrap_or_default();
+    // The rules about other pods would keep the trial off the broker's node.
+    let affinity = settings.affinity.take().and_then(|affinity| affinity.node_affinity);
+    settings.topology_spread_constraints = None;
     // No Service, budget or policy of the Broker selects it.
     let mut own_labels = names::broker_labels(&broker.name_any());
     own_labels.insert("app.kubernetes.io/name", "tminus-image-trial".to_owned());
@@ -86,7 +88,7 @@ pub fn image_trial(broker: &Broker, image: &str, node: Option<&str>) -> Value {
         "kind": "Pod",
         "metadata": metadata(broker, &names::image_trial(&broker.name_any()), &own_labels),
         "spec": {
-            "nodeName": node.unwrap_or_default(),
+            "affinity": {"nodeAffinity": affinity.unwrap_or_default()},
             "restartPolicy": "Never",
             "automountServiceAccountToken": false,
             "enableServiceLinks": false,
@@ -102,16 +104,13 @@ pub fn image_trial(broker: &Broker, image: &str, node: Option<&str>) -> Value {
             }],
         },
     });
-    customize(
-        &mut pod,
-        PodSettings {
-            labels,
-            annotations,
-            tolerations,
-            image_pull_secrets,
-            ..PodSettings::default()
-        },
-    );
+    // Only a preference, since that node may be full.
+    if let Some(node) = node {
+        let name = json!({"key": "metadata.name", "operator": "In", "values": [node]});
+        pod["spec"]["affinity"]["nodeAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"] =
+            json!([{"weight": 100, "preference": {"matchFields": [name]}}]);
+    }
+    customize(&mut pod, settings);
     pod
 }
 

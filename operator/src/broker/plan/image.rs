@@ -24,48 +24,63 @@ impl Plan {
         now: Timestamp,
     ) -> ImageStatus {
         let (broker, wanted) = (valid.broker, valid.image);
-        let given = |name: &str, previous| ImageStatus {
-            name: name.to_owned(),
+        let replicas = observed.shards.iter().flat_map(|shard| &shard.replicas);
+        let working = replicas.filter(|replica| replica.gets_clients()).find_map(Replica::live_pod);
+        let given = |previous| ImageStatus {
+            name: wanted.to_owned(),
+            operator_version: rollout::OPERATOR_VERSION.to_owned(),
             previous,
             healthy_since: None,
         };
         let templated = observed.shards.iter().find_map(|shard| shard.template_image());
+        let found = templated.map(|name| ImageStatus {
+            name: name.to_owned(),
+            operator_version: String::new(),
+            previous: None,
+            healthy_since: working.and_then(ResourceExt::creation_timestamp),
+        });
         let recorded = broker.status.as_ref().and_then(|status| status.image.clone());
-        let current = recorded.unwrap_or_else(|| given(templated.unwrap_or(wanted), None));
-        if current.name == wanted {
+        let current = recorded.or(found).unwrap_or_else(|| given(None));
+        if rollout::is_current(&current, wanted) {
             self.optional(broker, Kind::Pod, None, &observed.image_trial);
             return current;
         }
-        let ahead = match broker.spec.image {
-            None => rollout::ahead(broker, &observed.participants, wanted, now),
-            Some(_) => Vec::new(),
+        let is_users_change = broker.spec.image.is_some() && current.name != wanted;
+        let ahead = match is_users_change {
+            true => Vec::new(),
+            false => rollout::ahead(broker, &observed.participants, now),
         };
-        let replicas = observed.shards.iter().flat_map(|shard| &shard.replicas);
-        let working = replicas.filter(|replica| replica.gets_clients()).find_map(Replica::live_pod);
-        let may_change = match working {
-            _ if !ahead.is_empty() => {
-                let message = format!("the image {wanted} goes to {} first", ahead.join(", "));
-                self.under_way("WaitingForImage", message);
-                false
-            }
-            // There is nothing to lose, and the new image may be the cure.
-            None => true,
-            Some(pod) => self.try_image(valid, observed, pod, now),
+        // The old image has never worked, and the new one may be the cure.
+        let has_nothing_to_lose = working.is_none() && !rollout::is_proven(&current, now);
+        self.awaits_image = if ahead.is_empty() {
+            current.name != wanted
+                && !has_nothing_to_lose
+                && !self.try_image(valid, observed, working, now)
+        } else {
+            self.under_way(
+                "WaitingForImage",
+                format!("the upgrade goes to {} first", ahead.join(", ")),
+            );
+            true
         };
-        self.awaits_image = !may_change;
-        if may_change { given(wanted, Some(current.name)) } else { current }
+        match working {
+            _ if self.awaits_image => current,
+            Some(_) => given(Some(current.name)),
+            // A Broker that is down for another reason must not hold the rest up.
+            None => given(current.previous.clone().filter(|_| rollout::is_rolling(&current, now))),
+        }
     }
 
-    /// Returns whether the image has run on the node of a working pod.
+    /// Returns whether the image has run, if possible on the node of a working pod.
     fn try_image(
         &mut self,
         valid: &Valid,
         observed: &Observed,
-        working: &Pod,
+        working: Option<&Pod>,
         now: Timestamp,
     ) -> bool {
         let (broker, image) = (valid.broker, valid.image);
-        let node = working.spec.as_ref().and_then(|spec| spec.node_name.as_deref());
+        let node = working.and_then(|pod| pod.spec.as_ref()?.node_name.as_deref());
         let wanted = drift::stamp(build::image_trial(broker, image, node));
         let is_current = |pod: &&Pod| {
             json!(pod.annotations().get(names::APPLIED_HASH))

@@ -85,8 +85,61 @@ fn a_new_default_goes_to_a_replicated_broker_first_and_to_three_at_a_time_once_t
     assert_eq!(advance(&mut worlds, 0), [1, 2, 3, 4, 5]);
 }
 
+fn fleet(count: usize) -> Vec<World> {
+    let world = |number| {
+        let mut world = World::settled();
+        world.broker.metadata.namespace = Some(format!("team-{number}"));
+        world
+    };
+    (0..count).map(world).collect()
+}
+
+fn image(world: &mut World) -> &mut ImageStatus {
+    world.broker.status.as_mut().unwrap().image.as_mut().unwrap()
+}
+
 #[test]
-fn a_broker_that_is_down_takes_the_next_image_with_no_trial() {
+fn a_broker_that_an_image_broke_gets_the_next_one_first_and_a_new_broker_proves_nothing() {
+    let mut worlds = fleet(3);
+    worlds[2].stop(0);
+    image(&mut worlds[2]).previous = Some("tminus:old".to_owned());
+    let mut new = World::new();
+    new.broker = worlds[0].broker.clone();
+    new.broker.metadata.namespace = Some("new".to_owned());
+    (image(&mut new).name, image(&mut new).healthy_since) = (
+        NEW.to_owned(),
+        Some(k8s_openapi::apimachinery::pkg::apis::meta::v1::Time(Timestamp::UNIX_EPOCH)),
+    );
+    worlds.push(new);
+    advance(&mut worlds, 3600);
+    assert!(matches!(advance(&mut worlds, 0)[..], [2] | [2, 3]));
+}
+
+#[test]
+fn a_new_operator_replaces_pinned_brokers_pods_in_turns() {
+    let mut worlds = fleet(2);
+    for world in &mut worlds {
+        world.broker.spec.image = Some("tminus:test".to_owned());
+        image(world).operator_version = "0.0.1".to_owned();
+        world.broker.annotations_mut().insert("tminus.dev/restart".to_owned(), "now".to_owned());
+    }
+    advance(&mut worlds, 0);
+    assert_eq!(image(&mut worlds[0]).operator_version, OPERATOR_VERSION);
+    assert_eq!(worlds[1].conditions()[1], "Progressing WaitingForImage");
+    assert!(worlds[1].shard().replicas[0].live_pod().is_some());
+}
+
+#[test]
+fn a_pod_that_is_restarting_gets_no_untried_image() {
+    let mut world = World::settled();
+    world.now += Duration::from_secs(60);
+    world.stop(0);
+    world.default_image = "tminus:typo";
+    assert_eq!(world.reconcile(), ["apply Pod shop-image-trial"]);
+}
+
+#[test]
+fn a_broker_that_never_worked_takes_the_next_image_with_no_trial() {
     let mut world = World::settled();
     world.stop(0);
     world.broker.spec.image = Some(NEW.to_owned());

@@ -120,7 +120,7 @@ fn only_the_chosen_pods_get_through(ns: &Namespace) {
     let address = ns.pod("shop")["status"]["podIP"].as_str().unwrap().to_owned();
     let open_ports = |from: &Namespace| {
         let probe = format!(
-            "for port in 5557 8080 8081 10911 10912; do nc -z -w 2 {address} $port && echo $port & done; wait"
+            "for port in 5557 8080 8081 10911 10912; do nc -w 2 {address} $port -e true && echo $port & done; wait"
         );
         let found =
             lab::run("kubectl", &["-n", &from.0, "exec", "visitor", "--", "sh", "-c", &probe]);

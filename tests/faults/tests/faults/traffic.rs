@@ -26,10 +26,15 @@ pub async fn consume_all(from: &Connection, group: &str, queue: Queue<'_>) -> Re
     from.commit(group, queue, from.max_offset(queue).await?).await
 }
 
-/// Messages of 1 KiB that a group consumes at once. No send may be refused.
+/// Messages of 1 KiB that a group consumes at once. A send may be told to try again, as on a slow
+/// machine, but none may be refused.
 pub async fn traffic(to: &Connection, topic: &str, mib: u64) {
     let send = async |_| {
-        to.send_batch(&batch(|| message(topic))).await.unwrap();
+        let attempt = async || match to.send_batch(&batch(|| message(topic))).await {
+            Err(Error::Refused { code: response::SYSTEM_BUSY, .. }) => None,
+            sent => Some(sent),
+        };
+        until("a send to be answered", attempt).await.unwrap();
         consume_all(to, "at-once", Queue { topic, number: 0 }).await.unwrap();
     };
     stream::iter(0..4 * mib).for_each_concurrent(2, send).await;
