@@ -1,20 +1,21 @@
 //! The Tminus broker. This library exists for the `tminus` program and the project's own tests;
 //! it is not a stable interface.
 
-mod asked;
-pub mod clock;
+pub mod admission;
 pub mod config;
-pub mod engine;
 mod grpc;
 mod http;
-pub mod links;
+mod links;
 mod metrics;
 mod problems;
 mod remoting;
 pub mod replication;
 mod resolver;
+pub mod runtime;
 pub mod server;
+mod service;
 mod shards;
+mod shared;
 mod tls;
 mod users;
 mod watched;

@@ -9,12 +9,12 @@ use prometheus_client::encoding::text::encode;
 use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
 use prometheus_client::registry::Registry;
+use tminus_engine::api::Status;
+use tminus_engine::metrics::counters::{Histogram, RefusedSends};
 use tminus_protocol::overview::Overview;
 use tminus_protocol::problem::ProblemKind;
 
-use crate::engine::calls::Status;
-use crate::engine::meters::{Histogram, Meters};
-use crate::server::pushbacks::Pushbacks;
+use crate::admission::pushbacks::Pushbacks;
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 /// Beyond this many, the series with the least values are summed under [`REST`].
@@ -107,7 +107,8 @@ impl Collector for Figures {
         page.each((Gauge, "delay_levels_info", "The revision of the table that new sends get"), ["revision"], [([&*status.levels.revision()], 1)])?;
 
         page.histogram("send_seconds", "From a send's arrival until it is stored", &meters.sends)?;
-        let refused = Meters::REFUSALS.into_iter().zip(&meters.refused_sends).map(|(reason, it)| ([reason], it.load(Relaxed)));
+        let RefusedSends { unavailable, busy, invalid } = &meters.refused_sends;
+        let refused = [("unavailable", unavailable), ("busy", busy), ("invalid", invalid)].into_iter().map(|(reason, it)| ([reason], it.load(Relaxed)));
         page.each((Counter, "refused_sends", "Sends that the core refused"), ["reason"], refused)?;
         page.each((Counter, "queued_messages", "Messages that have entered a topic's queues"), ["topic"], topics.iter().map(|it| ([&*it.name], it.total)))?;
         page.each((Gauge, "consumer_offset_messages", "The sum of a group's offsets in a topic"), ["group", "topic"], feeds().map(|(labels, it)| (labels, it.consumed)))?;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use tminus_protocol::problem::Problem;
 use tokio::sync::watch;
 
-use crate::engine::Handle;
+use crate::runtime::handle::Handle;
 
 /// By the name of what has the problem. Each has at most one.
 #[derive(Clone, Default)]

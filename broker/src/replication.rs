@@ -3,11 +3,13 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
+use tminus_engine::peers::{Address, Peers};
+use tminus_engine::settings::Flush;
 use tracing::warn;
 
-use crate::config::{Config, Flush};
-use crate::engine::group::{Address, Peers};
-use crate::links::{self, Identity};
+use crate::config::Config;
+use crate::links;
+use crate::links::handshake::{self, Identity};
 use crate::resolver::Resolver;
 use crate::tls::Tls;
 use crate::watched::Watched;
@@ -28,7 +30,7 @@ impl Replication {
             .address
             .context("replication needs this replica's `address`, or --peer-address")?;
         let secret_file = section.secret_file.context("replication needs a `secretFile`")?;
-        links::read_secret(&secret_file)?;
+        handshake::read_secret(&secret_file)?;
         let own = address.clone();
         let with_own = move |peers: Peers| match peers.position(&own) {
             Some(_) => Ok(peers),

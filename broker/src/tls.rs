@@ -21,9 +21,9 @@ use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 use tokio_util::either::Either;
 use tracing::{info, warn};
 
-use crate::clock::{Clock, SystemClock};
 use crate::config::TlsSection;
 use crate::problems::Problems;
+use crate::runtime::clock;
 use crate::watched::Watched;
 
 const HANDSHAKE_BYTE: u8 = 0x16;
@@ -74,7 +74,7 @@ impl Tls {
 
     async fn watch_expiry(self, problems: Problems) {
         loop {
-            let now_s = SystemClock::default().now().wall.as_secs();
+            let now_s = clock::wall_ms() / 1000;
             let problem = expiry_problem(self.0.read().validity.clone(), now_s);
             if problems.set("certificate's expiry", problem.clone()) {
                 problem.inspect(|problem| warn!("{}", problem.message));

@@ -98,7 +98,7 @@ impl Consume {
         }
         let (mut left, tags) = (
             self.count.unwrap_or(u64::MAX),
-            Vec::from_iter(tminus::engine::Filter::tags(&self.tag)),
+            Vec::from_iter(tminus_engine::api::Filter::tags(&self.tag)),
         );
         while left > 0
             && let Some((place, pulled)) = pulls.next().await

@@ -81,7 +81,7 @@ impl Shown {
             offset: message.queue_offset,
             stored_ms: message.store_ms,
             retries: message.reconsume_times,
-            keys: tminus::engine::leases::own_keys(message.properties()).map(Into::into).collect(),
+            keys: tminus_engine::api::own_keys(message.properties()).map(Into::into).collect(),
             tag: message.property(TAGS).map(Into::into),
             properties: properties::iter(message.properties())
                 .map(|(key, value)| (key.into(), value.into()))

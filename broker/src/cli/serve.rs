@@ -7,9 +7,10 @@ use std::path::PathBuf;
 use anyhow::Context;
 use clap::Args;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tminus::config::{Config, Flush, LogFormat};
-use tminus::engine::group::{Address, parse_address};
+use tminus::config::{Config, LogFormat};
 use tminus::server::Server;
+use tminus_engine::peers::{Address, parse_address};
+use tminus_engine::settings::Flush;
 use tminus_protocol::levels::DelayLevels;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -38,7 +39,7 @@ pub struct Serve {
     #[arg(long, value_name = "LEVELS", allow_hyphen_values = true)]
     delay_levels: Option<DelayLevels>,
     /// Acknowledge a send after it is on disk (sync), or before (async) [default: sync]
-    #[arg(long, value_name = "sync|async")]
+    #[arg(long, value_name = "sync|async", value_parser = tminus::config::parse_flush)]
     flush: Option<Flush>,
     /// The address to listen on [default: 127.0.0.1]
     #[arg(long, value_name = "IP")]

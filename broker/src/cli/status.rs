@@ -5,13 +5,13 @@ use bytesize::ByteSize;
 use clap::Args;
 use futures::future::join_all;
 use serde_json::json;
+use tminus::runtime::clock;
 use tminus_protocol::duration;
 use tminus_protocol::overview::{DeletedUnread, Holder, Lead, MOST_OVERDUE, Overview};
 use tminus_protocol::status::ReplicaStatus;
 
 use super::output::{size, table};
 use super::{Client, Finding};
-use tminus::clock::{Clock, SystemClock};
 
 /// A healthy broker is milliseconds late.
 const LATE_MS: u64 = 5000;
@@ -29,7 +29,7 @@ fn replicas_up(lead: &Lead) -> usize {
 }
 
 fn now_ms() -> u64 {
-    SystemClock::default().now().wall_ms()
+    clock::wall_ms()
 }
 
 fn holders(shard: &Overview) -> Vec<Holder> {

@@ -7,14 +7,17 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 use serde::Deserialize;
+use tminus_engine::peers::{Address, Peers};
+use tminus_engine::settings::{Flush, WhenFull};
 use tminus_protocol::duration::DAY_MS;
 use tminus_protocol::levels::{DelayLevels, RetryDelays};
 use tminus_store::Options;
 
-use self::yaml::*;
-use crate::engine::Settings;
-use crate::engine::group::{Address, Peers};
-use crate::replication::Replication;
+pub use self::yaml::parse_flush;
+use self::yaml::{address, from_yaml, levels, peers, retry_delays, size};
+use crate::config::yaml::{
+    format_level, milliseconds, name, name_servers, parsed, some_parsed, switch,
+};
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
@@ -39,7 +42,7 @@ pub struct Config {
     /// A second HTTP port, which has only `/metrics`.
     #[serde(deserialize_with = "some_parsed")]
     pub metrics_port: Option<u16>,
-    #[serde(deserialize_with = "parsed")]
+    #[serde(deserialize_with = "yaml::flush")]
     pub flush: Flush,
     #[serde(deserialize_with = "levels")]
     pub delay_levels: Option<DelayLevels>,
@@ -114,20 +117,8 @@ pub struct Storage {
     pub retention_ms: u64,
     #[serde(deserialize_with = "switch")]
     pub keep_unread: bool,
-    #[serde(deserialize_with = "parsed")]
+    #[serde(deserialize_with = "yaml::when_full")]
     pub when_full: WhenFull,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Flush {
-    Sync,
-    Async,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum WhenFull {
-    Refuse,
-    DeleteOldest,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -219,33 +210,6 @@ impl Config {
             // Space is freed a file at a time, and every file stays open.
             segment_bytes: (capacity / 128).clamp(256 << 10, 64 << 20).max(capacity / 4096),
             checkpoint_bytes: (capacity / 16).clamp(1 << 20, 64 << 20),
-        }
-    }
-
-    /// The engine's settings on a file system of `disk_bytes`.
-    pub(crate) fn settings(
-        &self,
-        levels: DelayLevels,
-        disk_bytes: u64,
-        replication: Option<&Replication>,
-        copies_list: bool,
-    ) -> Settings {
-        Settings {
-            levels,
-            max_delay_ms: self.max_delay_ms,
-            auto_create_topics: self.auto_create_topics,
-            auto_create_groups: self.auto_create_groups,
-            copies_list,
-            flush: self.flush,
-            size_bytes: self.storage.size_bytes.unwrap_or(u64::MAX),
-            retention_ms: self.storage.retention_ms,
-            keep_unread: self.storage.keep_unread,
-            when_full: self.storage.when_full,
-            max_format_level: self.max_format_level.unwrap_or(u32::MAX),
-            max_clock_skew_ms: self.max_clock_skew_ms,
-            address: replication.map(|it| it.address.clone()).unwrap_or_default(),
-            peers: replication.map(|it| it.peers.clone()).unwrap_or_default(),
-            store: self.store_options(disk_bytes),
         }
     }
 }

@@ -6,11 +6,12 @@ use std::str::FromStr;
 use bytesize::ByteSize;
 use serde::de::{self, DeserializeOwned, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
+use tminus_engine::peers::{Address, Peers, parse_address};
+use tminus_engine::settings::{Flush, WhenFull};
 use tminus_protocol::duration;
 use tminus_protocol::levels::{DelayLevels, RetryDelays};
 
-use super::{Flush, LogFormat, WhenFull};
-use crate::engine::group::{Address, Peers, parse_address};
+use super::LogFormat;
 
 const MIN_SIZE_BYTES: u64 = 64 << 20;
 
@@ -19,12 +20,12 @@ pub(crate) fn from_yaml<T: DeserializeOwned>(text: &str) -> anyhow::Result<Optio
     Ok(serde_yaml::from_str(text.trim_start_matches('\u{feff}'))?)
 }
 
-impl FromStr for Flush {
-    type Err = String;
+pub fn parse_flush(text: &str) -> Result<Flush, String> {
+    choose(text, [("Sync", Flush::Sync), ("Async", Flush::Async)])
+}
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        choose(text, [("Sync", Self::Sync), ("Async", Self::Async)])
-    }
+pub(super) fn flush<'de, D: Deserializer<'de>>(d: D) -> Result<Flush, D::Error> {
+    scalar(d, parse_flush)
 }
 
 impl FromStr for LogFormat {
@@ -35,12 +36,10 @@ impl FromStr for LogFormat {
     }
 }
 
-impl FromStr for WhenFull {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        choose(text, [("Refuse", Self::Refuse), ("DeleteOldest", Self::DeleteOldest)])
-    }
+pub(super) fn when_full<'de, D: Deserializer<'de>>(d: D) -> Result<WhenFull, D::Error> {
+    scalar(d, |text| {
+        choose(text, [("Refuse", WhenFull::Refuse), ("DeleteOldest", WhenFull::DeleteOldest)])
+    })
 }
 
 fn choose<T: Copy>(text: &str, choices: [(&str, T); 2]) -> Result<T, String> {

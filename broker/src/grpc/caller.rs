@@ -7,14 +7,14 @@ use hyper::HeaderMap;
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
-use tminus_protocol::Language;
-use tminus_protocol::grpc::{Resource, Status, code};
-use tminus_protocol::names;
+use tminus_engine::api::Feed;
+use tminus_protocol::grpc::{Resource, code};
+use tminus_protocol::{Language, names};
 
+use super::Frontend;
 use super::connection::{Client, Connection};
-use super::{Frontend, Handled};
-use crate::engine::leases::calls::Feed;
-use crate::server::seats::{NO_SEAT, Occupant, Seat};
+use super::failure::{Failure, Handled};
+use crate::admission::permits::{NO_SEAT, Occupant, Seat};
 use crate::users::{Need, Users};
 
 /// The date ends in Z, but most SDKs give their local time.
@@ -39,8 +39,8 @@ pub(super) struct Signature {
     tag: Vec<u8>,
 }
 
-fn unauthorized(cause: &str) -> Status {
-    Status::new(code::UNAUTHORIZED, cause)
+fn unauthorized(cause: &str) -> Failure {
+    Failure::new(code::UNAUTHORIZED, cause)
 }
 
 impl Signature {
@@ -73,7 +73,7 @@ impl Signature {
         let user = user
             .ok_or_else(|| unauthorized("the access key is unknown, or the secret key is wrong"))?;
         let checked = needs.iter().try_for_each(|need| user.check(*need));
-        checked.map_err(|cause| Status::new(code::FORBIDDEN, cause))
+        checked.map_err(|cause| Failure::new(code::FORBIDDEN, cause))
     }
 }
 
@@ -86,7 +86,7 @@ impl Caller {
         let header =
             |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
         if connection.lacks_tls {
-            return Err(Status::new(
+            return Err(Failure::new(
                 code::FORBIDDEN,
                 "this broker takes only TLS; turn it on in the client",
             ));
@@ -131,7 +131,7 @@ impl Caller {
         let feed = Feed { group: group_name(group)?, topic: topic_name(topic)? };
         if names::lease_retry_feed(&feed.topic).is_some() {
             let cause = "a group receives its retries from the topic that they were sent to";
-            return Err(Status::new(code::ILLEGAL_TOPIC, cause));
+            return Err(Failure::new(code::ILLEGAL_TOPIC, cause));
         }
         self.check_feed(&feed).map(|()| feed)
     }
@@ -142,7 +142,7 @@ pub(super) fn topic_name(topic: Option<Resource>) -> Handled<String> {
     match names::check_topic(&name) {
         // It may be read, and the core refuses a send to it.
         Err(_) if name == names::UNRESOLVED_TOPIC => Ok(name),
-        checked => checked.map(|()| name).map_err(|cause| Status::new(code::ILLEGAL_TOPIC, cause)),
+        checked => checked.map(|()| name).map_err(|cause| Failure::new(code::ILLEGAL_TOPIC, cause)),
     }
 }
 
@@ -150,7 +150,7 @@ pub(super) fn group_name(group: Option<Resource>) -> Handled<String> {
     let name = group.unwrap_or_default().name;
     names::check_group(&name)
         .map(|()| name)
-        .map_err(|cause| Status::new(code::ILLEGAL_GROUP, cause))
+        .map_err(|cause| Failure::new(code::ILLEGAL_GROUP, cause))
 }
 
 fn timeout(header: &str) -> Option<Duration> {

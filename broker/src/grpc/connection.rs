@@ -7,18 +7,21 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
+use tminus_engine::api::{
+    Delivery, Feed, FilterText, Heartbeat, Origin, Receive, Refusal, Reply, Session, SessionCall,
+    SessionId, Settle, Settled, Ticket, Verdict,
+};
 use tminus_protocol::Language;
 use tminus_protocol::codes::version;
-use tminus_protocol::grpc::{ClientNotice, Done, Status, TelemetryCommand, code};
+use tminus_protocol::grpc::{ClientNotice, Done, TelemetryCommand, code};
 use tminus_store::metadata::{Member, Subscription};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
+use super::Frontend;
 use super::caller::{Caller, Signature};
+use super::failure::{Failure, Handled};
 use super::flow::Unsent;
-use super::{Frontend, Handled};
-use crate::engine::calls::{Heartbeat, Origin, Refusal, Reply, Session, SessionId};
-use crate::engine::leases::calls::{Delivery, Feed, Receive, Settle, Settled, Ticket, Verdict};
 
 /// Push consumers never renew. As on Apache, the broker does, a minute at a time for three hours.
 pub(super) const RENEWED_MS: u64 = 60_000;
@@ -80,7 +83,7 @@ impl Connection {
         }
         if !(1..=MAX_CLIENT_ID_BYTES).contains(&name.len()) {
             let cause = format!("x-mq-client-id must have 1 to {MAX_CLIENT_ID_BYTES} bytes");
-            return Err(Status::new(code::CLIENT_ID_REQUIRED, cause));
+            return Err(Failure::new(code::CLIENT_ID_REQUIRED, cause));
         }
         if clients.len() >= MAX_CLIENTS {
             return Err(Refusal::Limit(format!("{MAX_CLIENTS} clients on a connection")).into());
@@ -121,9 +124,9 @@ impl Connection {
     pub fn close(&self, frontend: &Frontend) {
         let clients = std::mem::take(&mut *self.clients.lock());
         if !frontend.stopping.is_cancelled() {
-            clients
-                .values()
-                .for_each(|client| drop(frontend.parts.engine.disconnect(client.session)));
+            clients.values().for_each(|client| {
+                drop(frontend.parts.engine.call(SessionCall::Disconnect, client.session))
+            });
         }
     }
 }
@@ -131,7 +134,8 @@ impl Connection {
 impl Client {
     /// Makes it a member of its group, for tools to show, if this is a new subscription.
     pub fn subscribe(self: &Arc<Self>, frontend: &Frontend, receive: &Receive) -> Handled<()> {
-        let (feed, (language, expression)) = (&receive.feed, receive.filter.clone());
+        let feed = &receive.feed;
+        let FilterText { language, expression } = receive.filter.clone();
         let new = Subscription { topic: feed.topic.clone(), language, expression, version: 0 };
         let mut all = self.subscriptions.lock();
         if all.len() >= MAX_TOPICS && !all.contains_key(feed) {
@@ -160,7 +164,12 @@ impl Client {
         if !groups.is_empty() {
             let (session, client, groups) =
                 (self.clone(), self.name.clone(), Vec::from_iter(groups));
-            drop(frontend.parts.engine.heartbeat(Heartbeat { session, client, groups }));
+            drop(
+                frontend
+                    .parts
+                    .engine
+                    .call(SessionCall::Heartbeat, Heartbeat { session, client, groups }),
+            );
         }
     }
 
@@ -229,7 +238,7 @@ pub(super) async fn terminate(caller: Caller, _: ClientNotice) -> Handled<Done> 
     connection.clients.lock().remove(&client.name);
     client.subscriptions.lock().clear();
     client.renew(&frontend, 0, |_, _, _| true).await;
-    drop(frontend.parts.engine.disconnect(client.session));
+    drop(frontend.parts.engine.call(SessionCall::Disconnect, client.session));
     Ok(Done::default())
 }
 

@@ -2,15 +2,13 @@
 
 use bytes::Bytes;
 use md5::{Digest as _, Md5};
+use tminus_engine::api::own_keys;
 use tminus_protocol::compression;
-use tminus_protocol::grpc::{
-    Digest, Envelope, Resource, Status, SystemProperties, Time, code, kind,
-};
+use tminus_protocol::grpc::{Digest, Envelope, Resource, SystemProperties, Time, code, kind};
 use tminus_protocol::message::{MAX_BODY_BYTES, Message};
 use tminus_protocol::properties::{self, *};
 
-use super::Handled;
-use crate::engine::leases::own_keys;
+use super::failure::{Failure, Handled};
 
 const MAX_USER_PROPERTIES: usize = 128;
 const MAX_USER_PROPERTY_BYTES: usize = 16 << 10;
@@ -22,7 +20,7 @@ fn is_system(name: &str) -> bool {
 }
 
 fn require(holds: bool, code: i32, cause: impl ToString) -> Handled<()> {
-    if holds { Ok(()) } else { Err(Status::new(code, cause)) }
+    if holds { Ok(()) } else { Err(Failure::new(code, cause)) }
 }
 
 /// These two part a record's properties.
@@ -45,10 +43,10 @@ pub(super) fn body(envelope: &Envelope, system: &SystemProperties) -> Handled<By
         // Remoting clients cannot read it.
         kind::GZIP => {
             compression::gunzip(&envelope.body, MAX_BODY_BYTES).map(Bytes::from).map_err(|cause| {
-                Status::new(code::MESSAGE_CORRUPTED, format!("the message is refused: {cause}"))
+                Failure::new(code::MESSAGE_CORRUPTED, format!("the message is refused: {cause}"))
             })
         }
-        other => Err(Status::new(code::BAD_REQUEST, format!("the encoding {other} is unknown"))),
+        other => Err(Failure::new(code::BAD_REQUEST, format!("the encoding {other} is unknown"))),
     }
 }
 
@@ -103,7 +101,7 @@ pub(super) fn properties(envelope: &Envelope, system: &SystemProperties) -> Hand
     }
     if let Some(time) = system.delivery_timestamp {
         let time_ms = time.ms().ok_or_else(|| {
-            Status::new(code::ILLEGAL_DELIVERY_TIME, "the delivery time is before 1970")
+            Failure::new(code::ILLEGAL_DELIVERY_TIME, "the delivery time is before 1970")
         })?;
         properties::set(&mut text, TIMER_DELIVER_MS, time_ms.min(i64::MAX as u64));
     }

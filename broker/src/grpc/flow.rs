@@ -8,13 +8,14 @@ use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use parking_lot::Mutex;
-use tminus_protocol::grpc::{Status, code};
+use tminus_protocol::grpc::code;
 use tokio::sync::{Notify, SemaphorePermit};
 use tokio::time::{Instant, sleep, timeout};
 use tonic::body::Body;
 
-use super::{Frontend, Handled};
-use crate::server::budget::{OVER_BUDGET, Share};
+use super::Frontend;
+use super::failure::{Failure, Handled};
+use crate::admission::budget::{OVER_BUDGET, Share};
 
 /// What a call weighs besides its request.
 const CALL_BYTES: usize = 2048;
@@ -33,7 +34,7 @@ impl Frontend {
         share: &mut Share,
     ) -> Handled<Bytes> {
         let (mut whole, mut waited) = (Vec::new(), Duration::ZERO);
-        let refuse = |code, cause: &str| Status::new(code, format!("the request {cause}"));
+        let refuse = |code, cause: &str| Failure::new(code, format!("the request {cause}"));
         loop {
             while !share.may_read(0, CALL_BYTES + whole.len()) {
                 if waited >= PATIENCE || !share.may_wait_with(whole.len() + WINDOW_BYTES as usize) {

@@ -20,7 +20,7 @@ use tracing::warn;
 use super::Frontend;
 use super::connection::Connection;
 use super::flow::WINDOW_BYTES;
-use crate::server::pushbacks::Pushback;
+use crate::admission::pushbacks::Pushback;
 
 const GREETING_LIMIT: Duration = Duration::from_secs(10);
 /// A client that has gone without a word must not keep its leases renewed.

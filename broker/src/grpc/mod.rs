@@ -4,10 +4,10 @@
 //! shards. The SDKs follow a change of addresses late or never, and wait on one broker at a time.
 
 mod caller;
-mod checks;
 mod codec;
 mod connection;
 mod envelope;
+mod failure;
 mod flow;
 mod listener;
 mod receipts;
@@ -15,6 +15,7 @@ mod receive;
 mod routes;
 mod send;
 mod telemetry;
+mod transactions;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -24,7 +25,8 @@ use futures::stream;
 use http_body_util::Full;
 use hyper::body::Incoming;
 use parking_lot::Mutex;
-use tminus_protocol::grpc::{Outcome, SERVICE, Status, code};
+use tminus_engine::api::Feed;
+use tminus_protocol::grpc::{Outcome, SERVICE, Status};
 use tminus_protocol::message::MAX_BODY_BYTES;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -35,11 +37,11 @@ use tower::service_fn;
 use self::caller::Caller;
 use self::codec::Codec;
 use self::connection::Connection;
+use self::failure::{Failure, Handled};
+use crate::admission::acceptor::Gate;
+use crate::admission::budget::Budget;
 use crate::config::Config;
-use crate::engine::calls::Refusal;
-use crate::engine::leases::calls::Feed;
-use crate::server::budget::Budget;
-use crate::server::{Gate, Parts};
+use crate::shared::Parts;
 use crate::tls::Tls;
 
 /// The first has room for a body that is a little too large, so that it is told which limit it met.
@@ -66,8 +68,6 @@ pub struct Frontend {
     connections: Mutex<HashMap<u64, Arc<Connection>>>,
 }
 
-type Handled<T> = Result<T, Status>;
-
 impl Frontend {
     pub fn start(parts: &Parts, config: &Config, gate: &Gate) -> anyhow::Result<Arc<Self>> {
         let frontend = Arc::new(Self {
@@ -82,7 +82,10 @@ impl Frontend {
             connections: Mutex::default(),
         });
         tokio::spawn(
-            frontend.stopping.clone().run_until_cancelled_owned(checks::pass_on(frontend.clone())),
+            frontend
+                .stopping
+                .clone()
+                .run_until_cancelled_owned(transactions::pass_on(frontend.clone())),
         );
         Ok(frontend)
     }
@@ -145,7 +148,7 @@ async fn dispatch_rare(caller: Handled<Caller>, request: Request) -> hyper::Resp
         "Heartbeat" => unary(caller, request, connection::heartbeat).await,
         "NotifyClientTermination" => unary(caller, request, connection::terminate).await,
         "RecallMessage" => unary(caller, request, send::recall).await,
-        "EndTransaction" => unary(caller, request, checks::end_transaction).await,
+        "EndTransaction" => unary(caller, request, transactions::end_transaction).await,
         "ChangeInvisibleDuration" => unary(caller, request, receipts::change).await,
         "ForwardMessageToDeadLetterQueue" => unary(caller, request, receipts::dead_letter).await,
         _ => {
@@ -183,31 +186,10 @@ where
         let handled = async { Box::pin(handler(caller?, request.into_inner())).await };
         let (mut response, status) = match handled.await {
             Ok(response) => (response, Status::ok()),
-            Err(status) => (Answered::default(), status),
+            Err(Failure(status)) => (Answered::default(), status),
         };
         response.status().get_or_insert(status);
         Ok(tonic::Response::new(response))
     });
     grpc(MAX_SEND_BYTES).unary(serve, request).await
-}
-
-impl From<Refusal> for Status {
-    fn from(refusal: Refusal) -> Self {
-        let code = match refusal {
-            Refusal::Unavailable(_) | Refusal::Closing | Refusal::InDoubt | Refusal::Storage(_) => {
-                code::INTERNAL_SERVER_ERROR
-            }
-            Refusal::Busy(_) => code::TOO_MANY_REQUESTS,
-            Refusal::Limit(_) | Refusal::Forbidden(_) => code::FORBIDDEN,
-            Refusal::NoTopic(_) => code::TOPIC_NOT_FOUND,
-            Refusal::NoGroup(_) => code::GROUP_NOT_FOUND,
-            Refusal::NotFound(_) => code::NOT_FOUND,
-            Refusal::BadFilter(_) => code::ILLEGAL_FILTER,
-            Refusal::Invalid(_)
-            | Refusal::IllegalMessage(_)
-            | Refusal::NoSubscription
-            | Refusal::StaleSubscription => code::BAD_REQUEST,
-        };
-        Self::new(code, refusal)
-    }
 }

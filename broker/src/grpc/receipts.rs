@@ -3,12 +3,11 @@
 
 use std::collections::BTreeMap;
 
+use tminus_engine::api::{Answer, Feed, Refusal, Settle, Settled, Ticket, Verdict};
 use tminus_protocol::grpc::*;
 
-use super::Handled;
 use super::caller::Caller;
-use crate::engine::calls::{Answer, Refusal};
-use crate::engine::leases::calls::{Feed, Settle, Settled, Ticket, Verdict};
+use super::failure::{Failure, Handled};
 
 pub(super) const MAX_INVISIBLE_MS: u64 = 12 * 3600 * 1000;
 /// A push consumer's retry is a change too, and a level can be this long.
@@ -19,8 +18,8 @@ pub(super) fn handle(shard: &str, ticket: Ticket) -> String {
     format!("{ticket}@{shard}")
 }
 
-fn invalid(cause: &str) -> Status {
-    Status::new(code::INVALID_RECEIPT_HANDLE, cause)
+fn invalid(cause: &str) -> Failure {
+    Failure::new(code::INVALID_RECEIPT_HANDLE, cause)
 }
 
 fn read(handle: &str) -> Handled<(&str, Ticket)> {
@@ -35,12 +34,14 @@ fn status(verdict: Verdict, answer: Answer<Settled>) -> Status {
         (Ok(Settled::Done), _) | (Ok(Settled::Absent), Verdict::Ack) => Status::ok(),
         // They repeat this one whatever the error. The message is settled, or will be offered again.
         (Ok(_) | Err(Refusal::NotFound(_)), Verdict::DeadLetter) => Status::ok(),
-        (Ok(Settled::Absent), _) => invalid("the message has been acknowledged already"),
+        (Ok(Settled::Absent), _) => invalid("the message has been acknowledged already").0,
         (Ok(Settled::Superseded), _) => {
-            invalid("the invisible time ran out, and the message has been offered again")
+            invalid("the invisible time ran out, and the message has been offered again").0
         }
-        (Err(Refusal::NotFound(cause) | Refusal::IllegalMessage(cause)), _) => invalid(&cause),
-        (Err(refusal), _) => refusal.into(),
+        (Err(refusal @ (Refusal::NotFound(_) | Refusal::IllegalMessage(_))), _) => {
+            invalid(&refusal.to_string()).0
+        }
+        (Err(refusal), _) => Failure::from(refusal).0,
     }
 }
 
@@ -51,7 +52,7 @@ async fn settle(caller: &Caller, feed: &Feed, handles: &[&str], verdict: Verdict
     for (at, handle) in handles.iter().enumerate() {
         match read(handle) {
             Ok((shard, ticket)) => by_shard.entry(shard).or_default().push((at, ticket)),
-            Err(status) => statuses[at] = status,
+            Err(Failure(status)) => statuses[at] = status,
         }
     }
     for (shard, tickets) in by_shard {
@@ -75,7 +76,7 @@ async fn settle(caller: &Caller, feed: &Feed, handles: &[&str], verdict: Verdict
 pub(super) async fn ack(caller: Caller, request: AckRequest) -> Handled<AckResponse> {
     let feed = caller.feed(request.group, request.topic)?;
     if !(1..=MAX_ENTRIES).contains(&request.entries.len()) {
-        return Err(Status::new(
+        return Err(Failure::new(
             code::BAD_REQUEST,
             format!("an acknowledgement has 1 to {MAX_ENTRIES} entries"),
         ));
@@ -104,7 +105,7 @@ pub(super) async fn change(caller: Caller, request: ChangeRequest) -> Handled<Ch
         }
         let ms = invisible_duration.and_then(Time::ms).filter(|ms| *ms <= MAX_CHANGE_MS);
         let ms = ms.ok_or_else(|| {
-            Status::new(
+            Failure::new(
                 code::ILLEGAL_INVISIBLE_TIME,
                 "the invisible time must be from 0 to 366 days",
             )
@@ -113,7 +114,7 @@ pub(super) async fn change(caller: Caller, request: ChangeRequest) -> Handled<Ch
     };
     // Java and Python keep the handle in the answer, even if that is an error.
     Ok(ChangeResponse {
-        status: Some(change.await.unwrap_or_else(|status| status)),
+        status: Some(change.await.unwrap_or_else(|Failure(status)| status)),
         receipt_handle,
     })
 }

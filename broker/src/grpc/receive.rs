@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tminus_engine::api::{Delivery, Feed, FilterText, Receive, SessionCall};
 use tminus_protocol::grpc::*;
 use tminus_protocol::message::Message;
 use tminus_protocol::sql;
@@ -10,12 +11,12 @@ use tokio::time::{Instant, sleep_until};
 
 use super::caller::Caller;
 use super::connection::RENEWED_MS;
+use super::failure::{Failure, Handled};
 use super::receipts::{self, MAX_INVISIBLE_MS};
-use super::{Frontend, Handled, envelope};
-use crate::clock::{Clock, SystemClock};
-use crate::engine::leases::calls::{Delivery, Feed, Receive};
-use crate::server::budget::OVER_BUDGET;
-use crate::server::seats::Occupant;
+use super::{Frontend, envelope};
+use crate::admission::budget::OVER_BUDGET;
+use crate::admission::permits::Occupant;
+use crate::runtime::clock;
 
 pub(super) const MOST_MESSAGES: usize = 32;
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
@@ -36,10 +37,9 @@ pub(super) async fn receive(
             (Status::new(code::NO_MESSAGE, "no new message"), messages)
         }
         Ok(messages) => (Status::ok(), messages),
-        Err(status) => (status, Vec::new()),
+        Err(Failure(status)) => (status, Vec::new()),
     };
-    let (part, now) =
-        (ReceiveResponse::default, Time::from_ms(SystemClock::default().now().wall_ms()));
+    let (part, now) = (ReceiveResponse::default, Time::from_ms(clock::wall_ms()));
     let mut parts = vec![ReceiveResponse { status: Some(status), ..part() }];
     parts.extend(messages.into_iter().map(|it| ReceiveResponse { message: Some(it), ..part() }));
     parts.push(ReceiveResponse { delivery_timestamp: Some(now), ..part() });
@@ -68,7 +68,7 @@ async fn serve(caller: &Caller, mut request: ReceiveRequest) -> Handled<Vec<Enve
     }
     let wrap = |Delivery { ticket, attempt, message: bytes }| {
         let message = Message::decode(&mut &bytes[..])
-            .map_err(|cause| Status::new(code::INTERNAL_SERVER_ERROR, cause))?;
+            .map_err(|cause| Failure::new(code::INTERNAL_SERVER_ERROR, cause))?;
         let mut envelope =
             envelope::wrap(&receive.feed.topic, &message, bytes.slice_ref(message.body));
         let system = envelope.system.get_or_insert_default();
@@ -86,7 +86,7 @@ fn parse(caller: &Caller, request: ReceiveRequest) -> Handled<Receive> {
         _ if request.auto_renew => RENEWED_MS,
         Some(ms @ MIN_INVISIBLE_MS..=MAX_INVISIBLE_MS) => ms,
         _ => {
-            return Err(Status::new(
+            return Err(Failure::new(
                 code::ILLEGAL_INVISIBLE_TIME,
                 "the invisible time must be from 1 s to 12 h",
             ));
@@ -94,11 +94,11 @@ fn parse(caller: &Caller, request: ReceiveRequest) -> Handled<Receive> {
     };
     let count = usize::try_from(request.batch_size).ok().filter(|count| *count > 0);
     let count = count.ok_or_else(|| {
-        Status::new(code::BAD_REQUEST, "a receive must ask for at least one message")
+        Failure::new(code::BAD_REQUEST, "a receive must ask for at least one message")
     })?;
     let FilterExpression { kind, expression } = request.filter_expression.unwrap_or_default();
     if expression.len() > sql::MAX_BYTES {
-        return Err(Status::new(
+        return Err(Failure::new(
             code::ILLEGAL_FILTER,
             format!("a filter can have {} bytes", sql::MAX_BYTES),
         ));
@@ -107,13 +107,14 @@ fn parse(caller: &Caller, request: ReceiveRequest) -> Handled<Receive> {
         0 | kind::TAG => "TAG",
         kind::SQL => "SQL92",
         other => {
-            return Err(Status::new(
+            return Err(Failure::new(
                 code::ILLEGAL_FILTER,
                 format!("the filter type {other} is unknown"),
             ));
         }
     };
-    let (count, filter) = (count.min(MOST_MESSAGES), (language.to_owned(), expression));
+    let count = count.min(MOST_MESSAGES);
+    let filter = FilterText { language: language.to_owned(), expression };
     Ok(Receive { feed, count, invisible_ms, renews: request.auto_renew, filter })
 }
 
@@ -136,7 +137,8 @@ async fn wait_for(
     loop {
         caller.check_feed(&receive.feed)?;
         // Listening comes first, so that nothing falls between the asking and the waiting.
-        let [mut topic, mut group] = parts.engine.listen(receive.feed.clone()).await?;
+        let [mut topic, mut group] =
+            parts.engine.call(SessionCall::Listen, receive.feed.clone()).await?;
         let (shard, received) = parts.shards.receive(receive, turn).await?;
         if !received.deliveries.is_empty() {
             return Ok(Some((shard, received.deliveries)));

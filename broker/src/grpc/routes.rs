@@ -1,12 +1,12 @@
 //! Routes and assignments. Both name one queue, at the address that the client dialled: the broker
 //! picks the shard and the queue of each send and receive.
 
+use tminus_engine::api::{ReadCall, Refusal};
 use tminus_protocol::grpc::*;
 use tminus_protocol::names;
 
-use super::Handled;
 use super::caller::{Caller, topic_name};
-use crate::engine::calls::Refusal;
+use super::failure::{Failure, Handled};
 use crate::users::Need;
 
 pub(super) async fn route(caller: Caller, request: RouteRequest) -> Handled<RouteResponse> {
@@ -33,13 +33,13 @@ async fn queue(
     endpoints: Option<Endpoints>,
 ) -> Handled<MessageQueue> {
     if endpoints.as_ref().is_none_or(|it| it.addresses.is_empty()) {
-        return Err(Status::new(code::ILLEGAL_ACCESS_POINT, "the request names no endpoint"));
+        return Err(Failure::new(code::ILLEGAL_ACCESS_POINT, "the request names no endpoint"));
     }
     let (name, engine) = (topic_name(topic.clone())?, &frontend.parts.engine);
-    let mut found = engine.topic(name.clone()).await?;
+    let mut found = engine.call(ReadCall::Topic, name.clone()).await?;
     if found.is_none() {
         frontend.parts.shards.try_to_copy_list().await;
-        found = engine.topic(name.clone()).await?;
+        found = engine.call(ReadCall::Topic, name.clone()).await?;
     }
     // Its first message creates it. Until then, receives find nothing.
     let may_come = frontend.config.auto_create_topics || names::retry_group(&name).is_some();

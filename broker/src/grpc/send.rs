@@ -1,5 +1,8 @@
 //! Sends, and changes to delayed messages.
 
+use tminus_engine::api::{
+    Action, Change, Changed, Delay, Draft, LeaderCall, Place, Send, Stored, Target,
+};
 use tminus_protocol::grpc::*;
 use tminus_protocol::message::MAX_BODY_BYTES;
 use tminus_protocol::pending::UNKNOWN;
@@ -8,11 +11,9 @@ use tminus_protocol::recall::RecallHandle;
 
 use super::caller::{Caller, topic_name};
 use super::connection::MAX_TOPICS;
-use super::{Handled, checks, envelope};
-use crate::asked::Asked;
-use crate::engine::calls::{
-    Action, Change, Changed, Decide, Delay, Draft, Place, Refusal, Send, Stored, Target,
-};
+use super::failure::{Failure, Handled};
+use super::{envelope, transactions};
+use crate::service::send_options::Asked;
 use crate::users::Need;
 
 const NEW_TOPIC_QUEUES: u32 = 4;
@@ -69,11 +70,11 @@ pub(super) async fn send(caller: Caller, request: Unread) -> Handled<SendRespons
         properties::add(&mut text, CLUSTER, &frontend.config.cluster_name);
         if is_transaction {
             properties::add(&mut text, TRAN_MSG, "true");
-            properties::add(&mut text, PRODUCER_GROUP, &checks::producer_group(&topic));
+            properties::add(&mut text, PRODUCER_GROUP, &transactions::producer_group(&topic));
         }
         let body = envelope::body(&message, &system)?;
         room = room.checked_sub(body.len()).ok_or_else(|| {
-            Status::new(
+            Failure::new(
                 code::BODY_TOO_LARGE,
                 format!("a send's bodies can have {MAX_BODY_BYTES} bytes in all"),
             )
@@ -104,14 +105,7 @@ pub(super) async fn send(caller: Caller, request: Unread) -> Handled<SendRespons
         messages,
         is_transaction,
     };
-    let (shard, receipt) = frontend.parts.shards.send(send, order.as_deref()).await.map_err(
-        |refusal| match refusal {
-            Refusal::IllegalMessage(cause) if is_delayed => {
-                Status::new(code::ILLEGAL_DELIVERY_TIME, cause)
-            }
-            refusal => refusal.into(),
-        },
-    )?;
+    let (shard, receipt) = frontend.parts.shards.send(send, order.as_deref()).await?;
     let describe = |(unique_key, Stored { id, place }): (String, Stored)| {
         let mut entry = entry(unique_key.clone());
         match place {
@@ -120,8 +114,11 @@ pub(super) async fn send(caller: Caller, request: Unread) -> Handled<SendRespons
                 let (topic, broker_name) = (topic.clone(), shard.clone());
                 let handle =
                     RecallHandle { topic, broker_name, due_ms, unique_key, id }.to_string();
-                entry.transaction_id =
-                    if is_transaction { checks::transaction_id(&shard, id) } else { String::new() };
+                entry.transaction_id = if is_transaction {
+                    transactions::transaction_id(&shard, id)
+                } else {
+                    String::new()
+                };
                 entry.recall_handle = if is_delayed { handle } else { String::new() };
             }
         }
@@ -137,8 +134,8 @@ fn entry(message_id: String) -> SendEntry {
     SendEntry { status: Some(Status::ok()), message_id, ..SendEntry::default() }
 }
 
-fn bad(cause: impl ToString) -> Status {
-    Status::new(code::BAD_REQUEST, cause)
+fn bad(cause: impl ToString) -> Failure {
+    Failure::new(code::BAD_REQUEST, cause)
 }
 
 pub(super) async fn recall(caller: Caller, request: RecallRequest) -> Handled<RecallResponse> {
@@ -151,17 +148,14 @@ pub(super) async fn recall(caller: Caller, request: RecallRequest) -> Handled<Re
     let target = Target::Id { id, unique_key: Some(unique_key.clone()) };
     let change = Change { topic, target, action: Action::Cancel };
     let shards = &caller.frontend.parts.shards;
-    outcome(
-        shards.ask(&broker_name, |reply| Decide::Change(change, reply)).await?,
-        Action::Cancel,
-    )?;
+    outcome(shards.ask(&broker_name, LeaderCall::TimerOp, change).await?, Action::Cancel)?;
     Ok(RecallResponse { status: None, message_id: unique_key })
 }
 
 /// Succeeds only if the message now is as the caller asked.
 pub(super) fn outcome(changed: Changed, action: Action) -> Handled<()> {
     match changed.too_late(action) {
-        _ if changed == Changed::Unknown => Err(Status::new(code::NOT_FOUND, UNKNOWN)),
+        _ if changed == Changed::Unknown => Err(Failure::new(code::NOT_FOUND, UNKNOWN)),
         Some(cause) => Err(bad(cause)),
         None => Ok(()),
     }

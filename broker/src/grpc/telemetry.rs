@@ -1,18 +1,19 @@
 //! The stream on which a client gets its settings, and a producer its transactions' checks.
 
 use futures::{Stream, stream};
+use tminus_engine::api::Call;
+use tminus_engine::rules::catalog::DEFAULT_MAX_RETRIES;
 use tminus_protocol::grpc::*;
 use tminus_protocol::levels::FIRST_RETRY_LEVEL;
 use tminus_protocol::message::MAX_BODY_BYTES;
 use tokio::sync::mpsc;
 use tonic::Streaming;
 
-use super::Handled;
 use super::caller::{Caller, group_name, topic_name};
 use super::connection::MAX_TOPICS;
+use super::failure::{Failure, Handled};
 use super::receive::MOST_MESSAGES;
-use crate::engine::retry::DEFAULT_MAX_RETRIES;
-use crate::server::seats::Occupant;
+use crate::admission::permits::Occupant;
 use crate::users::Need;
 
 const QUEUED_COMMANDS: usize = 4;
@@ -46,7 +47,7 @@ pub(super) fn open(
             }
             Ok(())
         };
-        if let Err(status) = serve.await {
+        if let Err(Failure(status)) = serve.await {
             drop(
                 sender.send(TelemetryCommand { status: Some(status), ..Default::default() }).await,
             );
@@ -87,7 +88,7 @@ async fn settings(caller: &Caller, own: Settings) -> Handled<Settings> {
     parts.shards.try_to_copy_list().await;
     let group = parts.engine.group(&name, |group| group.settings).await?.unwrap_or_default();
     let retries = group.max_retries.unwrap_or(DEFAULT_MAX_RETRIES).max(0);
-    let levels = parts.engine.status(()).await?.levels;
+    let levels = parts.engine.call(Call::Status, ()).await?.levels;
     // Apache's gRPC consumers start at the first level, where its remoting ones start at the third.
     let first = if levels.retry_delays.is_some() { FIRST_RETRY_LEVEL } else { 1 };
     let delays_ms =

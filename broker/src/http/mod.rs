@@ -1,7 +1,7 @@
 //! The HTTP port: probes, status, metrics and the console.
 
+mod auth;
 mod console;
-mod guard;
 mod listener;
 
 use std::net::SocketAddrV4;
@@ -15,15 +15,16 @@ use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::{Json, Router, middleware};
 use futures::future::OptionFuture;
+use tminus_engine::api::{Call, Status};
+use tminus_engine::peers::Address;
+use tminus_engine::replica::readiness::Standing;
 use tminus_protocol::status::BrokerStatus;
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::timeout;
 
-use crate::engine::calls::Status;
-use crate::engine::group::{Address, Standing};
 use crate::metrics;
-use crate::server::Parts;
+use crate::shared::Parts;
 use crate::tls::Tls;
 
 /// The operator waits 2 s for a status.
@@ -51,7 +52,7 @@ impl Site {
         tokio::select! {
             biased;
             _ = is_busy => None,
-            status = async { self.parts.engine.status(()).await } => status.ok(),
+            status = async { self.parts.engine.call(Call::Status, ()).await } => status.ok(),
         }
     }
 
@@ -71,7 +72,7 @@ impl Site {
 pub async fn serve(socket: TcpListener, metrics_socket: Option<TcpListener>, site: Site) {
     let site = Arc::new(site);
     let tls = site.parts.tls.clone();
-    let guard = middleware::from_fn_with_state(site.clone(), guard::check);
+    let guard = middleware::from_fn_with_state(site.clone(), auth::check);
     let metrics = Router::new().route("/metrics", get(metrics));
     let only_metrics = metrics.clone().layer(guard.clone()).with_state(site.clone());
     let scrapes = metrics_socket.map(|socket| listener::serve(socket, tls.clone(), only_metrics));

@@ -5,12 +5,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use bytes::{Buf, BufMut, BytesMut};
+use tminus_engine::transport::messages::Envelope;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
-
 use tokio::time::timeout;
 use tracing::warn;
 
-use crate::engine::group::Envelope;
 use crate::tls::Stream;
 
 /// Each side sends a frame at least this often, so that a dead machine is noticed.

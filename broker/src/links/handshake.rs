@@ -12,13 +12,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
+use tminus_engine::peers::Address;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_util::either::Either;
 
 use super::frames::{Reader, Seal, Writer};
-use crate::engine::group::Address;
 use crate::resolver::Resolver;
 use crate::tls::{self, Tls};
 

@@ -4,8 +4,8 @@
 //! reached as soon as it dials out, however long its name takes to follow.
 
 mod frames;
-mod handshake;
-mod siblings;
+pub(crate) mod handshake;
+pub(crate) mod siblings;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -13,6 +13,9 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use parking_lot::Mutex;
+use tminus_engine::peers::Address;
+use tminus_engine::transport::messages::{Envelope, Message};
+use tminus_engine::transport::network::Network;
 use tokio::net::TcpListener;
 use tokio::sync::mpsc::error::TrySendError;
 use tokio::sync::{Semaphore, mpsc};
@@ -20,13 +23,9 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-pub use handshake::{Identity, read_secret};
-pub use siblings::Siblings;
-
 use self::frames::{MAX_FRAME_BYTES, PING_PERIOD, Writer};
-use self::handshake::{Callee, Link};
-use crate::engine::Handle;
-use crate::engine::group::{Address, Envelope, Message, Network};
+use self::handshake::{Callee, Identity, Link};
+use crate::runtime::handle::Handle;
 
 const REDIAL: Duration = Duration::from_millis(300);
 /// Raft and the relay bound the bytes. A peer that is this many messages behind is cut off.
@@ -57,19 +56,6 @@ struct Connection {
     process: u64,
     outbox: mpsc::Sender<Envelope>,
     closed: CancellationToken,
-}
-
-/// For a broker without replication.
-pub struct NoNetwork;
-
-impl Network for NoNetwork {
-    fn dial(&self, _: &Address) {}
-
-    fn is_connected(&self, _: &Address) -> bool {
-        false
-    }
-
-    fn send(&self, _: &Address, _: Envelope) {}
 }
 
 impl Links {
@@ -188,7 +174,7 @@ impl Links {
     }
 }
 
-async fn write(mut writer: Writer, mut envelopes: mpsc::Receiver<Envelope>) -> Result<()> {
+pub async fn write(mut writer: Writer, mut envelopes: mpsc::Receiver<Envelope>) -> Result<()> {
     loop {
         let first = match timeout(PING_PERIOD, envelopes.recv()).await {
             Ok(None) => return Ok(()),

@@ -7,16 +7,16 @@ use std::time::Duration;
 
 use anyhow::Result;
 use parking_lot::Mutex;
+use tminus_engine::api::{Answer, Refusal, RemoteCall, Reply, Response};
+use tminus_engine::transport::messages::{Envelope, Message, with_illegal_part};
 use tminus_protocol::shards::Shard;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use super::frames::{MAX_FRAME_BYTES, Reader};
-use super::handshake::{Callee, Link};
-use super::{Identity, write};
-use crate::engine::Handle;
-use crate::engine::calls::{Answer, Decide, Refusal, Reply, Response};
-use crate::engine::group::{Envelope, Message};
+use super::handshake::{Callee, Identity, Link};
+use super::write;
+use crate::runtime::handle::Handle;
 
 /// Stock clients give a request 3 s.
 const CALL_LIMIT: Duration = Duration::from_millis(2500);
@@ -47,35 +47,41 @@ impl Siblings {
         Self { identity, lines: Mutex::default() }
     }
 
-    pub async fn call<T: Send + 'static>(
+    /// A call that is not idempotent is in doubt once it may have left, whatever then goes wrong.
+    pub async fn call<Q, A, C: Into<RemoteCall>>(
         &self,
         shard: &Shard,
-        call: impl FnOnce(Reply<T>) -> Decide,
-    ) -> Answer<T> {
+        row: fn(Q, Reply<A>) -> C,
+        request: Q,
+    ) -> Answer<A> {
         let slot = self.lines.lock().entry(shard.name.clone()).or_default().clone();
         let (reply, answer) = Reply::channel();
-        let (request, reply) = call(reply).split();
+        let (request, reply) = row(request, reply).into().split();
+        let is_idempotent = request.is_idempotent();
+        let mut has_left = false;
         let exchange = async {
-            let (line, id) = (self.line(&slot, shard).await?, fastrand::u64(..));
+            let line = self.line(&slot, shard).await?;
+            let id = fastrand::u64(..);
             line.waiting.lock().insert(id, reply);
-            line.outbox
-                .send(envelope(Message::Forward { id, request }))
-                .await
-                .map_err(|_| Refusal::InDoubt)?;
+            let sent = line.outbox.send(envelope(Message::Forward { id, request })).await;
+            sent.map_err(|_| Refusal::Unavailable("the connection has closed".to_owned()))?;
+            has_left = true;
             answer.await.unwrap_or(Err(Refusal::InDoubt))
         };
-        let cause = match timeout(CALL_LIMIT, exchange).await {
-            Ok(Err(Refusal::Unavailable(cause))) => cause,
-            Ok(Err(Refusal::InDoubt)) | Err(_) => {
-                "it did not answer, and may or may not have acted".to_owned()
-            }
+        let unavailable = |cause: &str| {
+            Refusal::Unavailable(format!("the shard {} is unavailable: {cause}", shard.name))
+        };
+        let refusal = match timeout(CALL_LIMIT, exchange).await {
+            Ok(Err(Refusal::Unavailable(cause))) => unavailable(&cause),
+            Ok(Err(Refusal::InDoubt)) | Err(_) if has_left && !is_idempotent => Refusal::InDoubt,
+            Ok(Err(Refusal::InDoubt)) | Err(_) => unavailable("it did not answer"),
             Ok(answer) => return answer,
         };
-        // That replica may be cut off, so the next call tries its luck with another.
+        // The replica that was reached may be cut off, so the next call dials again, and may get another.
         if let Ok(mut line) = slot.try_lock() {
             *line = None;
         }
-        Err(Refusal::Unavailable(format!("the shard {} is unavailable: {cause}", shard.name)))
+        Err(refusal)
     }
 
     async fn line(&self, slot: &Slot, shard: &Shard) -> Answer<Line> {
@@ -92,10 +98,10 @@ impl Siblings {
         let line = slot.insert(Line { outbox, waiting: waiting.clone() }).clone();
         tokio::spawn(async move {
             let take = |message| {
-                if let Message::Answer { id, answer } = message
+                if let Message::Answer { id, answer, illegal_part } = message
                     && let Some(reply) = waiting.lock().remove(&id)
                 {
-                    reply.send(answer);
+                    reply.send(with_illegal_part(answer, illegal_part));
                 }
             };
             tokio::select! { _ = read(reader, take) => {}, _ = write(writer, envelopes) => {} }
@@ -112,7 +118,7 @@ pub(super) async fn serve(Link { reader, writer, .. }: Link, engine: &Handle) {
         if let Message::Forward { id, request } = message {
             let (answer, outbox) = (engine.request(request), outbox.clone());
             tokio::spawn(async move {
-                drop(outbox.send(envelope(Message::Answer { id, answer: answer.await })).await)
+                drop(outbox.send(envelope(Message::answer(id, answer.await))).await)
             });
         }
     };

@@ -7,8 +7,8 @@ use tminus_protocol::overview::Redrive;
 use tminus_protocol::signature::CREDENTIALS;
 use tracing::info;
 
-use super::peer::Peer;
-use super::{Failure, Frontend, Response, Service, guard};
+use super::client::Peer;
+use super::{Failure, Frontend, Response, Service, auth};
 
 /// A client chooses the text, and must not fill the log with it.
 const MAX_DETAILS_BYTES: usize = 512;
@@ -45,7 +45,7 @@ pub(super) fn is_wanted(peer: &Peer, request: &Command) -> bool {
 
 pub(super) fn log(frontend: &Frontend, peer: &Peer, request: &Command, response: &Response) {
     let users = frontend.parts.users.as_ref();
-    let user = users.and_then(|users| guard::authenticate(users, request).ok());
+    let user = users.and_then(|users| auth::authenticate(users, request).ok());
     let user = user.as_ref().map_or("", |user| user.name());
     // A backup and a redrive take many requests, and only the first gets a line unless one fails.
     let task = match request.code {

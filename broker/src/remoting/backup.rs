@@ -2,13 +2,13 @@
 
 use std::time::{Duration, Instant};
 
+use tminus_engine::api::{Answer, LeaderCall, ReadCall, Refusal};
 use tminus_protocol::Command;
 use tminus_store::backup::{Backup, Origin};
 use tminus_store::{Error, RELOCATION_LEVEL};
 
-use super::peer::Peer;
+use super::client::Peer;
 use super::{Frontend, Response, now_ms};
-use crate::engine::calls::{Answer, Refusal};
 
 const MENDING_POLL: Duration = Duration::from_millis(200);
 /// A backup stops waiting for damage to be mended once no trim has ended for this long.
@@ -56,13 +56,13 @@ impl Transfer {
             Refusal::Storage(format!("the commit log is damaged at offset {offset}; {cause}"))
         };
         engine.found_damage(offset);
-        let lead = engine.lead(()).await?;
+        let lead = engine.call(LeaderCall::Describe, ()).await?;
         if lead.replicas.iter().filter(|replica| replica.voter).count() > 1 {
             return Err(refuse("this replica is getting a new copy of it, so try again"));
         }
         lead.format.check(RELOCATION_LEVEL, "mending that").map_err(|cause| refuse(&cause))?;
         tokio::time::sleep(MENDING_POLL).await;
-        let start = engine.snapshot(()).await?.readable.start;
+        let start = engine.call(ReadCall::Snapshot, ()).await?.readable.start;
         self.log_start.take_if(|(known, _)| *known != start);
         let (_, since) = *self.log_start.get_or_insert((start, Instant::now()));
         if start > offset {

@@ -11,17 +11,18 @@ use futures::FutureExt;
 use futures::stream::{FuturesUnordered, StreamExt};
 use rustix::io::ioctl_fionread;
 use rustix::net::sockopt::set_socket_linger;
+use tminus_engine::api::Session;
+use tminus_engine::api::SessionCall;
 use tminus_protocol::codes::{request, response};
 use tminus_protocol::{Command, MAX_FRAME_BYTES};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
 use tokio::time::{Instant, sleep, timeout};
 use tracing::warn;
 
-use super::peer::{Outbox, Peer};
+use super::client::{Outbox, Peer};
 use super::pressure::Pressure;
 use super::{Failure, Frontend};
-use crate::engine::calls::Session;
-use crate::server::pushbacks::Pushback;
+use crate::admission::pushbacks::Pushback;
 use crate::tls::{Stream, socket_of};
 
 pub(super) const IDLE_LIMIT: Duration = Duration::from_secs(120);
@@ -233,7 +234,7 @@ async fn write_or_flush(writer: &mut WriteHalf<Stream>, bytes: &[u8]) -> io::Res
 /// When it is the broker that stops, its clients keep their places.
 fn leave_groups(frontend: &Frontend, peer: &Peer) {
     if peer.origin().is_some() && !frontend.stopping.is_cancelled() {
-        drop(frontend.engine.disconnect(peer.id()));
+        drop(frontend.engine.call(SessionCall::Disconnect, peer.id()));
     }
 }
 

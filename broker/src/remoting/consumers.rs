@@ -2,6 +2,10 @@
 
 use std::sync::Arc;
 
+use tminus_engine::api::{
+    Commit, Consumer, Filter, Heartbeat, LeaderCall, Lock, ProducerHeartbeat, Queue, Refusal,
+    Resume, SessionCall,
+};
 use tminus_protocol::bodies::{
     self, CheckClient, ConsumerData, ConsumerList, LockBatch, Locked, to_json,
 };
@@ -12,10 +16,8 @@ use tminus_protocol::{Command, MessageId};
 use tminus_store::metadata::{Member, Subscription};
 use tracing::warn;
 
-use super::peer::Peer;
-use super::{Failure, Frontend, Response, guard, queue_of};
-use crate::engine::calls::{Commit, Consumer, Heartbeat, Lock, Queue, Refusal, Resume};
-use crate::engine::{Filter, retry};
+use super::client::Peer;
+use super::{Failure, Frontend, Response, auth, queue_of, retry};
 
 const MAX_PRODUCER_GROUPS: usize = 256;
 
@@ -28,7 +30,7 @@ pub(super) async fn heartbeat(
     // One forbidden group must not cost the client its place in the others.
     let mut refusal = None;
     body.consumer_data_set
-        .retain(|data| guard::may_join(peer, data).map_err(|it| refusal = Some(it)).is_ok());
+        .retain(|data| auth::may_join(peer, data).map_err(|it| refusal = Some(it)).is_ok());
     peer.introduce(request);
     let groups: Vec<_> = body
         .producer_data_set
@@ -39,13 +41,20 @@ pub(super) async fn heartbeat(
         .collect();
     let old = std::mem::replace(&mut *peer.producer_groups.lock(), groups.clone());
     // Both calls are made before either is awaited, so that neither waits for the other.
-    let producer = (!groups.is_empty() || !old.is_empty())
-        .then(|| frontend.engine.produce((peer.clone(), body.client_id.clone(), groups)));
+    let producer = (!groups.is_empty() || !old.is_empty()).then(|| {
+        frontend.engine.call(
+            SessionCall::ProducerHeartbeat,
+            ProducerHeartbeat { session: peer.clone(), client: body.client_id.clone(), groups },
+        )
+    });
     if !body.consumer_data_set.is_empty() {
         let groups = body.consumer_data_set.into_iter().map(membership).collect();
         frontend
             .engine
-            .heartbeat(Heartbeat { session: peer.clone(), client: body.client_id, groups })
+            .call(
+                SessionCall::Heartbeat,
+                Heartbeat { session: peer.clone(), client: body.client_id, groups },
+            )
             .await?;
     }
     if let Some(producer) = producer {
@@ -77,13 +86,23 @@ pub(super) async fn unregister(
         let groups = peer.producer_groups.lock().clone();
         frontend
             .engine
-            .produce((peer.clone(), request.fields.required("clientID")?, groups))
+            .call(
+                SessionCall::ProducerHeartbeat,
+                ProducerHeartbeat {
+                    session: peer.clone(),
+                    client: request.fields.required("clientID")?,
+                    groups,
+                },
+            )
             .await?;
     }
     if let Some(group) = request.fields.optional("consumerGroup")? {
         frontend
             .engine
-            .leave(Consumer { group, client: request.fields.required("clientID")? })
+            .call(
+                SessionCall::Leave,
+                Consumer { group, client: request.fields.required("clientID")? },
+            )
             .await?;
     }
     Ok(Command::success())
@@ -115,7 +134,7 @@ pub(super) async fn query_offset(frontend: &Frontend, request: &Command) -> Resp
         queue: queue_of(request)?,
         committed_only: request.fields.optional("setZeroIfNotFound")? == Some(false),
     };
-    match frontend.engine.resume(resume).await {
+    match frontend.engine.call(LeaderCall::QueryOffset, resume).await {
         Ok(Some(offset)) => Ok(Command::success().field("offset", offset)),
         Ok(None) => {
             Err(Failure::new(response::QUERY_NOT_FOUND, "the group has no offset in this queue"))
@@ -130,7 +149,10 @@ pub(super) async fn commit_offset(frontend: &Frontend, request: &Command) -> Res
         (request.fields.required("consumerGroup")?, request.fields.required("commitOffset")?);
     frontend
         .engine
-        .commit(Commit { group, queue: queue_of(request)?, offset, wait: !request.is_one_way() })
+        .call(
+            LeaderCall::CommitOffset,
+            Commit { group, queue: queue_of(request)?, offset, wait: !request.is_one_way() },
+        )
         .await?;
     Ok(Command::success())
 }
@@ -143,11 +165,15 @@ pub(super) async fn lock(frontend: &Frontend, request: &Command) -> Response {
     let queues = own.map(|queue| Queue { topic: queue.topic, number: queue.queue_id }).collect();
     let lock = Lock { consumer: Consumer { group, client }, queues };
     if request.code == request::UNLOCK_BATCH_MQ {
-        frontend.engine.unlock(lock).await?;
+        frontend.engine.call(LeaderCall::Unlock, lock).await?;
         return Ok(Command::success());
     }
-    let held =
-        frontend.engine.lock(lock).await?.into_iter().map(|queue| frontend.message_queue(queue));
+    let held = frontend
+        .engine
+        .call(LeaderCall::Lock, lock)
+        .await?
+        .into_iter()
+        .map(|queue| frontend.message_queue(queue));
     Ok(Command::success().body(to_json(&Locked { held: held.collect() })))
 }
 

@@ -9,10 +9,10 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_util::either::Either;
 
+use super::client::Peer;
 use super::connection::{self, IDLE_LIMIT};
-use super::peer::Peer;
 use super::{Door, Frontend};
-use crate::server::seats::Occupant;
+use crate::admission::permits::Occupant;
 
 const LOOKUP_LIMIT: Duration = Duration::from_millis(500);
 

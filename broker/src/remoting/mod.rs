@@ -2,18 +2,19 @@
 
 mod admin_processor;
 mod audit;
+mod auth;
 mod backup;
+mod client;
 mod connection;
 mod consumers;
-mod guard;
 mod listener;
 mod name_service;
-mod peer;
 mod pending;
 mod pressure;
 mod producers;
 mod pull;
-pub mod registration;
+pub(crate) mod registration;
+mod retry;
 mod send;
 mod tools;
 mod topic_table;
@@ -22,20 +23,20 @@ mod unsupported;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tminus_engine::api::{ClientRequest, Queue, Refusal, Seat, SessionCall};
 use tminus_protocol::bodies::{MessageQueue, to_json};
 use tminus_protocol::codes::{request, response, version};
 use tminus_protocol::message::MessageError;
 use tminus_protocol::{Command, FieldError, MalformedId};
-
 use tokio_util::sync::CancellationToken;
 
-use self::peer::{Peer, from_frame, to_frame};
-use crate::clock::{Clock, SystemClock};
+use self::client::{Peer, from_frame, to_frame};
+use crate::admission::acceptor::Gate;
+use crate::admission::budget::Budget;
 use crate::config::Config;
-use crate::engine::Handle;
-use crate::engine::calls::{Queue, Refusal, Seat};
-use crate::server::budget::Budget;
-use crate::server::{Gate, Parts};
+use crate::runtime::clock;
+use crate::runtime::handle::Handle;
+use crate::shared::Parts;
 
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -90,7 +91,14 @@ impl Frontend {
     async fn ask_client(&self, seat: Option<Seat>, request: &Command, name: &str) -> Response {
         let ask = async {
             let seat = seat.ok_or_else(Refusal::offline)?;
-            from_frame(self.engine.ask_client((seat, to_frame(request))).await?)
+            from_frame(
+                self.engine
+                    .call(
+                        SessionCall::AskClient,
+                        ClientRequest { seat, request: to_frame(request) },
+                    )
+                    .await?,
+            )
         };
         match tokio::time::timeout(CLIENT_TIMEOUT, ask).await {
             Ok(Ok(response)) => Ok(response),
@@ -127,9 +135,9 @@ impl Frontend {
         use request::*;
         if self.parts.users.is_some()
             || peer.lacks_tls
-            || guard::other_broker(self, &command).is_some()
+            || auth::other_broker(self, &command).is_some()
         {
-            Box::pin(guard::check(self, peer, &command)).await?;
+            Box::pin(auth::check(self, peer, &command)).await?;
         }
         match command.code {
             GET_HISTORY => Box::pin(tools::history(self, &command)).await,
@@ -176,9 +184,9 @@ impl Frontend {
     }
 }
 
-type Response = Result<Command, Failure>;
+pub type Response = Result<Command, Failure>;
 
-enum Failure {
+pub enum Failure {
     Refused {
         code: i32,
         remark: String,
@@ -193,28 +201,28 @@ impl Failure {
     }
 }
 
-fn illegal(remark: impl ToString) -> Failure {
-    crate::asked::illegal(remark).into()
+pub fn illegal(remark: impl ToString) -> Failure {
+    crate::service::send_options::illegal(remark).into()
 }
 
-fn heeds_go_away(request: &Command) -> bool {
+pub fn heeds_go_away(request: &Command) -> bool {
     request.version >= version::HEEDS_GO_AWAY && !request.is_one_way()
 }
 
 /// The client reconnects to the same address, and repeats its request there.
-fn go_away() -> Failure {
+pub fn go_away() -> Failure {
     Failure::new(response::GO_AWAY, Refusal::Closing)
 }
 
-fn now_ms() -> u64 {
-    SystemClock::default().now().wall_ms()
+pub fn now_ms() -> u64 {
+    clock::wall_ms()
 }
 
-fn json(body: &impl serde::Serialize) -> Response {
+pub fn json(body: &impl serde::Serialize) -> Response {
     Ok(Command::success().body(to_json(body)))
 }
 
-fn queue_of(command: &Command) -> Result<Queue, FieldError> {
+pub fn queue_of(command: &Command) -> Result<Queue, FieldError> {
     Ok(Queue {
         topic: command.fields.required("topic")?,
         number: command.fields.required("queueId")?,

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use serde_json::json;
+use tminus_engine::api::{Answer, ReadCall, Refusal};
 use tminus_protocol::Command;
 use tminus_protocol::bodies::{BrokerData, ClusterInfo, QueueData, Route};
 use tminus_protocol::codes::{perm, request, response};
 use tminus_store::metadata::Topic;
 
-use super::peer::Peer;
+use super::client::Peer;
 use super::{Failure, Frontend, Response, json, topic_table, unsupported};
-use crate::engine::calls::{Answer, Refusal};
 
 const ORDER_NAMESPACE: &str = "ORDER_TOPIC_CONFIG";
 
@@ -64,7 +64,7 @@ pub(super) async fn serve(frontend: &Frontend, peer: &Peer, request: &Command) -
 
 async fn fresh_topic(frontend: &Frontend, name: &str) -> Answer<Option<Topic>> {
     frontend.parts.shards.try_to_copy_list().await;
-    frontend.engine.topic(name.to_owned()).await
+    frontend.engine.call(ReadCall::Topic, name.to_owned()).await
 }
 
 /// The topic, on each shard that is listed, whether it is up or not.

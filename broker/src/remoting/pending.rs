@@ -1,17 +1,15 @@
 //! Requests about delayed messages: the stock client's recall, and Tminus's own.
 
+use tminus_engine::api::{Action, Change, Changed, Delay, LeaderCall, Refusal, Target};
 use tminus_protocol::bodies::to_json;
 use tminus_protocol::codes::response;
-
-use tminus_protocol::pending;
 use tminus_protocol::recall::RecallHandle;
-use tminus_protocol::{Command, MessageId, properties};
+use tminus_protocol::{Command, MessageId, pending, properties};
 
-use super::peer::Peer;
+use super::client::Peer;
 use super::{Failure, Frontend, Response};
-use crate::asked::target;
-use crate::engine::calls::{Action, Change, Changed, Delay, Refusal, Target};
-use crate::engine::pending::{Delayed, Page};
+use crate::service::pending::{Delayed, Page};
+use crate::service::send_options::target;
 
 const DEFAULT_PAGE: usize = 100;
 
@@ -28,7 +26,10 @@ pub(super) async fn recall(frontend: &Frontend, request: &Command) -> Response {
     }
     let target = Target::Id { id, unique_key: Some(unique_key.clone()) };
     let action = Action::Cancel;
-    outcome(frontend.engine.change(Change { topic, target, action }).await?, action)?;
+    outcome(
+        frontend.engine.call(LeaderCall::TimerOp, Change { topic, target, action }).await?,
+        action,
+    )?;
     Ok(Command::success().field("msgId", unique_key))
 }
 

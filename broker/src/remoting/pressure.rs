@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::Frontend;
-use crate::server::budget::Share;
+use crate::admission::budget::Share;
 
 const WATCH_PERIOD: Duration = Duration::from_millis(500);
 const PAUSES: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(250)];

@@ -1,5 +1,6 @@
 //! What producers ask besides sends: ending a transaction, and replying to a request.
 
+use tminus_engine::api::{Action, Change, LeaderCall, Refusal, Target};
 use tminus_protocol::Command;
 use tminus_protocol::codes::{request, response};
 use tminus_protocol::message::{MAX_BODY_BYTES, TRANSACTION_COMMITTED, TRANSACTION_FLAGS};
@@ -7,10 +8,9 @@ use tminus_protocol::names::HALF_TOPIC;
 use tminus_protocol::properties::{self, PUSH_REPLY_TIME, REPLY_TO_CLIENT};
 use tracing::warn;
 
-use super::peer::Peer;
+use super::client::Peer;
 use super::send::{SHORT_NAMES, sent};
 use super::{Failure, Frontend, Response, illegal, now_ms, pending};
-use crate::engine::calls::{Action, Change, Refusal, Target};
 
 pub(super) async fn end_transaction(frontend: &Frontend, request: &Command) -> Response {
     let action = match request.fields.required("commitOrRollback")? {
@@ -26,7 +26,7 @@ pub(super) async fn end_transaction(frontend: &Frontend, request: &Command) -> R
     let id = request.fields.required("commitLogOffset")?;
     let target = Target::Id { id, unique_key: request.fields.optional("msgId")? };
     let change = Change { topic: HALF_TOPIC.to_owned(), target, action };
-    let ended = pending::outcome(frontend.engine.change(change).await?, action);
+    let ended = pending::outcome(frontend.engine.call(LeaderCall::TimerOp, change).await?, action);
     // Clients send this one-way. If it was not stored, a check will ask them again.
     if let Err(Failure::Refused { code: response::ILLEGAL_OPERATION, remark }) = &ended {
         warn!(id, ?action, "a transaction's outcome came too late: it is {remark}");
@@ -56,7 +56,7 @@ pub(super) async fn reply(frontend: &Frontend, peer: &Peer, request: &Command) -
     for names in SHORT_NAMES {
         push.fields.push(names.1, field(names).unwrap_or("0"));
     }
-    let seat = frontend.engine.producer(client.clone()).await?;
+    let seat = frontend.engine.call(LeaderCall::LocateProducer, client.clone()).await?;
     match frontend.ask_client(seat, &push, &format!("the requester {client:?}")).await? {
         Command { code: response::SUCCESS, .. } => Ok(sent(0, 0, 0)),
         Command { remark, .. } => Err(Failure::new(

@@ -2,18 +2,21 @@
 
 use std::time::Duration;
 
+use tminus_engine::api::Session;
+use tminus_engine::api::{
+    Answer, Commit, Fetched, Filter, Found, LeaderCall, Pull, Pulled, ReadCall, Refusal, Selection,
+};
 use tminus_protocol::Command;
 use tminus_protocol::codes::{pull_flag, response};
 use tminus_protocol::message::set_store_host;
 use tminus_protocol::names::SCHEDULE_TOPIC;
 use tokio::time::timeout;
 
-use super::peer::Peer;
-use super::{Failure, Frontend, Response, go_away, guard, heeds_go_away, queue_of};
-use crate::engine::calls::{Answer, Commit, Found, Pull, Pulled, Refusal, Selection, Session};
-use crate::engine::{Fetched, Filter, Handle};
-use crate::server::budget::{OVER_BUDGET, SMALL_BYTES};
-use crate::server::seats::{NO_SEAT, Occupant};
+use super::client::Peer;
+use super::{Failure, Frontend, Response, auth, go_away, heeds_go_away, queue_of};
+use crate::admission::budget::{OVER_BUDGET, SMALL_BYTES};
+use crate::admission::permits::{NO_SEAT, Occupant};
+use crate::runtime::handle::Handle;
 
 pub(super) async fn pull(frontend: &Frontend, peer: &Peer, request: Command) -> Response {
     let heeds_go_away = heeds_go_away(&request);
@@ -24,7 +27,7 @@ pub(super) async fn pull(frontend: &Frontend, peer: &Peer, request: Command) -> 
         pull.hold = Duration::ZERO;
     }
     let asked = pull.offset;
-    let mut pulled = frontend.engine.pull(pull).await;
+    let mut pulled = frontend.engine.call(ReadCall::Pull, pull).await;
     while let Ok(Pulled { found: Found::Reset, .. }) = pulled {
         pulled = Box::pin(follow_reset(&frontend.engine, parse(peer, &request)?)).await;
     }
@@ -40,7 +43,7 @@ pub(super) async fn pull(frontend: &Frontend, peer: &Peer, request: Command) -> 
         Found::Messages(fetch) => {
             // Its user may have lost the right while it was held.
             if frontend.parts.users.is_some() {
-                Box::pin(guard::check(frontend, peer, &request)).await?;
+                Box::pin(auth::check(frontend, peer, &request)).await?;
             }
             let _permit =
                 if fetch.is_quick() { None } else { peer.disk_reads.acquire().await.ok() };
@@ -85,10 +88,12 @@ pub(super) async fn pull(frontend: &Frontend, peer: &Peer, request: Command) -> 
 
 async fn follow_reset(engine: &Handle, pull: Pull) -> Answer<Pulled> {
     let (group, queue) = (pull.group.clone(), pull.queue.clone());
-    engine.end_reset(Commit { group, queue, offset: pull.offset, wait: true }).await?;
+    engine
+        .call(LeaderCall::EndReset, Commit { group, queue, offset: pull.offset, wait: true })
+        .await?;
     // A follower answers this only once it has applied that too.
-    engine.bounds(pull.queue.clone()).await?;
-    engine.pull(pull).await
+    engine.call(ReadCall::Bounds, pull.queue.clone()).await?;
+    engine.call(ReadCall::Pull, pull).await
 }
 
 fn parse(peer: &Peer, request: &Command) -> Result<Pull, Failure> {

@@ -11,6 +11,8 @@ use anyhow::{Context, bail};
 use futures::future::select_ok;
 use serde_json::json;
 use tminus_client::Connection;
+use tminus_engine::api::LocalCall;
+use tminus_engine::peers::Address;
 use tminus_protocol::Command;
 use tminus_protocol::bodies::to_json;
 use tminus_protocol::codes::{perm, request};
@@ -19,9 +21,8 @@ use tracing::{info, warn};
 
 use super::topic_table;
 use crate::config::Config;
-use crate::engine::Handle;
-use crate::engine::group::Address;
 use crate::resolver::Resolver;
+use crate::runtime::handle::Handle;
 use crate::shards::Shards;
 
 const POLL: Duration = Duration::from_millis(100);
@@ -45,7 +46,7 @@ impl Registration {
     pub async fn run(self) {
         let mut reported = String::new();
         loop {
-            while !matches!(self.engine.edition(()).await, Ok(Some(_))) {
+            while !matches!(self.engine.call(LocalCall::VersionIfLeading, ()).await, Ok(Some(_))) {
                 sleep(POLL).await;
             }
             if let Err(cause) = self.stay_registered(&mut reported).await {
@@ -71,18 +72,18 @@ impl Registration {
         timeout(PATIENCE, self.check_name(&connection)).await.context("it does not answer")??;
         let (mut registered, mut pause, mut next) = (None, PERIOD.start, Instant::now());
         while !matches!(timeout(POLL, requests.recv()).await, Ok(None)) {
-            let Ok(Some(edition)) = self.engine.edition(()).await else {
+            let Ok(Some(version)) = self.engine.call(LocalCall::VersionIfLeading, ()).await else {
                 pause = PERIOD.start;
                 continue;
             };
             // Its registration changes when it begins or ceases to drain.
-            let edition = 2 * edition + u64::from(self.shards.takes_sends());
-            if registered == Some(edition) && Instant::now() < next {
+            let version = 2 * version + u64::from(self.shards.takes_sends());
+            if registered == Some(version) && Instant::now() < next {
                 continue;
             }
-            let Ok(request) = self.request(edition).await else { continue };
+            let Ok(request) = self.request(version).await else { continue };
             timeout(PATIENCE, connection.call(request)).await.context("it does not answer")??;
-            if registered.replace(edition).is_none() {
+            if registered.replace(version).is_none() {
                 reported.clear();
                 info!(name_server = %self.name_server, address = %self.address, "registered");
             }
@@ -103,7 +104,7 @@ impl Registration {
         }
     }
 
-    async fn request(&self, edition: u64) -> anyhow::Result<Command> {
+    async fn request(&self, version: u64) -> anyhow::Result<Command> {
         let mut topics = topic_table::all(&self.engine, &self.config).await?;
         if !self.shards.takes_sends() {
             topics.values_mut().for_each(|topic| topic.perm &= !perm::WRITE);
@@ -111,7 +112,7 @@ impl Registration {
         let body = to_json(&json!({
             "topicConfigSerializeWrapper": {
                 "topicConfigTable": topics,
-                "dataVersion": {"counter": edition, "stateVersion": 0, "timestamp": 0},
+                "dataVersion": {"counter": version, "stateVersion": 0, "timestamp": 0},
             },
             "filterServerList": [],
         }));

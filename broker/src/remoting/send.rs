@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt::{self, Display};
 
 use bytes::Bytes;
+use tminus_engine::api::{Change, Delay, Draft, Place, Refusal, Send};
 use tminus_protocol::codes::request;
 use tminus_protocol::message::{BatchItem, TRANSACTION_FLAGS};
 use tminus_protocol::names::{RETRY_PREFIX, retry_group};
@@ -12,11 +13,9 @@ use tminus_protocol::recall::RecallHandle;
 use tminus_protocol::shards::NO_NEW_SENDS;
 use tminus_protocol::{Command, FieldError, MessageId};
 
-use super::peer::Peer;
-use super::{Failure, Frontend, Response, illegal, pending};
-use crate::asked::{Asked, Wish};
-use crate::engine::calls::{Change, Delay, Draft, Place, Refusal, Send};
-use crate::engine::retry;
+use super::client::Peer;
+use super::{Failure, Frontend, Response, illegal, pending, retry};
+use crate::service::send_options::{Asked, Wish};
 
 /// Room for what the broker adds to the properties, so that they are allocated once.
 const ADDED_BYTES: usize = 200;

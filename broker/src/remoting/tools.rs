@@ -1,15 +1,15 @@
 //! Tminus's own requests, for its command line.
 
+use tminus_engine::api::{Call, Edit, LeaderCall};
 use tminus_protocol::Command;
 use tminus_protocol::overview::TopicLimit;
 
-use super::peer::Peer;
+use super::client::Peer;
 use super::{Frontend, Response, json};
-use crate::engine::calls::{Decide, Edit};
 
 pub(super) async fn overview(frontend: &Frontend, peer: &Peer) -> Response {
     let _permit = peer.admin_requests.acquire().await;
-    json(&frontend.engine.overview(()).await?)
+    json(&frontend.engine.overview().await?)
 }
 
 /// The id of a shard's history. A tool asks the name server and the shard's own address, and so finds
@@ -17,10 +17,11 @@ pub(super) async fn overview(frontend: &Frontend, peer: &Peer) -> Response {
 pub(super) async fn history(frontend: &Frontend, request: &Command) -> Response {
     let shard = request.fields.text("shard")?;
     if shard != frontend.config.broker_name {
-        let lead = frontend.parts.shards.ask(shard, |reply| Decide::Lead((), reply)).await?;
+        let lead = frontend.parts.shards.ask(shard, LeaderCall::Describe, ()).await?;
         return Ok(Command::success().field("history", lead.history));
     }
-    let answer = Command::success().field("history", frontend.engine.status(()).await?.history);
+    let answer =
+        Command::success().field("history", frontend.engine.call(Call::Status, ()).await?.history);
     // Without peers a broker cannot tell that its folder is a copy, so the history proves nothing.
     Ok(match frontend.config.replication {
         None => answer.field("process", frontend.process_id),

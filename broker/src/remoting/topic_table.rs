@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use tminus_engine::api::{Answer, Call, ReadCall, Refusal};
 use tminus_protocol::bodies::TopicConfig;
 use tminus_protocol::codes::perm::{INHERIT, READ, WRITE};
 use tminus_protocol::names::{
@@ -10,14 +11,13 @@ use tminus_protocol::names::{
 use tminus_store::metadata::Topic;
 
 use crate::config::Config;
-use crate::engine::Handle;
-use crate::engine::calls::{Answer, Refusal};
+use crate::runtime::handle::Handle;
 
 pub(super) const MESSAGE_TYPE: &str = "message.type";
 const TEMPLATE_QUEUES: u32 = 8;
 
 pub(super) async fn find(engine: &Handle, config: &Config, name: &str) -> Answer<TopicConfig> {
-    if let Some(topic) = engine.topic(name.to_owned()).await? {
+    if let Some(topic) = engine.call(ReadCall::Topic, name.to_owned()).await? {
         return Ok(stored(topic));
     }
     let found = match name.strip_prefix(RETRY_PREFIX) {
@@ -49,7 +49,7 @@ pub(super) fn is_system(config: &Config, name: &str) -> bool {
 /// that still has some.
 pub(super) async fn pending_by_level(engine: &Handle) -> Answer<Vec<u64>> {
     let (pending, levels) =
-        (engine.usage().await?.pending_by_level, engine.status(()).await?.levels);
+        (engine.usage().await?.pending_by_level, engine.call(Call::Status, ()).await?.levels);
     let last = pending.keys().copied().fold(levels.count() as u16, u16::max);
     Ok((1..=last).map(|level| pending.get(&level).copied().unwrap_or(0)).collect())
 }

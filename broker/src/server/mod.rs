@@ -1,16 +1,13 @@
 //! A whole broker: its ports and its engine, from start to a clean stop.
 
-pub(crate) mod budget;
-mod doors;
-mod gate;
-mod memory;
-mod parts;
-pub(crate) mod pushbacks;
-pub(crate) mod seats;
+mod listeners;
+mod startup;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4};
 
 use anyhow::Context;
+use tminus_engine::engine::Fatal;
+use tminus_engine::replica::readiness::Standing;
 use tminus_store::Error;
 use tminus_store::disk::OsDisk;
 use tokio::net::TcpListener;
@@ -19,16 +16,14 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
-use self::doors::Doors;
-pub(crate) use self::gate::Gate;
-pub use self::memory::MemoryLimit;
-pub(crate) use self::parts::Parts;
+use self::listeners::Doors;
+use crate::admission::acceptor::Gate;
+use crate::admission::memory::MemoryLimit;
 use crate::config::Config;
-use crate::engine::group::Standing;
-use crate::engine::threads::Running;
-use crate::engine::{Fatal, Handle};
 use crate::remoting::registration::Registration;
 use crate::replication::Replication;
+use crate::runtime::handle::Handle;
+use crate::runtime::threads::Running;
 use crate::{grpc, http, remoting};
 
 pub struct Server {
@@ -48,7 +43,7 @@ impl Server {
         let registered_host = registered_host(&config)?;
         let disk = OsDisk::open(&config.data_dir).with_context(|| unusable(&config))?;
         let disk = disk.with_cache_limit(MemoryLimit::of_this_process().bytes_for_cache());
-        let listen = |port, flag| doors::listen(SocketAddr::new(config.host, port), flag);
+        let listen = |port, flag| listeners::listen(SocketAddr::new(config.host, port), flag);
         let replication = replication
             .map(|it| listen(it.port(), "--peer-address").map(|listener| (it, listener)))
             .transpose()?;
@@ -71,7 +66,7 @@ impl Server {
             .unzip();
         let mut tasks = JoinSet::new();
         let (parts, Running { handle: engine, mut standing, ended }) =
-            parts::start(&config, disk, replication, &mut tasks)?;
+            startup::start(&config, disk, replication, &mut tasks)?;
         let (http_address, (listening, is_listening)) = (http.local_addr()?, watch::channel(false));
         let address = SocketAddrV4::new(registered_host, doors.broker()?.port());
         let site = http::Site {

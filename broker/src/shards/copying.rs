@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
+use tminus_engine::api::{Answer, CatalogCopy, CopyOutcome, LeaderCall, LocalCall, Refusal};
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
 use super::Shards;
-use crate::engine::calls::{Answer, Decide, List, Refusal};
 
 const POLL: Duration = Duration::from_millis(200);
 /// Which topics a group consumes is part of the list, but changes no edition.
@@ -24,7 +24,7 @@ impl Shards {
     pub async fn keep_copying(self: Arc<Self>) {
         let mut failure = None;
         while self.owner().is_some() {
-            if let Ok(Some(_)) = self.engine.edition(()).await {
+            if let Ok(Some(_)) = self.engine.call(LocalCall::VersionIfLeading, ()).await {
                 match (self.copy_list().await.err(), failure.take()) {
                     (None, None) => {}
                     (None, Some(_)) => info!("copying the list of topics again"),
@@ -55,7 +55,7 @@ impl Shards {
             return;
         }
         // A shard that misses this copies the list when it can.
-        if let Ok(list) = self.ask(&owner.name, |reply| Decide::List((), reply)).await {
+        if let Ok(list) = self.ask(&owner.name, LeaderCall::ReadCatalog, ()).await {
             join_all(rest.iter().map(|to| self.deliver(list.clone(), &owner.name, &to.name))).await;
         }
     }
@@ -68,39 +68,37 @@ impl Shards {
     pub(super) async fn copy_list(&self) -> Answer<()> {
         let Some(owner) = self.owner() else { return Ok(()) };
         let editions = [
-            self.call(&owner, |reply| Decide::ListEdition((), reply)).await?,
-            self.engine.list_edition(()).await?,
+            self.call(&owner, LeaderCall::CatalogVersion, ()).await?,
+            self.engine.call(LeaderCall::CatalogVersion, ()).await?,
         ];
         let mut copied = self.copied.lock().await;
         if copied.as_ref().is_some_and(|it| it.0 == editions && it.1.elapsed() < REFRESH) {
             return Ok(());
         }
-        let list = self.call(&owner, |reply| Decide::List((), reply)).await?;
+        let list = self.call(&owner, LeaderCall::ReadCatalog, ()).await?;
         self.deliver(list, &owner.name, &self.own).await?;
         *copied = Some(Copied(editions, Instant::now()));
         Ok(())
     }
 
-    /// Gives a shard the owner's list, and the owner what that shard offers in return.
-    async fn deliver(&self, list: List, owner: &str, to: &str) -> Answer<()> {
-        let mut offer = self.ask(to, |reply| Decide::CopyList(list, reply)).await?;
-        // An owner that is behind is offered a number first, and then names.
+    /// Gives a shard a copy of the owner's catalog, and tells the owner what came of that.
+    async fn deliver(&self, copy: CatalogCopy, owner: &str, to: &str) -> Answer<()> {
+        let mut outcome = self.ask(to, LeaderCall::CopyCatalog, copy).await?;
+        // An owner that is behind needs two rounds: one to bump its version, and one to learn names.
         for _ in 0..2 {
-            if !offer.has_news() {
+            if matches!(&outcome, CopyOutcome::Copied(missing) if missing.is_empty()) {
                 break;
             }
-            let wanted = offer.number();
-            self.ask(owner, |reply| Decide::AdoptList(offer, reply)).await?;
-            // At once, or a deletion could miss what has no origin yet.
-            let list = self.ask(owner, |reply| Decide::List((), reply)).await?;
-            if list.number() < wanted {
-                return Err(Refusal::Unavailable(format!(
-                    "the shard {owner} gives an older list of topics than {to} has copied; \
-                     it may run an older version"
-                )));
-            }
-            offer = self.ask(to, |reply| Decide::CopyList(list, reply)).await?;
+            self.ask(owner, LeaderCall::MergeCatalog, outcome).await?;
+            // The shard must learn at once where the owner put its names, or a deletion could miss them.
+            let copy = self.ask(owner, LeaderCall::ReadCatalog, ()).await?;
+            outcome = self.ask(to, LeaderCall::CopyCatalog, copy).await?;
         }
-        Ok(())
+        match outcome {
+            CopyOutcome::Copied(_) => Ok(()),
+            CopyOutcome::Refused(_) => Err(Refusal::Unavailable(format!(
+                "the shard {owner} gives an older list of topics than {to} has copied"
+            ))),
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! A broker's shards, as one replica sees them, and the calls that concern more than its own.
 
 mod copying;
-pub mod file;
+pub(crate) mod file;
 mod spread;
 
 use std::sync::Arc;
@@ -9,15 +9,17 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures::future::join_all;
 use parking_lot::RwLock;
+use tminus_engine::api::{
+    Answer, Change, Changed, Edit, LeaderCall, ReadCall, Refusal, RemoteCall, Reply, Target,
+};
 use tminus_protocol::names;
 use tminus_protocol::shards::Shard;
 use tminus_store::{Outcome, RELOCATION_LEVEL};
 use tracing::info;
 
 use self::copying::Copied;
-use crate::engine::Handle;
-use crate::engine::calls::{Answer, Change, Changed, Decide, Edit, Refusal, Reply, Target};
-use crate::links::Siblings;
+use crate::links::siblings::Siblings;
+use crate::runtime::handle::Handle;
 
 pub struct Shards {
     own: String,
@@ -80,15 +82,16 @@ impl Shards {
         self.list().first().filter(|shard| shard.name != self.own).cloned()
     }
 
-    async fn call<T: Send + 'static>(
+    async fn call<Q, A, C: Into<RemoteCall>>(
         &self,
         shard: &Shard,
-        call: impl FnOnce(Reply<T>) -> Decide,
-    ) -> Answer<T> {
+        row: fn(Q, Reply<A>) -> C,
+        request: Q,
+    ) -> Answer<A> {
         self.siblings
             .as_ref()
             .expect("a list with other shards needs links")
-            .call(shard, call)
+            .call(shard, row, request)
             .await
     }
 
@@ -96,7 +99,11 @@ impl Shards {
         // Only each shard knows whether its own queues are drained.
         if let Edit::Topic { name, queues, .. } = &edit
             && !self.others().is_empty()
-            && self.engine.topic(name.clone()).await?.is_some_and(|old| old.queues > *queues)
+            && self
+                .engine
+                .call(ReadCall::Topic, name.clone())
+                .await?
+                .is_some_and(|old| old.queues > *queues)
         {
             let cause =
                 "with several shards a topic cannot lose read queues; lower only its write queues";
@@ -107,7 +114,7 @@ impl Shards {
         }
         // Each shard has the broker's own topics for itself.
         if matches!(&edit, Edit::DeleteTopic { name } if names::is_reserved(name)) {
-            return self.engine.edit(edit).await;
+            return self.engine.call(LeaderCall::Admin, edit).await;
         }
         // The owner cannot delete what it has not yet heard of.
         self.copy_list().await?;
@@ -115,8 +122,8 @@ impl Shards {
             self.prepare_deletion().await;
         }
         match self.owner() {
-            None => self.engine.edit(edit).await?,
-            Some(owner) => self.call(&owner, |reply| Decide::Edit(edit, reply)).await?,
+            None => self.engine.call(LeaderCall::Admin, edit).await?,
+            Some(owner) => self.call(&owner, LeaderCall::Admin, edit).await?,
         }
         self.copy_list().await?;
         self.hand_out_list().await;
@@ -126,7 +133,7 @@ impl Shards {
     /// What crosses shards needs every one of them to support its format level.
     async fn check_format_level(&self, level: u32, feature: &str) -> Answer<()> {
         for name in self.names() {
-            let lead = self.ask(&name, |reply| Decide::Lead((), reply)).await?;
+            let lead = self.ask(&name, LeaderCall::Describe, ()).await?;
             let check = lead.format.check(level, feature);
             check.map_err(|cause| Refusal::Invalid(format!("on the shard {name}, {cause}")))?;
         }
@@ -135,22 +142,22 @@ impl Shards {
 
     /// A new shard is asked for a group's members before they have sent it their heartbeats.
     pub async fn members(&self, group: &str) -> Answer<Vec<String>> {
-        let own = self.engine.members(group.to_owned()).await?;
+        let own = self.engine.call(ReadCall::ClientIds, group.to_owned()).await?;
         let Some(owner) = self.owner().filter(|_| own.is_empty()) else { return Ok(own) };
-        let seats = self.call(&owner, |reply| Decide::Consumers(group.to_owned(), reply)).await;
+        let seats = self.call(&owner, LeaderCall::Consumers, group.to_owned()).await;
         Ok(seats.unwrap_or_default().into_iter().map(|(client, _)| client).collect())
     }
 
     /// Changes pending messages on whichever shards have them.
     pub async fn change(&self, change: Change) -> Answer<Changed> {
-        let (own, others) = (self.engine.change(change.clone()).await?, self.others());
+        let (own, others) =
+            (self.engine.call(LeaderCall::TimerOp, change.clone()).await?, self.others());
         let is_by_id = matches!(change.target, Target::Id { .. });
         if is_by_id && own != Changed::Unknown {
             return Ok(own);
         }
-        let calls = others
-            .iter()
-            .map(|shard| self.call(shard, |reply| Decide::Change(change.clone(), reply)));
+        let calls =
+            others.iter().map(|shard| self.call(shard, LeaderCall::TimerOp, change.clone()));
         let answers = join_all(calls).await;
         let changed = answers.iter().flatten().copied().fold(own, combine);
         match (answers.into_iter().find_map(Result::err), changed) {

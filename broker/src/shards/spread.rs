@@ -5,12 +5,14 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tminus_engine::api::{
+    Answer, LeaderCall, Receipt, Receive, Received, Refusal, RemoteCall, Reply, Send, Settle,
+    Settled, ShardCall,
+};
 use tminus_protocol::shards::Shard;
 use tokio::time::Instant;
 
 use super::Shards;
-use crate::engine::calls::{Answer, Decide, Receipt, Refusal, Reply, Send};
-use crate::engine::leases::calls::{Receive, Received, Settle, Settled};
 
 /// How long a shard that has failed is left out of the turns.
 const REST: Duration = Duration::from_secs(5);
@@ -41,19 +43,22 @@ impl Shards {
     }
 
     /// Calls a shard by its name, be it this one or another.
-    pub async fn ask<T: std::marker::Send + 'static>(
+    pub async fn ask<Q, A, C: Into<RemoteCall>>(
         &self,
         name: &str,
-        call: impl FnOnce(Reply<T>) -> Decide,
-    ) -> Answer<T> {
+        row: fn(Q, Reply<A>) -> C,
+        request: Q,
+    ) -> Answer<A> {
         if name == self.own {
-            return self.engine.decide(call).await;
+            let (reply, answer) = Reply::channel();
+            self.engine.submit_remote(row(request, reply).into());
+            return answer.await.unwrap_or(Err(Refusal::InDoubt));
         }
         let listed = self.list();
         let shard = listed.iter().find(|shard| shard.name == name);
         let shard =
             shard.ok_or_else(|| Refusal::NotFound(format!("there is no shard {name:?}")))?;
-        Box::pin(self.call(shard, call)).await
+        Box::pin(self.call(shard, row, request)).await
     }
 
     /// Those that have not failed lately, or else all, starting from the one whose turn it is.
@@ -95,7 +100,7 @@ impl Shards {
         let name = name.unwrap_or_else(|| self.own.clone());
         let answer = match name == self.own {
             true => self.engine.send(send).await,
-            false => self.ask(&name, |reply| Decide::Send(send, reply)).await,
+            false => self.ask(&name, LeaderCall::Send, send).await,
         };
         let receipt = note(&self.turns.senders, &name, answer)?;
         if receipt.is_first {
@@ -117,7 +122,7 @@ impl Shards {
         for name in self.in_turn(&self.turns.receivers, fastrand::usize(..), |_| true) {
             let answer = match name == self.own {
                 true => self.engine.receive(receive.clone(), turn).await,
-                false => self.ask(&name, |reply| Decide::Receive(receive.clone(), reply)).await,
+                false => self.ask(&name, ShardCall::Receive, receive.clone()).await,
             };
             match note(&self.turns.receivers, &name, answer) {
                 Ok(received) if !received.deliveries.is_empty() => return Ok((name, received)),
@@ -131,7 +136,7 @@ impl Shards {
     pub async fn settle(&self, name: &str, settle: Settle) -> Answer<Vec<Answer<Settled>>> {
         match name == self.own {
             true => self.engine.settle(settle).await,
-            false => self.ask(name, |reply| Decide::Settle(settle, reply)).await,
+            false => self.ask(name, ShardCall::Ack, settle).await,
         }
     }
 }

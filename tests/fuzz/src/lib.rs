@@ -5,9 +5,9 @@
 use std::sync::{Arc, LazyLock};
 
 use bytes::BytesMut;
-use tminus::engine::group::Envelope;
-use tminus::engine::leases::calls::Ticket;
 use tminus_client::Outgoing;
+use tminus_engine::api::Ticket;
+use tminus_engine::transport::messages::Envelope;
 use tminus_protocol::bodies::ClusterInfo;
 use tminus_protocol::levels::DelayLevels;
 use tminus_protocol::message::BatchItem;
@@ -149,7 +149,7 @@ fn handles(bytes: &[u8]) -> Option<()> {
 fn peer_messages() -> Vec<Vec<u8>> {
     let wrap =
         |line| Envelope { group: 1, replica: 2, message: serde_json::from_str(line).unwrap() };
-    let lines = include_str!("../../../broker/src/engine/group/messages.jsonl").lines();
+    let lines = include_str!("../../../broker/engine/src/transport/messages.jsonl").lines();
     lines.map(|line| rmp_serde::to_vec_named(&wrap(line)).unwrap()).collect()
 }
 

@@ -10,13 +10,13 @@ use axum::{Extension, Json, Router};
 use futures::future::join_all;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tminus_engine::api::{Answer, Reply, ShardCall};
 use tminus_protocol::overview::{GroupRow, Holder, Row, Search, Steps, Timeline, TopicRow};
 use tminus_protocol::{MessageId, names};
 
 use super::Site;
 use super::listener::Arrival;
-use crate::clock::{Clock, SystemClock};
-use crate::engine::calls::{Answer, Decide, Reply};
+use crate::runtime::clock;
 use crate::users::{Need, User};
 
 /// Even if a message's text reached the page as markup, it could run and fetch nothing.
@@ -44,13 +44,14 @@ pub(super) fn routes() -> Router<Arc<Site>> {
         .route("/console/search", get(search))
 }
 
-async fn each_shard<T: Send + 'static>(
+async fn each_shard<Q: Clone, T>(
     site: &Site,
-    call: impl Fn(Reply<T>) -> Decide,
+    row: fn(Q, Reply<T>) -> ShardCall,
+    request: Q,
 ) -> Vec<(String, Answer<T>)> {
     // A page that is left open must not crowd out the reads that consumers wait for.
     let (_turn, shards) = (site.looks.acquire().await, &site.parts.shards);
-    let ask = async |name: String| (name.clone(), shards.ask(&name, &call).await);
+    let ask = async |name: String| (name.clone(), shards.ask(&name, row, request.clone()).await);
     join_all(shards.names().into_iter().map(ask)).await
 }
 
@@ -64,20 +65,18 @@ async fn overview(
     State(site): State<Arc<Site>>,
     Query(Span { span_ms }): Query<Span>,
 ) -> Json<Value> {
-    let now_ms = SystemClock::default().now().wall_ms();
+    let now_ms = clock::wall_ms();
     let steps = Steps { from_ms: now_ms, step_ms: (span_ms / STEPS as u64).max(1), count: STEPS };
     let mut timeline = Timeline { counts: vec![0; STEPS], partial_from: None };
-    for part in each_shard(&site, |reply| Decide::Timeline(steps, reply))
-        .await
-        .into_iter()
-        .flat_map(|(_, it)| it)
+    for part in
+        each_shard(&site, ShardCall::Timeline, steps).await.into_iter().flat_map(|(_, it)| it)
     {
         timeline.counts.iter_mut().zip(part.counts).for_each(|(sum, count)| *sum += count);
         timeline.partial_from = timeline.partial_from.into_iter().chain(part.partial_from).min();
     }
     let (mut groups, mut shards, listed) = (Vec::new(), Vec::new(), site.parts.shards.list());
     let (mut topics, mut deleted_unread) = (Vec::new(), Vec::new());
-    for (name, answer) in each_shard(&site, |reply| Decide::Overview((), reply)).await {
+    for (name, answer) in each_shard(&site, ShardCall::Overview, ()).await {
         let draining = listed.iter().any(|it| it.name == name && it.draining);
         shards.push(match answer {
             Err(cause) => json!({"name": name, "error": cause.to_string()}),
@@ -150,7 +149,7 @@ async fn search(
     }
     let (search, mut hits, mut errors) =
         (Search { topics, text: text.trim().to_owned() }, Vec::new(), Vec::new());
-    for (shard, answer) in each_shard(&site, |reply| Decide::Search(search.clone(), reply)).await {
+    for (shard, answer) in each_shard(&site, ShardCall::Search, search.clone()).await {
         let listed = site.parts.shards.list();
         let host = listed.iter().find(|it| it.name == shard).and_then(|it| it.address.parse().ok());
         let id = |offset| MessageId { host: host.unwrap_or(site.store_host), offset }.to_string();

@@ -3,16 +3,18 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::Value;
+use serde_json::json;
+use tminus_engine::api::{Answer, Call, LeaderCall, ReadCall, Refusal};
+use tminus_engine::metrics::rates::Flow;
+use tminus_engine::settings::Flush;
 use tminus_protocol::Command;
 use tminus_protocol::codes::version;
 use tminus_protocol::duration::DAY_MS;
 use tminus_protocol::message::MAX_BODY_BYTES;
 use tminus_protocol::names::TRACE_TOPIC;
 
-use crate::config::Flush;
-use crate::engine::calls::{Answer, Flow, Refusal};
-use crate::remoting::peer::Peer;
+use crate::remoting::client::Peer;
 use crate::remoting::{Frontend, Response, json, now_ms};
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -21,7 +23,7 @@ const DAY: Duration = Duration::from_millis(DAY_MS);
 
 pub(super) async fn config(frontend: &Frontend, peer: &Peer) -> Response {
     let (config, (levels, retry_delays)) =
-        (&frontend.config, frontend.engine.status(()).await?.levels.spelled());
+        (&frontend.config, frontend.engine.call(Call::Status, ()).await?.levels.spelled());
     let lines: [(&str, &dyn std::fmt::Display); _] = [
         ("autoCreateSubscriptionGroup", &config.auto_create_groups),
         ("autoCreateTopicEnable", &config.auto_create_topics),
@@ -65,8 +67,14 @@ pub(super) async fn status(frontend: &Frontend) -> Response {
     put("earliestMessageTimeStamp", &usage.oldest_ms.unwrap_or_else(now_ms));
     put("timerCongestNum", &usage.pending_by_level.values().sum::<u64>());
     put("timerReadBehind", &(engine.lateness_ms().await? / 1000));
-    put("timerEnqueueTps", &engine.history(Flow::Parked).await?.per_second(MINUTE));
-    put("timerDequeueTps", &engine.history(Flow::Fired).await?.per_second(MINUTE));
+    put(
+        "timerEnqueueTps",
+        &engine.call(LeaderCall::RateHistory, Flow::Parked).await?.per_second(MINUTE),
+    );
+    put(
+        "timerDequeueTps",
+        &engine.call(LeaderCall::RateHistory, Flow::Fired).await?.per_second(MINUTE),
+    );
     // There are no such queues and locks to wait for, and `clusterList` prints "null" without them.
     for key in [
         "timerOffsetBehind",
@@ -87,7 +95,7 @@ pub(super) async fn status(frontend: &Frontend) -> Response {
             &["getTotalTps", "getTransferedTps", "getTransferredTps"],
         ),
     ] {
-        let history = engine.history(flow).await?;
+        let history = engine.call(LeaderCall::RateHistory, flow).await?;
         let rate = [10, 60, 600]
             .map(|seconds| format!("{:?}", history.per_second(Duration::from_secs(seconds))))
             .join(" ");
@@ -114,7 +122,7 @@ pub(super) async fn rates(frontend: &Frontend, request: &Command) -> Response {
             );
         }
     };
-    let history = frontend.engine.history(flow).await?;
+    let history = frontend.engine.call(LeaderCall::RateHistory, flow).await?;
     let over = |period| json!({"sum": history.last(period), "tps": history.per_second(period)});
     json(&json!({"statsMinute": over(MINUTE), "statsHour": over(HOUR), "statsDay": over(DAY)}))
 }
@@ -122,6 +130,6 @@ pub(super) async fn rates(frontend: &Frontend, request: &Command) -> Response {
 /// Tools compare it between pages, and there is only ever one page.
 pub(super) async fn data_version(frontend: &Frontend) -> Answer<Value> {
     Ok(
-        json!({"counter": frontend.engine.snapshot(()).await?.readable.end, "stateVersion": 0, "timestamp": now_ms()}),
+        json!({"counter": frontend.engine.call(ReadCall::Snapshot, ()).await?.readable.end, "stateVersion": 0, "timestamp": now_ms()}),
     )
 }

@@ -3,7 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::Value;
+use serde_json::json;
+use tminus_engine::api::{Consumer, Edit, Filter, LeaderCall, Origin, Queue, Refusal, Reset, Seat};
+use tminus_engine::metrics::rates::Flow;
+use tminus_engine::rules::catalog::DEFAULT_MAX_RETRIES;
 use tminus_protocol::Command;
 use tminus_protocol::bodies::{GroupConfig, offset_table};
 use tminus_protocol::codes::response;
@@ -11,9 +15,6 @@ use tminus_protocol::names::TOOLS_GROUP;
 use tminus_protocol::signature::CREDENTIALS;
 use tminus_store::metadata::{GroupSettings, Subscription};
 
-use crate::engine::Filter;
-use crate::engine::calls::{Consumer, Edit, Flow, Origin, Queue, Refusal, Reset, Seat};
-use crate::engine::retry::DEFAULT_MAX_RETRIES;
 use crate::remoting::{Failure, Frontend, Response, json};
 
 const MAX_NAMED: usize = 1000;
@@ -94,7 +95,8 @@ pub(super) async fn progress(frontend: &Frontend, request: &Command) -> Response
     let mut rate = 0.0;
     for topic in BTreeSet::from_iter(queues.iter().map(|state| &state.queue.topic)) {
         let flow = Flow::Consumed(Some((group.to_owned(), topic.clone())));
-        rate += engine.history(flow).await?.per_second(Duration::from_secs(60));
+        rate +=
+            engine.call(LeaderCall::RateHistory, flow).await?.per_second(Duration::from_secs(60));
     }
     let rows = queues.into_iter().map(|state| {
         let row = json!({
@@ -144,7 +146,10 @@ pub(super) async fn reset(frontend: &Frontend, request: &Command) -> Response {
     let row = |(number, offset)| {
         (frontend.message_queue(Queue { topic: topic.to_owned(), number }), offset)
     };
-    Ok(Command::success().body(offset_table(engine.reset(reset).await?.into_iter().map(row), None)))
+    Ok(Command::success().body(offset_table(
+        engine.call(LeaderCall::ResetOffsets, reset).await?.into_iter().map(row),
+        None,
+    )))
 }
 
 fn connections(seats: Vec<(String, Seat)>) -> Vec<Value> {
@@ -159,7 +164,8 @@ fn connections(seats: Vec<(String, Seat)>) -> Vec<Value> {
 
 pub(super) async fn consumers(frontend: &Frontend, request: &Command) -> Response {
     let name = request.fields.text("consumerGroup")?;
-    let connections = connections(frontend.engine.consumers(name.to_owned()).await?);
+    let connections =
+        connections(frontend.engine.call(LeaderCall::Consumers, name.to_owned()).await?);
     let members =
         frontend.engine.group(name, |group| group.members.clone()).await?.unwrap_or_default();
     let Some(member) = members.values().next().filter(|_| !connections.is_empty()) else {
@@ -198,7 +204,7 @@ fn subscription(Subscription { topic, language, expression, version }: &Subscrip
 
 pub(super) async fn producers(frontend: &Frontend, request: &Command) -> Response {
     let name = request.fields.text("producerGroup")?;
-    match connections(frontend.engine.producers(name.to_owned()).await?) {
+    match connections(frontend.engine.call(LeaderCall::Producers, name.to_owned()).await?) {
         none if none.is_empty() => {
             Err(Refusal::NotFound(format!("the group {name:?} has no producer online")).into())
         }
@@ -216,5 +222,7 @@ pub(super) async fn call_consumer(frontend: &Frontend, request: Command) -> Resp
     for (key, value) in request.fields.iter().filter(|(key, _)| !CREDENTIALS.contains(key)) {
         call.fields.push_text(key, value);
     }
-    frontend.ask_client(frontend.engine.seat(consumer).await?, &call, &name).await
+    frontend
+        .ask_client(frontend.engine.call(LeaderCall::LocateConsumer, consumer).await?, &call, &name)
+        .await
 }

@@ -1,12 +1,12 @@
 //! Looking messages up, and handing one to a consumer.
 
+use tminus_engine::api::{ReadCall, Refusal};
 use tminus_protocol::codes::response;
 use tminus_protocol::message::set_store_host;
 use tminus_protocol::{Command, MessageId};
 
 use super::groups::call_consumer;
-use crate::engine::calls::Refusal;
-use crate::remoting::peer::Peer;
+use crate::remoting::client::Peer;
 use crate::remoting::{Failure, Frontend, Response, now_ms};
 
 /// RocketMQ's.
@@ -33,7 +33,7 @@ pub(super) async fn by_key(frontend: &Frontend, peer: &Peer, request: &Command) 
     };
     // The index is never behind the log.
     let now_ms = now_ms();
-    let end = engine.snapshot(()).await?.readable.end;
+    let end = engine.call(ReadCall::Snapshot, ()).await?.readable.end;
     Ok(response.field("indexLastUpdateTimestamp", now_ms).field("indexLastUpdatePhyoffset", end))
 }
 

@@ -1,15 +1,14 @@
 //! The admin processor: what `mqadmin` and the dashboard ask of a broker.
 
 mod broker;
-mod groups;
+pub(super) mod groups;
 mod messages;
 mod topics;
 
 use tminus_protocol::Command;
 use tminus_protocol::codes::request::*;
 
-pub(super) use self::groups::named_topics;
-use super::peer::Peer;
+use super::client::Peer;
 use super::{Frontend, Response, unsupported};
 
 pub(super) async fn serve(frontend: &Frontend, peer: &Peer, request: &Command) -> Response {

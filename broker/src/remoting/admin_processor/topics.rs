@@ -4,13 +4,14 @@ use std::ops::Range;
 use std::time::Duration;
 
 use serde_json::json;
+use tminus_engine::api::{Answer, Edit, LeaderCall, Queue, ReadCall, Refusal};
+use tminus_engine::metrics::rates::Flow;
 use tminus_protocol::Command;
 use tminus_protocol::bodies::offset_table;
 use tminus_protocol::codes::{perm, request};
 use tminus_protocol::names::SCHEDULE_TOPIC;
 use tminus_store::metadata::TopicSettings;
 
-use crate::engine::calls::{Answer, Edit, Flow, Queue, Refusal};
 use crate::remoting::topic_table::{self, MESSAGE_TYPE};
 use crate::remoting::{Frontend, Response, json, queue_of};
 
@@ -26,7 +27,11 @@ pub(super) async fn update(frontend: &Frontend, request: &Command) -> Response {
         Refusal::Invalid(format!("with {written} write queues and {queues} read queues, some messages would never be consumed"))
     })?;
     let perm: u8 = fields.required("perm")?;
-    let old = frontend.engine.topic(name.clone()).await?.and_then(|old| old.settings.message_type);
+    let old = frontend
+        .engine
+        .call(ReadCall::Topic, name.clone())
+        .await?
+        .and_then(|old| old.settings.message_type);
     let settings = TopicSettings {
         draining,
         no_reads: perm & perm::READ == 0,
@@ -113,7 +118,7 @@ pub(super) async fn status(frontend: &Frontend, request: &Command) -> Response {
         (frontend.message_queue(Queue { topic: topic.to_owned(), number }), row)
     });
     let rate = engine
-        .history(Flow::Stored(Some(topic.to_owned())))
+        .call(LeaderCall::RateHistory, Flow::Stored(Some(topic.to_owned())))
         .await?
         .per_second(Duration::from_secs(60));
     Ok(Command::success().body(offset_table(rows, Some(("topicPutTps", rate)))))
@@ -132,7 +137,7 @@ pub(super) async fn queue_bound(frontend: &Frontend, request: &Command) -> Respo
                 .copied()
                 .unwrap_or(0)
         }
-        queue => frontend.engine.bounds(queue).await?,
+        queue => frontend.engine.call(ReadCall::Bounds, queue).await?,
     };
     let offset = if request.code == request::GET_MIN_OFFSET { bounds.start } else { bounds.end };
     Ok(Command::success().field("offset", offset))
@@ -152,7 +157,7 @@ pub(super) async fn offset_at_time(frontend: &Frontend, request: &Command) -> Re
         .is_some_and(|side| side.eq_ignore_ascii_case("upper"))
     {
         // The last message stored by that time.
-        let first = frontend.engine.bounds(queue.clone()).await?.start;
+        let first = frontend.engine.call(ReadCall::Bounds, queue.clone()).await?.start;
         frontend.engine.offset_at_time(queue, time_ms + 1).await?.saturating_sub(1).max(first)
     } else {
         frontend.engine.offset_at_time(queue, time_ms).await?

@@ -1,0 +1,199 @@
+//! Every call that the engine takes, in one table for each kind.
+//!
+//! A row names a request and its answer. A caller picks the row by its variant, as in
+//! `engine.call(ReadCall::Topic, name)`. The rows of calls that cross the network also state:
+//!
+//! - `wire`: the call's name between replicas. Versions meet during an upgrade, so it never changes,
+//!   and nor do the names of the fields in its request and its answer.
+//! - `idempotent`: whether doing it twice is the same as doing it once. Such a call is sent again when
+//!   its leader fails before answering. Any other is then refused with [`Refusal::InDoubt`].
+//! - `needs_disk`: whether it is refused while the leader's disk takes no writes. A call that writes
+//!   only now and then says `false`, and asks `Context::admit` when it does.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use tminus_protocol::overview::{Hit, Lead, Overview, Search, Steps, Timeline};
+use tminus_store::metadata::Topic;
+use tminus_store::{QueueReader, Store};
+use tokio::sync::watch;
+
+use super::catalog::{CatalogCopy, CopyOutcome, Edit};
+use super::clients::{
+    Claim, ClientRequest, ClosedSession, Consumer, Heartbeat, Join, Lock, Producer,
+    ProducerHeartbeat, Seat, SessionId,
+};
+use super::declare::{calls, remote_calls};
+use super::error::{Answer, Refusal};
+use super::lease_fetch::Reading;
+use super::leases::{Feed, Granted, LeasedRead, Receive, Received, Settle, Settled};
+use super::offsets::{Commit, PullProgress, Reset, Resume};
+use super::pull::{Pull, Pulled};
+use super::queue::{Queue, QueueRange};
+use super::reply::Reply;
+use super::send::{Receipt, Send};
+use super::timers::{Change, Changed};
+use super::views::{Backlog, ShardView, Snapshot, Status};
+use crate::metrics::rates::{Flow, History};
+
+remote_calls! {
+    /// What the shard's leader decides, in `Leader::call`. Any replica takes these, and forwards them.
+    /// A call that writes is answered once its records are committed and applied.
+    LeaderCall as Leader {
+        Send(Send) -> Receipt { wire: "Send", idempotent: false, needs_disk: true }
+        /// Cancels or reschedules pending messages, or commits a transaction.
+        TimerOp(Change) -> Changed { wire: "Change", idempotent: false, needs_disk: true }
+
+        CommitOffset(Commit) -> () { wire: "Commit", idempotent: true, needs_disk: false }
+        /// Where a group continues. `None` leaves the choice to the client.
+        QueryOffset(Resume) -> Option<u64> { wire: "Resume", idempotent: true, needs_disk: false }
+        /// Moves a group's offsets, and gives each queue's number with its offset as it now is.
+        ResetOffsets(Reset) -> Vec<(u32, u64)> { wire: "Reset", idempotent: false, needs_disk: true }
+        /// Says that a consumer has moved to a reset offset, so that its commits count again.
+        EndReset(Commit) -> () { wire: "EndReset", idempotent: true, needs_disk: true }
+        /// Says how far a consumer that reads by broadcast has pulled.
+        PullProgress(PullProgress) -> () { wire: "PullProgress", idempotent: true, needs_disk: false }
+        /// Gives the queues that the consumer holds, of those that it asked for.
+        Lock(Lock) -> Vec<Queue> { wire: "Lock", idempotent: true, needs_disk: false }
+        Unlock(Lock) -> () { wire: "Unlock", idempotent: true, needs_disk: false }
+
+        /// Leases a topic's next messages to a group.
+        GrantLeases(Receive) -> Granted { wire: "Grant", idempotent: false, needs_disk: true }
+        AckLeases(Settle) -> Vec<Answer<Settled>> { wire: "Verdicts", idempotent: true, needs_disk: true }
+
+        /// A consumer's heartbeat.
+        JoinGroups(Join) -> () { wire: "Join", idempotent: true, needs_disk: false }
+        /// Tells a new leader where a replica's consumers are.
+        Reannounce(Vec<Claim>) -> () { wire: "Claim", idempotent: true, needs_disk: false }
+        Leave(Consumer) -> () { wire: "Part", idempotent: true, needs_disk: false }
+        SessionClosed(ClosedSession) -> () { wire: "Vacate", idempotent: true, needs_disk: false }
+        AnnounceProducers(Vec<Producer>) -> () { wire: "Produce", idempotent: true, needs_disk: false }
+        /// Takes the transaction checks that wait for these producer groups, each with its group.
+        TakeChecks(Vec<String>) -> Vec<(String, Bytes)> { wire: "Checks", idempotent: true, needs_disk: false }
+        LocateConsumer(Consumer) -> Option<Seat> { wire: "Seat", idempotent: true, needs_disk: false }
+        /// Finds a client that has a producer, by its id.
+        LocateProducer(String) -> Option<Seat> { wire: "Producer", idempotent: true, needs_disk: false }
+        /// A group's consumers, by client id, as far as the leader has heard where they are.
+        Consumers(String) -> Vec<(String, Seat)> { wire: "Consumers", idempotent: true, needs_disk: false }
+        Producers(String) -> Vec<(String, Seat)> { wire: "Producers", idempotent: true, needs_disk: false }
+
+        /// Creates, changes or deletes a topic or a group.
+        Admin(Edit) -> () { wire: "Edit", idempotent: false, needs_disk: true }
+        /// A number that changes with the catalog, and with the leader.
+        CatalogVersion(()) -> u64 { wire: "ListEdition", idempotent: true, needs_disk: false }
+        ReadCatalog(()) -> CatalogCopy { wire: "List", idempotent: true, needs_disk: false }
+        /// Makes this shard's catalog the same as the first shard's.
+        CopyCatalog(CatalogCopy) -> CopyOutcome { wire: "CopyList", idempotent: true, needs_disk: true }
+        /// Tells the first shard what came of a copy of its catalog.
+        MergeCatalog(CopyOutcome) -> () { wire: "AdoptList", idempotent: true, needs_disk: true }
+
+        RateHistory(Flow) -> History { wire: "History", idempotent: true, needs_disk: false }
+        /// The part of an overview that only the leader knows.
+        Describe(()) -> Box<Lead> { wire: "Lead", idempotent: true, needs_disk: false }
+        /// How far the leader has applied the log. A follower that has applied as much can answer a
+        /// read as the leader would. This is Raft's read index, as an offset.
+        ReadBarrier(()) -> u64 { wire: "Applied", idempotent: true, needs_disk: false }
+    }
+
+    /// What one shard asks of another to save round trips. No engine takes these: the replica that gets
+    /// one builds the answer from other calls, in the broker's `service::shard_calls`.
+    ShardCall as Shard {
+        Receive(Receive) -> Received { wire: "Receive", idempotent: false, needs_disk: false }
+        Ack(Settle) -> Vec<Answer<Settled>> { wire: "Settle", idempotent: true, needs_disk: false }
+        Overview(()) -> Box<Overview> { wire: "Overview", idempotent: true, needs_disk: false }
+        Timeline(Steps) -> Timeline { wire: "Timeline", idempotent: true, needs_disk: false }
+        Search(Search) -> Vec<Hit> { wire: "Search", idempotent: true, needs_disk: false }
+    }
+}
+
+calls! {
+    /// What any replica answers from its own copy of the log, in `Reads::serve`. A follower first
+    /// catches up with its leader, unless what it has is enough for a true answer.
+    ReadCall {
+        Pull(Pull) -> Pulled;
+        /// A consumer group's client ids.
+        ClientIds(String) -> Vec<String>;
+        Topic(String) -> Option<Topic>;
+        /// A queue's retained offsets.
+        Bounds(Queue) -> Range<u64>;
+        /// The retained part of some offsets of a queue.
+        Queue(QueueRange) -> QueueReader;
+        Leased(LeasedRead) -> Reading;
+        Snapshot(()) -> Snapshot;
+        Backlog(()) -> Backlog;
+        /// Runs a short look at the store, on the engine's thread.
+        Inspect(Box<dyn FnOnce(&Store) + std::marker::Send>) -> ();
+    }
+}
+
+calls! {
+    /// What concerns the client connections that this replica holds, in `ActiveReplica::session_call`.
+    SessionCall {
+        Heartbeat(Heartbeat) -> ();
+        ProducerHeartbeat(ProducerHeartbeat) -> ();
+        /// Takes a client out of a group.
+        Leave(Consumer) -> ();
+        /// Takes a closed connection's clients out of their groups.
+        Disconnect(SessionId) -> ();
+        /// Passes a request to a client of any replica, and gives the client's response.
+        AskClient(ClientRequest) -> Bytes;
+        /// Channels that change when a group may have more to receive from a topic.
+        Listen(Feed) -> [watch::Receiver<()>; 2];
+    }
+}
+
+calls! {
+    /// What a replica says of itself, with or without a leader, in `ActiveReplica::local_call`.
+    LocalCall {
+        View(()) -> ShardView;
+        /// [`LeaderCall::CatalogVersion`] if this replica leads, and otherwise `None`.
+        VersionIfLeading(()) -> Option<u64>;
+    }
+}
+
+/// Any call that an engine takes.
+pub enum Call {
+    Leader(LeaderCall),
+    Read(ReadCall),
+    Session(SessionCall),
+    Local(LocalCall),
+    /// The only call that a replica answers while it has no log.
+    Status((), Reply<Status>),
+}
+
+impl From<LeaderCall> for Call {
+    fn from(call: LeaderCall) -> Self {
+        Self::Leader(call)
+    }
+}
+
+impl From<ReadCall> for Call {
+    fn from(call: ReadCall) -> Self {
+        Self::Read(call)
+    }
+}
+
+impl From<SessionCall> for Call {
+    fn from(call: SessionCall) -> Self {
+        Self::Session(call)
+    }
+}
+
+impl From<LocalCall> for Call {
+    fn from(call: LocalCall) -> Self {
+        Self::Local(call)
+    }
+}
+
+impl Call {
+    pub fn refuse(self, refusal: Refusal) {
+        match self {
+            Self::Leader(call) => call.refuse(refusal),
+            Self::Read(call) => call.refuse(refusal),
+            Self::Session(call) => call.refuse(refusal),
+            Self::Local(call) => call.refuse(refusal),
+            Self::Status((), reply) => reply.send(Err(refusal)),
+        }
+    }
+}

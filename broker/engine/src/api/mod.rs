@@ -1,0 +1,35 @@
+//! TODO
+
+mod calls;
+mod catalog;
+mod clients;
+mod declare;
+mod error;
+mod fetch;
+mod filter;
+mod lease_fetch;
+mod leases;
+mod offsets;
+mod pull;
+mod queue;
+mod reply;
+mod send;
+mod sizes;
+mod timers;
+mod views;
+
+pub use self::calls::*;
+pub use self::catalog::*;
+pub use self::clients::*;
+pub use self::error::*;
+pub use self::fetch::*;
+pub use self::filter::*;
+pub use self::lease_fetch::*;
+pub use self::leases::*;
+pub use self::offsets::*;
+pub use self::pull::*;
+pub use self::queue::*;
+pub use self::reply::*;
+pub use self::send::*;
+pub use self::timers::*;
+pub use self::views::*;

@@ -1,0 +1,69 @@
+//! TODO
+
+use std::net::SocketAddr;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Delay {
+    None,
+    /// Counts from 1.
+    Level(u32),
+    AfterMs(u64),
+    AtMs(u64),
+    /// A retry whose wait is the broker's choice, with the level that RocketMQ gives it.
+    Retry(u32),
+}
+
+/// A message before the leader has given it a place.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Draft {
+    pub flag: i32,
+    pub sys_flag: i32,
+    pub born_ms: i64,
+    pub born_host: SocketAddr,
+    pub reconsume_times: i32,
+    pub properties: String,
+    pub body: Bytes,
+    pub delay: Delay,
+}
+
+/// Messages for one queue. All are stored, or none.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Send {
+    pub topic: String,
+    /// `None` lets the broker pick.
+    pub queue: Option<u32>,
+    /// How many queues the topic gets if this send creates it.
+    pub new_topic_queues: u32,
+    pub messages: Vec<Draft>,
+    /// Its one message waits for [`Action::Commit`].
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_transaction: bool,
+}
+
+impl Send {
+    pub const MAX_MESSAGES: usize = 10_000;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Receipt {
+    pub queue: u32,
+    pub messages: Vec<Stored>,
+    /// The send created its topic.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_first: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stored {
+    pub id: u64,
+    pub place: Place,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Place {
+    Queued { offset: u64 },
+    Parked { due_ms: u64 },
+}

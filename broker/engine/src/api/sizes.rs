@@ -1,0 +1,93 @@
+//! What the relay must know of each request: whether it may be repeated, and the room that it takes.
+
+use tminus_protocol::overview::Search;
+use tminus_store::metadata::Member;
+
+use super::calls::Request;
+use super::clients::{ClosedSession, Consumer, Producer};
+use super::leases::{Receive, Settle};
+use super::offsets::{Commit, Resume};
+use super::send::Draft;
+use super::timers::{Change, Target};
+use crate::metrics::rates::Flow;
+
+impl Request {
+    /// At least what it takes on the wire, and roughly what it takes in memory.
+    pub fn size_bytes(&self) -> usize {
+        fn item(texts: &[&str]) -> usize {
+            256 + texts.iter().map(|text| text.len()).sum::<usize>()
+        }
+        let consumer = |it: &Consumer| item(&[&it.group, &it.client]);
+        let draft = |it: &Draft| item(&[&it.properties]) + it.body.len();
+        let group = |(name, member): &(String, Member)| {
+            let filters = member.subscriptions.iter();
+            item(&[name])
+                + filters.map(|it| item(&[&it.topic, &it.language, &it.expression])).sum::<usize>()
+        };
+        match self {
+            Self::Send(send) => {
+                item(&[&send.topic]) + send.messages.iter().map(draft).sum::<usize>()
+            }
+            Self::TimerOp(Change { topic, target: Target::Key(key), .. })
+            | Self::TimerOp(Change {
+                topic,
+                target: Target::Id { unique_key: Some(key), .. },
+                ..
+            }) => item(&[topic, key]),
+            Self::TimerOp(Change { target: Target::Sent { topic, unique_key, .. }, .. }) => {
+                item(&[topic, unique_key])
+            }
+            Self::TimerOp(change) => item(&[&change.topic]),
+            Self::GrantLeases(Receive { feed, filter, .. })
+            | Self::Receive(Receive { feed, filter, .. }) => {
+                item(&[&feed.group, &feed.topic, &filter.expression])
+            }
+            Self::AckLeases(Settle { feed, verdicts }) | Self::Ack(Settle { feed, verdicts }) => {
+                item(&[&feed.group, &feed.topic]) + 96 * verdicts.len()
+            }
+            Self::TakeChecks(groups) => groups.iter().map(|name| item(&[name])).sum(),
+            Self::CommitOffset(Commit { group, queue, .. })
+            | Self::QueryOffset(Resume { group, queue, .. })
+            | Self::EndReset(Commit { group, queue, .. }) => item(&[group, &queue.topic]),
+            Self::PullProgress(it) => consumer(&it.consumer) + it.queue.topic.len(),
+            Self::Lock(lock) | Self::Unlock(lock) => {
+                consumer(&lock.consumer)
+                    + lock.queues.iter().map(|it| item(&[&it.topic])).sum::<usize>()
+            }
+            Self::LocateConsumer(one) | Self::Leave(one) => consumer(one),
+            Self::JoinGroups(join) => {
+                item(&[&join.client]) + join.groups.iter().map(group).sum::<usize>()
+            }
+            Self::Reannounce(claims) => claims.iter().map(|it| 2 * consumer(&it.consumer)).sum(),
+            Self::SessionClosed(ClosedSession(_, consumers)) => {
+                item(&[]) + consumers.iter().map(consumer).sum::<usize>()
+            }
+            Self::LocateProducer(name) | Self::Consumers(name) | Self::Producers(name) => {
+                item(&[name])
+            }
+            Self::Admin(edit) => item(&[edit.name()]),
+            Self::ResetOffsets(reset) => {
+                item(&[&reset.group, &reset.topic]) + 16 * reset.offsets.len()
+            }
+            Self::RateHistory(Flow::Stored(Some(topic))) => item(&[topic]),
+            Self::RateHistory(Flow::Consumed(Some((group, topic)))) => item(&[group, topic]),
+            Self::AnnounceProducers(producers) => {
+                let groups =
+                    |it: &Producer| it.groups.iter().map(|name| item(&[name])).sum::<usize>();
+                producers.iter().map(|it| 2 * item(&[&it.client]) + groups(it)).sum()
+            }
+            Self::CopyCatalog(copy) => copy.size_bytes(),
+            Self::MergeCatalog(outcome) => outcome.size_bytes(),
+            Self::Search(Search { topics, text }) => {
+                topics.iter().chain([text]).map(|it| item(&[it])).sum()
+            }
+            Self::Describe(())
+            | Self::Overview(())
+            | Self::Timeline(_)
+            | Self::ReadBarrier(())
+            | Self::RateHistory(_)
+            | Self::CatalogVersion(())
+            | Self::ReadCatalog(()) => item(&[]),
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! TODO
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::{ControlFlow, Range};
+use std::sync::Arc;
+
+use tminus_protocol::levels::DelayLevels;
+use tminus_protocol::overview::Disk;
+use tminus_protocol::pending::{Count, Counts};
+use tminus_protocol::problem::Problem;
+use tminus_protocol::status::ReplicaStatus;
+use tminus_store::{
+    LogReader, Position, RelocationIndex, Result, ScheduleIndex, ScheduleReader, Store, StoreView,
+    TopicId,
+};
+
+use crate::clock::Now;
+use crate::expiry::Expiry;
+use crate::metrics::counters::Meters;
+use crate::peers::Peers;
+
+/// The log and the schedule index, for reading on another thread.
+#[derive(Clone)]
+pub struct Snapshot {
+    pub readable: Range<u64>,
+    pub log: LogReader,
+    pub schedule: ScheduleReader,
+    pub relocated: RelocationIndex,
+    pub now_ms: u64,
+}
+
+/// What is pending, for reading on another thread.
+pub struct Backlog {
+    pub index: ScheduleIndex,
+    pub reader: ScheduleReader,
+    /// Those that have pending messages.
+    pub topics: Vec<(TopicId, String)>,
+    pub applied: u64,
+    pub now_ms: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Status {
+    pub levels: DelayLevels,
+    pub peers: Peers,
+    pub pending: u64,
+    pub used_levels: BTreeSet<u32>,
+    pub meters: Arc<Meters>,
+    pub disk: Disk,
+    /// Zero until the log has stated it.
+    pub format_level: u32,
+    pub leads: bool,
+    pub log_end: Position,
+    pub replicas: Vec<ReplicaStatus>,
+    pub is_empty: bool,
+    /// Empty without a log.
+    pub history: String,
+    pub began_empty: bool,
+    /// How far its clock is ahead of the shard's time. `None` until it has compared them.
+    pub clock_skew_ms: Option<i64>,
+    pub problems: Vec<Problem>,
+}
+
+impl Status {
+    /// That of a replica with no log.
+    pub fn new(levels: DelayLevels, peers: Peers, meters: Arc<Meters>) -> Self {
+        let (pending, disk, leads, log_end, replicas, is_empty) = Default::default();
+        Self {
+            levels,
+            peers,
+            meters,
+            pending,
+            disk,
+            format_level: 0,
+            leads,
+            log_end,
+            replicas,
+            is_empty,
+            history: String::new(),
+            used_levels: BTreeSet::new(),
+            began_empty: false,
+            clock_skew_ms: None,
+            problems: Vec::new(),
+        }
+    }
+}
+
+/// One topic's live data.
+#[derive(Default)]
+pub struct Holding {
+    pub pending_bytes: u64,
+    pub unread_bytes: u64,
+    /// What each reader has yet to consume, by its group's name.
+    pub unread_by_group: BTreeMap<String, u64>,
+}
+
+impl Holding {
+    pub fn bytes(&self) -> u64 {
+        self.pending_bytes + self.unread_bytes
+    }
+}
+
+pub fn backlog(store: &Store, now: Now) -> Backlog {
+    let (index, reader) = (store.schedule().clone(), store.schedule_reader());
+    let topics = index.counts().by_topic.keys().filter_map(|id| store.catalog().topic_by_id(*id));
+    let topics = topics.map(|topic| (topic.id, topic.name.clone())).collect();
+    Backlog { index, reader, topics, applied: store.applied().offset, now_ms: now.wall_ms() }
+}
+
+/// A shard's applied state at one moment, from which another thread counts an overview or a drain.
+pub struct ShardView {
+    pub store: StoreView,
+    /// What holds the space, as the last census found it. `None` before the first.
+    pub holdings: Option<Arc<Holdings>>,
+    pub backlog: Backlog,
+    pub expiry: Expiry,
+}
+
+/// The topics that have live data.
+pub type Holdings = BTreeMap<TopicId, Holding>;
+
+/// The id of a Raft group, which is that of its log's history, as the status shows it.
+pub fn history_name(group: u64) -> String {
+    format!("{group:016x}")
+}
+
+impl Backlog {
+    /// Pending counts are kept. Overdue ones are counted from the index, at a cost in proportion.
+    pub fn counts(&self) -> Result<Counts> {
+        let kept = self.index.counts();
+        let level =
+            |(level, pending): (&u16, &u64)| (*level, Count { pending: *pending, overdue: 0 });
+        let (mut levels, mut topics): (BTreeMap<_, _>, BTreeMap<_, _>) =
+            (kept.by_level.iter().map(level).collect(), BTreeMap::new());
+        for (id, name) in &self.topics {
+            let mut count = Count { pending: kept.by_topic[id], overdue: 0 };
+            self.reader.by_due(
+                *id,
+                self.index.floor(*id).unwrap_or_default(),
+                self.now_ms,
+                |timer| {
+                    // The index is live, and may hold what was parked after the counts were taken.
+                    if timer.location < self.applied {
+                        count.overdue += 1;
+                        levels.entry(timer.level).or_default().overdue += 1;
+                    }
+                    ControlFlow::Continue(())
+                },
+            )?;
+            topics.insert(name.clone(), count);
+        }
+        Ok(Counts { topics, levels })
+    }
+}

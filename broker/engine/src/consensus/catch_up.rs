@@ -1,0 +1,136 @@
+//! Serving followers that need entries which are no longer in memory.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use raft::eraftpb::{Message, MessageType};
+use tminus_store::{LogReader, Position, Result, Store};
+
+use super::Consensus;
+use super::storage::Stretch;
+use crate::transport::raft::RaftMessage;
+
+const RETRY: Duration = Duration::from_secs(1);
+
+pub(super) struct Backfills {
+    by_follower: BTreeMap<u64, Cursor>,
+    /// How much one read takes: what one message carries.
+    read_bytes: u64,
+}
+
+impl Backfills {
+    pub fn new(read_bytes: u64) -> Self {
+        Self { by_follower: BTreeMap::new(), read_bytes }
+    }
+}
+
+#[derive(Default)]
+struct Cursor {
+    /// Where the last read ended, which is usually where the next begins.
+    at: Position,
+    not_before: Duration,
+}
+
+/// A read of committed entries, to run on another thread so that heartbeats go on.
+pub struct Backfill {
+    follower: u64,
+    log: LogReader,
+    /// Only files' starts are indexed, so the read may have to pass over some entries.
+    from: Position,
+    first: u64,
+    last: u64,
+    read_bytes: u64,
+}
+
+pub struct Backfilled(u64, Result<Stretch>);
+
+impl Backfill {
+    pub fn run(self) -> Backfilled {
+        Backfilled(self.follower, self.read())
+    }
+
+    fn read(&self) -> Result<Stretch> {
+        let mut stretch = Stretch { before: self.from, entries: Default::default() };
+        while let end = stretch.end()
+            && end.index < self.last
+            && end.offset - stretch.before.offset < self.read_bytes
+        {
+            match self.log.entry_after(end) {
+                Ok(entry) if entry.index < self.first => stretch.before = entry.end(),
+                Ok(entry) => stretch.entries.push_back(entry),
+                // What comes before the damage is sent. The next read reports it.
+                Err(_) if !stretch.entries.is_empty() => break,
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(stretch)
+    }
+}
+
+impl Consensus {
+    /// Returns the reads to run, and tells followers that are behind retention where the log starts.
+    pub fn backfill(&mut self, store: &Store, now: Duration) -> Vec<Backfill> {
+        if !self.leads() {
+            return Vec::new();
+        }
+        let (raft, mut reads, mut behind) = (&self.node.raft, Vec::new(), Vec::new());
+        let (floor, last) = (store.start().index, raft.store().recent.before.index);
+        let read_bytes = self.backfills.read_bytes;
+        for (&follower, progress) in raft.prs().iter() {
+            let first = progress.next_idx;
+            if follower == raft.id || progress.is_paused() || first > last {
+                continue;
+            }
+            let cursor = self.backfills.by_follower.entry(follower).or_default();
+            if first <= floor {
+                behind.push(follower);
+            } else if now >= cursor.not_before {
+                cursor.not_before = Duration::MAX;
+                let known = store.spans().iter().map(|span| span.start).chain([cursor.at]);
+                let from = known.filter(|at| (floor + 1..first).contains(&at.index));
+                let from = from.max_by_key(|at| at.index).unwrap_or(store.start());
+                reads.push(Backfill {
+                    follower,
+                    log: store.applied_log(),
+                    from,
+                    first,
+                    last,
+                    read_bytes,
+                });
+            }
+        }
+        behind.into_iter().for_each(|follower| self.send_cut(follower, store.start()));
+        reads
+    }
+
+    fn send_cut(&mut self, to: u64, start: Position) {
+        let (index, log_term, term) = (start.index, start.term, self.node.raft.term);
+        let msg_type = MessageType::MsgAppend;
+        let append =
+            Message { msg_type, to, term, index, log_term, commit: index, ..Message::default() };
+        if let Some(append) = RaftMessage::from_raft(append) {
+            self.send(RaftMessage { cut: Some(start.offset), ..append });
+        }
+        // Until it answers the next heartbeat.
+        if let Some(progress) = self.node.raft.mut_prs().get_mut(to) {
+            progress.become_probe();
+            progress.pause();
+        }
+    }
+
+    pub fn backfilled(&mut self, done: Backfilled, now: Duration) -> Result<()> {
+        let Backfilled(follower, result) = done;
+        let prs = self.node.raft.prs();
+        self.backfills.by_follower.retain(|id, _| prs.get(*id).is_some());
+        let Some(cursor) = self.backfills.by_follower.get_mut(&follower) else { return Ok(()) };
+        cursor.not_before = now + RETRY;
+        let stretch = result?;
+        *cursor = Cursor { at: stretch.end(), not_before: now };
+        if self.leads() {
+            self.node.mut_store().backfilled = Some(stretch);
+            self.node.raft.send_append(follower);
+            self.node.mut_store().backfilled = None;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,73 @@
+//! What has outlived the retention time, by a wall clock that may be wrong for a while.
+
+use std::time::Duration;
+
+use tminus_store::Span;
+
+use crate::clock::Now;
+
+/// A time further ahead than this came from a wrong clock. Replicas' clocks differ by far less.
+pub const MAX_AHEAD_MS: u64 = 60_000;
+/// A clock that steps forward by more than this is not believed at once.
+const MAX_STEP_MS: i64 = 1000;
+const STEP_PATIENCE: Duration = Duration::from_secs(60);
+
+/// The wall clock, except that a step forward counts only once it has lasted. Deleting cannot be
+/// undone when the clock is put right.
+pub struct TrustedClock {
+    /// How far the trusted time is ahead of the steady clock.
+    lead_ms: i64,
+    /// Since when the wall clock has been further ahead than that.
+    stepped_at: Option<Duration>,
+}
+
+impl TrustedClock {
+    pub fn new(now: Now) -> Self {
+        Self { lead_ms: now.lead_ms(), stepped_at: None }
+    }
+
+    pub fn expiry(&mut self, now: Now, retention_ms: u64) -> Expiry {
+        if now.lead_ms() <= self.lead_ms + MAX_STEP_MS
+            || now.steady >= *self.stepped_at.get_or_insert(now.steady) + STEP_PATIENCE
+        {
+            *self = Self::new(now);
+        }
+        Expiry { now_ms: now.with_lead_ms(self.lead_ms).wall_ms(), retention_ms }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Expiry {
+    pub now_ms: u64,
+    pub retention_ms: u64,
+}
+
+impl Expiry {
+    pub fn is_expired(&self, stored_ms: u64) -> bool {
+        stored_ms.saturating_add(self.retention_ms) <= self.now_ms
+    }
+
+    /// Such a time says nothing of a message's age, which is then judged by those stored after it.
+    pub fn is_future(&self, stored_ms: u64) -> bool {
+        stored_ms > self.now_ms + MAX_AHEAD_MS
+    }
+
+    /// How many of the first spans hold nothing young. The last is never one, since it still grows.
+    pub fn count_expired(&self, spans: &[Span]) -> usize {
+        // A span whose last time is in the future waits for a later span to expire.
+        let (mut count, mut is_waiting) = (0, false);
+        for (at, span) in spans[..spans.len().saturating_sub(1)].iter().enumerate() {
+            if let Some(stored) = span.stored {
+                let times = [stored.oldest_ms, stored.newest_ms, stored.last_ms];
+                if times.iter().any(|ms| !self.is_expired(*ms) && !self.is_future(*ms)) {
+                    break;
+                }
+                is_waiting = self.is_future(stored.last_ms);
+            }
+            if !is_waiting {
+                count = at + 1;
+            }
+        }
+        count
+    }
+}

@@ -1,0 +1,149 @@
+//! Creating, changing and deleting topics and groups.
+
+use tminus_protocol::names::{self, RETRY_PREFIX, UNRESOLVED_TOPIC};
+use tminus_store::metadata::{Deletion, Metadata, Topic, TopicSettings};
+use tminus_store::{Group, QueueId, RELOCATION_LEVEL, Record};
+use tracing::info;
+
+use crate::api::{Answer, Edit, Refusal};
+use crate::leader::context::Context;
+use crate::leader::disk_space::Need;
+use crate::rules::unread::{Readers, slowest};
+
+const MAX_QUEUES: u32 = 1024;
+/// More than an edit's records take.
+const EDIT_BYTES: u64 = 1024;
+
+pub fn decide(cx: &mut Context, edit: Edit) -> Answer<()> {
+    // The other operations need no room, since deleting is how a full disk is mended.
+    if let Edit::Topic { .. } | Edit::Group { .. } = edit {
+        admit(cx)?;
+    }
+    match edit {
+        Edit::Topic { name, queues, settings } => set_topic(cx, &name, queues, settings)?,
+        Edit::TopicLimit { name, max_bytes } => set_topic_limit(cx, name, max_bytes)?,
+        Edit::DeleteTopic { name } => {
+            if name != UNRESOLVED_TOPIC {
+                names::check_topic(&name)?;
+            }
+            delete_topics(cx, |topic| {
+                topic == name || names::lease_retry_feed(topic).is_some_and(|it| it.1 == name)
+            });
+        }
+        Edit::Group { name, settings } => {
+            cx.set_group(&name, settings)?;
+            // Tools find a group's brokers by this topic's route.
+            cx.ensure_topic(&format!("{RETRY_PREFIX}{name}"))?;
+        }
+        Edit::DeleteGroup { name, with_offsets } => {
+            // Its offsets have passed what is in these. Tools delete its other retry topic themselves.
+            delete_topics(cx, |topic| {
+                with_offsets && names::lease_retry_feed(topic).is_some_and(|it| it.0 == name)
+            });
+            if let Some(&Group { exists, since, .. }) = cx.proposals.catalog().group(&name) {
+                if exists {
+                    note_deletion(cx, &name, since, with_offsets);
+                }
+                info!(group = name, with_offsets, "deleting a group");
+                cx.proposals.write_metadata(Metadata::GroupDeleted { name, with_offsets });
+            }
+        }
+    }
+    Ok(())
+}
+
+fn delete_topics(cx: &mut Context, is_chosen: impl Fn(&str) -> bool) {
+    let chosen = cx.proposals.catalog().topics().filter(|topic| is_chosen(&topic.name));
+    for Topic { id, name, since, .. } in Vec::from_iter(chosen.cloned()) {
+        note_deletion(cx, &name, since, true);
+        let pending = cx.store.schedule().counts().by_topic.get(&id).unwrap_or(&0);
+        info!(topic = name, pending, "deleting a topic with all its messages");
+        cx.proposals.write_metadata(Metadata::TopicDeleted { id });
+    }
+}
+
+pub fn admit(cx: &Context) -> Answer<()> {
+    cx.admit(EDIT_BYTES, Need::Membership)
+}
+
+fn set_topic(cx: &mut Context, name: &str, queues: u32, settings: TopicSettings) -> Answer<()> {
+    names::check_topic(name)?;
+    if !(1..=MAX_QUEUES).contains(&queues) || settings.draining >= queues {
+        return Err(Refusal::Invalid(format!(
+            "a topic has 1 to {MAX_QUEUES} queues to read and to write"
+        )));
+    }
+    let Some(old) = cx.proposals.catalog().topic(name) else {
+        return cx
+            .create_topic(name, queues, TopicSettings { max_bytes: None, ..settings })
+            .map(drop);
+    };
+    check_drained(cx, old, queues)?;
+    let settings = TopicSettings { max_bytes: old.settings.max_bytes, ..settings };
+    change_topic(cx, Topic { queues, settings, ..old.clone() });
+    Ok(())
+}
+
+fn set_topic_limit(cx: &mut Context, name: String, max_bytes: Option<u64>) -> Answer<()> {
+    names::check_topic(&name)?;
+    let mut topic = cx.proposals.catalog().topic(&name).ok_or(Refusal::NoTopic(name))?.clone();
+    if max_bytes.is_some() {
+        cx.require_format_level(RELOCATION_LEVEL, "a topic's maxBytes")?;
+    }
+    if std::mem::replace(&mut topic.settings.max_bytes, max_bytes) != max_bytes {
+        change_topic(cx, topic);
+    }
+    Ok(())
+}
+
+pub fn change_topic(cx: &mut Context, topic: Topic) {
+    let old_queues = cx.proposals.catalog().topic_by_id(topic.id).map_or(0, |old| old.queues);
+    let starts = starts(cx, &topic, old_queues);
+    cx.proposals.write(&Record::Metadata(Metadata::Topic(topic)));
+    starts.into_iter().for_each(|offsets| cx.proposals.write_metadata(offsets));
+}
+
+/// In the same entry as the deletion that follows.
+fn note_deletion(cx: &mut Context, name: &str, since: u64, with_offsets: bool) {
+    let deletion = Deletion::new(name, cx.proposals.next_offset(), since, with_offsets);
+    cx.proposals.write(&Record::Metadata(Metadata::Deletions(vec![deletion])));
+}
+
+/// No consumer is told of a queue that is taken away, so what it held would be lost.
+fn check_drained(cx: &Context, topic: &Topic, kept: u32) -> Answer<()> {
+    let catalog = cx.proposals.catalog();
+    if kept >= topic.queues {
+        return Ok(());
+    }
+    let readers = Readers::new(catalog, topic.id..=topic.id, cx.settings.keep_unread).of(topic);
+    for queue in topic.queue_ids().skip(kept as usize) {
+        if let Some((offset, group)) = slowest(&readers, queue)
+            && offset.max(cx.store.queue_offsets(queue).start) < catalog.next_offset(queue)
+        {
+            let who = match group {
+                "" => "no group has".to_owned(),
+                name => format!("the group {name} has not"),
+            };
+            return Err(Refusal::Invalid(format!(
+                "{who} consumed all of queue {}; lower only the number of write queues until it has drained",
+                queue.1
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// The groups that consume a topic must not miss what reaches its new queues before they find them.
+fn starts(cx: &Context, topic: &Topic, old_queues: u32) -> Vec<Metadata> {
+    let catalog = cx.proposals.catalog();
+    let start = |(name, group): (&String, &Group)| {
+        group.offsets.range(QueueId(topic.id, 0)..QueueId(topic.id, old_queues)).next()?;
+        let new = topic
+            .queue_ids()
+            .skip(old_queues as usize)
+            .filter(|it| !group.offsets.contains_key(it));
+        let offsets = Vec::from_iter(new.map(|queue| (queue, catalog.next_offset(queue))));
+        (!offsets.is_empty()).then(|| Metadata::Offsets { group: name.clone(), offsets })
+    };
+    catalog.groups().filter_map(start).collect()
+}

@@ -1,0 +1,5 @@
+//! TODO
+
+pub(crate) mod admin;
+pub(crate) mod sync;
+pub(crate) mod version;

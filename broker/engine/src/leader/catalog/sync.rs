@@ -1,0 +1,158 @@
+//! The list of topics and groups, which the first shard owns and the others copy.
+//!
+//! A client's first use of a name creates it on whichever shard that reaches, and the owner adopts
+//! it from there. So a copy deletes only what the owner says that it has deleted: an owner that has
+//! lost its volume costs no other shard a message.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
+
+use tminus_store::RELOCATION_LEVEL;
+use tminus_store::metadata::{Deletion, Metadata, Topic, TopicSettings};
+use tracing::{info, warn};
+
+use super::admin;
+use crate::api::{Answer, CatalogCopy, ListedGroup, MissingEntries};
+use crate::leader::context::Context;
+
+/// Makes this shard's catalog the same as the first shard's, and returns what that one lacks.
+pub fn copy(cx: &mut Context, list: &CatalogCopy) -> MissingEntries {
+    delete(cx, &list.deletions);
+    let is_new =
+        |group: &&ListedGroup| cx.proposals.catalog().existing_group(&group.name).is_none();
+    let (new, known): (Vec<_>, Vec<_>) = list.groups.iter().partition(is_new);
+    // Groups come first, so that they are older than the new queues, and start at their beginnings.
+    list.groups.iter().for_each(|group| copy_group(cx, group));
+    list.topics.iter().for_each(|topic| copy_topic(cx, topic));
+    new.into_iter().for_each(|group| hold_for(cx, group, true));
+    known.into_iter().for_each(|group| hold_for(cx, group, false));
+    if !cx.proposals.catalog().has_copied_list() {
+        cx.proposals.write_metadata(Metadata::ListCopied {});
+    }
+    let queues = BTreeMap::from_iter(list.topics.iter().map(|it| (&it.name, it.queues)));
+    let groups = BTreeSet::from_iter(list.groups.iter().map(|it| &it.name));
+    let mut own = CatalogCopy::read(cx.proposals.catalog(), 0);
+    own.topics.retain(|topic| queues.get(&topic.name).is_none_or(|count| *count < topic.queues));
+    own.groups.retain(|group| !groups.contains(&group.name));
+    MissingEntries { missing_from: list.version, topics: own.topics, groups: own.groups }
+}
+
+fn delete(cx: &mut Context, deletions: &[Deletion]) {
+    let catalog = cx.proposals.catalog();
+    let by_origin = BTreeMap::from_iter(deletions.iter().map(|it| (it.since, it)));
+    let deletion = |name: &str, origin| by_origin.get(&origin).filter(|it| it.may_name(name));
+    let topics =
+        catalog.topics().filter(|it| deletion(&it.name, it.origin).is_some()).map(|topic| {
+            info!(
+                topic = topic.name,
+                "deleting a topic with all its messages, as the first shard has"
+            );
+            Metadata::TopicDeleted { id: topic.id }
+        });
+    let groups = catalog.groups().filter_map(|(name, group)| {
+        let with_offsets = deletion(name, group.origin)?.with_offsets;
+        Some(Metadata::GroupDeleted { name: name.clone(), with_offsets })
+    });
+    for record in Vec::from_iter(topics.chain(groups)) {
+        cx.proposals.write_metadata(record);
+    }
+}
+
+fn copy_group(cx: &mut Context, listed: &ListedGroup) {
+    let ListedGroup { ref name, since: origin, settings, ref broadcasts, .. } = *listed;
+    let (since, broadcasts) = match cx.proposals.catalog().existing_group(name) {
+        None => (cx.proposals.next_offset(), broadcasts.clone()),
+        Some(own)
+            if (own.origin, own.settings) == (origin, settings)
+                && own.broadcasts.is_superset(broadcasts) =>
+        {
+            return;
+        }
+        Some(own) => (own.since, &own.broadcasts | broadcasts),
+    };
+    cx.proposals.write_metadata(Metadata::Group {
+        name: name.clone(),
+        since,
+        broadcasts,
+        settings,
+        origin,
+    });
+}
+
+/// A topic without its `max_bytes`, if this shard cannot have one yet. The rest of it must not wait.
+fn within_level<'a>(cx: &mut Context, topic: &'a Topic) -> Cow<'a, Topic> {
+    let mut topic = Cow::Borrowed(topic);
+    if topic.settings.max_bytes.is_some()
+        && let Err(cause) = cx.require_format_level(RELOCATION_LEVEL, "a topic's maxBytes")
+    {
+        warn!(topic = topic.name, "this shard leaves a topic without its limit: {cause}");
+        topic.to_mut().settings.max_bytes = None;
+    }
+    topic
+}
+
+fn copy_topic(cx: &mut Context, listed: &Topic) {
+    let listed = &*within_level(cx, listed);
+    let (catalog, origin) = (cx.proposals.catalog(), listed.since);
+    let Some(own) = catalog.topic(&listed.name) else {
+        let (id, since) = (catalog.next_topic(), cx.proposals.next_offset());
+        return cx.proposals.write_metadata(Metadata::Topic(Topic {
+            id,
+            since,
+            origin,
+            ..listed.clone()
+        }));
+    };
+    // Its own extra queues may hold messages.
+    let (queues, settings) = widened(listed, own.queues);
+    let new = Topic { queues, settings, origin, ..own.clone() };
+    if new != *own {
+        admin::change_topic(cx, new);
+    }
+}
+
+/// With at least this many queues to read, and as many to write as before.
+fn widened(topic: &Topic, least: u32) -> (u32, TopicSettings) {
+    let more = least.saturating_sub(topic.queues);
+    let draining = topic.settings.draining + more;
+    (topic.queues + more, TopicSettings { draining, ..topic.settings.clone() })
+}
+
+/// A group that is away must find, and be known to want, what reaches queues that are new to it.
+/// All are, if it began to consume while this shard was away.
+fn hold_for(cx: &mut Context, listed: &ListedGroup, is_new: bool) {
+    let catalog = cx.proposals.catalog();
+    let Some(group) = catalog.group(&listed.name) else { return };
+    let topics = listed.consumes.iter().filter_map(|name| catalog.topic(name));
+    let queues =
+        topics.filter(|topic| is_new || topic.since > group.since).flat_map(Topic::queue_ids);
+    let queues = queues.filter(|queue| !group.offsets.contains_key(queue));
+    let offsets = Vec::from_iter(queues.map(|queue| (queue, cx.store.queue_offsets(queue).start)));
+    if !offsets.is_empty() {
+        cx.proposals.write_metadata(Metadata::Offsets { group: listed.name.clone(), offsets });
+    }
+}
+
+/// Adds what another shard has to the first shard's catalog.
+pub fn merge(cx: &mut Context, missing: MissingEntries) -> Answer<()> {
+    if !missing.is_empty() {
+        admin::admit(cx)?;
+    }
+    for group in missing.groups {
+        if cx.proposals.catalog().existing_group(&group.name).is_none() {
+            cx.set_group(&group.name, group.settings)?;
+        }
+    }
+    for topic in missing.topics {
+        let topic = within_level(cx, &topic).into_owned();
+        match cx.proposals.catalog().topic(&topic.name) {
+            None => drop(cx.create_topic(&topic.name, topic.queues, topic.settings)?),
+            Some(own) if own.queues < topic.queues => {
+                let (queues, settings) = widened(own, topic.queues);
+                admin::change_topic(cx, Topic { queues, settings, ..own.clone() });
+            }
+            Some(_) => {}
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,108 @@
+//! Putting the copies of the [list](super::list) in order.
+//!
+//! A list can be held up anywhere on its way. One from before a topic was deleted and made again
+//! would pass the new topic off as the old, and the next list would then delete it.
+
+use tminus_store::metadata::{Metadata, Shard};
+use tminus_store::{Catalog, Record, Store};
+use tracing::warn;
+
+use super::sync;
+use crate::api::{Answer, CatalogCopy, CopyOutcome, MissingEntries, OutdatedCopy};
+use crate::leader::context::Context;
+
+/// The lost part of a log may have given out later lists still, which are on their way.
+const OVERTAKING_BYTES: u64 = 1 << 40;
+
+/// How far the log was applied when the leader took office, or last saw the list change.
+pub struct Edition {
+    offset: u64,
+    has_changed: bool,
+}
+
+impl Edition {
+    pub fn new(store: &Store) -> Self {
+        Self { offset: store.applied().offset, has_changed: false }
+    }
+
+    pub fn get(&self) -> u64 {
+        self.offset
+    }
+
+    pub fn observe(&mut self, record: &Record) {
+        self.has_changed |= matches!(
+            record,
+            Record::Metadata(
+                Metadata::Topic(_)
+                    | Metadata::TopicDeleted { .. }
+                    | Metadata::Group { .. }
+                    | Metadata::GroupDeleted { .. }
+            )
+        );
+    }
+
+    pub fn applied(&mut self, store: &Store) {
+        if self.has_changed {
+            *self = Self::new(store);
+        }
+    }
+
+    fn number(&self, catalog: &Catalog) -> u64 {
+        self.offset.saturating_add(catalog.shard().list_lead)
+    }
+
+    pub fn read_catalog(&self, store: &Store) -> CatalogCopy {
+        CatalogCopy::read(store.catalog(), self.number(store.catalog()))
+    }
+
+    /// Acts on what came of a copy of this shard's catalog.
+    pub fn merge(&self, cx: &mut Context, outcome: CopyOutcome) -> Answer<()> {
+        match outcome {
+            CopyOutcome::Copied(missing) => {
+                let missing = without_deleted(cx.proposals.catalog(), missing);
+                sync::merge(cx, missing)
+            }
+            CopyOutcome::Refused(OutdatedCopy { later_version }) => {
+                self.bump_past(cx, later_version);
+                Ok(())
+            }
+        }
+    }
+
+    /// Another shard has copied this version. If that is beyond the first shard's own, the first shard's
+    /// log was lost or restored from a backup, and its versions must begin again beyond it. Otherwise this
+    /// leader is deposed, and commits nothing.
+    fn bump_past(&self, cx: &mut Context, version: u64) {
+        if version > self.number(cx.proposals.catalog()) {
+            warn!("another shard has copied a later list of topics than this log holds");
+            let list_lead = (version - self.offset).saturating_add(OVERTAKING_BYTES);
+            let shard = Shard { list_lead, ..cx.proposals.catalog().shard() };
+            cx.proposals.write_metadata(Metadata::Shard(shard));
+        }
+    }
+}
+
+/// Takes out what has been deleted since the copy was read. A shard that still has such a name reports
+/// it missing again.
+fn without_deleted(catalog: &Catalog, mut missing: MissingEntries) -> MissingEntries {
+    let base = catalog.shard().list_lead;
+    let mut deletions = catalog.deletions();
+    deletions.retain(|it| it.at.saturating_add(base) >= missing.missing_from);
+    let is_current = |name: &str| !deletions.iter().any(|it| it.may_name(name));
+    missing.topics.retain(|topic| is_current(&topic.name));
+    missing.groups.retain(|group| is_current(&group.name));
+    missing
+}
+
+/// Copies the first shard's catalog, unless this shard has copied a later version.
+pub fn copy_in_order(cx: &mut Context, copy: &CatalogCopy) -> CopyOutcome {
+    let shard = cx.proposals.catalog().shard();
+    if copy.version < shard.list_number {
+        return CopyOutcome::Refused(OutdatedCopy { later_version: shard.list_number });
+    }
+    // The version is written first, since a crash can keep a part of the copy.
+    if copy.version > shard.list_number {
+        cx.proposals.write_metadata(Metadata::Shard(Shard { list_number: copy.version, ..shard }));
+    }
+    CopyOutcome::Copied(sync::copy(cx, copy))
+}

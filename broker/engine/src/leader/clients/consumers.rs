@@ -1,0 +1,169 @@
+//! Who is in each consumer group. The log holds the members; the leader knows where they are.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tminus_protocol::names::RETRY_PREFIX;
+use tminus_store::Catalog;
+use tminus_store::metadata::{Member, Metadata};
+use tracing::warn;
+
+use super::broadcasts;
+use crate::api::{Answer, Claim, Consumer, Join, Refusal, Seat, SessionId};
+use crate::clock::Now;
+use crate::leader::context::{Context, Decided};
+use crate::leader::disk_space::Need;
+use crate::rules::clients::{GRACE, MAX_MEMBERS, SILENCE_LIMIT, check_names};
+
+const MAX_SUBSCRIPTION_BYTES: usize = 64 << 10;
+
+pub struct Members {
+    present: BTreeMap<Consumer, Presence>,
+    next_expiry: Duration,
+}
+
+struct Presence {
+    seat: Option<Seat>,
+    deadline: Duration,
+}
+
+impl Members {
+    pub fn new(catalog: &Catalog, now: Now) -> Self {
+        let mut present = BTreeMap::new();
+        for (name, group) in catalog.groups() {
+            for client in group.members.keys() {
+                let consumer = Consumer { group: name.clone(), client: client.clone() };
+                present.insert(consumer, Presence { seat: None, deadline: now.steady + GRACE });
+            }
+        }
+        Self { present, next_expiry: now.steady }
+    }
+
+    pub fn heartbeat(&mut self, cx: &mut Context, join: Join) -> Answer<Decided<()>> {
+        let Join { seat, client, groups } = join;
+        let (mut must_wait, mut refusal) = (false, None);
+        for (group, mut member) in groups {
+            member.subscriptions.sort_by(|a, b| a.topic.cmp(&b.topic));
+            must_wait |= !is_settled(cx.store.catalog(), &group, &client, &member);
+            let consumer = Consumer { group, client: client.clone() };
+            // One bad group must not cost the client its place in the others.
+            match self.join(cx, &consumer, member) {
+                Ok(()) => self.attach(consumer, seat.clone(), cx.now.steady + SILENCE_LIMIT),
+                // The client takes a refusal for the failure of all its groups. Its pulls will say why.
+                Err(cause @ Refusal::NoGroup(_)) => {
+                    warn!(client, "a consumer cannot join: {cause}")
+                }
+                Err(cause) => refusal = Some(cause),
+            }
+        }
+        refusal.map_or(Ok(Decided::waiting_if(must_wait, ())), Err)
+    }
+
+    fn join(&mut self, cx: &mut Context, consumer: &Consumer, member: Member) -> Answer<()> {
+        let Consumer { group, client } = consumer;
+        if is_settled(cx.proposals.catalog(), group, client, &member) {
+            return Ok(());
+        }
+        check_names(client, group)?;
+        if !self.present.contains_key(consumer) && self.present.len() >= MAX_MEMBERS {
+            return Err(Refusal::limit(MAX_MEMBERS, "group members"));
+        }
+        cx.admit(checked_size(&member)? as u64, Need::Membership)?;
+        cx.ensure_group(group)?;
+        if !member.broadcast {
+            cx.ensure_topic(&format!("{RETRY_PREFIX}{group}"))?;
+        }
+        cx.proposals.write_metadata(Metadata::Joined {
+            group: group.clone(),
+            client: client.clone(),
+            member,
+        });
+        Ok(())
+    }
+
+    /// A consumer that has moved may have left a connection open, so the newest heartbeat wins.
+    pub fn claim(&mut self, Claim { consumer, seat, silence }: Claim, now: Now) {
+        let deadline = now.steady + SILENCE_LIMIT.saturating_sub(silence);
+        if self
+            .present
+            .get(&consumer)
+            .is_some_and(|old| old.seat.is_none() || old.deadline < deadline)
+        {
+            self.attach(consumer, seat, deadline);
+        }
+    }
+
+    /// The replica may be gone, and its connections with it.
+    pub fn lost(&mut self, replica: &str, now: Now) {
+        for presence in self.present.values_mut() {
+            if presence.seat.as_ref().is_some_and(|seat| *seat.replica == *replica) {
+                presence.deadline = presence.deadline.min(now.steady + GRACE);
+            }
+        }
+    }
+
+    fn attach(&mut self, consumer: Consumer, seat: Seat, deadline: Duration) {
+        self.present.insert(consumer, Presence { seat: Some(seat), deadline });
+    }
+
+    pub fn leave(&mut self, cx: &mut Context, consumer: Consumer) {
+        if self.present.remove(&consumer).is_some() {
+            broadcasts::note_leaving(cx, &consumer);
+            let Consumer { group, client } = consumer;
+            cx.proposals.write_metadata(Metadata::Left { group, client });
+        }
+    }
+
+    /// A new leader may never have heard where they were.
+    pub fn vacate(&mut self, cx: &mut Context, session: SessionId, consumers: Vec<Consumer>) {
+        for consumer in consumers {
+            if self.seat(&consumer).is_none_or(|seat| seat.session == session) {
+                self.leave(cx, consumer);
+            }
+        }
+    }
+
+    pub fn expire(&mut self, cx: &mut Context) {
+        if cx.now.steady >= self.next_expiry {
+            self.next_expiry = cx.now.steady + Duration::from_secs(1);
+            let silent =
+                self.present.iter().filter(|(_, presence)| presence.deadline <= cx.now.steady);
+            let silent: Vec<_> = silent.map(|(consumer, _)| consumer.clone()).collect();
+            silent.into_iter().for_each(|consumer| self.leave(cx, consumer));
+        }
+    }
+
+    pub fn seat(&self, consumer: &Consumer) -> Option<Seat> {
+        self.present.get(consumer)?.seat.clone()
+    }
+
+    pub fn seats(&self, group: &str) -> Vec<(String, Seat)> {
+        let from =
+            self.present.range(Consumer { group: group.to_owned(), client: String::new() }..);
+        let members = from.take_while(|(consumer, _)| consumer.group == group);
+        members
+            .filter_map(|(consumer, it)| Some((consumer.client.clone(), it.seat.clone()?)))
+            .collect()
+    }
+}
+
+/// Whether the log has all that this heartbeat would put there.
+fn is_settled(catalog: &Catalog, group: &str, client: &str, member: &Member) -> bool {
+    catalog.existing_group(group).is_some_and(|group| group.members.get(client) == Some(member))
+        && (member.broadcast || catalog.topic(&format!("{RETRY_PREFIX}{group}")).is_some())
+}
+
+fn checked_size(member: &Member) -> Answer<usize> {
+    let sizes = member
+        .subscriptions
+        .iter()
+        .map(|s| 16 + s.topic.len() + s.language.len() + s.expression.len());
+    let size = sizes.sum();
+    if size > MAX_SUBSCRIPTION_BYTES {
+        return Err(Refusal::limit(
+            MAX_SUBSCRIPTION_BYTES,
+            "bytes of subscriptions for one consumer",
+        ));
+    }
+    Ok(size)
+}

@@ -1,0 +1,145 @@
+//! Consumer offsets: gathered in memory, and written in batches when they have changed.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tminus_protocol::names::RETRY_PREFIX;
+use tminus_store::QueueId;
+use tminus_store::metadata::Metadata;
+use tracing::info;
+
+use crate::api::{Answer, Commit, Queue, Refusal, Reset, Resume};
+use crate::leader::context::{Context, Decided};
+use crate::metrics::rates::Rates;
+use crate::rules::catalog::{find_queue, is_new_to, reset_offset};
+
+pub const BATCH_PERIOD: Duration = Duration::from_millis(200);
+/// RocketMQ starts a new group at offset 0 if that message is still in memory. This stands for that.
+const YOUNG_QUEUE_BYTES: u64 = 1 << 30;
+
+#[derive(Default)]
+pub struct Offsets {
+    unwritten: BTreeMap<String, BTreeMap<QueueId, u64>>,
+    deadline: Option<Duration>,
+}
+
+impl Offsets {
+    pub fn commit(
+        &mut self,
+        cx: &mut Context,
+        rates: &mut Rates,
+        commit: &Commit,
+    ) -> Answer<Decided<()>> {
+        let queue = self.note(cx, rates, commit)?;
+        let applied =
+            cx.store.catalog().group(&commit.group).and_then(|group| group.offsets.get(&queue));
+        if !commit.wait || applied.copied() == self.get(cx, &commit.group, queue) {
+            return Ok(Decided::Now(()));
+        }
+        cx.check_disk()?;
+        self.write(cx);
+        Ok(Decided::WhenApplied(()))
+    }
+
+    fn note(&mut self, cx: &mut Context, rates: &mut Rates, commit: &Commit) -> Answer<QueueId> {
+        let (group, queue) = (&commit.group, find_queue(cx.proposals.catalog(), &commit.queue)?);
+        // An offset past the end would count future messages as consumed.
+        let (catalog, end) = (cx.proposals.catalog(), cx.store.queue_offsets(queue).end);
+        let offset = commit.offset.min(end);
+        let is_outdated = reset_offset(catalog, cx.store, group, queue).is_some()
+            || (commit.offset > end && is_new_to(catalog, group, queue));
+        if is_outdated || self.get(cx, group, queue) == Some(offset) {
+            return Ok(queue);
+        }
+        cx.ensure_group(group)?;
+        let from = self.get(cx, group, queue).or_else(|| start(cx, group, queue));
+        rates.count_consumed(group, queue.0, offset.saturating_sub(from.unwrap_or(offset)));
+        self.unwritten.entry(group.clone()).or_default().insert(queue, offset);
+        self.deadline.get_or_insert(cx.now.steady + BATCH_PERIOD);
+        Ok(queue)
+    }
+
+    /// From now on commits are ignored, until a consumer pulls from the new offset.
+    pub fn reset(&mut self, cx: &mut Context, reset: Reset) -> Answer<Vec<(u32, u64)>> {
+        let Reset { group, topic, offsets, may_skip } = reset;
+        self.write(cx);
+        let catalog = cx.proposals.catalog();
+        let known =
+            catalog.existing_group(&group).ok_or_else(|| Refusal::NoGroup(group.clone()))?;
+        if known.broadcasts.contains(&topic) {
+            return Err(Refusal::Invalid(format!(
+                "the group {group} reads by broadcast, so each consumer keeps its own offsets"
+            )));
+        }
+        let (mut moved, mut all) = (Vec::new(), Vec::new());
+        for (number, offset) in offsets {
+            let queue = find_queue(catalog, &Queue { topic: topic.clone(), number })?;
+            let offset = offset.min(cx.store.queue_offsets(queue).end);
+            let behind =
+                known.offsets.get(&queue).copied().filter(|old| !may_skip && *old < offset);
+            moved.extend(behind.is_none().then_some((queue, offset)));
+            all.push((number, behind.unwrap_or(offset)));
+        }
+        info!(group, topic, queues = moved.len(), "resetting a group's offsets");
+        cx.proposals.write_metadata(Metadata::Reset { group, offsets: moved });
+        Ok(all)
+    }
+
+    fn get(&self, cx: &Context, group: &str, queue: QueueId) -> Option<u64> {
+        let unwritten = self.unwritten.get(group).and_then(|offsets| offsets.get(&queue));
+        unwritten.or_else(|| cx.proposals.catalog().group(group)?.offsets.get(&queue)).copied()
+    }
+
+    pub fn deadline(&self) -> Option<Duration> {
+        self.deadline
+    }
+
+    pub fn write(&mut self, cx: &mut Context) {
+        if cx.fault.is_none() {
+            self.deadline = None;
+            for (group, offsets) in std::mem::take(&mut self.unwritten) {
+                cx.proposals.write_metadata(Metadata::Offsets {
+                    group,
+                    offsets: offsets.into_iter().collect(),
+                });
+            }
+        }
+    }
+
+    pub fn resume(&self, cx: &Context, resume: &Resume) -> Option<u64> {
+        let queue = find_queue(cx.store.catalog(), &resume.queue).ok()?;
+        let reset = reset_offset(cx.proposals.catalog(), cx.store, &resume.group, queue);
+        let committed = reset.or_else(|| self.get(cx, &resume.group, queue));
+        if committed.is_some() || resume.committed_only {
+            committed
+        } else {
+            start(cx, &resume.group, queue)
+        }
+    }
+}
+
+/// Where a group with no offset starts, unless that is up to its consumer.
+pub fn start(cx: &Context, group: &str, queue: QueueId) -> Option<u64> {
+    let catalog = cx.store.catalog();
+    let (topic, group) = (catalog.topic_by_id(queue.0)?, catalog.existing_group(group));
+    let first = cx.store.queue_offsets(queue).start;
+    if topic.name.starts_with(RETRY_PREFIX) {
+        return Some(first);
+    }
+    if group.is_some_and(|group| group.members.values().any(|member| member.starts_at_time)) {
+        return None;
+    }
+    // A group that was there first must not miss what came before it found the queue.
+    let is_newer = group.is_some_and(|group| topic.since > group.since);
+    let age = cx.store.queue_first_id(queue).map_or(0, |first| cx.store.readable().end - first);
+    (is_newer || (first == 0 && age < YOUNG_QUEUE_BYTES)).then_some(first)
+}
+
+/// A consumer pulls from `offset`. If that is where a reset has put it, the reset is over.
+pub fn end_reset(cx: &mut Context, Commit { group, queue, offset, .. }: Commit) -> Answer<()> {
+    let queue = find_queue(cx.proposals.catalog(), &queue)?;
+    if reset_offset(cx.proposals.catalog(), cx.store, &group, queue) == Some(offset) {
+        cx.proposals.write_metadata(Metadata::Offsets { group, offsets: vec![(queue, offset)] });
+    }
+    Ok(())
+}

@@ -1,0 +1,135 @@
+//! Ending and extending leases.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tminus_protocol::message::Message;
+use tminus_protocol::names::DEAD_LETTER_PREFIX;
+use tminus_protocol::properties::{self, FIRST_POP_TIME, RETRY_TOPIC};
+use tminus_store::metadata::Lease;
+use tminus_store::{Error, QueueId, Record, Result};
+
+use super::records::{leases_of, set_keys, with_queued, write_acked, write_lease};
+use crate::api::{Answer, Feed, Refusal, Settle, Settled, Ticket, Verdict, attempts};
+use crate::leader::context::Context;
+use crate::leader::disk_space::Need;
+use crate::metrics::rates::Rates;
+
+/// What an action does to its lease.
+enum Effect {
+    /// The lease is to be replaced by this one, or with `None` ended.
+    Write(Option<Lease>),
+    /// Nothing more is to be written, and this is the answer.
+    Answer(Answer<Settled>),
+}
+
+/// Each action has an answer of its own, so that one that fails holds up no other.
+pub fn settle(
+    cx: &mut Context,
+    rates: &mut Rates,
+    Settle { feed, verdicts }: Settle,
+) -> Result<Vec<Answer<Settled>>> {
+    let group = &feed.group;
+    let topics = feed.topic_ids(cx.proposals.catalog());
+    let mut answers = Vec::new();
+    let mut done = BTreeSet::new();
+    // The offsets to write, by queue and by their new lease.
+    let mut records = BTreeMap::<_, Vec<u64>>::new();
+    let new_token = cx.proposals.next_offset();
+    for (ticket, verdict) in verdicts {
+        let queue = topics[usize::from(ticket.is_retry)].map(|id| QueueId(id, ticket.queue));
+        let lease = queue.and_then(|queue| leases_of(cx, group, queue)?.get(ticket.offset));
+        let Some((queue, lease)) = queue.zip(lease).filter(|_| !done.contains(&ticket)) else {
+            answers.push(Ok(Settled::Absent));
+            continue;
+        };
+        let effect = match verdict {
+            _ if lease.token != ticket.token => Effect::Answer(Ok(Settled::Superseded)),
+            Verdict::Ack => Effect::Write(None),
+            Verdict::RenewMs(_) if !lease.renews => Effect::Answer(Ok(Settled::Superseded)),
+            Verdict::HideMs(ms) | Verdict::RenewMs(ms) => {
+                let until_ms = if ms == 0 { 0 } else { cx.now.wall_ms_up().saturating_add(ms) };
+                let renews = matches!(verdict, Verdict::RenewMs(_));
+                Effect::Write(Some(Lease { until_ms, renews, ..lease }))
+            }
+            Verdict::GiveBack => {
+                let attempts = lease.attempts.saturating_sub(1);
+                Effect::Write(Some(Lease {
+                    token: new_token,
+                    attempts,
+                    until_ms: 0,
+                    renews: false,
+                }))
+            }
+            Verdict::DeadLetter => dead_letter(cx, &feed, queue, ticket, lease)?,
+        };
+        answers.push(match effect {
+            Effect::Answer(answer) => answer,
+            Effect::Write(new) => {
+                done.insert(ticket);
+                records.entry((queue, new)).or_default().push(ticket.offset);
+                Ok(Settled::Done)
+            }
+        });
+    }
+    for ((queue, new), offsets) in records {
+        match new {
+            Some(lease) => write_lease(cx, group, queue, lease, offsets),
+            None => {
+                rates.count_consumed(group, queue.0, offsets.len() as u64);
+                write_acked(cx, group, queue, offsets);
+            }
+        }
+    }
+    Ok(answers)
+}
+
+/// Copies a leased message to its group's dead letters, and ends the lease.
+fn dead_letter(
+    cx: &mut Context,
+    feed: &Feed,
+    queue: QueueId,
+    ticket: Ticket,
+    lease: Lease,
+) -> Result<Effect> {
+    let copy = |cx: &mut Context, message: Message| {
+        write_dead_letter(cx, feed, attempts(&message, ticket.is_retry, lease.attempts), message)
+    };
+    Ok(match with_queued(cx, queue, ticket.offset, copy) {
+        // Retention has deleted the message.
+        Ok(None) => Effect::Write(None),
+        Ok(Some(copied)) => {
+            // The lease ends at once, so that this is in the same entry as the copy.
+            if copied.is_ok() {
+                write_acked(cx, &feed.group, queue, vec![ticket.offset]);
+            }
+            Effect::Answer(copied.map(|()| Settled::Done))
+        }
+        Err(cause @ (Error::Io { .. } | Error::Damaged { .. })) => {
+            Effect::Answer(Err(Refusal::Storage(cause.to_string())))
+        }
+        Err(error) => return Err(error),
+    })
+}
+
+fn write_dead_letter(cx: &mut Context, feed: &Feed, attempts: u32, message: Message) -> Answer<()> {
+    let name = format!("{DEAD_LETTER_PREFIX}{}", feed.group);
+    let mut text = message.properties.to_owned();
+    set_keys(&mut text, None);
+    properties::set(&mut text, FIRST_POP_TIME, cx.now.wall_ms());
+    properties::set(&mut text, RETRY_TOPIC, &feed.topic);
+    let properties = if text.len() <= properties::MAX_BYTES { &text } else { message.properties };
+    cx.admit((message.body.len() + properties.len()) as u64, Need::Retry)?;
+    let topic = cx.ensure_topic(&name)?;
+    let message = Message {
+        topic: &name,
+        queue_id: 0,
+        queue_offset: cx.proposals.catalog().next_offset(QueueId(topic, 0)),
+        log_offset: cx.proposals.next_offset(),
+        store_ms: cx.now.wall_ms(),
+        reconsume_times: attempts.try_into().unwrap_or(i32::MAX),
+        properties,
+        ..message
+    };
+    cx.proposals.write(&Record::Message { topic, message, ends: None });
+    Ok(())
+}

@@ -1,0 +1,151 @@
+//! Moving a lease that lingers out of memory, and out of the way of its queue's offset.
+//!
+//! The message is parked in its feed's retry topic until its lease would have ended, under a key
+//! that its receipt names. So it outlasts its queue's start, and can still be acknowledged.
+//! A FIFO group's leases stay, since they are what holds its queues in order.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use tminus_protocol::message::Message;
+use tminus_protocol::names;
+use tminus_protocol::properties::{self, RETRY_TOPIC};
+use tminus_store::metadata::{Lease, Metadata};
+use tminus_store::{Error, Leases, QueueId, Record, Result};
+
+use super::grants::{LEAST_IN_QUEUE, MOST_IN_ALL, MOST_IN_QUEUE};
+use super::records::{set_keys, with_queued, write_acked};
+use crate::api::{Refusal, Ticket, attempts};
+use crate::leader::context::{BATCH_BYTES, Context};
+use crate::leader::disk_space::Need;
+
+const PERIOD: Duration = Duration::from_secs(1);
+/// How many periods a lease may stay while there is room for it.
+const PATIENCE: usize = 30;
+const MOST_PER_STEP: usize = 1024;
+/// What firing adds to a copy's properties.
+const FIRING_PROPERTY_BYTES: usize = 128;
+
+#[derive(Default)]
+pub struct Evictor {
+    /// Where the log ended in each of the last periods. A token is an offset, so this gives its age.
+    marks: VecDeque<u64>,
+    next_mark: Duration,
+    next_step: Duration,
+    /// The leases that the last step counted, and those granted since.
+    pub held: usize,
+}
+
+impl Evictor {
+    pub fn deadline(&self) -> Option<Duration> {
+        (self.held > 0).then_some(self.next_step)
+    }
+
+    pub fn step(&mut self, cx: &mut Context) -> Result<()> {
+        if cx.now.steady < self.next_step {
+            return Ok(());
+        }
+        if cx.now.steady >= self.next_mark {
+            self.next_mark = cx.now.steady + PERIOD;
+            self.marks.push_front(cx.proposals.end());
+            self.marks.truncate(PATIENCE + 1);
+        }
+        let all = cx.proposals.catalog().groups().flat_map(|(_, group)| group.leases.values());
+        self.held = all.map(|leases| leases.iter().len()).sum();
+        let roomy = if self.held > MOST_IN_ALL / 2 { LEAST_IN_QUEUE } else { MOST_IN_QUEUE } / 2;
+        let now_ms = cx.now.wall_ms();
+        let has_more = evict(cx, |_, leases| {
+            let age = if leases.iter().len() > roomy { 1 } else { PATIENCE };
+            let before = self.marks.get(age).copied().unwrap_or(0);
+            // One that is being renewed would be copied again at each renewal.
+            move |_, lease: Lease| {
+                lease.token < before && (!lease.renews || lease.until_ms <= now_ms)
+            }
+        })?;
+        self.next_step = if has_more { cx.now.steady + PERIOD / 1000 } else { self.next_mark };
+        Ok(())
+    }
+}
+
+/// Evicts some leases of the messages before these queues' new starts, which are in order, and says
+/// whether it did.
+pub fn evict_before(cx: &mut Context, starts: &[(QueueId, u64)]) -> Result<bool> {
+    evict(cx, |queue, _| {
+        let at = starts.binary_search_by_key(&queue, |(queue, _)| *queue);
+        let start = at.map_or(0, |at| starts[at].1);
+        move |offset, _| offset < start
+    })
+}
+
+/// Evicts about a batch of the leases that a queue's test chooses, and says whether any went.
+fn evict<Test: Fn(u64, Lease) -> bool>(
+    cx: &mut Context,
+    test_for: impl Fn(QueueId, &Leases) -> Test,
+) -> Result<bool> {
+    let mut chosen = Vec::new();
+    for (name, group) in cx.proposals.catalog().groups().filter(|(_, it)| !it.settings.ordered) {
+        for (queue, leases) in &group.leases {
+            let test = test_for(*queue, leases);
+            let some = leases.iter().filter(|(offset, lease)| test(*offset, *lease));
+            let some = some.take(MOST_PER_STEP - chosen.len());
+            chosen.extend(some.map(|(offset, lease)| (name.clone(), *queue, offset, lease)));
+        }
+    }
+    let (start, mut read) = (cx.proposals.end(), 0);
+    for (group, queue, offset, lease) in chosen {
+        let entries = cx.store.queue(queue, offset..offset + 1).entries()?;
+        let size = entries.first().map_or(0, |entry| entry.size.into());
+        match cx.admit(size, Need::Retry) {
+            _ if read >= BATCH_BYTES => break,
+            Err(Refusal::Busy(_)) => return Ok(true),
+            Err(_) if size > 0 => continue,
+            _ => read += size,
+        }
+        let copy = |cx: &mut Context, message: Message| park(cx, &group, lease, message);
+        match with_queued(cx, queue, offset, copy) {
+            Ok(Some(true) | None) => write_acked(cx, &group, queue, vec![offset]),
+            // It stays as it is, and the receive that next reads it reports any fault.
+            Ok(Some(false)) | Err(Error::Io { .. } | Error::Damaged { .. }) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(cx.proposals.end() > start)
+}
+
+/// Returns false if the copy or its topic would pass a limit.
+fn park(cx: &mut Context, group: &str, lease: Lease, message: Message) -> bool {
+    let source = names::lease_retry_feed(message.topic).filter(|(owner, _)| *owner == group);
+    let (is_retry, source) = (source.is_some(), source.map_or(message.topic, |(_, topic)| topic));
+    let name = names::lease_retry_topic(group, source);
+    let (queue, offset) = (message.queue_id, message.queue_offset);
+    let mut text = message.properties.to_owned();
+    set_keys(&mut text, Some(&Ticket { is_retry, queue, offset, token: lease.token }.key()));
+    if properties::get(&text, RETRY_TOPIC).is_none() {
+        properties::set(&mut text, RETRY_TOPIC, source);
+    }
+    if text.len() + FIRING_PROPERTY_BYTES > properties::MAX_BYTES {
+        return false;
+    }
+    let Ok(topic) = cx.ensure_topic(&name) else { return false };
+    // So that the group counts as the topic's reader while it is away.
+    let queue = QueueId(topic, 0);
+    if cx.proposals.catalog().group(group).is_some_and(|it| !it.offsets.contains_key(&queue)) {
+        let offsets = vec![(queue, cx.store.queue_offsets(queue).start)];
+        cx.proposals.write_metadata(Metadata::Offsets { group: group.to_owned(), offsets });
+    }
+    let message = Message {
+        topic: &name,
+        queue_id: 0,
+        queue_offset: 0,
+        log_offset: cx.proposals.next_offset(),
+        store_ms: cx.now.wall_ms(),
+        reconsume_times: attempts(&message, is_retry, lease.attempts)
+            .try_into()
+            .unwrap_or(i32::MAX),
+        properties: &text,
+        ..message
+    };
+    let due_ms = lease.until_ms.max(cx.now.wall_ms());
+    cx.proposals.write(&Record::Parked { topic, due_ms, level: 0, message, ends: None });
+    true
+}

@@ -1,0 +1,6 @@
+//! TODO
+
+pub(crate) mod acks;
+pub(crate) mod eviction;
+pub(crate) mod grants;
+mod records;

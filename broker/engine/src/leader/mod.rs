@@ -1,0 +1,439 @@
+//! The leader's state, and which part of it decides each call.
+
+mod catalog;
+mod clients;
+pub(crate) mod context;
+mod create;
+mod describe;
+pub(crate) mod disk_space;
+pub(crate) mod format_level;
+mod leases;
+mod producers;
+mod proposals;
+pub(crate) mod retention;
+mod schedule;
+mod send;
+mod waiting_sends;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use tminus_protocol::overview::Format;
+use tminus_store::metadata::{Metadata, Replica, Shard};
+use tminus_store::{RELOCATION_LEVEL, Record, Result, Store, TopicId};
+
+use self::catalog::admin;
+use self::catalog::version::{self, Edition};
+use self::clients::broadcasts::Broadcasts;
+use self::clients::consumers::Members;
+use self::clients::locks::Locks;
+use self::clients::offsets::{self, Offsets};
+use self::context::{CommonState, Context, Decided, Env, Unreadable};
+use self::disk_space::{Capacities, Space};
+use self::format_level::Support;
+use self::leases::acks;
+use self::leases::eviction::Evictor;
+use self::leases::grants::Grants;
+use self::proposals::Proposals;
+use self::retention::relocation::Relocation;
+use self::retention::{Retention, Waiters};
+use self::schedule::service::ScheduleService;
+use self::schedule::timer_ops::Changes;
+use self::waiting_sends::WaitingSends;
+use crate::api::{ClosedSession, LeaderCall, Reply, Seat, Target};
+use crate::clock::Now;
+use crate::leader::format_level::FormatLevels;
+use crate::leader::producers::Producers;
+use crate::metrics::rates::Rates;
+use crate::space::counts::Census;
+use crate::space::plan::{Orders, Plan};
+
+pub struct Leader {
+    common: CommonState,
+    schedule: ScheduleService,
+    changes: Changes,
+    retention: Retention,
+    waiting_sends: WaitingSends,
+    /// The running census began in this term.
+    has_ordered_census: bool,
+    peers: PeerFacts,
+    members: Members,
+    offsets: Offsets,
+    broadcasts: Broadcasts,
+    locks: Locks,
+    grants: Grants,
+    evictor: Evictor,
+    rates: Rates,
+    edition: Edition,
+}
+
+/// What the replicas' reports tell the leader.
+#[derive(Clone, Default)]
+pub struct PeerFacts {
+    pub capacities: Capacities,
+    pub support: Support,
+    /// The least offset that a replica has reached which is copying the log, and gaining.
+    pub copying_at: Option<u64>,
+}
+
+/// Retention raises the level when sends would otherwise be refused or damage would stay, or once it
+/// has long been able to and has something to trim.
+fn raise_level_for_relocation(cx: &mut Context) {
+    let is_wanted = |cx: &Context| {
+        cx.format_levels.has_long_supported(RELOCATION_LEVEL, cx.now.steady)
+            && (cx.space.wants_plan() || cx.expiry.count_expired(cx.store.spans()) > 0)
+    };
+    if (1..RELOCATION_LEVEL).contains(&cx.format_level())
+        && (cx.space.needs_relocation(cx.format_levels) || is_wanted(cx))
+    {
+        // The level is supported, so only a disk fault refuses it, and the next turn tries again.
+        _ = cx.require_format_level(RELOCATION_LEVEL, "relocating messages");
+    }
+}
+
+/// A client that leaves is not kept waiting for a disk that takes no writes: it would go in any case.
+fn answer_departure(cx: &mut Context, reply: Reply<()>, has_written: bool) {
+    let must_wait = has_written && cx.fault.is_none();
+    cx.answer(reply, Ok(Decided::waiting_if(must_wait, ())));
+}
+
+impl Leader {
+    /// `census` is the replica's last.
+    pub fn new(env: &mut Env, census: Option<Arc<Census>>, peers: PeerFacts) -> Self {
+        let Env { ref store, now, .. } = *env;
+        let mut leader = Self {
+            common: CommonState {
+                proposals: Proposals::new(store),
+                space: Space::new(census),
+                format_levels: FormatLevels::default(),
+                unreadable: Unreadable::default(),
+                producers: Producers::default(),
+                checks: Vec::new(),
+            },
+            schedule: ScheduleService::new(store),
+            changes: Changes::default(),
+            retention: Retention::default(),
+            waiting_sends: WaitingSends::default(),
+            has_ordered_census: false,
+            peers: PeerFacts::default(),
+            broadcasts: Broadcasts::default(),
+            members: Members::new(store.catalog(), now),
+            offsets: Offsets::default(),
+            grants: Grants::default(),
+            evictor: Evictor::default(),
+            rates: Rates::default(),
+            edition: Edition::new(store),
+            locks: Locks::new(store.catalog(), now),
+        };
+        leader.hear(env, peers);
+        leader
+    }
+
+    /// Whether the log has stated its format, which comes before any client's record.
+    pub fn is_open(&self) -> bool {
+        self.common.proposals.catalog().shard().format > 0
+    }
+
+    pub fn open(&mut self, format_level: u32) {
+        let shard = Shard { format: format_level, ..Shard::default() };
+        self.common.proposals.write_metadata(Metadata::Shard(shard));
+    }
+
+    /// The group's members, with any change that is not applied yet.
+    pub fn replicas(&self) -> &[Replica] {
+        self.common.proposals.catalog().replicas()
+    }
+
+    pub fn change_replicas(&mut self, replicas: Vec<Replica>) {
+        self.common.proposals.write_alone(Metadata::Replicas(replicas));
+    }
+
+    /// Decides a call: checks it, proposes its records, and arranges for its answer.
+    pub fn call(&mut self, env: &mut Env, call: LeaderCall) -> Result<()> {
+        let cx = &mut Context::new(env, &mut self.common);
+        if call.needs_disk()
+            && let Err(refusal) = cx.check_disk()
+        {
+            call.refuse(refusal);
+            return Ok(());
+        }
+        match call {
+            LeaderCall::Send(send, reply) => {
+                self.waiting_sends.submit(cx, send, reply, |cx| {
+                    self.offsets.write(cx);
+                    self.broadcasts.write(cx);
+                });
+            }
+            LeaderCall::TimerOp(op, reply) => {
+                if let Target::Key(key) = &op.target {
+                    self.waiting_sends.hurry(cx, &op.topic, key);
+                }
+                self.changes.begin(cx, op, reply)?
+            }
+
+            LeaderCall::CommitOffset(commit, reply) => {
+                let decision = self.offsets.commit(cx, &mut self.rates, &commit);
+                cx.answer(reply, decision);
+            }
+            LeaderCall::QueryOffset(query, reply) => {
+                reply.send(Ok(self.offsets.resume(cx, &query)))
+            }
+            LeaderCall::ResetOffsets(reset, reply) => {
+                let offsets = self.offsets.reset(cx, reset);
+                cx.answer_when_applied(reply, offsets);
+            }
+            LeaderCall::EndReset(commit, reply) => {
+                let done = offsets::end_reset(cx, commit);
+                cx.answer_when_applied(reply, done);
+            }
+            LeaderCall::PullProgress(progress, reply) => {
+                self.broadcasts.note(cx, progress);
+                reply.send(Ok(()));
+            }
+            LeaderCall::Lock(lock, reply) => {
+                let held = self.locks.lock(cx, lock);
+                cx.answer(reply, held);
+            }
+            LeaderCall::Unlock(lock, reply) => {
+                // The queue's next owner must start where this one stopped, whoever leads by then.
+                self.offsets.write(cx);
+                let has_written = self.locks.unlock(cx, lock);
+                answer_departure(cx, reply, has_written);
+            }
+
+            LeaderCall::GrantLeases(receive, reply) => {
+                let end = cx.proposals.end();
+                let granted = self.grants.grant(cx, self.evictor.held, &receive);
+                self.evictor.held += granted.as_ref().map_or(0, |it| it.tickets.len());
+                let has_written = cx.proposals.end() > end;
+                cx.answer(reply, granted.map(|it| Decided::waiting_if(has_written, it)));
+            }
+            LeaderCall::AckLeases(request, reply) => {
+                let answers = acks::settle(cx, &mut self.rates, request)?;
+                cx.answer_when_applied(reply, Ok(answers));
+            }
+
+            LeaderCall::JoinGroups(join, reply) => {
+                let decision = self.members.heartbeat(cx, join);
+                cx.answer(reply, decision);
+            }
+            LeaderCall::Reannounce(consumers, reply) => {
+                consumers.into_iter().for_each(|it| self.members.claim(it, cx.now));
+                reply.send(Ok(()));
+            }
+            LeaderCall::Leave(consumer, reply) => {
+                // The offsets that a client committed just before it left are durable once it is answered.
+                self.offsets.write(cx);
+                self.members.leave(cx, consumer);
+                answer_departure(cx, reply, true);
+            }
+            LeaderCall::SessionClosed(ClosedSession(session, consumers), reply) => {
+                self.members.vacate(cx, session, consumers);
+                answer_departure(cx, reply, true);
+            }
+            LeaderCall::AnnounceProducers(producers, reply) => {
+                producers.into_iter().for_each(|it| cx.producers.hear(it, cx.now.steady));
+                reply.send(Ok(()));
+            }
+            LeaderCall::TakeChecks(groups, reply) => {
+                reply.send(Ok(cx.producers.fetch_checks(groups, cx.now.steady)))
+            }
+            LeaderCall::LocateConsumer(consumer, reply) => {
+                reply.send(Ok(self.members.seat(&consumer)))
+            }
+            LeaderCall::LocateProducer(client, reply) => reply.send(Ok(cx.producers.seat(&client))),
+            LeaderCall::Consumers(group, reply) => reply.send(Ok(self.members.seats(&group))),
+            LeaderCall::Producers(group, reply) => reply.send(Ok(cx.producers.seats(&group))),
+
+            LeaderCall::Admin(op, reply) => {
+                // The operation is checked against the newest offsets, and may delete them.
+                self.offsets.write(cx);
+                let done = admin::decide(cx, op);
+                cx.answer_when_applied(reply, done);
+            }
+            LeaderCall::CatalogVersion((), reply) => reply.send(Ok(self.edition.get())),
+            LeaderCall::ReadCatalog((), reply) => {
+                reply.send(Ok(self.edition.read_catalog(cx.store)))
+            }
+            LeaderCall::CopyCatalog(copy, reply) => {
+                self.offsets.write(cx);
+                let outcome = version::copy_in_order(cx, &copy);
+                cx.answer_when_applied(reply, Ok(outcome));
+            }
+            LeaderCall::MergeCatalog(outcome, reply) => {
+                let done = self.edition.merge(cx, outcome);
+                cx.answer_when_applied(reply, done);
+            }
+
+            LeaderCall::RateHistory(flow, reply) => {
+                reply.send(Ok(self.rates.history(cx.store.catalog(), &flow, cx.now.steady)))
+            }
+            LeaderCall::Describe((), reply) => reply.send(Ok(describe::describe(cx).into())),
+            LeaderCall::ReadBarrier((), reply) => reply.send(Ok(cx.store.applied().offset)),
+        }
+        cx.proposals.may_close_entry();
+        Ok(())
+    }
+
+    pub fn hear(&mut self, env: &mut Env, peers: PeerFacts) {
+        self.common.format_levels.hear(peers.support.clone(), env.now.steady);
+        self.peers = peers;
+        self.measure_space(env);
+    }
+
+    fn measure_space(&mut self, env: &mut Env) {
+        let copied_bytes = self.retention.copied_bytes(env.store);
+        let mut cx = Context::new(env, &mut self.common);
+        let (space, inputs) = cx.space_mut();
+        space.refresh(&inputs, self.peers.capacities, copied_bytes);
+    }
+
+    /// Answers the sends that need wait no longer. A leader that rests keeps none waiting.
+    pub fn resume_sends(&mut self, env: &mut Env, is_resting: bool) {
+        self.waiting_sends.resume(&mut Context::new(env, &mut self.common), is_resting);
+    }
+
+    /// Ends the memberships and locks whose time is up.
+    pub fn expire(&mut self, env: &mut Env) {
+        let cx = &mut Context::new(env, &mut self.common);
+        self.members.expire(cx);
+        self.locks.expire(cx);
+        cx.producers.expire(cx.now.steady);
+        self.rates.sample(cx.proposals.catalog(), cx.now.steady);
+    }
+
+    /// Adds a bounded piece of the leader's own work to the waiting sends.
+    pub fn work(&mut self, env: &mut Env, is_resting: bool) -> Result<()> {
+        let cx = &mut Context::new(env, &mut self.common);
+        if is_resting || self.offsets.deadline().is_some_and(|at| cx.now.steady >= at) {
+            self.offsets.write(cx);
+        }
+        if is_resting || self.broadcasts.deadline().is_some_and(|at| cx.now.steady >= at) {
+            self.broadcasts.write(cx);
+        }
+        if !is_resting && !cx.proposals.is_backed_up() {
+            self.schedule.fire(cx, &self.changes)?;
+            self.evictor.step(cx)?;
+            self.broadcasts.sweep(cx);
+            raise_level_for_relocation(cx);
+            let (copying_at, sends_since) =
+                (self.peers.copying_at, self.waiting_sends.waiting_since());
+            self.retention.step(cx, Waiters { copying_at, sends_since })?;
+        }
+        Ok(())
+    }
+
+    /// Whether sends or a trim wait for the next census.
+    pub fn needs_census(&self) -> bool {
+        self.waiting_sends.needs_census()
+            || (self.retention.is_idle() && self.common.space.wants_plan())
+    }
+
+    /// A census begins. It is to make a plan only if retention is free to carry that out.
+    pub fn begin_census(&mut self, store: &Store, now: Now) -> Option<Orders> {
+        self.has_ordered_census = true;
+        self.common.proposals.intake.begin_census();
+        // Unread data must not go for want of a level that the log is about to have.
+        let is_rising = self.common.proposals.catalog().shard().format
+            != store.catalog().shard().format
+            || (store.catalog().shard().format < RELOCATION_LEVEL
+                && self.common.space.needs_relocation(&self.common.format_levels));
+        (self.retention.is_idle() && self.is_open() && !is_rising)
+            .then(|| self.common.space.take_orders(store, self.retention.is_expiry_due(now.steady)))
+    }
+
+    pub fn finish_census(&mut self, census: Arc<Census>, plan: Option<Plan>, now: Now) {
+        self.common.space.set_census(census);
+        if self.has_ordered_census {
+            self.common.proposals.intake.finish_census();
+            plan.into_iter().for_each(|plan| self.retention.begin(plan, now.steady));
+        }
+    }
+
+    /// A batch to relocate, which another thread is to list.
+    pub fn take_relocation(&mut self) -> Option<Box<Relocation>> {
+        self.retention.take_job()
+    }
+
+    pub fn listed(&mut self, batch: Box<Relocation>, result: Result<()>, now: Now) -> Result<()> {
+        self.retention.listed(batch, result, now.steady)
+    }
+
+    pub fn take_proposals(&mut self) -> impl Iterator<Item = Bytes> {
+        self.common.proposals.take_entries()
+    }
+
+    /// The transactions to check, each with a producer to ask. One with none waits for its next turn.
+    pub fn take_checks(&mut self, now: Now) -> impl Iterator<Item = (Seat, Bytes)> {
+        let producers = &mut self.common.producers;
+        self.common.checks.drain(..).filter_map(move |check| producers.assign(check, now.steady))
+    }
+
+    /// The offset of a record that it has found unreadable.
+    pub fn take_damage(&mut self) -> Option<u64> {
+        self.common.unreadable.damaged_at.take()
+    }
+
+    /// Has trims go on until the log starts after a damaged offset.
+    pub fn trim_past(&mut self, damaged_at: Option<u64>) {
+        self.common.space.damaged_at = damaged_at;
+    }
+
+    pub fn observe(&mut self, record: &Record) {
+        self.common.proposals.observe(record);
+        self.schedule.observe(record);
+        self.rates.observe(record);
+        self.edition.observe(record);
+    }
+
+    /// Goes on with all that waited for what is now applied.
+    pub fn applied(&mut self, env: &mut Env) -> Result<()> {
+        self.common.proposals.applied(env.store.applied().offset);
+        self.schedule.applied();
+        self.edition.applied(env.store);
+        self.retention.applied();
+        self.measure_space(env);
+        self.changes.resume(&mut Context::new(env, &mut self.common))
+    }
+
+    pub fn lost(&mut self, replica: &str, now: Now) {
+        self.members.lost(replica, now);
+        self.common.producers.lost(replica, now.steady);
+    }
+
+    pub fn due_by(&self, time_ms: u64) -> impl Iterator<Item = TopicId> {
+        self.schedule.due_by(time_ms)
+    }
+
+    pub fn space(&self) -> &Space {
+        &self.common.space
+    }
+
+    pub fn format(&self, store: &Store) -> Format {
+        self.common.format_levels.describe(store.catalog().shard().format)
+    }
+
+    pub fn catalog_version(&self) -> u64 {
+        self.edition.get()
+    }
+
+    /// When the leader next has something to do, on the steady clock.
+    pub fn deadline(&self, now: Now, may_propose: bool, is_resting: bool) -> Duration {
+        let unproposed = self.common.proposals.has_entries().then_some(Duration::ZERO);
+        let own_work =
+            [self.schedule.deadline(now), self.retention.deadline(), self.evictor.deadline()];
+        let own_work =
+            own_work.into_iter().filter(|_| !is_resting && !self.common.proposals.is_backed_up());
+        let writes =
+            own_work.chain([unproposed, self.offsets.deadline(), self.broadcasts.deadline()]);
+        let sends = self.waiting_sends.deadline(&self.common.space);
+        writes.filter(|_| may_propose).chain([sends]).flatten().min().unwrap_or(Duration::MAX)
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.common.proposals.is_idle()
+            && self.waiting_sends.is_empty()
+            && self.offsets.deadline().or(self.broadcasts.deadline()).is_none()
+    }
+}

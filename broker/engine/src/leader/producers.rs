@@ -1,0 +1,138 @@
+//! Where producers are connected, for checking transactions and for replies. Nothing depends on a
+//! producer's being known, so none of this is in the log: replicas tell each new leader again.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
+
+use bytes::Bytes;
+use tminus_protocol::names::FETCHED_CHECKS_PREFIX;
+
+use crate::api::{Producer, Seat};
+use crate::rules::clients::{GRACE, MAX_MEMBERS, SILENCE_LIMIT};
+
+/// A check that nobody fetches in this long gives way to the next one.
+const CHECK_LIMIT: Duration = Duration::from_secs(20);
+const CHECK_BYTES: usize = 16 << 20;
+
+#[derive(Default)]
+pub struct Producers {
+    /// By client id, with the time at which each is forgotten.
+    clients: BTreeMap<String, (Producer, Duration)>,
+    /// Group, then client id.
+    by_group: BTreeSet<(String, String)>,
+    /// Checks that wait to be fetched, each with its group and its time, and their size.
+    checks: VecDeque<(String, Bytes, Duration)>,
+    check_bytes: usize,
+    /// When a front end last asked for each group's checks, which it does while it has a producer for them.
+    fetched_at: BTreeMap<String, Duration>,
+    next_expiry: Duration,
+}
+
+impl Producers {
+    /// A producer with no groups has gone. The newest heartbeat wins, as for consumers.
+    pub fn hear(&mut self, producer: Producer, now: Duration) {
+        let deadline = now + SILENCE_LIMIT.saturating_sub(producer.silence);
+        let is_outdated = |(old, until): &(Producer, Duration)| {
+            old.seat != producer.seat && (producer.groups.is_empty() || *until > deadline)
+        };
+        if self.clients.get(&producer.client).is_some_and(is_outdated) {
+            return;
+        }
+        self.remove(&producer.client);
+        if !producer.groups.is_empty() && self.by_group.len() + producer.groups.len() <= MAX_MEMBERS
+        {
+            let client = producer.client.clone();
+            self.by_group
+                .extend(producer.groups.iter().map(|group| (group.clone(), client.clone())));
+            self.clients.insert(client, (producer, deadline));
+        }
+    }
+
+    fn remove(&mut self, client: &str) {
+        for group in self.clients.remove(client).into_iter().flat_map(|(old, _)| old.groups) {
+            self.by_group.remove(&(group, client.to_owned()));
+        }
+    }
+
+    /// The replica may be gone, and its connections with it.
+    pub fn lost(&mut self, replica: &str, now: Duration) {
+        for (_, until) in self.clients.values_mut().filter(|(it, _)| *it.seat.replica == *replica) {
+            *until = (now + GRACE).min(*until);
+        }
+    }
+
+    pub fn expire(&mut self, now: Duration) {
+        if now >= self.next_expiry {
+            self.next_expiry = now + Duration::from_secs(1);
+            let gone = self.clients.iter().filter(|(_, (_, until))| *until <= now);
+            let gone: Vec<_> = gone.map(|(client, _)| client.clone()).collect();
+            self.fetched_at.retain(|_, at| now < *at + CHECK_LIMIT);
+            gone.iter().for_each(|client| self.remove(client));
+            while let Some((_, old, _)) =
+                self.checks.pop_front_if(|(.., at)| *at + CHECK_LIMIT <= now)
+            {
+                self.check_bytes -= old.len();
+            }
+        }
+    }
+
+    fn in_group(&self, group: &str) -> impl Iterator<Item = &String> + Clone {
+        let from = self.by_group.range((group.to_owned(), String::new())..);
+        from.take_while(move |(name, _)| name == group).map(|(_, client)| client)
+    }
+
+    pub fn seats(&self, group: &str) -> Vec<(String, Seat)> {
+        self.in_group(group)
+            .filter_map(|client| Some((client.clone(), self.seat(client)?)))
+            .collect()
+    }
+
+    pub fn seat(&self, client: &str) -> Option<Seat> {
+        Some(self.clients.get(client)?.0.seat.clone())
+    }
+
+    /// Whether a check would reach any producer of the group.
+    pub fn can_ask(&self, group: &str) -> bool {
+        self.in_group(group).next().is_some() || self.fetched_at.contains_key(group)
+    }
+
+    /// The producer to ask, unless the check is kept for [`Producers::fetch_checks`].
+    pub fn assign(
+        &mut self,
+        Check { group, turn, message }: Check,
+        now: Duration,
+    ) -> Option<(Seat, Bytes)> {
+        if !group.starts_with(FETCHED_CHECKS_PREFIX) {
+            return Some((self.pick(&group, turn)?, message.into()));
+        }
+        if self.check_bytes + message.len() <= CHECK_BYTES {
+            self.check_bytes += message.len();
+            self.checks.push_back((group, message.into(), now));
+        }
+        None
+    }
+
+    pub fn fetch_checks(&mut self, groups: Vec<String>, now: Duration) -> Vec<(String, Bytes)> {
+        self.fetched_at.extend(groups.iter().map(|group| (group.clone(), now)));
+        let groups = BTreeSet::from_iter(groups);
+        let taken: VecDeque<_>;
+        (taken, self.checks) =
+            self.checks.drain(..).partition(|(group, ..)| groups.contains(group));
+        self.check_bytes -= taken.iter().map(|(_, message, _)| message.len()).sum::<usize>();
+        taken.into_iter().map(|(group, message, _)| (group, message)).collect()
+    }
+
+    /// Successive turns give a group's producers in rotation, so a dead one cannot take them all.
+    fn pick(&self, group: &str, turn: u64) -> Option<Seat> {
+        let mut clients = self.in_group(group);
+        let at = turn.checked_rem(clients.clone().count() as u64)?;
+        self.seat(clients.nth(at as usize)?)
+    }
+}
+
+/// A message that a producer of `group` is to be asked about.
+pub struct Check {
+    pub group: String,
+    pub turn: u64,
+    pub message: Vec<u8>,
+}

@@ -1,0 +1,181 @@
+//! What the leader has decided but not yet applied, and who waits for it.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+
+use bytes::Bytes;
+use tminus_store::metadata::Metadata;
+use tminus_store::{Catalog, ENTRY_HEADER_BYTES, Order, QueueId, Record, Store, TopicId};
+
+use crate::api::Reply;
+use crate::space::intake::Intake;
+
+const ENTRY_BYTES: usize = 1 << 20;
+/// Each scan for due messages passes over the claimed ones.
+const MAX_CLAIMS: usize = 8192;
+/// Above what sends may fill, so that they cannot hold firing up.
+const MAX_BYTES: u64 = 96 << 20;
+
+pub struct Proposals {
+    /// The catalog as it will be once all of this is applied. Decisions are checked against it.
+    catalog: Catalog,
+    /// The ids of timers that unapplied records end. Each has one such record at most, so a race's
+    /// loser is never written.
+    claims: HashSet<u64>,
+    /// Each topic's unapplied timers that no later one comes before: offset, and order.
+    timers: HashMap<TopicId, VecDeque<(u64, Order)>>,
+    closed: Vec<Bytes>,
+    open: Vec<u8>,
+    /// Where the entry that holds `open` will begin.
+    open_at: u64,
+    applied: u64,
+    parked_end: u64,
+    pub intake: Intake,
+    /// Where an unapplied level 1 trim will move some queues' starts, in order.
+    pub unstated_starts: Vec<(QueueId, u64)>,
+    waiting: VecDeque<(u64, Box<dyn FnOnce() + Send>)>,
+}
+
+impl Proposals {
+    /// The log must hold nothing that is not applied.
+    pub fn new(store: &Store) -> Self {
+        Self {
+            catalog: store.catalog().clone(),
+            claims: HashSet::new(),
+            timers: HashMap::new(),
+            closed: Vec::new(),
+            open: Vec::new(),
+            open_at: store.applied().offset,
+            applied: store.applied().offset,
+            parked_end: 0,
+            intake: Intake::default(),
+            unstated_starts: Vec::new(),
+            waiting: VecDeque::new(),
+        }
+    }
+
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    pub fn is_claimed(&self, id: u64) -> bool {
+        self.claims.contains(&id)
+    }
+
+    /// The least due time and id among a topic's unapplied timers.
+    pub fn first_unapplied_timer(&self, topic: TopicId) -> Option<Order> {
+        Some(self.timers.get(&topic)?.front()?.1)
+    }
+
+    /// The offset that the next record will get.
+    pub fn next_offset(&self) -> u64 {
+        self.open_at + ENTRY_HEADER_BYTES + self.open.len() as u64
+    }
+
+    /// No message of a queue before this offset will be left once all of this is applied.
+    pub fn queue_start(&self, queue: QueueId) -> u64 {
+        let at = self.unstated_starts.binary_search_by_key(&queue, |(queue, _)| *queue);
+        at.map_or(self.catalog.stated_offsets(queue).start, |at| self.unstated_starts[at].1)
+    }
+
+    /// Where the log will end once all of this is written.
+    pub fn end(&self) -> u64 {
+        if self.open.is_empty() { self.open_at } else { self.next_offset() }
+    }
+
+    /// Once the log is applied up to here, the index knows every message parked so far.
+    pub fn parked_end(&self) -> u64 {
+        self.parked_end
+    }
+
+    pub fn write(&mut self, record: &Record) {
+        let offset = self.next_offset();
+        record.encode(offset, &mut self.open);
+        self.catalog.apply(record);
+        if let Some(timer) = record.ends() {
+            assert!(self.claims.insert(timer.id), "two records end one timer");
+        }
+        self.intake.written(record);
+        if let Record::Parked { topic, due_ms, message, ends, .. } = *record {
+            let (timers, order) =
+                (self.timers.entry(topic).or_default(), (due_ms, message.log_offset));
+            while timers.pop_back_if(|(_, earlier)| *earlier >= order).is_some() {}
+            timers.push_back((offset, order));
+            if ends.is_none_or(|old| old.topic != topic) {
+                self.parked_end = self.end();
+            }
+        }
+    }
+
+    pub fn write_metadata(&mut self, metadata: Metadata) {
+        self.write(&Record::Metadata(metadata));
+        self.may_close_entry();
+    }
+
+    /// As the only record of an entry.
+    pub fn write_alone(&mut self, metadata: Metadata) {
+        self.close_entry();
+        self.write(&Record::Metadata(metadata));
+        self.close_entry();
+    }
+
+    /// What was written so far need not share its fate with what follows.
+    pub fn may_close_entry(&mut self) {
+        if self.open.len() >= ENTRY_BYTES {
+            self.close_entry();
+        }
+    }
+
+    fn close_entry(&mut self) {
+        if !self.open.is_empty() {
+            self.open_at = self.end();
+            let next = Vec::with_capacity(self.open.len().min(ENTRY_BYTES));
+            self.closed.push(std::mem::replace(&mut self.open, next).into());
+        }
+    }
+
+    pub fn has_entries(&self) -> bool {
+        !self.closed.is_empty() || !self.open.is_empty()
+    }
+
+    /// The records of each entry to propose, in order.
+    pub fn take_entries(&mut self) -> impl Iterator<Item = Bytes> {
+        self.close_entry();
+        self.closed.drain(..)
+    }
+
+    /// Sends the answer once all that was written so far is applied.
+    pub fn answer_when_applied<T: Send + 'static>(&mut self, reply: Reply<T>, answer: T) {
+        let send = move || reply.send(Ok(answer));
+        if self.is_idle() { send() } else { self.waiting.push_back((self.end(), Box::new(send))) }
+    }
+
+    pub fn observe(&mut self, record: &Record) {
+        self.intake.applied(record);
+        if let Record::Metadata(Metadata::Trim(_)) = record {
+            self.unstated_starts = Vec::new();
+        }
+        if let Some(timer) = record.ends() {
+            self.claims.remove(&timer.id);
+        }
+    }
+
+    pub fn applied(&mut self, offset: u64) {
+        self.applied = offset;
+        self.timers.retain(|_, timers| {
+            timers.drain(..timers.partition_point(|(at, _)| *at < offset));
+            !timers.is_empty()
+        });
+        while let Some((_, send)) = self.waiting.pop_front_if(|(end, _)| *end <= offset) {
+            send();
+        }
+    }
+
+    /// So much waits for a majority that the leader should add no work of its own.
+    pub fn is_backed_up(&self) -> bool {
+        self.claims.len() >= MAX_CLAIMS || self.end() - self.applied >= MAX_BYTES
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.end() <= self.applied
+    }
+}

@@ -1,0 +1,306 @@
+//! Retention: carries out a census's plan, a bounded piece in each turn.
+//!
+//! A trim has four steps. It states the queues' new [`starts`], and has the [`relocation`] of all that
+//! is retained before the trim point. It snapshots the metadata, unless the last snapshot lies after
+//! that point. Then it writes the `Trim`. A new leader can drop the work at any step, and loses nothing.
+
+pub(crate) mod relocation;
+mod starts;
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use tminus_store::metadata::{Metadata, Trim};
+use tminus_store::{Error, Position, RELOCATION_LEVEL, Record, Result, SnapshotCursor, Store};
+use tracing::{error, info, warn};
+
+use self::relocation::Relocation;
+use self::starts::Stated;
+use super::context::Context;
+use crate::space::plan::{Plan, Start};
+
+const RETRY: Duration = Duration::from_secs(1);
+/// How many of its turns' records may be unapplied. Firings share their syncs, and wait for them.
+const MAX_IN_FLIGHT: usize = 2;
+/// A trim stops waiting for a replica's copy once a send has waited this long for room.
+const MAX_SEND_WAIT: Duration = Duration::from_secs(1);
+/// And then no trim waits for this long, or a replica that can never catch up would slow all sends.
+const IMPATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub(super) struct Retention {
+    phase: Phase,
+    /// The log's format level when the running trim was planned.
+    format_level: u32,
+    /// At level 1 it is the `Trim` that deletes messages, so their queues are checked only then.
+    starts_at_trim: Vec<Start>,
+    /// Where the log ended after each of its last turns that wrote.
+    in_flight: VecDeque<u64>,
+    /// When the running trim began, and what it has written.
+    began: Duration,
+    copied_bytes: u64,
+    /// No step is taken before this time, after a failed read.
+    retry_at: Duration,
+    /// Whether the last step leaves another that waits for nothing.
+    has_more: bool,
+    /// When starts may next be moved for expiry alone.
+    next_expiry: Duration,
+    impatient_until: Duration,
+    /// A batch to list, which the replica has yet to hand to another thread.
+    job: Option<Box<Relocation>>,
+}
+
+#[derive(Default)]
+enum Phase {
+    #[default]
+    Idle,
+    /// With how many of the plan's starts are stated.
+    Starting(Box<Plan>, usize),
+    Relocating(Position, Box<Relocation>),
+    /// Another thread has the relocation that has this id.
+    Listing(Position, u64),
+    /// With where the snapshot began.
+    Snapshotting(Position, u64, SnapshotCursor),
+    /// Waiting for the log to be applied up to an offset, which leaves nothing pending before the
+    /// trim point, and for replicas that still copy from before that point.
+    Ready(Trim, u64),
+    /// Waiting for its records to be applied, and for the trimmed files to be deleted.
+    Ending,
+}
+
+/// What a trim must look out for.
+#[derive(Clone, Copy)]
+pub(super) struct Waiters {
+    /// The least offset that a replica has reached which is copying the log, and gaining.
+    pub copying_at: Option<u64>,
+    /// When the send that has waited longest for room arrived.
+    pub sends_since: Option<Duration>,
+}
+
+impl Retention {
+    pub fn is_idle(&self) -> bool {
+        matches!(self.phase, Phase::Idle)
+    }
+
+    /// What the running trim has written, until its files are deleted.
+    pub fn copied_bytes(&self, store: &Store) -> u64 {
+        if self.has_ended(store) { 0 } else { self.copied_bytes }
+    }
+
+    fn has_ended(&self, store: &Store) -> bool {
+        matches!(self.phase, Phase::Ending)
+            && self.in_flight.iter().all(|end| *end <= store.applied().offset)
+            && !store.has_trimmed_files()
+    }
+
+    pub fn applied(&mut self) {
+        self.has_more |= !self.is_idle();
+    }
+
+    pub fn is_expiry_due(&self, now: Duration) -> bool {
+        now >= self.next_expiry
+    }
+
+    /// The plan must have been ordered while retention was idle.
+    pub fn begin(&mut self, mut plan: Plan, now: Duration) {
+        self.began = now;
+        self.format_level = plan.format_level;
+        self.starts_at_trim = match plan.format_level >= RELOCATION_LEVEL {
+            true => Vec::new(),
+            false => std::mem::take(&mut plan.starts),
+        };
+        self.phase = Phase::Starting(plan.into(), 0);
+        self.has_more = true;
+    }
+
+    /// A finished job or a peer's report, which it may wait for too, comes with a turn.
+    pub fn deadline(&self) -> Option<Duration> {
+        self.has_more.then_some(self.retry_at)
+    }
+
+    pub fn take_job(&mut self) -> Option<Box<Relocation>> {
+        self.job.take()
+    }
+
+    pub fn listed(
+        &mut self,
+        relocation: Box<Relocation>,
+        result: Result<()>,
+        now: Duration,
+    ) -> Result<()> {
+        match self.phase {
+            Phase::Listing(point, id) if id == relocation.id => {
+                (self.phase, self.has_more) = (Phase::Relocating(point, relocation), true);
+                self.tolerate(result, now)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn tolerate(&mut self, result: Result<()>, now: Duration) -> Result<()> {
+        if let Err(cause @ Error::Io { .. }) = result {
+            error!("retention is held up: {cause}");
+            self.retry_at = now + RETRY;
+            return Ok(());
+        }
+        result
+    }
+
+    pub fn step(&mut self, cx: &mut Context, waiters: Waiters) -> Result<()> {
+        if cx.now.steady < self.retry_at {
+            return Ok(());
+        }
+        self.in_flight.retain(|end| *end > cx.store.applied().offset);
+        self.has_more = false;
+        if self.in_flight.len() < MAX_IN_FLIGHT {
+            let from = cx.proposals.end();
+            let result = self.advance(cx, waiters);
+            if cx.proposals.end() > from {
+                self.in_flight.push_back(cx.proposals.end());
+                self.copied_bytes += if self.is_idle() { 0 } else { cx.proposals.end() - from };
+            }
+            self.tolerate(result, cx.now.steady)?;
+        }
+        Ok(())
+    }
+
+    fn advance(&mut self, cx: &mut Context, waiters: Waiters) -> Result<()> {
+        if !self.is_idle() && self.format_level != cx.format_level() {
+            self.phase = Phase::Ending;
+        }
+        self.has_more = matches!(
+            self.phase,
+            Phase::Starting(..) | Phase::Relocating(..) | Phase::Snapshotting(..)
+        );
+        match &mut self.phase {
+            Phase::Idle => self.close_expired_file(cx),
+            Phase::Starting(plan, done) => {
+                let end = plan.starts.len().min(*done + starts::SLICE);
+                match starts::state(cx, &plan.starts[*done..end])? {
+                    Stated::NotYet => {}
+                    Stated::Outdated => self.phase = Phase::Ending,
+                    Stated::Done if end < plan.starts.len() => *done = end,
+                    Stated::Done => self.phase = after_starts(cx, std::mem::take(plan)),
+                }
+                self.next_expiry =
+                    cx.now.steady + Duration::from_millis(cx.settings.retention_ms / 16);
+            }
+            Phase::Relocating(point, relocation) => {
+                let (point, from) = (*point, cx.proposals.end());
+                relocation.batch.copy(cx)?;
+                cx.meters.relocated_bytes.fetch_add(cx.proposals.end() - from, Relaxed);
+                if relocation.batch.is_empty() && relocation.is_all_listed() {
+                    self.phase = after_relocation(cx, point);
+                } else if relocation.batch.is_empty() {
+                    let listing = Phase::Listing(point, relocation.id);
+                    if let Phase::Relocating(_, job) = std::mem::replace(&mut self.phase, listing) {
+                        self.job = Some(job);
+                    }
+                }
+            }
+            Phase::Listing(..) => {}
+            Phase::Snapshotting(point, began, cursor) => {
+                let mut records = Vec::new();
+                let next =
+                    cx.proposals.catalog().snapshot_slice(std::mem::take(cursor), &mut records);
+                records.into_iter().for_each(|it| cx.proposals.write(&Record::Metadata(it)));
+                cx.proposals.may_close_entry();
+                match next {
+                    Some(next) => *cursor = next,
+                    None => self.phase = ready(cx, *point, *began),
+                }
+            }
+            &mut Phase::Ready(trim, until) => {
+                if cx.store.applied().offset >= until
+                    && !self.waits_for_copy(cx, trim.point, waiters)
+                {
+                    match starts::state(cx, &self.starts_at_trim)? {
+                        Stated::NotYet => self.has_more = true,
+                        Stated::Outdated => self.phase = Phase::Ending,
+                        Stated::Done => self.trim(cx, trim)?,
+                    }
+                }
+            }
+            Phase::Ending => {
+                if self.has_ended(cx.store) {
+                    cx.space.note_trim(self.copied_bytes, cx.now.steady - self.began);
+                    (self.phase, self.copied_bytes) = (Phase::Idle, 0);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A replica that is behind the trim point would have to begin its copy again.
+    fn waits_for_copy(&mut self, cx: &Context, point: Position, waiters: Waiters) -> bool {
+        let now = cx.now.steady;
+        if now < self.impatient_until || waiters.copying_at.is_none_or(|at| at >= point.offset) {
+            return false;
+        }
+        if waiters.sends_since.is_some_and(|since| now >= since + MAX_SEND_WAIT) {
+            warn!("sends need room, so trims no longer wait for a replica that is copying the log");
+            self.impatient_until = now + IMPATIENCE;
+        }
+        now >= self.impatient_until
+    }
+
+    fn trim(&mut self, cx: &mut Context, trim: Trim) -> Result<()> {
+        let mut spans =
+            cx.store.spans().iter().take_while(|it| it.start.offset < trim.point.offset);
+        if spans.any(|span| span.pending_bytes > 0) {
+            return Err(Error::Index("it lacks a pending message".to_owned()));
+        }
+        let bytes = trim.point.offset - cx.store.start().offset;
+        info!(
+            bytes,
+            copied = self.copied_bytes,
+            start = trim.point.offset,
+            "trimming the commit log"
+        );
+        cx.proposals.write_metadata(Metadata::Trim(trim));
+        self.phase = Phase::Ending;
+        Ok(())
+    }
+
+    /// A quiet broker would otherwise never fill its last file, and so never delete it.
+    fn close_expired_file(&mut self, cx: &mut Context) {
+        let stored = cx.store.spans().last().and_then(|span| span.stored);
+        if self.in_flight.is_empty() && stored.is_some_and(|it| cx.expiry.is_expired(it.oldest_ms))
+        {
+            close_file(cx);
+        }
+    }
+}
+
+fn close_file(cx: &mut Context) {
+    cx.store.log_mut().close_segment();
+    // Any record will do to begin the next file.
+    cx.proposals.write_metadata(Metadata::Shard(cx.proposals.catalog().shard()));
+}
+
+fn after_starts(cx: &mut Context, plan: Plan) -> Phase {
+    if plan.closes_file {
+        close_file(cx);
+    }
+    match plan.trim_point.zip(plan.view) {
+        Some((point, view)) => Phase::Relocating(
+            point,
+            Relocation::new(view, point.offset, plan.relocations, cx.settings.store.segment_bytes)
+                .into(),
+        ),
+        None => Phase::Ending,
+    }
+}
+
+fn after_relocation(cx: &Context, point: Position) -> Phase {
+    match cx.store.snapshot_at().filter(|at| *at >= point.offset) {
+        Some(at) => ready(cx, point, at),
+        None => Phase::Snapshotting(point, cx.proposals.end(), SnapshotCursor::default()),
+    }
+}
+
+fn ready(cx: &Context, point: Position, snapshot_at: u64) -> Phase {
+    let snapshot_at = (cx.format_level() >= RELOCATION_LEVEL).then_some(snapshot_at);
+    Phase::Ready(Trim { point, snapshot_at }, cx.proposals.end())
+}

@@ -1,0 +1,191 @@
+//! Relocation: copying what is retained before a trim point to the log's end, a batch at a time.
+//!
+//! Another thread lists each batch and reads it into the page cache. The engine then reads it again,
+//! which is quick, and copies what is still wanted by then.
+
+use std::collections::VecDeque;
+use std::ops::{ControlFlow, Range};
+
+use tminus_store::{Error, QueueEntry, QueueId, Record, Result, ScheduleReader, StoreView, Timer};
+use tracing::error;
+
+use super::starts::count_unreadable;
+use crate::leader::context::Context;
+use crate::leader::schedule::timers::{park_again, with_parked, with_record};
+
+const MAX_BATCH_BYTES: u64 = 512 << 10;
+const BATCH_RECORDS: usize = 1024;
+/// How many of the schedule index's entries a batch looks through. Many may be of settled messages.
+const BATCH_OFFSETS: usize = 4096;
+
+/// What is left to relocate for one trim. It goes to another thread to list each batch.
+pub struct Relocation {
+    view: StoreView,
+    trim_point: u64,
+    unlisted: VecDeque<(QueueId, Range<u64>)>,
+    /// The stretch of the log whose pending messages are not listed yet.
+    unlisted_timers: Range<u64>,
+    /// Tells this trim's job from one that an earlier leader began.
+    pub(super) id: u64,
+    pub(super) batch: Batch,
+}
+
+pub(super) struct Batch {
+    /// A batch is one entry, and a log file that it made much larger would be costly to trim.
+    max_bytes: u64,
+    /// In the order of their queue offsets, so that a queue's relocated messages are always its first.
+    queued: VecDeque<(QueueId, u64, QueueEntry)>,
+    /// The stretch of the log whose pending messages belong to the batch.
+    timers: Range<u64>,
+}
+
+impl Relocation {
+    pub(super) fn new(
+        view: StoreView,
+        trim_point: u64,
+        queued: Vec<(QueueId, Range<u64>)>,
+        segment_bytes: u64,
+    ) -> Self {
+        let max_bytes = MAX_BATCH_BYTES.min(segment_bytes / 2);
+        let mut spans = view.spans.iter().take_while(|span| span.start.offset < trim_point);
+        let first = spans.find(|span| span.pending_bytes > 0).map(|span| span.start.offset);
+        Self {
+            unlisted: queued.into(),
+            unlisted_timers: first.unwrap_or(trim_point)..trim_point,
+            id: view.readable.end,
+            batch: Batch { max_bytes, queued: VecDeque::new(), timers: 0..0 },
+            view,
+            trim_point,
+        }
+    }
+
+    pub(super) fn is_all_listed(&self) -> bool {
+        self.unlisted.is_empty() && self.unlisted_timers.is_empty()
+    }
+
+    /// Lists the next batch. After a failure it can be called again.
+    pub fn run(&mut self) -> Result<()> {
+        let records = match self.unlisted.is_empty() {
+            true => self.list_timers()?,
+            false => self.list_queued()?,
+        };
+        let log = &self.view.log;
+        let cold = || records.iter().filter(|(location, _)| !log.is_recent(*location));
+        cold().for_each(|(location, size)| log.read_ahead(*location, *size as usize));
+        // The engine's own read reports any fault.
+        cold().for_each(|(location, size)| _ = log.read(*location, *size as usize));
+        Ok(())
+    }
+
+    fn list_timers(&mut self) -> Result<Vec<(u64, u32)>> {
+        let (timers, end) = pending(
+            &self.view.schedule_reader(),
+            self.unlisted_timers.clone(),
+            self.batch.max_bytes,
+        )?;
+        self.batch.timers = self.unlisted_timers.start..end;
+        self.unlisted_timers.start = end;
+        Ok(timers.iter().map(|timer| (timer.location, timer.size)).collect())
+    }
+
+    fn list_queued(&mut self) -> Result<Vec<(u64, u32)>> {
+        let (Batch { queued, max_bytes, .. }, mut bytes) = (&mut self.batch, 0);
+        let is_full = |count, bytes| count >= BATCH_RECORDS || bytes >= *max_bytes;
+        while !is_full(queued.len(), bytes)
+            && let Some((queue, offsets)) = self.unlisted.front_mut()
+        {
+            let part = offsets.start..offsets.end.min(offsets.start + BATCH_RECORDS as u64);
+            let entries = self.view.queue(*queue, part.clone()).entries()?;
+            if entries.len() < part.count() {
+                return Err(Error::Index(format!(
+                    "{queue:?} lacks the entry of a retained message"
+                )));
+            }
+            for entry in entries {
+                if is_full(queued.len(), bytes) {
+                    break;
+                }
+                if entry.location < self.trim_point {
+                    bytes += u64::from(entry.size);
+                    queued.push_back((*queue, offsets.start, entry));
+                }
+                offsets.start += 1;
+            }
+            self.unlisted.pop_front_if(|(_, offsets)| offsets.is_empty());
+        }
+        Ok(queued.iter().map(|(.., entry)| (entry.location, entry.size)).collect())
+    }
+}
+
+/// About a batch of the messages that are pending in a stretch of the log, and where the rest begin.
+fn pending(
+    index: &ScheduleReader,
+    offsets: Range<u64>,
+    max_bytes: u64,
+) -> Result<(Vec<Timer>, u64)> {
+    let (mut timers, mut bytes, mut visited, mut end) = (Vec::new(), 0, 0, offsets.end);
+    index.by_location(offsets, |offset, timer| {
+        if bytes >= max_bytes || timers.len() == BATCH_RECORDS || visited == BATCH_OFFSETS {
+            end = offset;
+            return ControlFlow::Break(());
+        }
+        visited += 1;
+        bytes += timer.map_or(0, |timer| u64::from(timer.size));
+        timers.extend(timer);
+        ControlFlow::Continue(())
+    })?;
+    Ok((timers, end))
+}
+
+impl Batch {
+    pub fn is_empty(&self) -> bool {
+        self.queued.is_empty() && self.timers.is_empty()
+    }
+
+    /// After [`Error::Io`], the batch keeps what is left.
+    pub fn copy(&mut self, cx: &mut Context) -> Result<()> {
+        while let Some(&(queue, offset, entry)) = self.queued.front() {
+            if cx.proposals.catalog().topic_by_id(queue.0).is_some() {
+                copy_queued(cx, queue, offset, entry)?;
+            }
+            self.queued.pop_front();
+        }
+        let (timers, end) =
+            pending(&cx.store.schedule_reader(), self.timers.clone(), self.max_bytes)?;
+        for timer in timers {
+            // A claimed message is leaving this stretch already.
+            if !cx.proposals.is_claimed(timer.id) {
+                with_parked(cx, timer, |cx, message| {
+                    park_again(cx, timer.topic, timer, (timer.due_ms, timer.level), message);
+                })?;
+            }
+        }
+        self.timers.start = end;
+        Ok(())
+    }
+}
+
+fn copy_queued(cx: &mut Context, queue: QueueId, offset: u64, entry: QueueEntry) -> Result<()> {
+    let unreadable = Record::Unreadable { queue, offset, store_ms: entry.store_ms };
+    let copy = |cx: &mut Context, record: Record| {
+        cx.proposals.write(&match record {
+            Record::Message { topic, message, ends: fired_by }
+            | Record::Relocated { topic, message, fired_by }
+                if (QueueId(topic, message.queue_id), message.queue_offset) == (queue, offset) =>
+            {
+                Record::Relocated { topic, message, fired_by }
+            }
+            record if record == unreadable => record,
+            _ => return false,
+        });
+        true
+    };
+    if let Some(cause) = with_record(cx, entry.location, entry.size, copy)? {
+        let topic = cx.store.catalog().topic_by_id(queue.0).map(|topic| topic.name.as_str());
+        error!(topic, queue = queue.1, offset, "a queued message is lost: {cause}");
+        cx.proposals.write(&unreadable);
+        count_unreadable(cx, queue, offset);
+    }
+    cx.proposals.may_close_entry();
+    Ok(())
+}

@@ -1,0 +1,281 @@
+//! Cancelling and rescheduling pending messages, and committing those of transactions.
+//!
+//! A change is decided against the applied index. If an unapplied record could alter its answer,
+//! it waits for that record, so the answer is always true and a race's loser is never written.
+//! A topic's changes take effect in their order of arrival.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::{ControlFlow, Range};
+
+use tminus_protocol::message::Message;
+use tminus_protocol::properties::{self, DELAY, KEYS, TIMER_OUT_MS, UNIQ_KEY};
+use tminus_store::{Error, Outcome, Record, Result, Timer, TopicId};
+
+use super::timers::{Due, due_time, park_again, with_parked};
+use super::transactions;
+use crate::api::{Action, Answer, Change, Changed, Refusal, Reply, Target};
+use crate::leader::context::{BATCH_BYTES, Context};
+use crate::leader::disk_space::Need;
+
+const MAX_WAITING: usize = 50_000;
+/// What a rescheduled copy may take beyond its original.
+const GROWTH_BYTES: u64 = 128;
+
+#[derive(Default)]
+pub struct Changes {
+    waiting: BTreeMap<TopicId, VecDeque<(Task, Reply<Changed>)>>,
+    count: usize,
+}
+
+/// One change, which goes a batch at a time if its key has many messages.
+struct Task {
+    topic: TopicId,
+    target: Target,
+    arrived_ms: u64,
+    deed: Deed,
+    /// The ids still to look at. Messages sent after the change arrived are not its concern.
+    ids: Range<u64>,
+    /// It waits for the log to be applied up to here.
+    after: u64,
+    /// How many messages it has changed, and the last one's id.
+    changed: (u64, u64),
+}
+
+#[derive(Clone, Copy)]
+enum Deed {
+    Cancel,
+    /// Fixed on arrival.
+    Reschedule(Due),
+    Commit,
+}
+
+impl Changes {
+    pub fn begin(&mut self, cx: &mut Context, change: Change, reply: Reply<Changed>) -> Result<()> {
+        match self.admit(cx, change) {
+            Ok(Some(task)) => {
+                let topic = task.topic;
+                self.count += 1;
+                self.waiting.entry(topic).or_default().push_back((task, reply));
+                return self.advance(cx, topic);
+            }
+            Ok(None) => reply.send(Ok(Changed::Unknown)),
+            Err(refusal) => reply.send(Err(refusal)),
+        }
+        Ok(())
+    }
+
+    /// `None` if there is no such topic.
+    fn admit(
+        &self,
+        cx: &Context,
+        Change { topic, target, action }: Change,
+    ) -> Answer<Option<Task>> {
+        if self.count >= MAX_WAITING {
+            return Err(Refusal::Busy(format!("{MAX_WAITING} changes are waiting already")));
+        }
+        let arrived_ms = cx.now.wall_ms();
+        let deed = match action {
+            Action::Cancel => Deed::Cancel,
+            Action::Commit => Deed::Commit,
+            Action::Reschedule(delay) => {
+                Deed::Reschedule(due_time(cx, delay)?.unwrap_or((arrived_ms, 0)))
+            }
+        };
+        // A client has an id only once its message is applied, but it knows a key from the start.
+        let after = if matches!(target, Target::Key(_)) { cx.proposals.parked_end() } else { 0 };
+        let ids = 0..cx.proposals.end();
+        let topic = cx.proposals.catalog().topic(&topic).map(|topic| topic.id);
+        Ok(topic.map(|topic| Task { topic, target, arrived_ms, deed, ids, after, changed: (0, 0) }))
+    }
+
+    /// When a topic's oldest waiting change arrived.
+    pub fn waiting_since_ms(&self, topic: TopicId) -> Option<u64> {
+        Some(self.waiting.get(&topic)?.front()?.0.arrived_ms)
+    }
+
+    pub fn resume(&mut self, cx: &mut Context) -> Result<()> {
+        let topics: Vec<_> = self.waiting.keys().copied().collect();
+        topics.into_iter().try_for_each(|topic| self.advance(cx, topic))
+    }
+
+    fn advance(&mut self, cx: &mut Context, topic: TopicId) -> Result<()> {
+        let tasks = self.waiting.entry(topic).or_default();
+        while let Some((mut task, reply)) = tasks.pop_front() {
+            let result = match task.step(cx) {
+                Ok(None) => {
+                    task.after = task.after.max(cx.store.applied().offset + 1);
+                    tasks.push_front((task, reply));
+                    return Ok(());
+                }
+                Ok(Some(result)) => result,
+                Err(cause @ Error::Io { .. }) => Err(Refusal::Storage(cause.to_string())),
+                Err(error) => return Err(error),
+            };
+            self.count -= 1;
+            match (result, task.changed.0) {
+                (Ok(changed), 1..) => cx.proposals.answer_when_applied(reply, changed),
+                (Err(refusal), count @ 1..) => {
+                    reply.send(Err(Refusal::Unavailable(format!(
+                        "stopped after changing {count} messages: {refusal}"
+                    ))));
+                }
+                (result, 0) => reply.send(result),
+            }
+        }
+        self.waiting.remove(&topic);
+        Ok(())
+    }
+}
+
+impl Task {
+    /// `None` if it must wait for something to be applied.
+    fn step(&mut self, cx: &mut Context) -> Result<Option<Answer<Changed>>> {
+        // A commit may be moving the message to this topic.
+        let is_moving = matches!(self.target, Target::Id { id, .. } | Target::Sent { id, .. } if cx.proposals.is_claimed(id));
+        if is_moving || cx.store.applied().offset < self.after {
+            return Ok(None);
+        }
+        let (timers, has_more) = self.pending(cx)?;
+        if timers.iter().any(|timer| cx.proposals.is_claimed(timer.id)) {
+            return Ok(None);
+        }
+        // A cancellation needs no new space: it takes less than the firing that it saves.
+        let bytes = timers.iter().map(|timer| u64::from(timer.size) + GROWTH_BYTES).sum();
+        if matches!(self.deed, Deed::Reschedule(_))
+            && bytes > 0
+            && let Err(refusal) = cx.admit(bytes, Need::Retry)
+        {
+            return Ok(Some(Err(refusal)));
+        }
+        for &timer in &timers {
+            self.ids.start = timer.id + 1;
+            let mut stop = None;
+            with_parked(cx, timer, |cx, message| {
+                stop = match self.names(&message) {
+                    true => self.write(cx, timer, message).err().map(Err),
+                    false => Some(Ok(Changed::Unknown)),
+                };
+            })?;
+            if stop.is_some() {
+                return Ok(stop);
+            }
+        }
+        Ok(match self.changed {
+            _ if has_more => None,
+            (count @ 1.., id) => {
+                let due_ms =
+                    if let Deed::Reschedule((due_ms, _)) = self.deed { Some(due_ms) } else { None };
+                Some(Ok(Changed::Now { count, id, due_ms }))
+            }
+            _ if timers.is_empty() => Some(Ok(self.settled(cx)?)),
+            // They were damaged, and the answer waits for the records that say so.
+            _ => {
+                self.after = cx.proposals.end();
+                None
+            }
+        })
+    }
+
+    /// About one batch of the target's pending messages, and whether there are more.
+    fn pending(&self, cx: &Context) -> Result<(Vec<Timer>, bool)> {
+        let (mut timers, mut bytes, mut has_more) = (Vec::new(), 0, false);
+        let index = cx.store.schedule_reader();
+        match &self.target {
+            Target::Id { id, .. } | Target::Sent { id, .. } => {
+                if let Some((timer, Outcome::Pending)) = index.by_topic_and_id(self.topic, *id)? {
+                    timers.push(timer);
+                }
+            }
+            Target::Key(key) => {
+                index.pending_by_key(self.topic, key, self.ids.clone(), |timer| {
+                    has_more = bytes >= BATCH_BYTES;
+                    if has_more {
+                        return ControlFlow::Break(());
+                    }
+                    bytes += u64::from(timer.size);
+                    timers.push(timer);
+                    ControlFlow::Continue(())
+                })?
+            }
+        }
+        Ok((timers, has_more))
+    }
+
+    /// A log that lost its end, to a restore or to asynchronous flush, gives those ids out again.
+    fn names(&self, message: &Message) -> bool {
+        let has_key = |key: &str| properties::get(message.properties, UNIQ_KEY) == Some(key);
+        match &self.target {
+            Target::Id { unique_key: Some(key), .. } => has_key(key),
+            Target::Sent { topic, unique_key, .. } => message.topic == topic && has_key(unique_key),
+            _ => true,
+        }
+    }
+
+    fn write(&mut self, cx: &mut Context, timer: Timer, message: Message) -> Answer<()> {
+        match self.deed {
+            Deed::Cancel => cancel(cx, timer, message),
+            Deed::Reschedule(due) => reschedule(cx, timer, message, due),
+            Deed::Commit => match transactions::topic(cx, timer, &message) {
+                None => cancel(cx, timer, message),
+                Some(topic) => {
+                    // Room is kept for one more copy, and a delayed message needs two. While there is
+                    // none, its checks do not count, so the producer commits again.
+                    if transactions::due(&message).is_some() {
+                        cx.admit(timer.size.into(), Need::Retry)?;
+                    }
+                    transactions::commit(cx, topic, timer, message);
+                }
+            },
+        }
+        self.changed = (self.changed.0 + 1, timer.id);
+        Ok(())
+    }
+
+    /// What became of the target, given that nothing of it is pending. For a key, that is the
+    /// message settled last, so a repeated cancellation gets the same answer.
+    fn settled(&self, cx: &Context) -> Result<Changed> {
+        let index = cx.store.schedule_reader();
+        let found = match &self.target {
+            Target::Id { id, .. } | Target::Sent { id, .. } => {
+                index.by_topic_and_id(self.topic, *id)?
+            }
+            Target::Key(key) => index.settled_by_key(self.topic, key, 1)?.pop(),
+        };
+        // A transaction that was given up was delivered too, but to another topic.
+        if let (Target::Sent { .. }, Some((timer, Outcome::Delivered))) = (&self.target, found) {
+            let bytes = cx.store.log().read(timer.location, timer.size as usize);
+            let is_own = |bytes: &[u8]| {
+                Record::decode(timer.location, bytes)
+                    .is_ok_and(|it| it.message().is_some_and(|it| self.names(&it)))
+            };
+            if !bytes.is_ok_and(|bytes| is_own(&bytes)) {
+                return Ok(Changed::Unknown);
+            }
+        }
+        Ok(found
+            .map_or(Changed::Unknown, |(timer, outcome)| Changed::Before { id: timer.id, outcome }))
+    }
+}
+
+fn cancel(cx: &mut Context, timer: Timer, message: Message) {
+    let (keys, at_ms) =
+        (properties::get(message.properties, KEYS).unwrap_or_default(), cx.now.wall_ms());
+    cx.proposals.write(&Record::Withdrawn {
+        outcome: Outcome::Cancelled,
+        at_ms,
+        keys,
+        ends: timer,
+    });
+}
+
+fn reschedule(cx: &mut Context, timer: Timer, message: Message, (due_ms, level): Due) {
+    let mut text = message.properties.to_owned();
+    let (outdated, key, value) = if level == 0 {
+        (DELAY, TIMER_OUT_MS, due_ms)
+    } else {
+        (TIMER_OUT_MS, DELAY, level.into())
+    };
+    properties::remove(&mut text, outdated);
+    properties::set(&mut text, key, value);
+    park_again(cx, timer.topic, timer, (due_ms, level), Message { properties: &text, ..message });
+}

@@ -1,0 +1,191 @@
+//! Reading a pending message's record, copying it, and giving it up if that can never work.
+
+use std::io;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use tminus_protocol::duration;
+use tminus_protocol::message::Message;
+use tminus_store::{Error, Outcome, QueueId, Record, Result, Timer, TopicId};
+use tracing::error;
+
+use crate::api::{Answer, Delay, MessagePart, Refusal};
+use crate::clock::MAX_DOUBT;
+use crate::leader::context::Context;
+
+pub const RETRY: Duration = Duration::from_secs(1);
+/// About ten minutes of tries.
+const MOST_FAILURES: u32 = 600;
+/// More unreadable records than this is a failing disk, and no reason to give up any more of them.
+const MOST_TRACKED: usize = 1024;
+
+/// With other replicas to turn to, there is no reason to try for long.
+const MOST_FAILURES_IN_GROUP: u32 = 3;
+
+/// A smaller time is a mistake of units, and taking it for the past would deliver at once.
+const EARLIEST_TIME_MS: u64 = 100_000_000_000;
+
+/// Reads a pending message and passes it to `write`. If its record can never be read, the message
+/// is withdrawn instead. After [`Error::Io`] it is still pending.
+pub fn with_parked(
+    cx: &mut Context,
+    timer: Timer,
+    write: impl FnOnce(&mut Context, Message),
+) -> Result<()> {
+    let if_parked = |cx: &mut Context, record: Record| match record {
+        Record::Parked { message, .. } if message.log_offset == timer.id => {
+            write(cx, message);
+            true
+        }
+        _ => false,
+    };
+    if let Some(cause) = with_record(cx, timer.location, timer.size, if_parked)? {
+        give_up(cx, timer, &cause);
+    }
+    cx.proposals.may_close_entry();
+    Ok(())
+}
+
+/// Reads a message's record and passes it to `write`, which says whether it is the one that the index
+/// promised. Gives the cause if the message must be given up: its record is damaged or has long been
+/// unreadable, and no other replica has it. After [`Error::Io`] it can be tried again.
+pub fn with_record(
+    cx: &mut Context,
+    location: u64,
+    size: u32,
+    write: impl FnOnce(&mut Context, Record) -> bool,
+) -> Result<Option<Error>> {
+    let (failures, retry_at) = cx.unreadable.failures.get(&location).copied().unwrap_or_default();
+    if cx.now.steady < retry_at {
+        let cause = io::Error::other("it has just failed");
+        return Err(Error::Io { action: format!("read offset {location}"), cause });
+    }
+    let result = cx.store.log().read(location, size as usize).and_then(|bytes| {
+        match write(cx, Record::decode(location, &bytes)?) {
+            true => Ok(()),
+            false => Err(Error::Index(format!("offset {location} holds another message"))),
+        }
+    });
+    let has_copies = || cx.store.catalog().voters() > 1;
+    let result = match result {
+        Err(cause @ Error::Damaged { .. }) if has_copies() => {
+            cx.unreadable.damaged_at = Some(location);
+            Err(Error::Io { action: "read a message".to_owned(), cause: io::Error::other(cause) })
+        }
+        result => result,
+    };
+    let lost = match result {
+        Err(cause @ Error::Io { .. }) if failures < MOST_FAILURES || has_copies() => {
+            if failures >= MOST_FAILURES_IN_GROUP && cx.store.catalog().voters() > 1 {
+                cx.unreadable.damaged_at = Some(location);
+            }
+            if cx.unreadable.failures.len() < MOST_TRACKED || failures > 0 {
+                cx.unreadable.failures.insert(location, (failures + 1, cx.now.steady + RETRY));
+                if failures == 0 {
+                    error!(location, "a message is held up: {cause}");
+                }
+            }
+            return Err(cause);
+        }
+        Err(cause @ (Error::Io { .. } | Error::Damaged { .. })) => Some(cause),
+        result => result.map(|()| None)?,
+    };
+    if lost.is_some() {
+        cx.meters.damaged_messages.fetch_add(1, Relaxed);
+        cx.unreadable.damaged_at = cx.unreadable.damaged_at.max(Some(location));
+    }
+    if failures > 0 {
+        cx.unreadable.failures.remove(&location);
+    }
+    Ok(lost)
+}
+
+/// Ends a timer with a new copy of its message, which keeps its id.
+pub fn park_again(
+    cx: &mut Context,
+    topic: TopicId,
+    timer: Timer,
+    (due_ms, level): Due,
+    message: Message,
+) {
+    cx.proposals.write(&Record::Parked { topic, due_ms, level, message, ends: Some(timer) });
+}
+
+fn give_up(cx: &mut Context, timer: Timer, cause: &Error) {
+    let topic = cx.store.catalog().topic_by_id(timer.topic).map(|topic| topic.name.as_str());
+    error!(topic, id_ends_in = %format_args!("{:016X}", timer.id), due_ms = timer.due_ms, "a delayed message is lost: {cause}");
+    cx.meters.undeliverable.fetch_add(1, Relaxed);
+    let at_ms = cx.now.wall_ms();
+    cx.proposals.write(&Record::Withdrawn {
+        outcome: Outcome::Damaged,
+        at_ms,
+        keys: "",
+        ends: timer,
+    });
+}
+
+/// A due time, and the level that gave it or zero.
+pub type Due = (u64, u16);
+
+/// `None` for a message that goes straight to its queue.
+pub fn due_time(cx: &Context, delay: Delay) -> Answer<Option<Due>> {
+    // A plain message is refused too, since its store time says when it expires.
+    if cx.now.doubt > MAX_DOUBT && !matches!(delay, Delay::Retry(_)) {
+        return Err(Refusal::Unavailable(
+            "the replicas' clocks are over a minute apart, and no majority of them agrees"
+                .to_owned(),
+        ));
+    }
+    let now_ms = cx.now.wall_ms_up();
+    let delay_ms = match delay {
+        Delay::None => return Ok(None),
+        // What is due already is parked too, so that it keeps its order and has an outcome.
+        Delay::AfterMs(0) | Delay::AtMs(0) => return Ok(Some((cx.now.wall_ms(), 0))),
+        Delay::AtMs(due_ms @ ..EARLIEST_TIME_MS) => {
+            return Err(Refusal::illegal(
+                MessagePart::DeliveryTime,
+                format!(
+                    "the delivery time {due_ms} is before 1973; give milliseconds since 1970, not seconds or a duration"
+                ),
+            ));
+        }
+        Delay::AtMs(due_ms) if due_ms <= cx.now.wall_ms() => {
+            return Ok(Some((cx.now.wall_ms(), 0)));
+        }
+        Delay::Level(level) => {
+            let (level, delay_ms) = cx.settings.levels.clamp(level);
+            return Ok(Some((now_ms + delay_ms, level as u16)));
+        }
+        Delay::Retry(level) => {
+            let (level, delay_ms) = cx.settings.levels.retry(level);
+            return Ok(Some((now_ms + delay_ms, level as u16)));
+        }
+        Delay::AfterMs(delay_ms) => delay_ms,
+        Delay::AtMs(due_ms) if due_ms <= now_ms => return Ok(Some((due_ms, 0))),
+        Delay::AtMs(due_ms) => due_ms - now_ms,
+    };
+    if delay_ms > cx.settings.max_delay_ms {
+        let (asked, most) =
+            (duration::format(delay_ms), duration::format(cx.settings.max_delay_ms));
+        return Err(Refusal::illegal(
+            MessagePart::DeliveryTime,
+            format!("a delay of {asked} is longer than the maximum of {most}"),
+        ));
+    }
+    Ok(Some((now_ms + delay_ms, 0)))
+}
+
+/// Puts a parked message in its queue, and ends its timer.
+pub fn deliver(cx: &mut Context, topic: TopicId, timer: Timer, parked: Message) {
+    // The topic may have lost that queue meanwhile.
+    let lost = cx.proposals.catalog().topic_by_id(topic).filter(|it| parked.queue_id >= it.queues);
+    let queue_id = lost.map_or(parked.queue_id, |topic| parked.queue_id % topic.write_queues());
+    let message = Message {
+        queue_id,
+        queue_offset: cx.proposals.catalog().next_offset(QueueId(topic, queue_id)),
+        log_offset: cx.proposals.next_offset(),
+        store_ms: cx.now.wall_ms(),
+        ..parked
+    };
+    cx.proposals.write(&Record::Message { topic, message, ends: Some(timer) });
+}

@@ -1,0 +1,106 @@
+//! Transactional messages.
+//!
+//! An undecided message is parked on a topic of the broker's own, and its timer is the next check
+//! with its producer. So it is relocated, replicated and settled exactly once like any other.
+
+use tminus_protocol::message::{Message, TRANSACTION_COMMITTED, TRANSACTION_FLAGS};
+use tminus_protocol::names::UNRESOLVED_TOPIC;
+use tminus_protocol::properties::{self, *};
+use tminus_store::{Timer, TopicId};
+use tracing::warn;
+
+use super::timers::{Due, deliver, park_again};
+use crate::api::{Answer, MessagePart, Refusal};
+use crate::leader::context::Context;
+use crate::leader::disk_space::Need;
+use crate::leader::producers::Check;
+
+// RocketMQ's.
+const FIRST_CHECK_MS: u64 = 6_000;
+const CHECK_PERIOD_MS: u64 = 30_000;
+const MOST_CHECKS: u64 = 15;
+/// Holds a delayed message's due time and level until its commit. No client can send it.
+const DUE: &str = "TMINUS_DUE";
+
+/// Notes when a new message is due, if it is delayed, and returns the time of its first check.
+pub fn begin(cx: &Context, text: &mut String, due: Option<Due>) -> Answer<Due> {
+    if properties::get(text, PRODUCER_GROUP).is_none_or(str::is_empty) {
+        let cause = format!("a transactional message needs the property {PRODUCER_GROUP}");
+        return Err(Refusal::illegal(MessagePart::Other, cause));
+    }
+    // It may be a consumed message that is being sent again.
+    properties::remove(text, CHECK_TIMES);
+    if let Some((due_ms, level)) = due {
+        properties::set(text, DUE, format_args!("{due_ms} {level}"));
+    }
+    let asked_ms = number(text, CHECK_IMMUNITY_SECONDS).map(|seconds| seconds.saturating_mul(1000));
+    Ok((cx.now.wall_ms_up() + asked_ms.unwrap_or(FIRST_CHECK_MS).min(cx.settings.max_delay_ms), 0))
+}
+
+fn number(text: &str, key: &str) -> Option<u64> {
+    properties::get(text, key)?.trim().parse().ok()
+}
+
+/// When the message is due once it is committed, if it is delayed.
+pub fn due(message: &Message) -> Option<Due> {
+    let (due_ms, level) = properties::get(message.properties, DUE)?.split_once(' ')?;
+    due_ms.parse().ok().zip(level.parse().ok())
+}
+
+fn for_clients(message: &Message) -> String {
+    let mut text = message.properties.to_owned();
+    properties::remove(&mut text, DUE);
+    text
+}
+
+/// The topic that the message was sent to, unless that has been deleted.
+pub fn topic(cx: &Context, timer: Timer, half: &Message) -> Option<TopicId> {
+    cx.proposals.catalog().topic(half.topic).filter(|it| it.since < timer.id).map(|it| it.id)
+}
+
+/// Queues the message, or parks it under the same id if it is delayed.
+pub fn commit(cx: &mut Context, topic: TopicId, timer: Timer, half: Message) {
+    let (text, sys_flag) =
+        (for_clients(&half), half.sys_flag & !TRANSACTION_FLAGS | TRANSACTION_COMMITTED);
+    let message = Message { properties: &text, sys_flag, ..half };
+    match due(&half) {
+        Some(due) => park_again(cx, topic, timer, due, message),
+        None => deliver(cx, topic, timer, message),
+    }
+}
+
+/// Asks a producer and sets the next check, or after the last one gives the message up. Returns
+/// false if the disk has no room for another copy: then the check does not count, and stays due.
+pub fn check(cx: &mut Context, timer: Timer, half: Message) -> bool {
+    let has_room = cx.admit(timer.size.into(), Need::Retry).is_ok();
+    let checks = number(half.properties, CHECK_TIMES).unwrap_or(0);
+    let group = properties::get(half.properties, PRODUCER_GROUP).unwrap_or_default().to_owned();
+    // Producers are away for longer than the checks last, in an outage of their own. So a check that
+    // can reach none does not count, until the transaction is as old as the retention time.
+    let counts = cx.producers.can_ask(&group) || cx.expiry.is_expired(half.store_ms);
+    if checks >= MOST_CHECKS
+        && has_room
+        && let Ok(topic) = cx.ensure_topic(UNRESOLVED_TOPIC)
+    {
+        warn!(
+            id = timer.id,
+            group, "no producer has decided a transaction; it is in {UNRESOLVED_TOPIC}"
+        );
+        let (text, sys_flag) = (for_clients(&half), half.sys_flag & !TRANSACTION_FLAGS);
+        let message =
+            Message { topic: UNRESOLVED_TOPIC, queue_id: 0, properties: &text, sys_flag, ..half };
+        deliver(cx, topic, timer, message);
+        return true;
+    }
+    let mut text = half.properties.to_owned();
+    properties::set(&mut text, CHECK_TIMES, checks + u64::from(counts));
+    let message = Message { properties: &text, ..half };
+
+    if has_room {
+        park_again(cx, timer.topic, timer, (cx.now.wall_ms_up() + CHECK_PERIOD_MS, 0), message);
+    }
+    let mut bytes = Vec::new();
+    Message { properties: &for_clients(&message), ..message }.encode(&mut bytes);
+    cx.checks.push(Check { group, turn: timer.id + checks, message: bytes });
+    has_room
+}

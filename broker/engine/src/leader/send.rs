@@ -1,0 +1,205 @@
+//! Deciding a send: its queue, its offsets and its due times.
+
+use tminus_protocol::message::{MAX_BODY_BYTES, Message};
+use tminus_protocol::{names, properties};
+use tminus_store::{QueueId, Record, TopicId};
+
+use super::context::Context;
+use super::schedule::timers::{Due, due_time};
+use super::schedule::transactions;
+use crate::api::{Answer, Delay, Draft, MessagePart, Place, Receipt, Refusal, Send, Stored};
+use crate::rules::catalog::{check_group, check_queue_number};
+use crate::space::intake::{Amount, RECORD_BYTES};
+
+const MAX_NEW_TOPIC_QUEUES: u32 = 8;
+/// Left free in a new message's properties, for what delays and retries add to them.
+const BROKER_PROPERTY_BYTES: usize = 1024;
+/// Left free in any message's properties, for what rescheduling and firing add.
+const FIRING_PROPERTY_BYTES: usize = 128;
+/// Each key of a delayed message is an entry in the index.
+const MAX_KEYS: usize = 32_768;
+
+/// A batch is one entry, and this keeps it well within the largest that the log reads.
+const MAX_BATCH_BYTES: usize = 32 << 20;
+
+/// Where a send's messages go.
+pub struct Checked {
+    /// `None` if the topic must be created.
+    existing: Option<TopicId>,
+    queues: u32,
+    queue: u32,
+    dues: Vec<Option<Due>>,
+}
+
+/// About how much a send adds to the live data.
+pub fn amount(send: &Send) -> Amount {
+    let mut amount = Amount::default();
+    for draft in &send.messages {
+        let bytes = RECORD_BYTES + send.topic.len() + draft.properties.len() + draft.body.len();
+        let is_delayed = send.is_transaction || draft.delay != Delay::None;
+        amount.add(Amount::of_message(bytes as u64, is_delayed));
+    }
+    amount
+}
+
+/// Finds all that is wrong with a send itself, and adds the broker's properties to its messages.
+pub fn check(cx: &Context, send: &mut Send) -> Answer<Checked> {
+    let &mut Send { topic: ref name, queue, new_topic_queues, ref mut messages, is_transaction } =
+        send;
+    if !(1..=Send::MAX_MESSAGES).contains(&messages.len()) {
+        return Err(Refusal::illegal(
+            MessagePart::Other,
+            format!("a batch must have 1 to {} messages", Send::MAX_MESSAGES),
+        ));
+    }
+    if is_transaction && messages.len() > 1 {
+        return Err(Refusal::illegal(
+            MessagePart::Other,
+            "a transaction has one message, not a batch".to_owned(),
+        ));
+    }
+    let retry_group = names::retry_group(name);
+    let is_retry = retry_group.is_some();
+    let (existing, queues, write_queues) = match cx.proposals.catalog().topic(name) {
+        Some(topic) if topic.settings.no_writes => {
+            return Err(Refusal::Forbidden(format!("the topic {name} may not be written")));
+        }
+        Some(topic) if !names::is_reserved(name) => {
+            (Some(topic.id), topic.queues, topic.write_queues())
+        }
+        _ => {
+            names::check_topic(name)?;
+            let queues = match retry_group {
+                Some(group) => {
+                    check_group(cx.proposals.catalog(), group, cx.settings.auto_create_groups)
+                        .map(|()| 1)?
+                }
+                None if name == names::TRACE_TOPIC => 1,
+                None if cx.settings.auto_create_topics => {
+                    new_topic_queues.clamp(1, MAX_NEW_TOPIC_QUEUES)
+                }
+                None => return Err(Refusal::NoTopic(name.clone())),
+            };
+            (None, queues, queues)
+        }
+    };
+    // A message group keeps to one queue. For the rest, any number that varies will do.
+    let pick = || {
+        let order = properties::get(&messages[0].properties, properties::SHARDING_KEY);
+        let varies = cx.proposals.next_offset().to_be_bytes();
+        crc32fast::hash(order.map_or(&varies, str::as_bytes)) % write_queues
+    };
+    let queue = queue.filter(|_| !is_retry).unwrap_or_else(pick);
+    // A producer learns only within 30 s that a queue is draining.
+    check_queue_number(name, queues, queue)?;
+
+    let prepare = |draft| prepare(cx, draft, (name, queue), is_retry, is_transaction);
+    let dues = messages.iter_mut().map(prepare).collect::<Answer<Vec<_>>>()?;
+    if messages.len() > 1 {
+        let keys = |draft: &Draft| {
+            properties::get(&draft.properties, properties::KEYS)
+                .map_or(0, |keys| properties::keys(keys).count())
+        };
+        if messages.iter().map(keys).sum::<usize>() > MAX_KEYS {
+            return Err(Refusal::illegal(
+                MessagePart::Other,
+                format!("a batch can have {MAX_KEYS} keys at most"),
+            ));
+        }
+    }
+    check_size(MessagePart::Other, amount(send).bytes as usize, MAX_BATCH_BYTES)?;
+    Ok(Checked { existing, queues, queue, dues })
+}
+
+/// Writes a send for which there is room.
+pub fn accept(cx: &mut Context, mut send: Send) -> Answer<Receipt> {
+    let Checked { existing, queues, queue, dues } = check(cx, &mut send)?;
+    let Send { topic: name, messages, is_transaction, .. } = send;
+    let topic = existing.map_or_else(|| cx.create_topic(&name, queues, Default::default()), Ok)?;
+    let topic = if is_transaction { cx.ensure_topic(names::HALF_TOPIC)? } else { topic };
+
+    let store = |(draft, due): (&Draft, Option<Due>)| {
+        let id = cx.proposals.next_offset();
+        let mut message = Message {
+            queue_id: queue,
+            flag: draft.flag,
+            queue_offset: 0,
+            log_offset: id,
+            sys_flag: draft.sys_flag,
+            born_ms: draft.born_ms,
+            born_host: draft.born_host,
+            store_ms: cx.now.wall_ms(),
+            reconsume_times: draft.reconsume_times,
+            body: &draft.body,
+            topic: &name,
+            properties: &draft.properties,
+        };
+        let Some((due_ms, level)) = due else {
+            message.queue_offset = cx.proposals.catalog().next_offset(QueueId(topic, queue));
+            cx.proposals.write(&Record::Message { topic, message, ends: None });
+            return Stored { id, place: Place::Queued { offset: message.queue_offset } };
+        };
+        if let Delay::Level(asked) = draft.delay {
+            cx.meters.sent_with_level(asked, level.into());
+        }
+        cx.proposals.write(&Record::Parked { topic, due_ms, level, message, ends: None });
+        Stored { id, place: Place::Parked { due_ms } }
+    };
+    let messages = messages.iter().zip(dues).map(store).collect();
+    Ok(Receipt { queue, messages, is_first: existing.is_none() })
+}
+
+/// Checks a message, fixes its due time, and adds the properties that RocketMQ's consumers expect.
+fn prepare(
+    cx: &Context,
+    draft: &mut Draft,
+    (topic, queue): (&str, u32),
+    is_retry: bool,
+    is_transaction: bool,
+) -> Answer<Option<Due>> {
+    check_size(MessagePart::Body, draft.body.len(), MAX_BODY_BYTES)?;
+    if !is_retry {
+        check_size(
+            MessagePart::Properties,
+            draft.properties.len(),
+            properties::MAX_BYTES - BROKER_PROPERTY_BYTES,
+        )?;
+    }
+    let (mut due, text) = (due_time(cx, draft.delay)?, &mut draft.properties);
+    if due.is_some() || is_transaction {
+        properties::set(text, properties::REAL_TOPIC, topic);
+        properties::set(text, properties::REAL_QID, queue);
+    }
+    if let Some((due_ms, level)) = due {
+        if level == 0 {
+            properties::set(text, properties::TIMER_OUT_MS, due_ms);
+            properties::set(text, properties::TIMER_ENQUEUE_MS, cx.now.wall_ms());
+        } else if draft.delay != Delay::Level(level.into()) {
+            properties::set(text, properties::DELAY, level);
+        }
+    }
+    if is_transaction {
+        due = Some(transactions::begin(cx, text, due)?);
+    }
+    check_size(
+        MessagePart::Properties,
+        draft.properties.len(),
+        properties::MAX_BYTES - FIRING_PROPERTY_BYTES,
+    )?;
+    Ok(due)
+}
+
+fn check_size(part: MessagePart, bytes: usize, max_bytes: usize) -> Answer<()> {
+    if bytes <= max_bytes {
+        return Ok(());
+    }
+    let name = match part {
+        MessagePart::Body => "body",
+        MessagePart::Properties => "properties",
+        MessagePart::DeliveryTime | MessagePart::Other => "messages",
+    };
+    Err(Refusal::illegal(
+        part,
+        format!("{bytes} bytes of {name} are more than the limit of {max_bytes}"),
+    ))
+}

@@ -1,0 +1,187 @@
+//! Sends that wait: for room, or for a census to say whether they must really be refused.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use tminus_protocol::{names, properties};
+
+use super::context::Context;
+use super::disk_space::{Need, Space, Verdict};
+use super::send;
+use crate::api::{Answer, Receipt, Refusal, Reply, Send};
+use crate::space::intake::Amount;
+
+/// Stock clients give a send 3 s.
+const MAX_WAIT: Duration = Duration::from_secs(2);
+const MAX_BYTES: u64 = 64 << 20;
+
+/// Each topic's sends keep their order, and topics take turns.
+#[derive(Default)]
+pub struct WaitingSends {
+    by_topic: BTreeMap<String, VecDeque<Waiting>>,
+    bytes: u64,
+    /// The topic that was served last.
+    last_served: String,
+    is_paced: bool,
+    needs_census: bool,
+}
+
+struct Waiting {
+    send: Send,
+    reply: Reply<Receipt>,
+    amount: Amount,
+    arrived: Duration,
+    /// A census of the log up to here knows all that consumers had reported when the send arrived.
+    after: u64,
+}
+
+fn judge(cx: &mut Context, send: &Send, amount: Amount) -> Verdict {
+    let need = match names::retry_group(&send.topic) {
+        Some(_) => Need::Retry,
+        None if send.is_transaction => Need::Transaction,
+        None => Need::Send,
+    };
+    let (space, inputs) = cx.space_mut();
+    space.judge(&inputs, inputs.proposals.catalog().topic(&send.topic), amount, need)
+}
+
+fn accept(cx: &mut Context, send: Send, amount: Amount) -> Answer<Receipt> {
+    // The disk may have failed while the send waited.
+    cx.check_disk()?;
+    Space::check_unapplied(&cx.space_inputs())?;
+    let receipt = send::accept(cx, send)?;
+    cx.proposals.may_close_entry();
+    let (space, inputs) = cx.space_mut();
+    space.pace(&inputs, amount);
+    Ok(receipt)
+}
+
+impl WaitingSends {
+    /// Answers a new send, or has it wait. Before a wait, `write_progress` must log all that consumers
+    /// have reported, since that may be what frees the space.
+    pub fn submit(
+        &mut self,
+        cx: &mut Context,
+        send: Send,
+        reply: Reply<Receipt>,
+        write_progress: impl FnOnce(&mut Context),
+    ) {
+        let amount = send::amount(&send);
+        if !self.by_topic.contains_key(&send.topic) && judge(cx, &send, amount) == Verdict::Accept {
+            let receipt = accept(cx, send, amount);
+            return cx.answer_when_applied(reply, receipt);
+        }
+        if let Err(refusal) = send::check(cx, &mut send.clone()) {
+            return reply.send(Err(refusal));
+        }
+        if self.bytes + amount.bytes > MAX_BYTES {
+            return reply.send(Err(Refusal::Busy("too many sends wait for disk space".to_owned())));
+        }
+        write_progress(cx);
+        self.bytes += amount.bytes;
+        let waiting =
+            Waiting { send, reply, amount, arrived: cx.now.steady, after: cx.proposals.end() };
+        self.by_topic.entry(waiting.send.topic.clone()).or_default().push_back(waiting);
+    }
+
+    /// Answers the sends that need wait no longer, or with `is_final` all of them.
+    pub fn resume(&mut self, cx: &mut Context, is_final: bool) {
+        self.is_paced = false;
+        self.needs_census = false;
+        cx.space.wanted_room = 0;
+        let mut topics = VecDeque::from_iter(self.by_topic.keys().cloned());
+        topics.rotate_left(topics.partition_point(|topic| *topic <= self.last_served));
+        while let Some(topic) = topics.pop_front() {
+            if self.answer_first(cx, &topic, is_final) {
+                self.last_served.clone_from(&topic);
+                topics.push_back(topic);
+            }
+        }
+    }
+
+    /// A change by key concerns the messages that were sent before it, so those cannot wait.
+    pub fn hurry(&mut self, cx: &mut Context, topic: &str, key: &str) {
+        let has_key = |waiting: &Waiting| {
+            let texts = waiting.send.messages.iter().map(|draft| &draft.properties);
+            let keys = texts.filter_map(|text| properties::get(text, properties::KEYS));
+            keys.flat_map(properties::keys).any(|own| own == key)
+        };
+        let last = self.by_topic.get(topic).and_then(|sends| sends.iter().rposition(has_key));
+        for _ in 0..last.map_or(0, |at| at + 1) {
+            self.answer_first(cx, topic, true);
+        }
+    }
+
+    /// Answers a topic's first send, unless it should go on waiting. Returns whether it did.
+    fn answer_first(&mut self, cx: &mut Context, topic: &str, is_final: bool) -> bool {
+        let Some(sends) = self.by_topic.get_mut(topic) else { return false };
+        let Some(first) = sends.front() else { return false };
+        let verdict = judge(cx, &first.send, first.amount);
+        let is_counted = cx.space.has_counted(first.after);
+        let should_wait = match verdict {
+            Verdict::Accept => false,
+            Verdict::Paced | Verdict::NoRoom => true,
+            Verdict::NoHeadroom | Verdict::OverTopicLimit => !is_counted,
+        };
+        if should_wait && !is_final && cx.now.steady < first.arrived + MAX_WAIT {
+            match verdict {
+                Verdict::Paced => self.is_paced = true,
+                _ => self.needs_census |= !is_counted,
+            }
+            if verdict == Verdict::NoRoom {
+                cx.space.wanted_room = cx.space.wanted_room.max(first.amount.cost());
+            }
+            return false;
+        }
+        let Some(Waiting { send, reply, amount, .. }) = sends.pop_front() else { return false };
+        if sends.is_empty() {
+            self.by_topic.remove(topic);
+        }
+        self.bytes -= amount.bytes;
+        let answer = match (verdict, cx.proposals.catalog().topic(topic)) {
+            (Verdict::Accept | Verdict::Paced, _) => accept(cx, send, amount),
+            (Verdict::NoRoom, _) => Err(Refusal::Busy(
+                "the broker is freeing disk space more slowly than sends arrive".to_owned(),
+            )),
+            // The verdict takes all that has come since the last census for live, which is a guess.
+            _ if !is_counted && !cx.space.was_counted_full() => Err(Refusal::Busy(
+                "the broker has yet to count how much of its disk is free".to_owned(),
+            )),
+            (Verdict::OverTopicLimit, Some(topic)) if is_counted => {
+                Err(cx.space.refuse_over_limit(&cx.space_inputs(), topic, amount.bytes))
+            }
+            (_, topic) => Err(cx.space.refuse_full(&cx.space_inputs(), topic)),
+        };
+        cx.answer_when_applied(reply, answer);
+        true
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.by_topic.is_empty()
+    }
+
+    /// Whether a send waits for a census that is newer than the last.
+    pub fn needs_census(&self) -> bool {
+        self.needs_census
+    }
+
+    /// When the send that has waited longest arrived.
+    pub fn waiting_since(&self) -> Option<Duration> {
+        self.by_topic.values().filter_map(|sends| Some(sends.front()?.arrived)).min()
+    }
+
+    pub fn deadline(&self, space: &Space) -> Option<Duration> {
+        let last_moment = self.waiting_since()? + MAX_WAIT;
+        Some(if self.is_paced { last_moment.min(space.next_paced()) } else { last_moment })
+    }
+}
+
+/// Unlike the calls that a deposed leader has decided, these are in no doubt.
+impl Drop for WaitingSends {
+    fn drop(&mut self) {
+        for waiting in std::mem::take(&mut self.by_topic).into_values().flatten() {
+            let cause = "the leader changed while this send waited for disk space";
+            waiting.reply.send(Err(Refusal::Unavailable(cause.to_owned())));
+        }
+    }
+}

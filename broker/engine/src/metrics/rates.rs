@@ -1,0 +1,132 @@
+//! How many messages are stored and consumed, for tools to show. Each leader counts afresh.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tminus_store::{Catalog, Record, TopicId};
+
+const PERIOD: Duration = Duration::from_secs(1);
+/// Samples are thinned until they lie about this share of their age apart.
+const AGE_DIVISOR: u32 = 16;
+
+/// `None` stands for the whole broker.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Flow {
+    /// Into a topic's queues. A delayed message counts when it fires.
+    Stored(Option<String>),
+    /// By a group from a topic, as its committed offsets advance.
+    Consumed(Option<(String, String)>),
+    Parked,
+    Fired,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct History {
+    pub total: u64,
+    /// The total at some times of the leader's steady clock, oldest first.
+    samples: Vec<(Duration, u64)>,
+    now: Duration,
+}
+
+impl History {
+    /// The count over the last stretch of time, which is rounded up to a sample.
+    pub fn last(&self, period: Duration) -> u64 {
+        let before = self.samples.iter().rfind(|(at, _)| *at + period <= self.now);
+        self.total - before.map_or(0, |(_, total)| *total)
+    }
+
+    pub fn per_second(&self, period: Duration) -> f64 {
+        self.last(period) as f64 / period.as_secs_f64()
+    }
+
+    fn sample(&mut self, now: Duration) {
+        if self.samples.last().map_or(0, |(_, total)| *total) == self.total {
+            return;
+        }
+        self.samples.push((now, self.total));
+        let is_crowded =
+            |three: &[(Duration, u64)]| three[2].0 - three[0].0 < (now - three[2].0) / AGE_DIVISOR;
+        if let Some(at) = self.samples.windows(3).position(is_crowded) {
+            self.samples.remove(at + 1);
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Rates {
+    stored: History,
+    consumed: History,
+    parked: History,
+    fired: History,
+    by_topic: HashMap<TopicId, History>,
+    by_group: BTreeMap<String, HashMap<TopicId, History>>,
+    next_sample: Duration,
+}
+
+impl Rates {
+    pub fn observe(&mut self, record: &Record) {
+        match record {
+            Record::Message { topic, ends, .. } => {
+                self.stored.total += 1;
+                self.fired.total += u64::from(ends.is_some());
+                self.by_topic.entry(*topic).or_default().total += 1;
+            }
+            Record::Parked { ends: None, .. } => self.parked.total += 1,
+            _ => {}
+        }
+    }
+
+    pub fn count_consumed(&mut self, group: &str, topic: TopicId, count: u64) {
+        self.consumed.total += count;
+        self.by_group.entry(group.to_owned()).or_default().entry(topic).or_default().total += count;
+    }
+
+    pub fn sample(&mut self, catalog: &Catalog, now: Duration) {
+        if now < self.next_sample {
+            return;
+        }
+        self.next_sample = now + PERIOD;
+        self.by_group.retain(|group, _| catalog.group(group).is_some());
+        for topics in self.by_group.values_mut().chain([&mut self.by_topic]) {
+            topics.retain(|id, _| catalog.topic_by_id(*id).is_some());
+            topics.values_mut().for_each(|history| history.sample(now));
+        }
+        for history in [&mut self.stored, &mut self.consumed, &mut self.parked, &mut self.fired] {
+            history.sample(now);
+        }
+    }
+
+    pub fn history(&self, catalog: &Catalog, flow: &Flow, now: Duration) -> History {
+        let find = || match flow {
+            Flow::Parked => Some(&self.parked),
+            Flow::Fired => Some(&self.fired),
+            Flow::Stored(None) => Some(&self.stored),
+            Flow::Consumed(None) => Some(&self.consumed),
+            Flow::Stored(Some(topic)) => self.by_topic.get(&catalog.topic(topic)?.id),
+            Flow::Consumed(Some((group, topic))) => {
+                self.by_group.get(group)?.get(&catalog.topic(topic)?.id)
+            }
+        };
+        History { now, ..find().cloned().unwrap_or_default() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_day_of_steady_traffic_takes_few_samples_and_reads_within_a_sixteenth() {
+        let mut history = History::default();
+        for second in 1..=100_000 {
+            (history.total, history.now) = (history.total + 10, Duration::from_secs(second));
+            history.sample(history.now);
+        }
+        assert!(history.samples.len() < 300, "{}", history.samples.len());
+        for seconds in [10, 60, 3600, 86_400] {
+            let rate = history.per_second(Duration::from_secs(seconds));
+            assert!((10.0..=10.625).contains(&rate), "{rate} over {seconds} s");
+        }
+    }
+}

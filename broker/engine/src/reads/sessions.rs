@@ -1,0 +1,241 @@
+//! The clients that are connected to this replica. The leader decides who is in a group; the
+//! replica that holds the socket keeps the session, and makes the broker's calls to the client.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use tminus_store::metadata::{Member, Metadata};
+use tminus_store::{Catalog, Record};
+
+use crate::api::{
+    Answer, Claim, ClientRequest, Consumer, Heartbeat, Join, LeaderCall, Producer,
+    ProducerHeartbeat, Refusal, Reply, Seat, Session, SessionId,
+};
+use crate::peers::Address;
+use crate::rules::clients::{MAX_MEMBERS, SILENCE_LIMIT, check_names};
+use crate::transport::messages::Message;
+use crate::transport::network::Post;
+
+/// Longer than a front end waits for a client.
+const ASK_LIMIT: Duration = Duration::from_secs(15);
+const CLAIMS_PER_CALL: usize = 1000;
+
+pub struct Sessions {
+    /// With the time of the last heartbeat.
+    consumers: BTreeMap<(SessionId, Consumer), (Arc<dyn Session>, Duration)>,
+    by_group: BTreeMap<(String, SessionId), Arc<dyn Session>>,
+    producers: BTreeMap<SessionId, (Arc<dyn Session>, Producer, Duration)>,
+    /// The groups whose members must rebalance once the current entries are applied.
+    changed: BTreeSet<String>,
+    /// Calls to clients of other replicas, and when each was made.
+    asked: BTreeMap<u64, (Reply<Bytes>, Duration)>,
+    next_id: u64,
+    next_expiry: Duration,
+}
+
+impl Sessions {
+    pub fn new(first_id: u64) -> Self {
+        Self {
+            consumers: BTreeMap::new(),
+            by_group: BTreeMap::new(),
+            producers: BTreeMap::new(),
+            changed: BTreeSet::new(),
+            asked: BTreeMap::new(),
+            next_id: first_id >> 1,
+            next_expiry: Duration::ZERO,
+        }
+    }
+
+    /// Returns what the leader is to be told.
+    pub fn heartbeat(
+        &mut self,
+        Heartbeat { session, client, groups }: Heartbeat,
+        replica: &Address,
+        catalog: &Catalog,
+        now: Duration,
+    ) -> Join {
+        for (group, _) in &groups {
+            let key = (session.id(), Consumer { group: group.clone(), client: client.clone() });
+            let is_new = !self.consumers.contains_key(&key);
+            // The leader gives the refusal.
+            if check_names(&client, group).is_err()
+                || (is_new && self.consumers.len() >= MAX_MEMBERS)
+            {
+                continue;
+            }
+            // It may have missed a notice while it had no connection.
+            if is_new && catalog.group(group).is_some_and(|it| it.members.contains_key(&client)) {
+                session.rebalance(group);
+            }
+            self.by_group.insert((group.clone(), session.id()), session.clone());
+            self.consumers.insert(key, (session.clone(), now));
+        }
+        Join { seat: seat(replica, &*session), client, groups }
+    }
+
+    /// Returns what the leader is to be told.
+    pub fn producer_heartbeat(
+        &mut self,
+        ProducerHeartbeat { session, client, mut groups }: ProducerHeartbeat,
+        replica: &Address,
+        now: Duration,
+    ) -> Option<Producer> {
+        groups.retain(|group| check_names(&client, group).is_ok());
+        if groups.is_empty() {
+            return self.retire(session.id());
+        }
+        let seat = seat(replica, &*session);
+        let producer = Producer { client, groups, seat, silence: Duration::ZERO };
+        self.producers.insert(session.id(), (session, producer.clone(), now));
+        Some(producer)
+    }
+
+    pub fn retire(&mut self, session: SessionId) -> Option<Producer> {
+        Some(Producer { groups: Vec::new(), ..self.producers.remove(&session)?.1 })
+    }
+
+    pub fn check_transaction(&self, session: SessionId, message: Bytes) {
+        if let Some((session, ..)) = self.producers.get(&session) {
+            session.check_transaction(message);
+        }
+    }
+
+    fn on_session(&self, session: SessionId) -> impl Iterator<Item = &Consumer> {
+        let consumers = self.consumers.range((session, Consumer::default())..);
+        consumers.map_while(move |((id, consumer), _)| (*id == session).then_some(consumer))
+    }
+
+    pub fn client_on(&self, session: SessionId, group: &str) -> Option<&String> {
+        let consumer = self.on_session(session).find(|consumer| consumer.group == group)?;
+        Some(&consumer.client)
+    }
+
+    fn remove(&mut self, session: SessionId, consumer: Consumer) {
+        let group = consumer.group.clone();
+        self.consumers.remove(&(session, consumer));
+        if self.client_on(session, &group).is_none() {
+            self.by_group.remove(&(group, session));
+        }
+    }
+
+    fn in_group(&self, group: &str) -> impl Iterator<Item = &Arc<dyn Session>> {
+        let (first, last) = ((group.to_owned(), 0), (group.to_owned(), SessionId::MAX));
+        self.by_group.range(first..=last).map(|(_, session)| session)
+    }
+
+    pub fn leave(&mut self, consumer: &Consumer) {
+        let sessions: Vec<_> = self.in_group(&consumer.group).map(|session| session.id()).collect();
+        sessions.into_iter().for_each(|session| self.remove(session, consumer.clone()));
+    }
+
+    pub fn disconnect(&mut self, session: SessionId) -> Vec<Consumer> {
+        let consumers: Vec<_> = self.on_session(session).cloned().collect();
+        consumers.iter().for_each(|consumer| self.remove(session, consumer.clone()));
+        consumers
+    }
+
+    /// Its connections are closing, and their consumers will come back elsewhere.
+    pub fn clear(&mut self) {
+        self.consumers.clear();
+        self.by_group.clear();
+        self.producers.clear();
+    }
+
+    /// What a new leader must hear to know where these clients are.
+    pub fn announce(&self, replica: &Address, now: Duration) -> Vec<LeaderCall> {
+        let claims = self.consumers.iter().map(|((_, consumer), (session, heard))| Claim {
+            consumer: consumer.clone(),
+            seat: seat(replica, &**session),
+            silence: now - *heard,
+        });
+        let producers = self
+            .producers
+            .values()
+            .map(|(_, it, heard)| Producer { silence: now - *heard, ..it.clone() });
+        let (claims, producers) = (Vec::from_iter(claims), Vec::from_iter(producers));
+        let claims = claims
+            .chunks(CLAIMS_PER_CALL)
+            .map(|some| LeaderCall::Reannounce(some.to_vec(), Reply::ignored()));
+        let producers = producers
+            .chunks(CLAIMS_PER_CALL)
+            .map(|some| LeaderCall::AnnounceProducers(some.to_vec(), Reply::ignored()));
+        claims.chain(producers).collect()
+    }
+
+    pub fn expire(&mut self, now: Duration) {
+        if now >= self.next_expiry {
+            self.next_expiry = now + Duration::from_secs(1);
+            let silent =
+                self.consumers.iter().filter(|(_, (_, heard))| now > *heard + SILENCE_LIMIT);
+            let silent: Vec<_> = silent.map(|(key, _)| key.clone()).collect();
+            silent.into_iter().for_each(|(session, consumer)| self.remove(session, consumer));
+            self.producers.retain(|_, (.., heard)| now <= *heard + SILENCE_LIMIT);
+            self.asked.retain(|_, (_, at)| now < *at + ASK_LIMIT);
+        }
+    }
+
+    /// `catalog` is as it was before the record.
+    pub fn observe(&mut self, record: &Record, catalog: &Catalog) {
+        let (group, client, new) = match record {
+            Record::Metadata(Metadata::Joined { group, client, member }) => {
+                (group, client, Some(member))
+            }
+            Record::Metadata(Metadata::Left { group, client }) => (group, client, None),
+            _ => return,
+        };
+        // Java renews a subscription's version when it rebalances, so that alone must not ask it to.
+        let topics = |member: &Member| {
+            Vec::from_iter(member.subscriptions.iter().map(|it| it.topic.clone()))
+        };
+        let old = catalog.group(group).and_then(|group| group.members.get(client));
+        if old.map(topics) != new.map(topics) {
+            self.changed.insert(group.clone());
+        }
+    }
+
+    pub fn notify(&mut self) {
+        for group in std::mem::take(&mut self.changed) {
+            self.in_group(&group).for_each(|session| session.rebalance(&group));
+        }
+    }
+
+    /// Calls a client of this replica.
+    pub fn ask_own(&self, id: SessionId, request: Bytes, reply: Reply<Bytes>) {
+        let consumer = self.consumers.range((id, Consumer::default())..).next();
+        let consumer =
+            consumer.filter(|((found, _), _)| *found == id).map(|(_, (session, _))| session);
+        match consumer.or_else(|| Some(&self.producers.get(&id)?.0)) {
+            Some(session) => session.ask(request, reply),
+            None => reply.send(Err(Refusal::offline())),
+        }
+    }
+
+    /// Calls a client of another replica.
+    pub fn ask(
+        &mut self,
+        post: &Post,
+        ClientRequest { seat, request }: ClientRequest,
+        reply: Reply<Bytes>,
+        now: Duration,
+    ) {
+        if !post.network.is_connected(&seat.replica) {
+            return reply.send(Err(Refusal::offline()));
+        }
+        self.next_id += 1;
+        let (id, session) = (self.next_id, seat.session);
+        self.asked.insert(id, (reply, now));
+        post.send(&seat.replica, Message::AskClient { id, session, request });
+    }
+
+    pub fn answered(&mut self, id: u64, answer: Answer<Bytes>) {
+        if let Some((reply, _)) = self.asked.remove(&id) {
+            reply.send(answer);
+        }
+    }
+}
+
+fn seat(replica: &Address, session: &dyn Session) -> Seat {
+    Seat { replica: replica.clone(), session: session.id(), origin: session.origin() }
+}

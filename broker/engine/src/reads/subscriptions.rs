@@ -1,0 +1,83 @@
+//! Whether a pull may read its queue, and through which filter.
+
+use std::collections::HashMap;
+
+use tminus_store::metadata::Subscription;
+use tminus_store::{Catalog, QueueId};
+
+use super::sessions::Sessions;
+use crate::api::{Answer, Filter, Pull, Refusal, Selection};
+use crate::rules::catalog::{check_group, check_reads, find_queue};
+
+const MAX_PARSED: usize = 1024;
+
+#[derive(Default)]
+pub struct Access {
+    pub auto_create_groups: bool,
+    /// SQL92 filters by their text, since parsing one costs more than a pull.
+    parsed: HashMap<String, Filter>,
+}
+
+impl Access {
+    pub fn check(
+        &mut self,
+        catalog: &Catalog,
+        sessions: &Sessions,
+        pull: &Pull,
+    ) -> Answer<(QueueId, Filter)> {
+        let (queue, Pull { group: name, .. }) = (find_queue(catalog, &pull.queue)?, pull);
+        check_group(catalog, name, self.auto_create_groups)?;
+        check_reads(catalog, name, &pull.queue.topic)?;
+        if catalog.group(name).is_some_and(|group| {
+            group.settings.no_broadcast && group.members.values().any(|it| it.broadcast)
+        }) {
+            return Err(Refusal::Forbidden(format!(
+                "the group {name} may not consume by broadcast"
+            )));
+        }
+        let filter = match pull.selection {
+            Selection::Given(ref filter) => filter.clone(),
+            Selection::Subscribed { version } => {
+                self.parse(subscription(catalog, sessions, pull, version)?)?
+            }
+        };
+        Ok((queue, filter))
+    }
+
+    fn parse(
+        &mut self,
+        Subscription { language, expression, .. }: &Subscription,
+    ) -> Answer<Filter> {
+        if let Some(filter) = self.parsed.get(expression).filter(|_| Filter::is_sql(language)) {
+            return Ok(filter.clone());
+        }
+        let filter = Filter::parse(language, expression)?;
+        if filter.selector.is_some() {
+            if self.parsed.len() >= MAX_PARSED {
+                self.parsed.clear();
+            }
+            self.parsed.insert(expression.clone(), filter.clone());
+        }
+        Ok(filter)
+    }
+}
+
+fn subscription<'a>(
+    catalog: &'a Catalog,
+    sessions: &Sessions,
+    pull: &Pull,
+    version: i64,
+) -> Answer<&'a Subscription> {
+    let group = catalog.group(&pull.group).ok_or(Refusal::NoSubscription)?;
+    let own =
+        sessions.client_on(pull.session, &pull.group).and_then(|client| group.members.get(client));
+    // A pull can come on a connection that has not carried a heartbeat yet.
+    let any = || group.members.values().filter_map(|member| member.subscription(&pull.queue.topic));
+    let subscription = own.and_then(|member| member.subscription(&pull.queue.topic));
+    let subscription = subscription.filter(|own| own.version >= version);
+    match subscription.or_else(|| any().max_by_key(|subscription| subscription.version)) {
+        None => Err(Refusal::NoSubscription),
+        Some(subscription) if subscription.version < version => Err(Refusal::StaleSubscription),
+        Some(subscription) => Ok(subscription),
+    }
+}

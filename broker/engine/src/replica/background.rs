@@ -1,0 +1,232 @@
+//! Slow disk work, handed out as jobs: syncs, checkpoints, compactions and reading ahead, one
+//! of each at a time.
+
+use std::time::Duration;
+
+use tminus_store::{Checkpoint, Error, Result, Store, TopicId};
+use tracing::warn;
+
+use super::jobs::{Done, Job, Spawn};
+use super::read_ahead::ReadAhead;
+use crate::clock::Now;
+use crate::settings::Flush;
+
+const ASYNC_FLUSH_PERIOD: Duration = Duration::from_millis(200);
+const SYNC_PATIENCE: Duration = Duration::from_secs(2);
+const CHECKPOINT_PATIENCE: Duration = Duration::from_secs(10);
+const NOTE_PERIOD: Duration = Duration::from_secs(1);
+const CHECKPOINT_PERIOD: Duration = Duration::from_secs(60);
+const CHECKPOINT_RETRY: Duration = Duration::from_secs(1);
+/// Writes wait when this many checkpoints' worth is unsaved, which bounds memory and replay.
+const MOST_CHECKPOINTS_BEHIND: f64 = 2.0;
+
+enum Checkpointing {
+    /// The next is due at this time, if anything has changed.
+    Idle(Duration),
+    /// For the log to be synced, and for this time.
+    Waiting(Box<Checkpoint>, Duration),
+    /// Since this time.
+    Saving(Duration),
+}
+
+pub struct Upkeep {
+    spawn: Spawn,
+    pub flush: Flush,
+    synced: u64,
+    /// When the running sync began.
+    syncing: Option<Duration>,
+    next_async_sync: Duration,
+    noted: u64,
+    noted_level: u32,
+    /// `None` while a note is being saved.
+    next_note: Option<Duration>,
+    checkpointing: Checkpointing,
+    checkpoint_fault: Option<String>,
+    far_behind: bool,
+    compacting: bool,
+    compaction_wanted: bool,
+    read_ahead: ReadAhead,
+}
+
+impl Upkeep {
+    pub fn new(store: &Store, now: Now, spawn: Spawn) -> Self {
+        Self {
+            spawn,
+            flush: Flush::Sync,
+            // Recovery synced all that it found.
+            synced: store.log().end(),
+            syncing: None,
+            next_async_sync: now.steady,
+            noted: store.state().get().synced,
+            noted_level: store.format_level(),
+            next_note: Some(now.steady + NOTE_PERIOD),
+            checkpointing: Checkpointing::Idle(now.steady + CHECKPOINT_PERIOD),
+            checkpoint_fault: None,
+            far_behind: false,
+            compacting: false,
+            // The last process may have left merging undone.
+            compaction_wanted: true,
+            read_ahead: ReadAhead::default(),
+        }
+    }
+
+    pub fn synced(&self) -> u64 {
+        self.synced
+    }
+
+    /// A disk can also fail by never answering.
+    pub fn is_stalled(&self, now: Duration) -> bool {
+        let is_slow = matches!(self.checkpointing, Checkpointing::Saving(since) if now >= since + CHECKPOINT_PATIENCE);
+        (is_slow && self.far_behind)
+            || self.syncing.is_some_and(|since| now >= since + SYNC_PATIENCE)
+    }
+
+    pub fn is_far_behind(&self) -> bool {
+        self.far_behind
+    }
+
+    /// Cuts the log back to `offset`, unless a sync is running: that would vouch for the old end.
+    pub fn cut(&mut self, store: &mut Store, offset: u64) -> Result<bool> {
+        if self.syncing.is_none() {
+            let offset = offset.min(store.log().end());
+            store.log_mut().truncate(offset)?;
+            self.synced = self.synced.min(offset);
+        }
+        Ok(self.syncing.is_none())
+    }
+
+    pub fn holds_writes(&self) -> bool {
+        self.far_behind || (self.syncing.is_some() && self.flush == Flush::Sync)
+    }
+
+    /// Why writes are held for longer than a caller should wait.
+    pub fn fault(&self) -> Option<&str> {
+        self.checkpoint_fault.as_deref().filter(|_| self.far_behind)
+    }
+
+    pub fn sync(&mut self, store: &mut Store, now: Now, stopping: bool) {
+        let is_awaited = stopping || matches!(self.checkpointing, Checkpointing::Waiting(..));
+        let is_due = self.flush == Flush::Sync || is_awaited || now.steady >= self.next_async_sync;
+        if self.syncing.is_none()
+            && is_due
+            && let Some(sync) = store.log_mut().sync()
+        {
+            (self.syncing, self.next_async_sync) =
+                (Some(now.steady), now.steady + ASYNC_FLUSH_PERIOD);
+            (self.spawn)(Job::Sync(sync));
+        }
+    }
+
+    pub fn is_compacting(&self) -> bool {
+        self.compacting
+    }
+
+    /// `sweep_after` is as for [`Store::needs_sweep`].
+    pub fn checkpoint(
+        &mut self,
+        store: &mut Store,
+        now: Now,
+        stopping: bool,
+        sweep_after: u64,
+    ) -> Result<()> {
+        let need = store.checkpoint_need();
+        if let Checkpointing::Idle(due) = self.checkpointing
+            && (need >= 1.0 || (need > 0.0 && (stopping || now.steady >= due)))
+        {
+            self.checkpointing =
+                Checkpointing::Waiting(Box::new(store.begin_checkpoint()?), now.steady);
+        } else {
+            self.far_behind = need >= MOST_CHECKPOINTS_BEHIND;
+        }
+        self.checkpointing =
+            match std::mem::replace(&mut self.checkpointing, Checkpointing::Saving(now.steady)) {
+                Checkpointing::Waiting(checkpoint, at)
+                    if checkpoint.covers() <= self.synced && now.steady >= at =>
+                {
+                    (self.spawn)(Job::Checkpoint(checkpoint));
+                    Checkpointing::Saving(now.steady)
+                }
+                unchanged => unchanged,
+            };
+        // An entry past the commit point may yet be replaced, so it is never noted.
+        let safe = self.synced.min(store.applied().offset);
+        // A new level is noted at once, so that an older program leaves the folder untouched.
+        let has_risen = store.format_level() > self.noted_level;
+        if (has_risen || safe > self.noted)
+            && self.next_note.take_if(|at| has_risen || now.steady >= *at).is_some()
+        {
+            (self.noted, self.noted_level) = (safe, store.format_level());
+            (self.spawn)(Job::Note(store.state().clone(), safe, self.noted_level));
+        }
+        let is_wanted = self.compaction_wanted || store.needs_sweep(sweep_after);
+        if is_wanted && !self.compacting && !stopping {
+            (self.compaction_wanted, self.compacting) = (false, true);
+            (self.spawn)(Job::Compact(store.compaction(sweep_after)));
+        }
+        Ok(())
+    }
+
+    pub fn read_ahead(&mut self, store: &Store, now: Now, topics: impl Iterator<Item = TopicId>) {
+        if let Some(reading) = self.read_ahead.begin(store, now, topics) {
+            (self.spawn)(Job::ReadAhead(reading));
+        }
+    }
+
+    pub fn finish(&mut self, done: Done, store: &mut Store, now: Now) -> Result<()> {
+        match done {
+            Done::Synced(offset) => (self.synced, self.syncing) = (offset?, None),
+            Done::Noted(result) => {
+                self.next_note = Some(now.steady + NOTE_PERIOD);
+                if tolerate(result)?.is_some() {
+                    self.noted = 0;
+                }
+            }
+            Done::Checkpointed(checkpoint, result) => {
+                self.checkpoint_fault = tolerate(result)?;
+                if self.checkpoint_fault.is_some() {
+                    self.checkpointing =
+                        Checkpointing::Waiting(checkpoint, now.steady + CHECKPOINT_RETRY);
+                } else {
+                    store.finish_checkpoint(*checkpoint);
+                    self.checkpointing = Checkpointing::Idle(now.steady + CHECKPOINT_PERIOD);
+                    (self.far_behind, self.compaction_wanted) = (false, true);
+                }
+            }
+            Done::ReadAhead(reading, result) => {
+                self.read_ahead.finish(reading, now);
+                tolerate(result)?;
+            }
+            Done::Backfilled(_) | Done::Census(_) | Done::ListedBatch(..) | Done::Scrubbed(_) => {}
+            Done::Compacted(result) => {
+                self.compacting = false;
+                store.finish_compaction();
+                tolerate(result)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Other work can wait for the engine's longest sleep.
+    pub fn deadline(&self, store: &Store) -> Option<Duration> {
+        let is_awaited = matches!(self.checkpointing, Checkpointing::Waiting(..));
+        let is_unsynced = self.syncing.is_none() && self.synced < store.log().end();
+        is_unsynced.then_some(if is_awaited { Duration::ZERO } else { self.next_async_sync })
+    }
+
+    pub fn is_settled(&self, store: &Store) -> bool {
+        let is_saved =
+            matches!(self.checkpointing, Checkpointing::Idle(_)) && store.checkpoint_need() == 0.0;
+        self.synced == store.log().end() && (is_saved || self.checkpoint_fault.is_some())
+    }
+}
+
+/// A failed write loses nothing and can be tried again. Any other failure stops the engine.
+fn tolerate(result: Result<()>) -> Result<Option<String>> {
+    match result {
+        Err(cause @ Error::Io { .. }) => {
+            warn!("will try again: {cause}");
+            Ok(Some(cause.to_string()))
+        }
+        result => result.map(|()| None),
+    }
+}

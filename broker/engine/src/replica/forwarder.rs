@@ -1,0 +1,186 @@
+//! Gets calls to the leader, in order, whoever that is and through a change of leader.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::api::{Answer, LeaderCall, Refusal, RemoteCall, Reply, Request, Response};
+use crate::peers::Address;
+use crate::transport::messages::Message;
+use crate::transport::network::Post;
+
+/// Stock clients give a send 3 s, and should have time left to try again.
+const HOLD: Duration = Duration::from_secs(2);
+/// How long a leader that is no longer one gets to answer or return what it was sent.
+const FAREWELL: Duration = Duration::from_millis(250);
+const ANSWER_LIMIT: Duration = Duration::from_secs(10);
+const SENT_BYTES: usize = 16 << 20;
+const MAX_BYTES: usize = 64 << 20;
+/// Beyond that, so that producers cannot crowd out heartbeats, locks and offsets.
+const CONSUMERS_BYTES: usize = 8 << 20;
+
+pub struct Relay {
+    /// No leader has proposed these. By id, which is their order of arrival.
+    held: BTreeMap<u64, (Request, Errand)>,
+    /// With a copy of the request, if repeating it does no harm.
+    sent: BTreeMap<u64, (Option<Request>, Errand)>,
+    /// The leader and term that all of `sent` went to, and until when it may answer if deposed.
+    route: Option<(Address, u64)>,
+    farewell: Option<Duration>,
+    /// Its leader has returned a call, so this term is over.
+    ended_term: u64,
+    next_id: u64,
+    held_bytes: usize,
+    sent_bytes: usize,
+}
+
+struct Errand {
+    reply: Reply<Response>,
+    arrived: Duration,
+    bytes: usize,
+}
+
+impl Relay {
+    /// An answer to an earlier process must not match a call of this one, so `first_id` is random.
+    pub fn new(first_id: u64) -> Self {
+        Self {
+            held: BTreeMap::new(),
+            sent: BTreeMap::new(),
+            route: None,
+            farewell: None,
+            ended_term: 0,
+            next_id: first_id >> 1,
+            held_bytes: 0,
+            sent_bytes: 0,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.held.is_empty() && self.sent.is_empty()
+    }
+
+    pub fn submit(&mut self, call: LeaderCall, now: Duration) {
+        let (request, reply) = RemoteCall::from(call).split();
+        let bytes = request.size_bytes();
+        let most = MAX_BYTES + if request.is_idempotent() { CONSUMERS_BYTES } else { 0 };
+        if self.held_bytes + self.sent_bytes + bytes > most {
+            return reply.send(Err(Refusal::Busy("too much is waiting for the leader".to_owned())));
+        }
+        self.next_id += 1;
+        self.hold(self.next_id, request, Errand { reply, arrived: now, bytes });
+    }
+
+    fn hold(&mut self, id: u64, request: Request, errand: Errand) {
+        self.held_bytes += errand.bytes;
+        self.held.insert(id, (request, errand));
+    }
+
+    fn next_held(&mut self) -> Option<(u64, Request, Errand)> {
+        let (id, (request, errand)) = self.held.pop_first()?;
+        self.held_bytes -= errand.bytes;
+        Some((id, request, errand))
+    }
+
+    fn take_sent(&mut self, id: u64) -> Option<(Option<Request>, Errand)> {
+        self.sent.remove(&id).inspect(|(_, errand)| self.sent_bytes -= errand.bytes)
+    }
+
+    /// Whether there is a call that this replica could decide, if it leads.
+    pub fn has_own(&self) -> bool {
+        self.sent.is_empty() && !self.held.is_empty()
+    }
+
+    pub fn next_own(&mut self) -> Option<LeaderCall> {
+        let (_, request, errand) = self.has_own().then(|| self.next_held())??;
+        leader_call(request, errand.reply)
+    }
+
+    /// Gives up what has waited too long, and forwards the rest if another replica leads.
+    pub fn turn(&mut self, post: &Post, leader: Option<(&Address, u64)>, now: Duration) {
+        let is_same = self.route.as_ref().map(|(address, term)| (address, *term)) == leader;
+        if is_same || self.sent.is_empty() {
+            self.farewell = None;
+        } else if now >= *self.farewell.get_or_insert(now + FAREWELL) {
+            self.give_up(Duration::MAX);
+        }
+        if let Some(arrived_by) = now.checked_sub(ANSWER_LIMIT) {
+            self.give_up(arrived_by);
+        }
+        while self.held.first_key_value().is_some_and(|(_, (_, it))| now >= it.arrived + HOLD)
+            && let Some((_, _, errand)) = self.next_held()
+        {
+            let cause = match leader {
+                Some(_) => "the shard's leader is out of reach, or is not keeping up",
+                None => "the shard has no leader that this replica can reach",
+            };
+            errand.reply.send(Err(Refusal::Unavailable(cause.to_owned())));
+        }
+        let Some((address, term)) = leader.filter(|(_, term)| *term > self.ended_term) else {
+            return;
+        };
+        // Calls wait for those that an earlier leader may yet return, or they would overtake them.
+        if self.held.is_empty()
+            || !(is_same || self.sent.is_empty())
+            || !post.network.is_connected(address)
+        {
+            return;
+        }
+        self.route = Some((address.clone(), term));
+        while self.sent_bytes < SENT_BYTES
+            && let Some((id, request, errand)) = self.next_held()
+        {
+            self.sent_bytes += errand.bytes;
+            self.sent.insert(id, (request.is_idempotent().then(|| request.clone()), errand));
+            post.send(address, Message::Forward { id, request });
+        }
+    }
+
+    fn give_up(&mut self, arrived_by: Duration) {
+        while let Some((&id, (_, errand))) = self.sent.first_key_value()
+            && errand.arrived <= arrived_by
+        {
+            match self.take_sent(id) {
+                Some((Some(request), errand)) => self.hold(id, request, errand),
+                Some((None, errand)) => errand.reply.send(Err(Refusal::InDoubt)),
+                None => {}
+            }
+        }
+    }
+
+    pub fn answered(&mut self, id: u64, answer: Answer<Response>) {
+        if let Some((_, errand)) = self.take_sent(id) {
+            errand.reply.send(answer);
+        }
+    }
+
+    /// A call that was repeated keeps its id, so only the leader that has it now can return it.
+    pub fn returned(&mut self, from: &Address, id: u64, request: Request) {
+        if let Some(&(_, term)) = self.route.as_ref().filter(|(leader, _)| leader == from)
+            && let Some((_, errand)) = self.take_sent(id)
+        {
+            self.ended_term = term;
+            self.hold(id, request, errand);
+        }
+    }
+
+    pub fn lost(&mut self, address: &str) {
+        if self.route.as_ref().is_some_and(|(leader, _)| **leader == *address) {
+            self.give_up(Duration::MAX);
+        }
+    }
+
+    pub fn deadline(&self) -> Option<Duration> {
+        let held = self.held.first_key_value().map(|(_, (_, errand))| errand.arrived + HOLD);
+        held.into_iter().chain(self.farewell.filter(|_| !self.sent.is_empty())).min()
+    }
+}
+
+/// The call that a forwarded request stands for. Any other kind is refused: no replica forwards it.
+pub fn leader_call(request: Request, reply: Reply<Response>) -> Option<LeaderCall> {
+    match request.into_call(reply) {
+        RemoteCall::Leader(call) => return Some(call),
+        RemoteCall::Shard(call) => {
+            call.refuse(Refusal::Invalid("only another shard makes this call".to_owned()))
+        }
+    }
+    None
+}

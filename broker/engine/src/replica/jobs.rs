@@ -1,0 +1,63 @@
+//! TODO
+
+use std::sync::Arc;
+
+use tminus_store::{Checkpoint, Compaction, LogSync, Result, StateFile};
+
+use super::read_ahead::Reading;
+use super::scrub::{Scrub, Scrubbed};
+use crate::consensus::catch_up::{Backfill, Backfilled};
+use crate::leader::retention::relocation::Relocation;
+use crate::space::census::{CensusDone, CensusJob};
+
+pub type Spawn = Arc<dyn Fn(Job) + Send + Sync>;
+
+pub enum Job {
+    Sync(LogSync),
+    /// Saves the synced offset, which tells damage from a torn tail, and the log's format level.
+    Note(Arc<StateFile>, u64, u32),
+    Checkpoint(Box<Checkpoint>),
+    Compact(Compaction),
+    ReadAhead(Reading),
+    Backfill(Backfill),
+    Census(Box<CensusJob>),
+    ListBatch(Box<Relocation>),
+    Scrub(Scrub),
+}
+
+impl Job {
+    pub fn run(self) -> Done {
+        match self {
+            Self::Sync(sync) => Done::Synced(sync.run()),
+            Self::Note(state, offset, level) => Done::Noted(state.note_synced(offset, level)),
+            Self::Census(census) => Done::Census(census.run().into()),
+            Self::ListBatch(mut relocation) => {
+                let result = relocation.run();
+                Done::ListedBatch(relocation, result)
+            }
+            Self::Checkpoint(mut checkpoint) => {
+                let result = checkpoint.save();
+                Done::Checkpointed(checkpoint, result)
+            }
+            Self::ReadAhead(mut reading) => {
+                let result = reading.run();
+                Done::ReadAhead(reading, result)
+            }
+            Self::Scrub(step) => Done::Scrubbed(step.run()),
+            Self::Backfill(read) => Done::Backfilled(read.run()),
+            Self::Compact(compaction) => Done::Compacted(compaction.run()),
+        }
+    }
+}
+
+pub enum Done {
+    Synced(Result<u64>),
+    Noted(Result<()>),
+    Checkpointed(Box<Checkpoint>, Result<()>),
+    Compacted(Result<()>),
+    ReadAhead(Reading, Result<()>),
+    Backfilled(Backfilled),
+    Census(Box<CensusDone>),
+    ListedBatch(Box<Relocation>, Result<()>),
+    Scrubbed(Scrubbed),
+}

@@ -1,0 +1,318 @@
+//! A member's part in keeping its group: taking and leaving office, reporting, changing members.
+
+use std::time::Duration;
+
+use tminus_protocol::problem::{Problem, ProblemKind};
+use tminus_protocol::status::ReplicaStatus;
+use tminus_store::metadata::Replica;
+use tminus_store::{Store, folder};
+use tracing::{info, warn};
+
+use super::host::Host;
+use super::readiness::{CURRENT, DIFFERS, Facts};
+use super::reconfigure::{self, Roster, Step, View};
+use super::{Member, Office};
+use crate::api::{Status, history_name};
+use crate::clock::Now;
+use crate::leader::context::Env;
+use crate::leader::format_level::own_level;
+use crate::leader::{Leader, PeerFacts};
+use crate::peers::Address;
+use crate::transport::messages::{Knock, Message, Report};
+
+/// A replica that has had no leader for this long asks whether it is still a member.
+const KNOCK_AFTER: Duration = Duration::from_secs(1);
+const SLOW_START: std::ops::Range<Duration> = Duration::from_secs(2)..Duration::from_secs(60);
+const PROBE_PERIOD: Duration = Duration::from_secs(1);
+/// A handover that takes longer is given up, and tried again as long after.
+const HANDOVER_LIMIT: Duration = Duration::from_secs(1);
+/// Far less than the broker's own sends leave free, so another program has filled the disk.
+const LEAST_FREE_BYTES: u64 = 64 << 10;
+
+fn view<'a>(host: &'a Host, store: &'a Store, own: u64) -> View<'a> {
+    let (address, peers) = (&host.settings.address, &host.settings.peers);
+    View { own, address, members: store.catalog().replicas(), peers, now: host.clock.now().steady }
+}
+
+impl Member {
+    pub(super) fn take_office(&mut self, host: &Host, now: Now) {
+        self.slow_start = Duration::ZERO;
+        let term = self.consensus.term();
+        if !self.is_alone(host) {
+            info!(term, "this replica now leads");
+        }
+        let (expiry, peers) = (self.expiry(host, now), self.peer_facts(host));
+        let (settings, meters) = (&host.settings, &*host.meters);
+        let env = &mut Env { store: &mut self.store, settings, meters, now, expiry, fault: None };
+        self.office = Some(Office {
+            leader: Leader::new(env, self.census.last().cloned(), peers),
+            roster: Roster::new(now.steady),
+            term,
+            since: now.steady,
+            handover: None,
+            next_handover: now.steady,
+            should_go: false,
+            next_probe: now.steady,
+            is_heard: true,
+        });
+    }
+
+    /// What the other replicas' reports say. Outside office there are none.
+    pub(super) fn peer_facts(&self, host: &Host) -> PeerFacts {
+        let mut view = view(host, &self.store, self.post.replica);
+        let no_reports = Roster::new(view.now);
+        let roster = self.office.as_ref().map_or(&no_reports, |office| &office.roster);
+        let used =
+            self.office.as_ref().map_or(0, |it| it.leader.space().counted_usage().used.total());
+        let (capacities, copying_at) =
+            (roster.capacities(view, self.capacity.bytes, used), roster.copying_at(view));
+        // A replica that is being admitted must read the level too.
+        view.members = self.office.as_ref().map_or(view.members, |office| office.leader.replicas());
+        let support = roster.support(view, own_level(&self.store, &host.settings));
+        PeerFacts { capacities, support, copying_at }
+    }
+
+    /// Calls that a deposed leader had decided are dropped, which tells their callers of the doubt.
+    pub(super) fn check_office(&mut self, now: Duration) {
+        self.consensus.notice_stall(now);
+        let term = self.consensus.leads().then(|| self.consensus.term());
+        if self.office.take_if(|office| Some(office.term) != term).is_some() {
+            warn!("this replica no longer leads");
+        }
+    }
+
+    pub(super) fn keep_group(&mut self, host: &Host, now: Now) {
+        let is_tick = !self.is_deaf() && self.consensus.keep_time(now.steady);
+        if is_tick {
+            self.lacks_room = self.store.free_bytes().is_ok_and(|free| free < LEAST_FREE_BYTES);
+            host.connect();
+            self.ask_time(now.steady);
+        }
+        self.check_office(now.steady);
+        // Its heartbeats would keep the others from electing one that can write its first entry,
+        // and read what they lack.
+        let is_stumped = self.knock.is_damaged
+            && self.consensus.leading_for(now.steady) >= SLOW_START.start + self.slow_start;
+        if self.consensus.leads()
+            && self.office.is_none()
+            && self.store.catalog().voters() > 1
+            && (is_stumped || self.is_ailing(now.steady.saturating_sub(self.slow_start)))
+        {
+            self.slow_start = (self.slow_start * 2).clamp(SLOW_START.start, SLOW_START.end);
+            self.consensus.step_down();
+        }
+        if is_tick && self.office.is_some() {
+            self.lead(host);
+        } else if is_tick {
+            self.follow(host, now.steady);
+        }
+        if self.can_open(host)
+            && let Some(office) = &mut self.office
+        {
+            let view = view(host, &self.store, self.post.replica);
+            office
+                .leader
+                .open(office.roster.founders_level(view, own_level(&self.store, &host.settings)));
+        }
+        self.hand_over(host, now.steady);
+    }
+
+    /// So that a new group acknowledges nothing that only its founder has.
+    fn can_open(&self, host: &Host) -> bool {
+        self.office.as_ref().is_some_and(|office| !office.leader.is_open())
+            && 2 * self.store.catalog().voters() > host.settings.peers.staying().count()
+    }
+
+    pub(super) fn has_work(&self, host: &Host) -> bool {
+        self.can_open(host) || self.has_calls_to_decide() || self.successor(host).is_some()
+    }
+
+    fn ask_time(&self, now: Duration) {
+        let others = self.consensus.members().iter().filter(|it| it.id != self.post.replica);
+        for address in others.filter_map(|member| self.consensus.address(member.id)) {
+            self.post.send(address, Message::AskTime { asked: now });
+        }
+    }
+
+    fn follow(&mut self, host: &Host, now: Duration) {
+        if let Some((leader, _)) = self.consensus.leader() {
+            let is_recent = |at| now <= at + CURRENT;
+            let report = Report {
+                applied: self.store.applied().offset,
+                is_current: self.store.is_whole()
+                    && self.consensus.caught_up_at().is_some_and(is_recent),
+                would_lead: self.stopping_since.is_none()
+                    && !self.judge.is_dismissed()
+                    && !self.lacks_room
+                    && !self.clocks.is_outvoted()
+                    && !self.is_ailing(now),
+                capacity: self.fault().is_none().then_some(self.capacity.bytes),
+                lacks_room: self.lacks_room,
+                format_level: own_level(&self.store, &host.settings),
+                tells_time: true,
+                problems: self.problems(host),
+            };
+            self.post.send(leader, Message::Report(report));
+        }
+        let has_moved = self.consensus.members().iter().any(|member| {
+            member.id == self.post.replica && member.address != host.settings.address
+        });
+        let is_lost = self.consensus.differs() || self.consensus.leaderless_for(now) >= KNOCK_AFTER;
+        if (self.knock.is_damaged || has_moved || is_lost) && self.stopping_since.is_none() {
+            for peer in host.others() {
+                let is_damaged = self.knock.is_damaged || self.consensus.differs_from(peer);
+                self.post.send(peer, Message::Knock(Knock { is_damaged, ..self.knock }));
+            }
+        }
+    }
+
+    fn lead(&mut self, host: &Host) {
+        let (view, voters) =
+            (view(host, &self.store, self.post.replica), self.store.catalog().voters());
+        let is_faulty = self.fault().is_some();
+        let Some(office) = &mut self.office else { return };
+        office.roster.forget_old(view.now);
+        office.roster.watch_members(view, office.leader.space().counted_usage());
+        office.is_heard = office.roster.hears_majority(view);
+        if view.now >= office.next_probe {
+            office.next_probe = view.now + PROBE_PERIOD;
+            office
+                .roster
+                .absent(view)
+                .for_each(|peer| self.post.send(peer, Message::Leads { voters }));
+        }
+        // One change at a time, so that each list shares a majority with the last.
+        if office.leader.replicas() != view.members || office.handover.is_some() || is_faulty {
+            return;
+        }
+        match office.roster.next(view, office.leader.space().least_capacity()) {
+            Some(Step::Change(members)) => office.leader.change_replicas(members),
+            Some(Step::Dismiss(peer)) => self.post.send(&peer, Message::Dismiss),
+            Some(Step::HandOver) => office.should_go = true,
+            None => {}
+        }
+    }
+
+    pub(super) fn hear_report(&mut self, host: &Host, id: u64, report: Report) {
+        if !report.tells_time {
+            self.clocks.excuse(id, host.clock.now().steady);
+        }
+        if let Some(office) = &mut self.office {
+            office.roster.hear(view(host, &self.store, self.post.replica), id, report);
+        }
+    }
+
+    pub(super) fn hear_knock(&mut self, host: &Host, from: &Address, id: u64, knock: Knock) {
+        // Copies of a shard find each other so, since their log has only the original's addresses.
+        if self.consensus.members().iter().any(|member| member.id == id) {
+            self.consensus.note_sender(id, from);
+        }
+        let view = view(host, &self.store, self.post.replica);
+        let Some(office) = &mut self.office else { return };
+        if view.members.iter().any(|member| member.id == knock.fresh) {
+            self.post.send(from, Message::Admit { fresh: knock.fresh, start: self.store.start() });
+        } else {
+            office.roster.knock(view, from, id, knock, self.store.format_level());
+        }
+    }
+
+    /// Stops deciding, lets all that is decided commit, and only then steps down. So no call is
+    /// left in doubt.
+    fn hand_over(&mut self, host: &Host, now: Duration) {
+        let must_go = self.stopping_since.is_some()
+            || self.lacks_room
+            || self.is_ailing(now)
+            || self.clocks.is_outvoted();
+        let view = view(host, &self.store, self.post.replica);
+        let Some(office) = &mut self.office else { return };
+        // Its own disk would set the limit for a majority that has more room.
+        let is_squeezed = office.leader.space().is_squeezed()
+            && office.roster.successors(view).next().is_some_and(|it| {
+                office.roster.capacity(it).is_some_and(|bytes| bytes > self.capacity.bytes)
+            });
+        match office.handover {
+            Some(since) if now >= since + HANDOVER_LIMIT => {
+                warn!("no follower has caught up in time to take over");
+                (office.handover, office.next_handover) = (None, now + HANDOVER_LIMIT);
+            }
+            None if (must_go || office.should_go || is_squeezed) && now >= office.next_handover => {
+                office.handover = office.roster.successors(view).next().map(|_| now);
+            }
+            _ => {}
+        }
+        if let Some((id, address)) = self.successor(host) {
+            info!(peer = %address, "handing leadership over");
+            self.consensus.hand_over(id);
+            self.office = None;
+        }
+    }
+
+    /// The follower that can take over now, if a handover is under way.
+    fn successor(&self, host: &Host) -> Option<(u64, Address)> {
+        let office = self.office.as_ref().filter(|office| office.handover.is_some())?;
+        let view = view(host, &self.store, self.post.replica);
+        // What a failing disk holds up will never be applied here.
+        let is_done = office.leader.is_idle() || self.is_ailing(view.now);
+        let mut successors = office.roster.successors(view);
+        let successor = successors.find(|member| is_done && self.consensus.has_all(member.id))?;
+        Some((successor.id, successor.address.clone()))
+    }
+
+    pub(super) fn judge(&mut self, host: &Host, now: Duration) {
+        let is_own_vote = |member: &Replica| member.voter && member.id == self.post.replica;
+        let facts = Facts {
+            is_alone: self.store.catalog().replicas().len() == 1 && self.consensus.leads(),
+            is_voter: self.store.catalog().replicas().iter().any(is_own_vote),
+            is_whole: self.store.is_whole(),
+            is_open: self.store.catalog().shard().format > 0,
+            has_list: !host.settings.copies_list || self.store.catalog().has_copied_list(),
+            leads: self.office.is_some(),
+            has_leader: self.consensus.leads() || self.consensus.leader().is_some(),
+            differs: self.consensus.differs(),
+            caught_up_at: self.consensus.caught_up_at(),
+            stopping_since: self.stopping_since,
+        };
+        let served = self.judge.standing.serves();
+        self.judge.update(facts, now);
+        self.reads.pulls.set_holding(self.judge.standing.serves());
+        if served && !self.judge.standing.serves() {
+            self.sessions.clear();
+        }
+    }
+
+    fn problems(&self, host: &Host) -> Vec<Problem> {
+        let differs =
+            self.consensus.differs().then(|| Problem::new(ProblemKind::LogDiffers, DIFFERS));
+        let own = [self.damage_problem(host), differs, self.clocks.problem()];
+        host.problems.iter().cloned().chain(own.into_iter().flatten()).collect()
+    }
+
+    pub(super) fn describe_replicas(&self, host: &Host) -> Vec<ReplicaStatus> {
+        let roster =
+            self.office.as_ref().map(|office| (&office.roster, self.store.applied().offset));
+        reconfigure::describe(
+            view(host, &self.store, self.post.replica),
+            roster,
+            &self.problems(host),
+        )
+    }
+
+    pub fn describe(&self, host: &Host, status: Status) -> Status {
+        let pending_levels = self.store.schedule().counts().by_level.range(1..);
+        let pending_levels = pending_levels.map(|(level, _)| u32::from(*level));
+        Status {
+            used_levels: host.meters.used_levels().chain(pending_levels).collect(),
+            pending: self.store.schedule().counts().messages,
+            disk: self.usage().describe(self.census.last().map(|census| census.message_bytes)),
+            format_level: self.store.catalog().shard().format,
+            leads: self.office.is_some(),
+            log_end: self.consensus.end(),
+            replicas: self.describe_replicas(host),
+            history: history_name(self.post.group),
+            began_empty: self.store.start() == folder::first_position(self.post.group),
+            clock_skew_ms: self.clocks.skew_ms(),
+            problems: self.problems(host),
+            ..status
+        }
+    }
+}

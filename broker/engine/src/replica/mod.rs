@@ -1,0 +1,447 @@
+//! A replica that has a log. Each turn it proposes, writes, syncs, applies and answers.
+
+mod background;
+mod clocks;
+mod damage;
+mod forwarder;
+pub(crate) mod history;
+pub mod host;
+pub mod jobs;
+pub(crate) mod joining;
+mod leadership;
+mod read_ahead;
+pub mod readiness;
+mod reconfigure;
+mod routing;
+mod scrub;
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use tminus_store::{Error, Result, Store};
+use tracing::{error, info};
+
+use self::background::Upkeep;
+use self::clocks::Clocks;
+use self::damage::Damage;
+use self::forwarder::Relay;
+use self::host::Host;
+use self::jobs::{Done, Job};
+use self::read_ahead::LEAD_MS;
+use self::readiness::Judge;
+use self::reconfigure::Roster;
+use self::scrub::Scrubber;
+use crate::api::{Request, Seat};
+use crate::clock::Now;
+use crate::consensus::Consensus;
+use crate::expiry::{Expiry, TrustedClock};
+use crate::leader::Leader;
+use crate::leader::context::Env;
+use crate::peers::Address;
+use crate::reads::Reads;
+use crate::reads::sessions::Sessions;
+use crate::settings::Flush;
+use crate::space::census::CensusTaker;
+use crate::space::usage::{OwnCapacity, Usage};
+use crate::transport::messages::{Knock, Message};
+use crate::transport::network::Post;
+
+/// The wall clock can step, so no sleep is longer.
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+const WRITE_RETRY: Duration = Duration::from_millis(100);
+
+pub struct Member {
+    pub store: Store,
+    pub judge: Judge,
+    pub is_ending: bool,
+    /// When this log took the place of a damaged one.
+    pub replaced_damaged_log_at: Option<Duration>,
+    post: Post,
+    consensus: Consensus,
+    upkeep: Upkeep,
+    capacity: OwnCapacity,
+    census: CensusTaker,
+    clocks: Clocks,
+    trusted_clock: TrustedClock,
+    scrubber: Scrubber,
+    damage: Option<Damage>,
+    reads: Reads,
+    sessions: Sessions,
+    relay: Relay,
+    /// Present once this replica has applied the first entry of its own term as leader.
+    office: Option<Office>,
+    /// Other replicas' calls, while this one leads and cannot decide them yet.
+    arrivals: VecDeque<(Address, u64, Request)>,
+    /// The leader's term when it was last told of this replica's consumers.
+    announced: Option<u64>,
+    knock: Knock,
+    /// The extra time that its first sync as leader gets. It grows, since every disk may be slow.
+    slow_start: Duration,
+    /// Why the log cannot be written, and when to try again.
+    write_fault: Option<(String, Duration)>,
+    /// Its disk is full. With sends refused, there may be no write to show that.
+    lacks_room: bool,
+    stopping_since: Option<Duration>,
+    next_turn: Duration,
+}
+
+pub struct Office {
+    leader: Leader,
+    roster: Roster,
+    term: u64,
+    since: Duration,
+    /// When it stopped deciding calls in order to hand over.
+    handover: Option<Duration>,
+    next_handover: Duration,
+    /// It is leaving the group, or has met damage in its log.
+    should_go: bool,
+    next_probe: Duration,
+    /// A majority has reported lately. Otherwise there may be a newer leader already.
+    is_heard: bool,
+}
+
+impl Member {
+    pub fn open(host: &mut Host) -> Result<Self> {
+        let (store, tail) = Store::open(host.disk.clone(), host.settings.store)?;
+        history::note_address(&store, &tail, &host.settings)?;
+        let (state, now) = (store.state().get(), host.clock.now());
+        let post =
+            Post { network: host.network.clone(), group: state.group, replica: state.replica };
+        let mut capacity = OwnCapacity::default();
+        capacity.refresh(&store, &host.settings, false, now.steady);
+        Ok(Self {
+            capacity,
+            census: CensusTaker::new(),
+            clocks: Clocks::new(state.replica, host.settings.max_clock_skew_ms, now),
+            trusted_clock: TrustedClock::new(now),
+            scrubber: Scrubber::new(now.steady),
+            damage: None,
+            consensus: Consensus::new(
+                &store,
+                tail,
+                post.clone(),
+                host.settings.size_bytes,
+                host.new_id(),
+                now.steady,
+            ),
+            upkeep: Upkeep::new(&store, now, host.spawn.clone()),
+            store,
+            judge: Judge::new(),
+            is_ending: false,
+            replaced_damaged_log_at: None,
+            post,
+            reads: Reads::new(host.settings.auto_create_groups),
+            sessions: Sessions::new(host.new_id()),
+            relay: Relay::new(host.new_id()),
+            office: None,
+            arrivals: VecDeque::new(),
+            announced: None,
+            knock: host.new_knock(false),
+            slow_start: Duration::ZERO,
+            write_fault: None,
+            lacks_room: false,
+            stopping_since: None,
+            next_turn: now.steady,
+        })
+    }
+
+    pub fn finish(&mut self, host: &Host, done: Done) -> Result<()> {
+        let now = host.clock.now();
+        match (done, &mut self.office) {
+            (Done::Backfilled(read), _) => {
+                if let Err(cause) = self.consensus.backfilled(read, now.steady) {
+                    error!("cannot send a follower what it lacks: {cause}");
+                    self.found_damage(
+                        host,
+                        match cause {
+                            Error::Damaged { offset, .. } => offset,
+                            _ => self.store.start().offset,
+                        },
+                    );
+                }
+            }
+            (Done::Scrubbed(step), _) => self.finish_scrub(host, step),
+            (Done::Census(done), office) => {
+                let found = self.census.finish(*done, &self.store, now.steady)?;
+                if let Some(((census, plan), office)) = found.zip(office.as_mut()) {
+                    office.leader.finish_census(census, plan, now);
+                }
+            }
+            (Done::ListedBatch(batch, result), Some(office)) => {
+                office.leader.listed(batch, result, now)?
+            }
+            (done, _) => self.upkeep.finish(done, &mut self.store, now)?,
+        }
+        Ok(())
+    }
+
+    /// The shard's time, which is not this replica's own if that is wrong.
+    fn now(&mut self, host: &Host) -> Now {
+        self.clocks.read(host.clock.now(), &host.meters)
+    }
+
+    pub fn turn(&mut self, host: &Host) -> Result<Duration> {
+        self.clocks.follow_members(self.consensus.members());
+        let now = self.now(host);
+        // Another replica must never be given, or told of, what a power cut could take back.
+        let is_async = host.settings.flush == Flush::Async && self.is_alone(host);
+        self.upkeep.flush = if is_async { Flush::Async } else { Flush::Sync };
+        // Withholding acknowledgements is how a follower slows its leader down.
+        if self.consensus.leads() || !self.upkeep.is_far_behind() {
+            self.consensus.persisted(self.upkeep.synced());
+        }
+        self.capacity.refresh(&self.store, &host.settings, self.upkeep.is_compacting(), now.steady);
+        self.mend_damage(now.steady);
+        self.keep_group(host, now);
+        self.route(host, now)?;
+        self.decide(host, now)?;
+        self.write(now)?;
+        // The next sync runs while the last one's entries are applied.
+        let is_stopping = self.is_stopping();
+        self.upkeep.sync(&mut self.store, now, is_stopping);
+        self.apply(host, now)?;
+        let sweep_after = self.usage().sweep_after();
+        self.upkeep.checkpoint(&mut self.store, now, is_stopping, sweep_after)?;
+        self.take_census(host, now);
+        if let Some(step) = self.scrubber.begin(&self.store, now.steady) {
+            (host.spawn)(Job::Scrub(step));
+        }
+        for read in self.consensus.backfill(&self.store, now.steady) {
+            (host.spawn)(Job::Backfill(read));
+        }
+        if let Some(office) = &self.office {
+            self.upkeep.read_ahead(&self.store, now, office.leader.due_by(now.wall_ms() + LEAD_MS));
+        }
+        self.judge(host, now.steady);
+        self.sessions.expire(now.steady);
+        self.reads.resume(&self.store, &self.sessions, now);
+        self.reads.pulls.expire(&self.store, now.steady);
+        let now = self.now(host);
+        let sleep = self.sleep(host, now);
+        self.next_turn = now.steady + sleep;
+        Ok(sleep)
+    }
+
+    pub fn wants_earlier_turn(&self, host: &Host) -> bool {
+        let now = self.clocks.correct(host.clock.now());
+        // The two clocks drift apart a little.
+        !self.relay.is_empty()
+            || now.steady + self.sleep(host, now) + Duration::from_millis(1) < self.next_turn
+    }
+
+    fn expiry(&mut self, host: &Host, now: Now) -> Expiry {
+        self.trusted_clock.expiry(now, host.settings.retention_ms)
+    }
+
+    /// As the last census found it.
+    fn usage(&self) -> Usage {
+        match &self.office {
+            Some(office) => office.leader.space().counted_usage(),
+            None => {
+                let live = self.census.last().map(|census| census.live);
+                Usage::measure(&self.store, self.capacity.bytes, live)
+            }
+        }
+    }
+
+    fn is_census_urgent(&self) -> bool {
+        self.office.as_ref().is_some_and(|office| office.leader.needs_census())
+    }
+
+    fn census_deadline(&self, host: &Host) -> Option<Duration> {
+        let deadline = self.census.deadline(&self.store, &host.settings, self.is_census_urgent());
+        deadline.filter(|_| !self.is_stopping())
+    }
+
+    fn take_census(&mut self, host: &Host, now: Now) {
+        if self.census_deadline(host).is_some_and(|at| now.steady >= at) {
+            let (expiry, is_urgent) = (self.expiry(host, now), self.is_census_urgent());
+            let office = self.office.as_mut().filter(|_| self.clocks.is_compared());
+            let orders = office.and_then(|it| it.leader.begin_census(&self.store, now));
+            let capacity = self.capacity.bytes;
+            let job =
+                self.census.begin(&self.store, &host.settings, expiry, capacity, is_urgent, orders);
+            (host.spawn)(Job::Census(job.into()));
+        }
+    }
+
+    /// It has no peers, and none are on their way.
+    fn is_alone(&self, host: &Host) -> bool {
+        let members = self.store.catalog().replicas();
+        !host.settings.peers.are_several()
+            && matches!(members, [only] if only.id == self.post.replica)
+            && self.office.as_ref().is_none_or(|office| office.leader.replicas().len() == 1)
+    }
+
+    /// It has stopped serving for good, and starts no more work of its own.
+    fn is_stopping(&self) -> bool {
+        self.stopping_since.is_some() && !self.judge.standing.serves()
+    }
+
+    fn fault(&self) -> Option<&str> {
+        fault(&self.write_fault, &self.upkeep)
+    }
+
+    fn is_ailing(&self, now: Duration) -> bool {
+        self.fault().is_some() || self.upkeep.is_stalled(now)
+    }
+
+    /// It is about to exit, and a leader's next entries would only keep it from settling.
+    fn is_deaf(&self) -> bool {
+        self.is_ending && self.office.is_none()
+    }
+
+    /// While a sync runs, writers gather to share the next one.
+    fn may_propose(&self) -> bool {
+        self.write_fault.is_none() && !self.upkeep.holds_writes()
+    }
+
+    /// The leader's own work, and its proposals.
+    fn decide(&mut self, host: &Host, now: Now) -> Result<()> {
+        let (may_propose, is_stopping) = (self.may_propose(), self.is_stopping());
+        let (expiry, peers) = (self.expiry(host, now), self.peer_facts(host));
+        let Some(office) = &mut self.office else { return Ok(()) };
+        let is_resting = is_stopping || office.handover.is_some();
+        let env = &mut Env {
+            store: &mut self.store,
+            settings: &host.settings,
+            meters: &host.meters,
+            now,
+            expiry,
+            fault: fault(&self.write_fault, &self.upkeep),
+        };
+        office.leader.hear(env, peers);
+        office.leader.resume_sends(env, is_resting);
+        env.fault = None;
+        office.leader.expire(env);
+        if may_propose {
+            office.leader.work(env, is_resting || !self.clocks.is_compared())?;
+            office.leader.take_proposals().for_each(|records| self.consensus.propose(records));
+        }
+        if let Some(relocation) = office.leader.take_relocation() {
+            (host.spawn)(Job::ListBatch(relocation));
+        }
+        for (Seat { replica, session, .. }, message) in office.leader.take_checks(now) {
+            match replica == host.settings.address {
+                true => self.sessions.check_transaction(session, message),
+                false => self.post.send(&replica, Message::CheckTransaction { session, message }),
+            }
+        }
+        if let Some(offset) = office.leader.take_damage() {
+            self.found_damage(host, offset);
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, now: Now) -> Result<()> {
+        self.consensus.collect(self.store.state())?;
+        if let Some(offset) = self.consensus.replaced() {
+            if !self.upkeep.cut(&mut self.store, offset)? {
+                return Ok(());
+            }
+            self.consensus.was_cut();
+        }
+        if self.write_fault.as_ref().is_some_and(|(_, retry_at)| now.steady < *retry_at) {
+            return Ok(());
+        }
+        match self.consensus.write(self.store.log_mut()) {
+            Err(cause @ Error::Io { .. }) => {
+                if self.write_fault.replace((cause.to_string(), now.steady + WRITE_RETRY)).is_none()
+                {
+                    error!(
+                        "this replica stores nothing until its disk takes writes again: {cause}"
+                    );
+                }
+            }
+            Err(error) => return Err(error),
+            Ok(()) if self.write_fault.take().is_some() => info!("the disk takes writes again"),
+            Ok(()) => {}
+        }
+        if self.upkeep.flush == Flush::Async {
+            self.consensus.persisted(self.store.log().end());
+            self.consensus.collect(self.store.state())?;
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, host: &Host, now: Now) -> Result<()> {
+        let before = self.store.applied();
+        while let Some(entry) = self.consensus.next_committed() {
+            self.store.apply(&entry, |record, catalog| {
+                self.reads.pulls.observe(record);
+                self.reads.bells.observe(record, catalog);
+                self.sessions.observe(record, catalog);
+                if let Some(office) = &mut self.office {
+                    office.leader.observe(record);
+                    host.meters.observe(record, now);
+                }
+            })?;
+            self.consensus.compare_applied(&self.store);
+        }
+        self.consensus.applied(&self.store, now.steady);
+        if self.store.applied() == before {
+            return Ok(());
+        }
+        self.reads.pulls.wake(&self.store, &self.sessions);
+        self.sessions.notify();
+        let env = &mut Env {
+            expiry: self.expiry(host, now),
+            store: &mut self.store,
+            settings: &host.settings,
+            meters: &host.meters,
+            now,
+            fault: None,
+        };
+        match &mut self.office {
+            Some(office) => office.leader.applied(env)?,
+            None if self.consensus.may_decide() => self.take_office(host, now),
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn sleep(&self, host: &Host, now: Now) -> Duration {
+        let is_resting = |office: &Office| {
+            self.is_stopping() || office.handover.is_some() || !self.clocks.is_compared()
+        };
+        let leader = self.office.as_ref();
+        let deadlines = [
+            leader.map(|it| it.leader.deadline(now, self.may_propose(), is_resting(it))),
+            (self.consensus.has_work() || self.has_work(host)).then_some(Duration::ZERO),
+            (!self.is_deaf() && (!self.is_alone(host) || leader.is_none()))
+                .then(|| self.consensus.deadline()),
+            self.write_fault.as_ref().map(|(_, retry_at)| *retry_at),
+            self.upkeep.deadline(&self.store),
+            self.census_deadline(host),
+            self.scrubber.deadline(),
+            self.reads.pulls.deadline(),
+            self.relay.deadline(),
+        ];
+        let deadline = deadlines.into_iter().flatten().min();
+        deadline.map_or(LONGEST_SLEEP, |at| at.saturating_sub(now.steady).min(LONGEST_SLEEP))
+    }
+
+    pub fn begin_stop(&mut self, host: &Host) {
+        let now = host.clock.now().steady;
+        self.stopping_since.get_or_insert(now);
+        self.judge(host, now);
+    }
+
+    pub fn is_settled(&self) -> bool {
+        let is_idle = self.office.as_ref().is_none_or(|office| office.leader.is_idle());
+        let is_stuck = self.upkeep.fault().is_some();
+        self.write_fault.is_some() || ((is_idle || is_stuck) && self.upkeep.is_settled(&self.store))
+    }
+
+    pub fn close(mut self) {
+        self.reads.pulls.set_holding(false);
+    }
+}
+
+/// Why the disk takes no writes, if it does not.
+pub fn fault<'a>(
+    write_fault: &'a Option<(String, Duration)>,
+    upkeep: &'a Upkeep,
+) -> Option<&'a str> {
+    write_fault.as_ref().map(|(cause, _)| cause.as_str()).or_else(|| upkeep.fault())
+}

@@ -1,0 +1,64 @@
+//! TODO
+
+use tminus_protocol::names;
+use tminus_store::{BroadcastProgress, Catalog, Group, QueueId, Store};
+
+use crate::api::{Answer, Queue, Refusal};
+
+/// RocketMQ's, for a client that names no limit.
+pub const DEFAULT_MAX_RETRIES: i32 = 16;
+
+pub fn find_queue(catalog: &Catalog, queue: &Queue) -> Answer<QueueId> {
+    let topic = catalog.topic(&queue.topic).ok_or_else(|| Refusal::NoTopic(queue.topic.clone()))?;
+    check_queue_number(&topic.name, topic.queues, queue.number)?;
+    Ok(QueueId(topic.id, queue.number))
+}
+
+pub fn check_queue_number(topic: &str, queues: u32, number: u32) -> Answer<()> {
+    match number < queues {
+        true => Ok(()),
+        false => Err(Refusal::Invalid(format!(
+            "the topic {topic} has {queues} queues, so no queue {number}"
+        ))),
+    }
+}
+
+/// Whether a client may use the group.
+pub fn check_group(catalog: &Catalog, name: &str, may_create: bool) -> Answer<()> {
+    match may_create || names::is_tool_group(name) || catalog.existing_group(name).is_some() {
+        true => Ok(()),
+        false => Err(Refusal::NoGroup(name.to_owned())),
+    }
+}
+
+pub fn check_reads(catalog: &Catalog, group: &str, topic: &str) -> Answer<()> {
+    if catalog.topic(topic).is_some_and(|topic| topic.settings.no_reads) {
+        return Err(Refusal::Forbidden(format!("the topic {topic} may not be read")));
+    }
+    if catalog.group(group).is_some_and(|group| group.settings.no_reads) {
+        return Err(Refusal::Forbidden(format!("the group {group} may not consume")));
+    }
+    Ok(())
+}
+
+/// A consumer's offset past the end of such a queue is from a deleted topic of the same name.
+pub fn is_new_to(catalog: &Catalog, group: &str, queue: QueueId) -> bool {
+    let both = catalog.group(group).zip(catalog.topic_by_id(queue.0));
+    both.is_some_and(|(group, topic)| {
+        topic.since > group.since && !group.offsets.contains_key(&queue)
+    })
+}
+
+/// Where a reset that still stands has put a group. Retention can move that on.
+pub fn reset_offset(catalog: &Catalog, store: &Store, group: &str, queue: QueueId) -> Option<u64> {
+    let group = catalog.group(group).filter(|group| group.resets.contains(&queue))?;
+    Some(store.queue_offsets(queue).start.max(*group.offsets.get(&queue)?))
+}
+
+pub fn is_broadcasting(group: &Group, client: &str) -> bool {
+    group.members.get(client).is_some_and(|member| member.broadcast)
+}
+
+pub fn progress_of<'a>(group: &'a Group, client: &str) -> Option<&'a BroadcastProgress> {
+    group.pulled.as_ref()?.get(client)
+}

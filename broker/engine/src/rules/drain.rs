@@ -1,0 +1,37 @@
+//! TODO
+
+use tminus_protocol::status::Drain;
+use tminus_store::Result;
+
+use super::unread::{ALL_TOPICS, Readers, slowest};
+use crate::api::ShardView;
+use crate::expiry::{Expiry, MAX_AHEAD_MS};
+
+/// Counts from one view, or a message that fires meanwhile could be neither pending nor unread.
+///
+/// Unread messages count only for the retention time, or a group that never returns would keep
+/// a shard for ever.
+pub fn count_drain(shard: &ShardView) -> Result<Drain> {
+    let view = &shard.store;
+    let Expiry { now_ms, retention_ms } = shard.expiry;
+    let all_readers = Readers::new(&view.catalog, ALL_TOPICS, true);
+    let mut drain = Drain { pending_messages: view.schedule.counts().messages, ..Drain::default() };
+    let mut most = 0;
+    for topic in view.catalog.topics() {
+        let readers = all_readers.of(topic);
+        for queue in topic.queue_ids() {
+            let Some((offset, group)) = slowest(&readers, queue) else { continue };
+            let unread = view.queue(queue, offset..u64::MAX);
+            let young_ms = (now_ms + 1).saturating_sub(retention_ms);
+            let young = unread.first_at_time(young_ms, now_ms + MAX_AHEAD_MS)?;
+            let count = young.map_or(0, |first| unread.offsets().end - first);
+            drain.unread_messages += count;
+            if count > most {
+                most = count;
+                drain.unread_topic = Some(topic.name.clone());
+                drain.slowest_group = (!group.is_empty()).then(|| group.to_owned());
+            }
+        }
+    }
+    Ok(drain)
+}

@@ -1,0 +1,6 @@
+//! TODO
+
+pub mod catalog;
+pub(crate) mod clients;
+pub mod drain;
+pub(crate) mod unread;

@@ -1,0 +1,145 @@
+//! The census: which data is live, and who holds it. Every replica takes one now and then, on another
+//! thread, since it looks at every queue. The leader's also plans the next trim.
+
+use std::cell::Cell;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tminus_store::{Error, Result, Store, StoreView};
+use tracing::warn;
+
+use super::blocks::Summaries;
+use super::counts::{Census, Rules, count};
+use super::plan::{self, Orders, Plan};
+use crate::expiry::Expiry;
+use crate::settings::Settings;
+
+/// The pause after a census, and what each unit of its work adds to that. A unit is about a tenth of
+/// a microsecond, so censuses take a few percent of a core, and at most half while sends wait.
+const PAUSE: (Duration, Duration) = (Duration::from_secs(1), Duration::from_micros(3));
+const URGENT_PAUSE: (Duration, Duration) = (Duration::from_millis(10), Duration::from_nanos(100));
+/// Looking at a queue, a topic or a group costs about as much as reading this many entries.
+const ITEM_WORK: u64 = 16;
+/// Even a store that has not changed is looked at again, since its messages expire.
+const IDLE_PAUSE: Range<Duration> = Duration::from_secs(1)..Duration::from_secs(60);
+
+/// A census, to run on another thread.
+pub struct CensusJob {
+    view: StoreView,
+    summaries: Summaries,
+    rules: Rules,
+    capacity: u64,
+    orders: Option<Orders>,
+}
+
+pub struct CensusDone {
+    summaries: Summaries,
+    log_start: u64,
+    work: u64,
+    result: Result<(Census, Option<Plan>)>,
+}
+
+impl CensusJob {
+    pub fn run(self) -> CensusDone {
+        let Self { view, mut summaries, rules, capacity, orders } = self;
+        let items =
+            view.queue_ids().len() + view.catalog.topics().len() + view.catalog.groups().len();
+        let work = Cell::new(items as u64 * ITEM_WORK);
+        let found = summaries.refresh(&view, capacity / 16, &work).and_then(|queues| {
+            let (census, counts) = count(&queues, rules, capacity)?;
+            let plan = orders.map(|it| plan::make(&queues, rules, it, &census, counts));
+            Ok((census, plan.transpose()?.flatten()))
+        });
+        let log_start = view.readable.start;
+        let result = found.map(|(census, plan)| (census, plan.map(|plan| plan.with_view(view))));
+        CensusDone { summaries, log_start, work: work.get(), result }
+    }
+}
+
+/// Decides when a replica takes its next census, and keeps the last.
+pub struct CensusTaker {
+    /// `None` while a census is running.
+    summaries: Option<Summaries>,
+    last: Option<Arc<Census>>,
+    /// When the last one ended, and what it cost. `None` before the first.
+    ended: Option<(Duration, u32)>,
+    /// How far the log was applied when the last one began, and whether it was urgent.
+    began: (u64, bool),
+}
+
+impl CensusTaker {
+    pub fn new() -> Self {
+        Self { summaries: Some(Summaries::default()), last: None, ended: None, began: (0, false) }
+    }
+
+    pub fn last(&self) -> Option<&Arc<Census>> {
+        self.last.as_ref()
+    }
+
+    /// When the next census is due. `is_urgent` says that sends or a trim wait for it.
+    pub fn deadline(
+        &self,
+        store: &Store,
+        settings: &Settings,
+        is_urgent: bool,
+    ) -> Option<Duration> {
+        if self.summaries.is_none() || !store.is_whole() {
+            return None;
+        }
+        let Some((ended, work)) = self.ended else { return Some(Duration::ZERO) };
+        let pause = |(least, per_unit): (Duration, Duration)| least + per_unit * work;
+        let (applied, was_urgent) = self.began;
+        let has_changed = store.applied().offset != applied;
+        let idle_pause = Duration::from_millis(settings.retention_ms / 16);
+        Some(match () {
+            () if is_urgent && (has_changed || !was_urgent) => ended + pause(URGENT_PAUSE),
+            () if is_urgent || has_changed => ended + pause(PAUSE),
+            () => ended + pause(PAUSE).max(idle_pause.clamp(IDLE_PAUSE.start, IDLE_PAUSE.end)),
+        })
+    }
+
+    /// Only once the deadline has come.
+    pub fn begin(
+        &mut self,
+        store: &Store,
+        settings: &Settings,
+        expiry: Expiry,
+        capacity: u64,
+        is_urgent: bool,
+        orders: Option<Orders>,
+    ) -> CensusJob {
+        self.began = (store.applied().offset, is_urgent);
+        CensusJob {
+            view: store.view(),
+            summaries: self.summaries.take().unwrap_or_default(),
+            rules: Rules {
+                expiry,
+                keeps_unread: settings.keep_unread,
+                when_full: settings.when_full,
+            },
+            capacity,
+            orders,
+        }
+    }
+
+    /// Gives the new census and its plan, unless it has failed and must be taken again.
+    pub fn finish(
+        &mut self,
+        done: CensusDone,
+        store: &Store,
+        now: Duration,
+    ) -> Result<Option<(Arc<Census>, Option<Plan>)>> {
+        self.summaries = Some(done.summaries);
+        self.ended = Some((now, done.work.try_into().unwrap_or(u32::MAX)));
+        match done.result {
+            Ok((census, plan)) => return Ok(Some((self.last.insert(census.into()).clone(), plan))),
+            // A trim has taken entries from under it.
+            Err(Error::Index(_)) if store.start().offset > done.log_start => {}
+            Err(cause @ Error::Io { .. }) => warn!("will count the live data again: {cause}"),
+            Err(error) => return Err(error),
+        }
+        self.began.0 = 0;
+        Ok(None)
+    }
+}

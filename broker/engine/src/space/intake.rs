@@ -1,0 +1,124 @@
+//! The messages that the leader has taken in since the last census, which all count as live.
+
+use std::collections::HashMap;
+
+use tminus_store::{Record, TopicId};
+
+/// At least what a record takes besides its message's body, topic and properties.
+pub const RECORD_BYTES: usize = 192;
+/// At least what a new message takes outside the log, or has reserved for it.
+const INDEX_BYTES: u64 = 768;
+
+#[derive(Clone, Copy, Default)]
+pub struct Amount {
+    pub messages: u64,
+    pub bytes: u64,
+    /// Of those bytes, the delayed messages', which need as much again to fire.
+    pub delayed_bytes: u64,
+}
+
+impl Amount {
+    pub fn of_message(bytes: u64, is_delayed: bool) -> Self {
+        Self { messages: 1, bytes, delayed_bytes: if is_delayed { bytes } else { 0 } }
+    }
+
+    pub fn add(&mut self, other: Self) {
+        self.messages += other.messages;
+        self.bytes += other.bytes;
+        self.delayed_bytes += other.delayed_bytes;
+    }
+
+    /// The room that the messages take beyond their records.
+    pub fn overhead(&self) -> u64 {
+        self.delayed_bytes + self.messages * INDEX_BYTES
+    }
+
+    pub fn cost(&self) -> u64 {
+        self.bytes + self.overhead()
+    }
+}
+
+#[derive(Default)]
+struct Tally {
+    total: Amount,
+    bytes_by_topic: HashMap<TopicId, u64>,
+}
+
+impl Tally {
+    fn add(&mut self, topic: TopicId, amount: Amount) {
+        self.total.add(amount);
+        *self.bytes_by_topic.entry(topic).or_default() += amount.bytes;
+    }
+
+    fn subtract(&mut self, topic: TopicId, amount: Amount) {
+        self.total.messages -= amount.messages;
+        self.total.bytes -= amount.bytes;
+        self.total.delayed_bytes -= amount.delayed_bytes;
+        self.bytes_by_topic.entry(topic).and_modify(|bytes| *bytes -= amount.bytes);
+    }
+}
+
+/// A message moves through the three tallies in their order, and leaves when a census has it.
+#[derive(Default)]
+pub struct Intake {
+    unapplied: Tally,
+    applied: Tally,
+    in_running_census: Tally,
+}
+
+/// A firing or a copy adds no live data.
+fn new_message(record: &Record) -> Option<(TopicId, Amount)> {
+    let (topic, message, is_delayed) = match record {
+        Record::Message { topic, message, ends: None } => (topic, message, false),
+        Record::Parked { topic, message, ends: None, .. } => (topic, message, true),
+        _ => return None,
+    };
+    let bytes = RECORD_BYTES + message.topic.len() + message.properties.len() + message.body.len();
+    Some((*topic, Amount::of_message(bytes as u64, is_delayed)))
+}
+
+impl Intake {
+    pub fn written(&mut self, record: &Record) {
+        if let Some((topic, amount)) = new_message(record) {
+            self.unapplied.add(topic, amount);
+        }
+    }
+
+    /// The record must be one that was passed to [`Intake::written`].
+    pub fn applied(&mut self, record: &Record) {
+        if let Some((topic, amount)) = new_message(record) {
+            self.unapplied.subtract(topic, amount);
+            self.applied.add(topic, amount);
+        }
+    }
+
+    pub fn begin_census(&mut self) {
+        let Tally { total, bytes_by_topic } = std::mem::take(&mut self.applied);
+        // The last census may have failed, and left its part here.
+        self.in_running_census.total.add(total);
+        for (topic, bytes) in bytes_by_topic {
+            *self.in_running_census.bytes_by_topic.entry(topic).or_default() += bytes;
+        }
+    }
+
+    pub fn finish_census(&mut self) {
+        self.in_running_census = Tally::default();
+        self.unapplied.bytes_by_topic.retain(|_, bytes| *bytes > 0);
+    }
+
+    pub fn unapplied(&self) -> Amount {
+        self.unapplied.total
+    }
+
+    /// What is in the store, and not in the last census.
+    pub fn uncounted(&self) -> Amount {
+        let mut total = self.applied.total;
+        total.add(self.in_running_census.total);
+        total
+    }
+
+    pub fn topic_bytes(&self, topic: TopicId) -> u64 {
+        let tallies = [&self.unapplied, &self.applied, &self.in_running_census];
+        tallies.iter().filter_map(|tally| tally.bytes_by_topic.get(&topic)).sum()
+    }
+}

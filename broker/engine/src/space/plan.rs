@@ -1,0 +1,291 @@
+//! Planning a trim from a census: where to cut the log, which messages go, and which are relocated.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use tminus_store::{Position, QueueId, RELOCATION_LEVEL, Result, StoreView, TopicId};
+
+use super::blocks::{Queues, Step};
+use super::counts::{Census, QueueCount, Rules};
+use super::deletion::{self, Shortage};
+use super::usage::Usage;
+
+/// What the leader asks of a census.
+#[derive(Clone, Copy)]
+pub struct Orders {
+    /// The census fills in what is live.
+    pub usage: Usage,
+    /// The capacity of the smallest voter, for whose sake dead data goes early too.
+    pub smallest_capacity: u64,
+    /// What the file system has left. The capacity is no limit on copying: it may have been lowered
+    /// to less than the log holds, and only trims can mend that.
+    pub free_bytes: u64,
+    /// The room that a waiting send needs.
+    pub wanted_room: u64,
+    /// What a send has found lacking, and the capacity for which unread data may go.
+    pub shortage: Option<(Shortage, u64)>,
+    /// Whether to move queues' starts past what has expired even if no trim comes of it.
+    pub is_expiry_due: bool,
+    /// The offset of damage that trims are to pass.
+    pub damaged_at: Option<u64>,
+}
+
+/// A queue's new start.
+pub struct Start {
+    pub queue: QueueId,
+    pub offset: u64,
+    /// The messages before this offset have outlived the retention time.
+    pub expired_end: u64,
+    /// The offset of its slowest reader. If one is now behind both this and the start, the plan is
+    /// out of date.
+    pub slowest: u64,
+}
+
+#[derive(Default)]
+pub struct Plan {
+    pub format_level: u32,
+    /// In order.
+    pub starts: Vec<Start>,
+    pub trim_point: Option<Position>,
+    /// These hold every retained message that lies before the trim point, and some others.
+    pub relocations: Vec<(QueueId, Range<u64>)>,
+    /// The space that is wanted lies in the log's last file, which a trim cannot take.
+    pub closes_file: bool,
+    /// What the plan was made from.
+    pub view: Option<StoreView>,
+}
+
+impl Plan {
+    pub fn with_view(self, view: StoreView) -> Self {
+        Self { view: self.trim_point.map(|_| view), ..self }
+    }
+}
+
+/// One queue, and what the plan has decided for it so far.
+struct Fate {
+    count: QueueCount,
+    /// The messages before this offset go in any case.
+    least_start: u64,
+    /// Those from this offset on are relocated if they lie before the trim point.
+    kept_from: u64,
+}
+
+/// `None` if there is nothing to do.
+pub fn make(
+    queues: &Queues,
+    rules: Rules,
+    orders: Orders,
+    census: &Census,
+    mut counts: Vec<QueueCount>,
+) -> Result<Option<Plan>> {
+    let view = queues.view;
+    let relocates = view.catalog.shard().format >= RELOCATION_LEVEL;
+    let mut usage = orders.usage;
+    usage.live = census.live;
+
+    let unread_from = Vec::from_iter(counts.iter().map(|count| count.live_from));
+    let deleted = match orders.shortage {
+        Some((shortage, capacity)) => {
+            let excess = deletion::excess(usage.with_capacity(capacity), shortage, census);
+            deletion::choose(queues, rules, census, &mut counts, excess)?
+        }
+        None => 0,
+    };
+    usage.live.bytes = usage.live.bytes.saturating_sub(deleted);
+    // Without stated starts, only the trim itself deletes anything.
+    let must_free =
+        (!relocates && deleted > 0).then(|| usage.used.log.saturating_sub(usage.live.bytes));
+    let wanted = must_free.max(wanted_bytes(usage, orders.smallest_capacity, orders.wanted_room));
+
+    let spared = match relocates && wanted.is_some() {
+        true => small_topics(queues, &counts, usage.capacity.min(orders.smallest_capacity))?,
+        false => BTreeSet::new(),
+    };
+    let fate = |(count, unread_from): (QueueCount, u64)| {
+        let is_deleted_from = count.live_from > unread_from;
+        let least_start =
+            if is_deleted_from { count.live_from } else { count.live_from.min(count.expired_end) };
+        let keeps_consumed = wanted.is_none() || spared.contains(&count.id.0);
+        Fate {
+            kept_from: if keeps_consumed { least_start } else { count.live_from },
+            least_start,
+            count,
+        }
+    };
+    let fates = Vec::from_iter(counts.into_iter().zip(unread_from).map(fate));
+
+    let mut plan = Plan { format_level: view.catalog.shard().format, ..Plan::default() };
+    let cuts = Cuts { queues, fates: &fates, usage, free_bytes: orders.free_bytes, relocates };
+    let spans = match (wanted, orders.damaged_at.filter(|_| relocates)) {
+        (Some(wanted), _) => cuts.to_make_room(wanted, &mut plan.closes_file)?,
+        (None, Some(offset)) => cuts.towards(offset, &mut plan.closes_file)?,
+        (None, None) => cuts.of_expired(rules.expiry.count_expired(&view.spans))?,
+    };
+    plan.trim_point = (spans > 0).then(|| view.spans[spans].start);
+    if plan.trim_point.is_some() || (relocates && (deleted > 0 || orders.is_expiry_due)) {
+        fates.iter().try_for_each(|fate| add_queue(&mut plan, queues, fate, relocates))?;
+    }
+    Ok((plan.trim_point.is_some() || !plan.starts.is_empty() || plan.closes_file).then_some(plan))
+}
+
+/// How many bytes an early trim should free, if one is needed.
+pub fn wanted_bytes(usage: Usage, smallest_capacity: u64, wanted_room: u64) -> Option<u64> {
+    // There is no use in deleting consumed data for a replica that the live data has outgrown.
+    let smallest = Some(usage.with_capacity(smallest_capacity)).filter(|it| it.headroom() > 0);
+    let short = smallest.into_iter().chain([usage]).find(|it| it.should_reclaim(wanted_room))?;
+    let lacking = short.reclaim_below().max(wanted_room as i64) - short.room();
+    Some(lacking as u64 + short.capacity / 32)
+}
+
+/// The topics that hold so little that their consumed messages are relocated, and so stay for the
+/// retention time, however fast other topics turn the disk over.
+fn small_topics(
+    queues: &Queues,
+    counts: &[QueueCount],
+    capacity: u64,
+) -> Result<BTreeSet<TopicId>> {
+    let mut sizes = Vec::new();
+    for topic in counts.chunk_by(|a, b| a.id.0 == b.id.0) {
+        let bytes = topic.iter().map(|count| queues.bytes(count.id, count.offsets.clone()));
+        sizes.push((bytes.sum::<Result<u64>>()?, topic[0].id.0));
+    }
+    sizes.sort_unstable();
+    let mut total = 0;
+    let fits = |(bytes, _): &(u64, TopicId)| {
+        total += bytes;
+        *bytes <= capacity / 1024 && total <= capacity / 256
+    };
+    Ok(sizes.into_iter().take_while(fits).map(|(_, topic)| topic).collect())
+}
+
+fn add_queue(plan: &mut Plan, queues: &Queues, fate: &Fate, relocates: bool) -> Result<()> {
+    let QueueCount { id, ref offsets, expired_end, slowest, .. } = fate.count;
+    let cut = plan.trim_point.map_or(0, |point| point.offset);
+    let (start, old_start) = match relocates {
+        true => (
+            queues.end_before(id, fate.least_start..fate.kept_from, cut)?,
+            queues.view.catalog.stated_offsets(id).start,
+        ),
+        false => (queues.end_before(id, offsets.clone(), cut)?, offsets.start),
+    };
+    if start > old_start {
+        plan.starts.push(Start { queue: id, offset: start, expired_end, slowest });
+    }
+    queues.walk_before(id, start..offsets.end, cut, |block| {
+        match plan.relocations.last_mut() {
+            Some((queue, last)) if *queue == id && last.end == block.offsets.start => {
+                last.end = block.offsets.end
+            }
+            _ => plan.relocations.push((id, block.offsets.clone())),
+        }
+        Step::Next
+    })
+}
+
+/// Chooses how many of the log's first spans a trim takes.
+struct Cuts<'a> {
+    queues: &'a Queues<'a>,
+    fates: &'a [Fate],
+    usage: Usage,
+    free_bytes: u64,
+    relocates: bool,
+}
+
+/// What a trim of the first so many spans would do.
+#[derive(Clone, Copy)]
+struct Cut {
+    spans: usize,
+    removed: u64,
+    copied: u64,
+}
+
+impl Cuts<'_> {
+    /// The most that one trim may copy.
+    fn budget(&self) -> u64 {
+        let free = self.free_bytes.saturating_sub(self.usage.live.snapshot_bytes);
+        self.usage.relocation_bytes().min(free)
+    }
+
+    /// The possible cuts within the first `count` spans, the shortest first.
+    fn candidates(&self, count: usize) -> Result<Vec<Cut>> {
+        let view = self.queues.view;
+        let Some(horizon) = view.spans.get(count).filter(|_| count > 0) else {
+            return Ok(Vec::new());
+        };
+        let span_of = |location| view.spans.partition_point(|it| it.start.offset <= location) - 1;
+        let mut queued = vec![0; count];
+        for Fate { count: QueueCount { id, offsets, .. }, kept_from, .. } in self.fates {
+            self.queues.walk_before(
+                *id,
+                *kept_from..offsets.end,
+                horizon.start.offset,
+                |block| {
+                    let at = span_of(block.least_location);
+                    if at != span_of(block.greatest_location) {
+                        return Step::Split;
+                    }
+                    queued[at] += block.bytes;
+                    Step::Next
+                },
+            )?;
+        }
+        let (mut cuts, mut copied) = (Vec::new(), 0);
+        for (at, bytes) in queued.into_iter().enumerate() {
+            if bytes > 0 && !self.relocates {
+                break;
+            }
+            copied += bytes + view.spans[at].pending_bytes;
+            let removed = view.spans[at + 1].start.offset - view.readable.start;
+            cuts.push(Cut { spans: at + 1, removed, copied });
+        }
+        Ok(cuts)
+    }
+
+    /// While room is short, a trim goes on whether or not it pays: the dead data lies further on.
+    fn to_make_room(&self, wanted: u64, closes_file: &mut bool) -> Result<usize> {
+        let (view, budget) = (self.queues.view, self.budget());
+        let closed = view.spans.len().saturating_sub(1);
+        let reach = view.readable.start + wanted + budget;
+        let count = view.spans.partition_point(|span| span.start.offset < reach).min(closed);
+        let mut chosen = Cut { spans: 0, removed: 0, copied: 0 };
+        for cut in self.candidates(count)?.into_iter().take_while(|cut| cut.copied <= budget) {
+            if chosen.removed - chosen.copied < wanted {
+                chosen = cut;
+            }
+        }
+        let last_bytes = view.spans.last().map_or(0, |last| view.readable.end - last.start.offset);
+        *closes_file = chosen.spans == closed
+            && chosen.removed - chosen.copied < wanted
+            && last_bytes >= self.usage.capacity / 128;
+        Ok(chosen.spans)
+    }
+
+    /// As much as one trim can take of the spans up to the one that holds a damaged offset.
+    fn towards(&self, damaged_at: u64, closes_file: &mut bool) -> Result<usize> {
+        let (view, budget) = (self.queues.view, self.budget());
+        let wanted = view.spans.partition_point(|span| span.start.offset <= damaged_at);
+        let reach =
+            view.spans.partition_point(|span| span.start.offset <= view.readable.start + budget);
+        *closes_file = wanted == view.spans.len();
+        let cuts = self.candidates(wanted.min(reach).min(view.spans.len().saturating_sub(1)))?;
+        Ok(cuts.partition_point(|cut| cut.copied <= budget))
+    }
+
+    /// With room to spare, copying pays only if it frees as much again. Otherwise each lap would make
+    /// the next one due, and an idle broker would never rest.
+    fn of_expired(&self, count: usize) -> Result<usize> {
+        let (cuts, budget) = (self.candidates(count)?, self.budget());
+        let gain = |cut: &Cut| {
+            // A lap needs one snapshot of the metadata, but at level 1 each of its trims needs one.
+            let snapshots = if self.relocates { 1 } else { 1 + 2 * cut.copied / budget.max(1) };
+            cut.removed as i64
+                - 2 * (cut.copied + snapshots * self.usage.live.snapshot_bytes) as i64
+        };
+        if let Some(best) = cuts.iter().max_by_key(|cut| gain(cut)).filter(|cut| gain(cut) >= 0) {
+            return Ok(cuts[..best.spans].partition_point(|cut| cut.copied <= budget));
+        }
+        let free = cuts.partition_point(|cut| cut.copied == 0);
+        let has_messages = self.queues.view.spans[..free].iter().any(|span| span.stored.is_some());
+        Ok(if has_messages { free } else { 0 })
+    }
+}

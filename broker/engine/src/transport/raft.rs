@@ -1,0 +1,49 @@
+//! Raft's messages in an encoding of our own, so that nothing from a socket is parsed as protobuf
+//! and no peer can send a proposal or one of the library's internal commands.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kind {
+    Append,
+    Appended,
+    Heartbeat,
+    Alive,
+    PreVote,
+    PreVoted,
+    Vote,
+    Voted,
+    TakeOver,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RaftMessage {
+    pub kind: Kind,
+    pub to: u64,
+    pub term: u64,
+    pub index: u64,
+    pub log_term: u64,
+    pub commit: u64,
+    pub commit_term: u64,
+    pub reject: bool,
+    /// The vote is for a handover, so a leader's lease does not count against it.
+    pub forced: bool,
+    /// The term and records of each entry after `index`.
+    pub entries: Vec<(u64, Bytes)>,
+    /// A follower that has applied this index has caught up.
+    pub target: u64,
+    /// The leader's log starts after `index`, at this offset.
+    pub cut: Option<u64>,
+    /// What the leader has applied.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub digest: Option<Digest>,
+}
+
+/// How far a log is applied, and its checksum there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Digest {
+    pub index: u64,
+    pub term: u64,
+    pub checksum: u64,
+}

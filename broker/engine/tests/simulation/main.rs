@@ -1,0 +1,26 @@
+//! The real engine and store, on a simulated disk and clock, driven from a seed.
+#![allow(clippy::unwrap_used)]
+// The tests run seeds on threads, and read sample folders.
+#![allow(clippy::disallowed_methods, clippy::disallowed_types)]
+
+mod broadcasts;
+mod changes;
+mod damage;
+mod edits;
+mod faults;
+mod format;
+mod groups;
+mod keys;
+mod leases;
+mod ledger;
+mod lists;
+mod model;
+mod power_cuts;
+mod promises;
+mod relocation;
+mod replicas;
+mod retention;
+mod schedule;
+mod space;
+mod transactions;
+mod world;

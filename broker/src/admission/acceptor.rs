@@ -1,0 +1,112 @@
+//! Accepting clients' connections, for every front end, and ceasing to.
+
+use std::fmt::Display;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use rustix::process::{Resource, getrlimit};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tracing::{debug, warn};
+
+use super::budget::Budget;
+use super::permits::{NO_SEAT, Occupant, Seats};
+use super::pushbacks::{Pushback, Pushbacks};
+use crate::shared::Parts;
+
+const MAX_CONNECTIONS: u64 = 20_000;
+/// Kept from clients: for up to 4,096 log files, the indexes, peers and HTTP.
+const OWN_DESCRIPTORS: u64 = 6000;
+const WARNING_PERIOD: Duration = Duration::from_secs(10);
+
+pub struct Gate {
+    closed: CancellationToken,
+    listeners: TaskTracker,
+    /// Cancelled once no listener is left, so that a client that is sent away cannot come back.
+    pub stopping: CancellationToken,
+    connections: TaskTracker,
+    seats: Seats,
+    pushbacks: Arc<Pushbacks>,
+    pub requests: Arc<Budget>,
+    pub answers: Arc<Budget>,
+}
+
+impl Gate {
+    pub fn open(parts: &Parts) -> Arc<Self> {
+        parts.connections.reopen();
+        Arc::new(Self {
+            closed: CancellationToken::new(),
+            listeners: TaskTracker::new(),
+            stopping: CancellationToken::new(),
+            connections: parts.connections.clone(),
+            seats: parts.seats.clone(),
+            pushbacks: parts.pushbacks.clone(),
+            requests: Arc::default(),
+            answers: Arc::default(),
+        })
+    }
+
+    pub fn listen<Serving: Future<Output = io::Result<()>> + Send + 'static>(
+        self: &Arc<Self>,
+        listener: TcpListener,
+        occupant: Occupant,
+        serve: impl Fn(TcpStream) -> Serving + Send + 'static,
+    ) {
+        let gate = self.clone();
+        self.listeners.spawn(async move {
+            let mut warned_at = None::<Instant>;
+            let mut refuse = |cause: &dyn Display| {
+                gate.pushbacks.count(Pushback::Connection);
+                if warned_at.is_none_or(|at| at.elapsed() >= WARNING_PERIOD) {
+                    warn!("refusing connections: {cause}");
+                    warned_at = Some(Instant::now());
+                }
+            };
+            while let Some(accepted) = gate.closed.run_until_cancelled(listener.accept()).await {
+                let most = most_connections();
+                match accepted {
+                    Ok(_) if gate.connections.len() >= most => {
+                        refuse(&format_args!("{most} are open already"));
+                    }
+                    Ok((socket, _)) if let Some(seat) = gate.seats.take(occupant) => {
+                        let _ = socket.set_nodelay(true);
+                        // An async block here would hold the connection's state twice.
+                        gate.connections.spawn(serve(socket).map(|result| {
+                            drop(seat);
+                            result.unwrap_or_else(|cause| debug!("a connection failed: {cause}"));
+                        }));
+                    }
+                    Ok(_) => refuse(&NO_SEAT),
+                    Err(cause) => {
+                        refuse(&cause);
+                        // The usual cause is a lack of descriptors, which trying at once would not mend.
+                        sleep(Duration::from_millis(50)).await;
+                    }
+                }
+            }
+        });
+    }
+
+    /// Stops accepting.
+    pub async fn close(&self) {
+        self.closed.cancel();
+        self.listeners.close();
+        self.listeners.wait().await;
+    }
+
+    /// Sends the clients away, and returns once every connection has had its answers.
+    pub async fn drain(&self) {
+        self.stopping.cancel();
+        self.connections.close();
+        self.connections.wait().await;
+    }
+}
+
+fn most_connections() -> usize {
+    let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    MAX_CONNECTIONS.min(descriptors - OWN_DESCRIPTORS.min(descriptors / 2)) as usize
+}

@@ -1,0 +1,129 @@
+//! Transactions' outcomes, and asking producers for the ones that are missing.
+//!
+//! A producer can be connected to any shard. So a leader keeps its checks until they are fetched,
+//! by a replica that has a producer for their topic.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::future::join_all;
+use tminus_engine::api::{Action, Change, Changed, LeaderCall, Target};
+use tminus_protocol::grpc::*;
+use tminus_protocol::message::Message;
+use tminus_protocol::names::{FETCHED_CHECKS_PREFIX, HALF_TOPIC};
+use tminus_store::Outcome::Delivered;
+use tokio::sync::mpsc;
+use tokio::time::{sleep, timeout};
+
+use super::caller::{Caller, topic_name};
+use super::failure::{Failure, Handled};
+use super::{Frontend, envelope, send};
+use crate::users::Need;
+
+const PERIOD: Duration = Duration::from_millis(500);
+
+pub(super) fn producer_group(topic: &str) -> String {
+    format!("{FETCHED_CHECKS_PREFIX}{topic}")
+}
+
+pub(super) fn transaction_id(shard: &str, id: u64) -> String {
+    format!("{id}@{shard}")
+}
+
+pub(super) async fn end_transaction(
+    caller: Caller,
+    request: EndTransactionRequest,
+) -> Handled<Done> {
+    let topic = topic_name(request.topic)?;
+    caller.check(&[Need::Publish(&topic)])?;
+    let action = match request.resolution {
+        kind::COMMIT => Action::Commit,
+        kind::ROLLBACK => Action::Cancel,
+        // Python's checker has no other way to say that it does not know yet.
+        0 => return Ok(Done::default()),
+        other => {
+            return Err(Failure::new(
+                code::BAD_REQUEST,
+                format!("{other} is neither a commit nor a rollback"),
+            ));
+        }
+    };
+    let invalid = |cause| Failure::new(code::INVALID_TRANSACTION_ID, cause);
+    let parts = request
+        .transaction_id
+        .split_once('@')
+        .and_then(|(id, shard)| Some((id.parse().ok()?, shard)));
+    let (id, shard) =
+        parts.ok_or_else(|| invalid("the transaction id was not issued by Tminus"))?;
+    let target = Target::Sent { id, topic: topic.clone(), unique_key: request.message_id };
+    let change = Change { topic: HALF_TOPIC.to_owned(), target, action };
+    match caller.frontend.parts.shards.ask(shard, LeaderCall::TimerOp, change).await? {
+        // A check can overtake its producer's own commit.
+        Changed::Before { outcome: Delivered, .. } if action == Action::Commit => {}
+        Changed::Unknown => return Err(invalid("no such transaction is undecided")),
+        changed => send::outcome(changed, action)?,
+    }
+    Ok(Done::default())
+}
+
+/// By producer group: the streams to ask, each with whether its client has used transactions there.
+type Streams = BTreeMap<String, Vec<(bool, mpsc::Sender<TelemetryCommand>)>>;
+
+pub(super) async fn pass_on(frontend: Arc<Frontend>) {
+    loop {
+        sleep(PERIOD).await;
+        let streams = streams(&frontend);
+        if !streams.is_empty() {
+            let fetch = async |shard: String| {
+                let groups = streams.keys().cloned().collect();
+                let checks = frontend.parts.shards.ask(&shard, LeaderCall::TakeChecks, groups);
+                for (group, message) in checks.await.unwrap_or_default() {
+                    ask(&streams, &group, &shard, &message).await;
+                }
+            };
+            join_all(frontend.parts.shards.names().into_iter().map(fetch)).await;
+        }
+    }
+}
+
+fn streams(frontend: &Frontend) -> Streams {
+    let connections = Vec::from_iter(frontend.connections.lock().values().cloned());
+    let mut streams = Streams::new();
+    for client in connections.iter().flat_map(|connection| connection.clients()) {
+        let publisher = client.publisher.lock();
+        let Some((stream, signature)) = &publisher.stream else { continue };
+        let signed = frontend.parts.users.as_ref().zip(signature.as_ref());
+        let may = |topic: &&String| {
+            signed.is_none_or(|(users, it)| it.check(users, &[Need::Publish(topic)]).is_ok())
+        };
+        for topic in publisher.listed.union(&publisher.used).filter(may) {
+            if let Some(stream) = stream.upgrade() {
+                streams
+                    .entry(producer_group(topic))
+                    .or_default()
+                    .push((publisher.used.contains(topic), stream));
+            }
+        }
+    }
+    streams
+}
+
+/// A check that finds no room comes round again.
+async fn ask(streams: &Streams, group: &str, shard: &str, bytes: &Bytes) -> Option<()> {
+    // A producer that only lists the topic may have no checker.
+    let (_, stream) =
+        streams.get(group)?.iter().max_by_key(|(has_used, _)| (*has_used, fastrand::u32(..)))?;
+    let half = Message::decode(&mut &bytes[..]).ok()?;
+    let check = TransactionCheck {
+        message: Some(envelope::wrap(half.topic, &half, bytes.slice_ref(half.body))),
+        transaction_id: transaction_id(shard, half.log_offset),
+    };
+    let command = TelemetryCommand {
+        status: Some(Status::ok()),
+        recover_orphaned_transaction: Some(check),
+        settings: None,
+    };
+    timeout(PERIOD / 10, stream.send(command)).await.ok()?.ok()
+}

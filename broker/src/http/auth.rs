@@ -1,0 +1,64 @@
+//! With users, a route needs the password of one who may monitor. The operator has a token instead.
+
+use std::sync::Arc;
+
+use axum::extract::{Extension, Request, State};
+use axum::http::{StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use tminus_protocol::signature::{SecretKey, status_token};
+
+use super::Site;
+use super::listener::Arrival;
+use crate::links::handshake::read_secret;
+use crate::users::{Need, User, Users};
+
+pub async fn check(
+    State(site): State<Arc<Site>>,
+    Extension(arrival): Extension<Arrival>,
+    mut request: Request,
+    next: Next,
+) -> Response {
+    let Some(users) = &site.parts.users else { return next.run(request).await };
+    let shown = request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
+    let (scheme, proof) = shown.and_then(|text| text.split_once(' ')).unwrap_or_default();
+    let verdict = match &*scheme.to_ascii_lowercase() {
+        "bearer" if request.uri().path() == "/status" => {
+            is_operator(&site, proof).await.then_some(Ok(None))
+        }
+        // No challenge, which would draw a signing key out in plain text.
+        _ if site.needs_tls && !arrival.is_tls => {
+            Some(Err("this broker takes passwords only over TLS; use https".to_owned()))
+        }
+        "basic" => sign_in(users, proof).map(|user| user.check(Need::Monitor).map(|()| Some(user))),
+        _ => None,
+    };
+    match verdict {
+        Some(Ok(user)) => {
+            user.map(|user| request.extensions_mut().insert(user));
+            next.run(request).await
+        }
+        Some(Err(cause)) => (StatusCode::FORBIDDEN, format!("{cause}\n")).into_response(),
+        None => {
+            let ask = [(header::WWW_AUTHENTICATE, r#"Basic realm="Tminus", charset="UTF-8""#)];
+            (StatusCode::UNAUTHORIZED, ask, "give an access key and its secret key\n")
+                .into_response()
+        }
+    }
+}
+
+fn sign_in(users: &Users, proof: &str) -> Option<Arc<User>> {
+    let text = String::from_utf8(STANDARD.decode(proof.trim()).ok()?).ok()?;
+    let (name, secret) = text.split_once(':')?;
+    users.get(name).filter(|user| user.secret.is(secret))
+}
+
+async fn is_operator(site: &Site, token: &str) -> bool {
+    let Some(path) = site.peer_secret_file.clone() else { return false };
+    let Ok(Ok(secret)) = tokio::task::spawn_blocking(move || read_secret(&path)).await else {
+        return false;
+    };
+    SecretKey::new(&status_token(&secret, &site.peer_address)).is(token)
+}

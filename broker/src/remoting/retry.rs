@@ -1,0 +1,80 @@
+//! Where a message goes when its consumer fails it.
+
+use bytes::Bytes;
+use tminus_engine::api::{Delay, Draft, Send};
+use tminus_engine::rules::catalog::DEFAULT_MAX_RETRIES;
+use tminus_protocol::message::Message;
+use tminus_protocol::names::{DEAD_LETTER_PREFIX, RETRY_PREFIX, retry_group};
+use tminus_protocol::properties::{self, DELAY, ORIGIN_MESSAGE_ID, RETRY_TOPIC};
+
+const FIRST_RETRY_LEVEL: i32 = tminus_protocol::levels::FIRST_RETRY_LEVEL as i32;
+
+pub struct Failure<'a> {
+    pub group: &'a str,
+    pub message: Message<'a>,
+    /// The failed message's id, as its consumer knows it.
+    pub id: &'a str,
+    /// Zero lets the broker pick the level, and a negative one gives up at once.
+    pub level: i32,
+    pub max_retries: Option<i32>,
+}
+
+/// The send that brings a failed message back through the levels, or makes it a dead letter.
+pub fn send_back(failure: &Failure) -> Send {
+    let Failure { group, message, id, level, max_retries } = *failure;
+    let mut text = message.properties.to_owned();
+    for (key, value) in [(RETRY_TOPIC, message.topic), (ORIGIN_MESSAGE_ID, id)] {
+        if properties::get(&text, key).is_none() {
+            properties::set(&mut text, key, value);
+        }
+    }
+    let attempts = message.reconsume_times;
+    let level = match level {
+        _ if attempts >= max_retries.unwrap_or(DEFAULT_MAX_RETRIES) => 0,
+        0 => attempts.max(0).saturating_add(FIRST_RETRY_LEVEL),
+        level => level.max(0),
+    };
+    properties::set(&mut text, DELAY, level);
+    let (prefix, delay) = match level {
+        0 => (DEAD_LETTER_PREFIX, Delay::None),
+        level if failure.level == 0 => (RETRY_PREFIX, Delay::Retry(level as u32)),
+        level => (RETRY_PREFIX, Delay::Level(level as u32)),
+    };
+    let draft = Draft {
+        flag: message.flag,
+        sys_flag: message.sys_flag,
+        born_ms: message.born_ms,
+        born_host: message.born_host,
+        reconsume_times: attempts.saturating_add(1),
+        properties: text,
+        body: Bytes::copy_from_slice(message.body),
+        delay,
+    };
+    Send {
+        topic: format!("{prefix}{group}"),
+        queue: None,
+        new_topic_queues: 1,
+        messages: vec![draft],
+        is_transaction: false,
+    }
+}
+
+/// A client may send to its retry topic itself, as Java does when a send-back fails. Past its limit,
+/// that makes a dead letter. So it does if the group holds queues: an orderly consumer retries in
+/// place, and sends only when it gives up.
+pub fn recognize(send: &mut Send, max_retries: Option<i32>, is_orderly: bool) {
+    let most = max_retries.unwrap_or(DEFAULT_MAX_RETRIES);
+    if is_orderly || send.messages.iter().all(|draft| draft.reconsume_times > most) {
+        send.topic =
+            format!("{DEAD_LETTER_PREFIX}{}", retry_group(&send.topic).unwrap_or_default());
+        for draft in &mut send.messages {
+            properties::set(&mut draft.properties, DELAY, 0);
+            draft.delay = Delay::None;
+        }
+    } else if let [draft] = &mut send.messages[..]
+        && let (Delay::Level(level), attempts @ 1..) = (draft.delay, draft.reconsume_times)
+        && level == (attempts - 1).saturating_add(FIRST_RETRY_LEVEL) as u32
+    {
+        draft.delay = Delay::Retry(level);
+    }
+}

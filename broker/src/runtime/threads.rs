@@ -1,0 +1,125 @@
+//! Runs the engine for real: one thread for it, and one for each kind of job.
+
+use std::sync::mpsc::{self, Sender};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use tminus_engine::engine::{Engine, Fatal};
+use tminus_engine::replica::host::Host;
+use tminus_engine::replica::jobs::{Done, Job};
+use tminus_engine::replica::readiness::Standing;
+use tminus_engine::settings::Settings;
+use tminus_engine::transport::network::Network;
+use tminus_store::disk::Disk;
+use tminus_store::{Error, Store};
+use tokio::sync::{oneshot, watch};
+use tracing::error;
+
+use super::clock::SystemClock;
+use super::handle::Handle;
+use super::inbox::{Event, Inbox};
+
+const STUCK_AFTER: Duration = Duration::from_secs(10);
+const LANE_PATIENCE: Duration = Duration::from_secs(1);
+
+pub struct Running {
+    pub handle: Handle,
+    pub standing: watch::Receiver<Standing>,
+    pub ended: oneshot::Receiver<Result<(), Fatal>>,
+}
+
+/// The network must be able to reach the engine, so it is made from the engine's handle.
+pub fn start(
+    settings: Settings,
+    disk: Arc<dyn Disk>,
+    network: impl FnOnce(Handle) -> Arc<dyn Network>,
+) -> io::Result<Running> {
+    let handle = Handle(Arc::new(Inbox::new()));
+    let inbox = handle.0.clone();
+    let (alive, lanes_ended) = mpsc::channel::<()>();
+    let lane = |name| start_lane(name, handle.clone(), (disk.clone(), alive.clone()));
+    let (syncs, checkpoints, compactions) =
+        (lane("sync")?, lane("checkpoint")?, lane("compaction")?);
+    let (reads, backfills) = (lane("read-ahead")?, lane("backfill")?);
+    let (censuses, relocations) = (lane("census")?, lane("relocation")?);
+    let scrubs = lane("scrub")?;
+    let spawn = Arc::new(move |job| {
+        let lane = match job {
+            Job::Sync(_) => &syncs,
+            Job::Note(..) | Job::Checkpoint(_) => &checkpoints,
+            Job::ReadAhead(_) => &reads,
+            Job::Compact(_) => &compactions,
+            Job::Backfill(_) => &backfills,
+            Job::Census(_) => &censuses,
+            Job::Scrub(_) => &scrubs,
+            Job::ListBatch(_) => &relocations,
+        };
+        lane.send(job).expect("a lane runs until the engine is dropped");
+    });
+    let (clock, rng) = (Box::<SystemClock>::default(), fastrand::Rng::new());
+    let network = network(handle.clone());
+    let host = Host {
+        settings,
+        disk: disk.clone(),
+        clock,
+        network,
+        spawn,
+        rng,
+        meters: inbox.meters.clone(),
+        problems: Vec::new(),
+    };
+    let ((report, standing), (has_ended, ended)) =
+        (watch::channel(Standing::OPENING), oneshot::channel());
+    let report = Arc::new(report);
+    tokio::spawn(watch_over(handle.clone(), Arc::downgrade(&report)));
+    thread::Builder::new().name("engine".to_owned()).spawn(move || {
+        let result = Engine::open(host).and_then(|engine| inbox.run(engine, &report));
+        inbox.close();
+        report.send_replace(Standing::Out("it is stopping"));
+        // A long compaction is not worth waiting for: it can be cut short at any point.
+        let _ = lanes_ended.recv_timeout(LANE_PATIENCE);
+        if let Err(Fatal::Store(Error::Index(_))) = result {
+            match Store::discard_indexes(&*disk) {
+                Ok(()) => error!("the indexes are deleted, and the next start will rebuild them"),
+                Err(cause) => error!("delete the folder `indexes` before the next start: {cause}"),
+            }
+        }
+        drop(disk);
+        let _ = has_ended.send(result);
+    })?;
+    Ok(Running { handle, standing, ended })
+}
+
+/// The engine writes the log on its own thread, and cannot say so if a write never returns.
+async fn watch_over(engine: Handle, report: Weak<watch::Sender<Standing>>) {
+    while report.strong_count() > 0 {
+        let (pong, mut answered) = oneshot::channel();
+        engine.tell(Event::Ping(pong));
+        if tokio::time::timeout(STUCK_AFTER, &mut answered).await.is_err() {
+            if let Some(report) = report.upgrade().filter(|it| *it.borrow() != Standing::OPENING) {
+                error!("the engine has stood still for {STUCK_AFTER:?}; its disk may be stuck");
+                report.send_replace(Standing::STUCK);
+            }
+            let _ = answered.await;
+        }
+        tokio::time::sleep(STUCK_AFTER / 10).await;
+    }
+}
+
+/// The lane keeps `held` until its last job has ended, and with it the folder's lock.
+fn start_lane(name: &str, engine: Handle, held: impl Send + 'static) -> io::Result<Sender<Job>> {
+    let (sender, jobs) = mpsc::channel::<Job>();
+    thread::Builder::new().name(name.to_owned()).spawn(move || {
+        let _held = held;
+        for job in jobs {
+            let began = Instant::now();
+            let done = job.run();
+            if let Done::Synced(_) = done {
+                engine.0.meters.syncs.observe(began.elapsed());
+            }
+            engine.tell(Event::Done(done));
+        }
+    })?;
+    Ok(sender)
+}

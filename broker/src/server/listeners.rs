@@ -1,0 +1,117 @@
+//! The clients' ports. They are bound, but do not listen, while the replica cannot serve. A refused
+//! client tries another replica at once, while a send that timed out in the backlog would be stored
+//! after all.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use tokio::net::{TcpListener, TcpSocket};
+use tracing::warn;
+
+use crate::admission::acceptor::Gate;
+use crate::admission::permits::Occupant;
+use crate::config::Config;
+use crate::grpc;
+use crate::remoting::{self, Door, Service};
+
+const BACKLOG: u32 = 4096;
+
+/// The name service's comes first, then the broker's, and then gRPC's, which has no `Door`.
+pub struct Doors(Vec<(TcpSocket, Option<Door>)>);
+
+/// What is needed to bind them again.
+pub struct Opened(Vec<(SocketAddr, Option<Door>)>);
+
+impl Doors {
+    pub fn bind(config: &Config) -> Result<Self> {
+        let door = |port, setting, service, is_external| {
+            anyhow::Ok((
+                bind(SocketAddr::new(config.host, port), setting)?,
+                Some(Door { service, is_external }),
+            ))
+        };
+        let mut doors = vec![
+            door(config.namesrv_port, "--namesrv-port", Service::Names, false)?,
+            door(config.broker_port, "--broker-port", Service::Broker, false)?,
+            (bind(SocketAddr::new(config.host, config.grpc_port), "--grpc-port")?, None),
+        ];
+        if let Some(ports) = config.external {
+            doors.push(door(ports.namesrv_port, "external.namesrvPort", Service::Names, true)?);
+            doors.push(door(ports.broker_port, "external.brokerPort", Service::Broker, true)?);
+        }
+        // Few clients use the VIP port, so it is not worth failing for.
+        let is_free = |port: &u16| {
+            *port != config.http_port
+                && Some(*port) != config.metrics_port
+                && doors.iter().all(|(it, _)| it.local_addr().is_ok_and(|it| it.port() != *port))
+        };
+        let vip = config.broker_port.checked_sub(2).filter(is_free);
+        let vip = vip.map(|port| door(port, "the VIP port", Service::Broker, false));
+        doors.extend(vip.and_then(|door| door.inspect_err(|error| warn!("{error:#}")).ok()));
+        Ok(Self(doors))
+    }
+
+    pub fn name_server(&self) -> io::Result<SocketAddr> {
+        self.0[0].0.local_addr()
+    }
+
+    pub fn broker(&self) -> io::Result<SocketAddr> {
+        self.0[1].0.local_addr()
+    }
+
+    pub fn grpc(&self) -> io::Result<SocketAddr> {
+        self.0[2].0.local_addr()
+    }
+
+    /// Gives the sockets away.
+    pub fn open(
+        &mut self,
+        gate: &Arc<Gate>,
+        remoting: &Arc<remoting::Frontend>,
+        grpc: &Arc<grpc::Frontend>,
+    ) -> Result<Opened> {
+        let listen = |(socket, door): (TcpSocket, _)| {
+            let address = socket.local_addr()?;
+            let listener =
+                socket.listen(BACKLOG).with_context(|| format!("cannot listen on {address}"))?;
+            let (remoting, grpc) = (remoting.clone(), grpc.clone());
+            match door {
+                Some(door) => gate.listen(listener, remoting.occupant(), move |socket| {
+                    remoting.clone().serve(socket, door)
+                }),
+                None => gate.listen(listener, Occupant::GrpcConnection, move |socket| {
+                    grpc.clone().serve(socket)
+                }),
+            }
+            Ok((address, door))
+        };
+        self.0.drain(..).map(listen).collect::<Result<_>>().map(Opened)
+    }
+}
+
+impl Opened {
+    pub fn bind_again(self) -> Result<Doors> {
+        let doors =
+            self.0.into_iter().map(|(address, door)| Ok((bind(address, "a client port")?, door)));
+        doors.collect::<Result<_>>().map(Doors)
+    }
+}
+
+pub fn listen(address: SocketAddr, setting: &str) -> Result<TcpListener> {
+    Ok(bind(address, setting)?.listen(BACKLOG)?)
+}
+
+fn bind(address: SocketAddr, setting: &str) -> Result<TcpSocket> {
+    let bind = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
+        // A restart must not wait for its old connections to time out. With port 0 the option comes
+        // second, or the port could be one that another starting broker has bound.
+        socket.set_reuseaddr(address.port() != 0)?;
+        socket.bind(address)?;
+        socket.set_reuseaddr(true)?;
+        io::Result::Ok(socket)
+    };
+    bind().with_context(|| format!("cannot listen on {address} ({setting})"))
+}

@@ -1,0 +1,152 @@
+//! Starting the engine, and all else that the ports share and that files can change.
+
+use std::convert::Infallible;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+use tminus_engine::settings::Settings;
+use tminus_engine::transport::network::{Network, NoNetwork};
+use tminus_protocol::levels::DelayLevels;
+use tminus_protocol::problem::{Problem, ProblemKind};
+use tminus_store::disk::OsDisk;
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::admission::permits::Seats;
+use crate::config::Config;
+use crate::links::Links;
+use crate::links::siblings::Siblings;
+use crate::problems::Problems;
+use crate::replication::Replication;
+use crate::resolver::Resolver;
+use crate::runtime::threads::{self, Running};
+use crate::shards::{Shards, file};
+use crate::shared::Parts;
+use crate::tls::Tls;
+use crate::users::Users;
+use crate::watched::Watched;
+
+/// All that it starts, apart from the engine, ends when `tasks` is dropped.
+pub fn start(
+    config: &Config,
+    disk: OsDisk,
+    replication: Option<(Replication, TcpListener)>,
+    tasks: &mut JoinSet<()>,
+) -> Result<(Parts, Running)> {
+    let (problems, resolver) = (Problems::default(), Resolver::default());
+    let (tls, reload) =
+        config.tls.as_ref().map(|it| Tls::load(it, problems.clone())).transpose()?.unzip();
+    reload.map(|task| tasks.spawn(task));
+    let (users, reload) = config
+        .users_file
+        .as_deref()
+        .map(|it| Users::load(it, problems.clone()))
+        .transpose()?
+        .unzip();
+    reload.map(|task| tasks.spawn(task));
+    let levels_file = config.delay_levels_file.clone();
+    let mut levels_file =
+        levels_file.map(|path| Watched::new("delay levels", path, str::parse::<DelayLevels>));
+    let levels = levels_file.as_mut().map_or_else(|| Ok(config.levels()), Watched::read)?;
+    let mut shards_file = file::watched(config);
+    let list = shards_file.as_mut().map(Watched::read).transpose()?.unwrap_or_default();
+
+    if let Some(path) = config.data_loss_file.clone() {
+        tasks.spawn(watch_data_loss(path, problems.clone())?);
+    }
+
+    let (replication, listener) = replication.unzip();
+    let copies_list = list.first().is_some_and(|first| first.name != config.broker_name);
+    let settings =
+        engine_settings(config, levels, disk.total_bytes()?, replication.as_ref(), copies_list);
+    let identity = replication
+        .as_ref()
+        .map(|it| it.identity(it.address.clone(), tls.clone(), resolver.clone()));
+    let closed = CancellationToken::new();
+    let guard = closed.clone().drop_guard();
+    tasks.spawn(async move {
+        let _closes_links = guard;
+        std::future::pending().await
+    });
+    let network = |engine| -> Arc<dyn Network> {
+        match identity.clone().zip(listener) {
+            Some((identity, listener)) => Links::start(identity, listener, engine, closed),
+            None => Arc::new(NoNetwork),
+        }
+    };
+    let running = threads::start(settings, Arc::new(disk), network)?;
+    let engine = running.handle.clone();
+    let shards =
+        Shards::new(config.broker_name.clone(), list, engine.clone(), identity.map(Siblings::new));
+
+    tasks.spawn(shards.clone().keep_copying());
+    if let Some(file) = shards_file {
+        let shards = shards.clone();
+        tasks.spawn(file.watch(problems.clone(), move |list| shards.set(list)));
+    }
+    if let Some(file) = levels_file {
+        let engine = engine.clone();
+        tasks.spawn(file.watch(problems.clone(), move |levels| engine.set_levels(levels)));
+    }
+    if let Some(file) = replication.and_then(|it| it.peers_file) {
+        let engine = engine.clone();
+        tasks.spawn(file.watch(problems.clone(), move |peers| engine.set_peers(peers)));
+    }
+    tasks.spawn(problems.pass_to(engine.clone()));
+    let (connections, seats) = (TaskTracker::new(), Seats::for_this_process());
+    Ok((
+        Parts {
+            engine,
+            shards,
+            tls,
+            users,
+            resolver,
+            connections,
+            seats,
+            pushbacks: Arc::default(),
+        },
+        running,
+    ))
+}
+
+/// A broker cannot know that its folder once had data. The operator does, and says so in this file.
+fn watch_data_loss(path: PathBuf, problems: Problems) -> Result<impl Future<Output = ()>> {
+    let parse = |text: &str| {
+        let message = Some(text.trim()).filter(|message| !message.is_empty());
+        Ok::<_, Infallible>(message.map(|message| Problem::new(ProblemKind::DataLost, message)))
+    };
+    let (mut file, shown) = (Watched::new("notice of data loss", path, parse), problems.clone());
+    let show = move |problem| _ = shown.set("data loss", problem);
+    show(file.read()?);
+    Ok(file.watch(problems, show))
+}
+
+/// The engine's settings on a file system of `disk_bytes`.
+fn engine_settings(
+    config: &Config,
+    levels: DelayLevels,
+    disk_bytes: u64,
+    replication: Option<&Replication>,
+    copies_list: bool,
+) -> Settings {
+    Settings {
+        levels,
+        max_delay_ms: config.max_delay_ms,
+        auto_create_topics: config.auto_create_topics,
+        auto_create_groups: config.auto_create_groups,
+        copies_list,
+        flush: config.flush,
+        size_bytes: config.storage.size_bytes.unwrap_or(u64::MAX),
+        retention_ms: config.storage.retention_ms,
+        keep_unread: config.storage.keep_unread,
+        when_full: config.storage.when_full,
+        max_format_level: config.max_format_level.unwrap_or(u32::MAX),
+        max_clock_skew_ms: config.max_clock_skew_ms,
+        address: replication.map(|it| it.address.clone()).unwrap_or_default(),
+        peers: replication.map(|it| it.peers.clone()).unwrap_or_default(),
+        store: config.store_options(disk_bytes),
+    }
+}

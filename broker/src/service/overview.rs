@@ -1,0 +1,249 @@
+//! A shard at a glance, and finding a message in it. The counting reads outside the engine.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use tminus_engine::api::{
+    Answer, Backlog, Holdings, LeaderCall, LocalCall, ReadCall, ShardView, Target, own_keys,
+};
+use tminus_engine::rules::catalog::DEFAULT_MAX_RETRIES;
+use tminus_protocol::message::Message;
+use tminus_protocol::names::{self, DEAD_LETTER_PREFIX};
+use tminus_protocol::overview::*;
+use tminus_protocol::properties::{self, TAGS};
+use tminus_protocol::{MessageId, compression};
+use tminus_store::metadata::Topic;
+use tminus_store::{Group, Result, StoreView};
+
+use super::admin::topics_of;
+use super::pending::Delayed;
+use crate::runtime::handle::Handle;
+
+/// About a fifth of a second's worth.
+const MOST_IN_TIMELINE: usize = 500_000;
+const MOST_STEPS: usize = 1000;
+const MOST_HITS: usize = 50;
+const BODY_BYTES: usize = 2000;
+
+/// What an overview is counted from.
+struct OverviewSource {
+    view: StoreView,
+    holdings: Option<Arc<Holdings>>,
+    backlog: Backlog,
+}
+
+impl OverviewSource {
+    fn topic_row(&self, topic: &Topic) -> TopicRow {
+        let (view, pending) = (&self.view, self.view.schedule.counts());
+        let live_bytes = |holdings: &Arc<Holdings>| {
+            let unread = holdings.get(&topic.id).map_or(0, |holding| holding.unread_bytes);
+            unread + pending.bytes_by_topic.get(&topic.id).unwrap_or(&0)
+        };
+        TopicRow {
+            name: topic.name.clone(),
+            queues: topic.queues,
+            total: topic.queue_ids().map(|queue| view.catalog.next_offset(queue)).sum(),
+            retained: topic.queue_ids().map(|queue| view.queue_offsets(queue).count() as u64).sum(),
+            pending: pending.by_topic.get(&topic.id).copied().unwrap_or(0),
+            live_bytes: self.holdings.as_ref().map(live_bytes),
+            max_bytes: topic.settings.max_bytes,
+        }
+    }
+
+    fn group_rows(&self) -> Vec<GroupRow> {
+        let (catalog, mut unread) = (&self.view.catalog, BTreeMap::<_, BTreeMap<_, _>>::new());
+        for (id, holding) in self.holdings.iter().flat_map(|holdings| holdings.iter()) {
+            let Some(topic) = catalog.topic_by_id(*id) else { continue };
+            for (group, bytes) in &holding.unread_by_group {
+                unread.entry(group).or_default().insert(topic.name.clone(), *bytes);
+            }
+        }
+        let row = |(name, group): (&String, &Group)| GroupRow {
+            unread_bytes: self.holdings.as_ref().map(|_| unread.remove(name).unwrap_or_default()),
+            ..group_row(&self.view, name, group)
+        };
+        catalog.groups().filter(|(_, group)| group.exists).map(row).collect()
+    }
+
+    fn finish(self) -> Result<Overview> {
+        let catalog = &self.view.catalog;
+        let deleted_unread = catalog.losses().filter_map(|loss| {
+            let topic = catalog.topic_by_id(loss.topic)?.name.clone();
+            let group = loss.group.clone();
+            Some(DeletedUnread { topic, group, messages: loss.messages, last_ms: loss.at_ms })
+        });
+        let mut all = Overview {
+            pending: self.view.schedule.counts().messages,
+            topics: catalog.topics().map(|topic| self.topic_row(topic)).collect(),
+            groups: self.group_rows(),
+            deleted_unread: deleted_unread.collect(),
+            ..Overview::default()
+        };
+        let Backlog { index, reader, topics: ids, now_ms, .. } = self.backlog;
+        for (id, _) in ids {
+            reader.by_due(id, index.floor(id).unwrap_or_default(), now_ms, |timer| {
+                all.late_ms = all.late_ms.max(now_ms - timer.due_ms);
+                all.overdue = MOST_OVERDUE.min(all.overdue + 1);
+                if all.overdue < MOST_OVERDUE {
+                    ControlFlow::Continue(())
+                } else {
+                    ControlFlow::Break(())
+                }
+            })?;
+        }
+        Ok(all)
+    }
+}
+
+fn group_row(view: &StoreView, name: &str, group: &Group) -> GroupRow {
+    let catalog = &view.catalog;
+    let progress = |topic: &Topic| {
+        let mut sum = Progress { topic: topic.name.clone(), ..Progress::default() };
+        for queue in topic.queue_ids() {
+            let bounds = view.queue_offsets(queue);
+            // Retention lowers the lag of a group that has stopped, but is not its progress.
+            let offset = group.progress(queue).unwrap_or(0).min(bounds.end);
+            sum.consumed += offset;
+            sum.lag += bounds.end - offset.max(bounds.start);
+        }
+        sum
+    };
+    let dead = format!("{DEAD_LETTER_PREFIX}{name}");
+    // Each member of a broadcast has its own offsets, so the group has no lag.
+    let topics = topics_of(catalog, group)
+        .into_iter()
+        .filter(|it| *it != dead && !group.broadcasts.contains(*it));
+    let topics = topics.filter_map(|topic| catalog.topic(topic)).map(progress);
+    GroupRow {
+        name: name.to_owned(),
+        fifo: group.settings.ordered,
+        max_retries: group.settings.max_retries.unwrap_or(DEFAULT_MAX_RETRIES),
+        members: group.members.keys().cloned().collect(),
+        dead_letters: catalog.topic(&dead).map_or(0, |topic| progress(topic).lag),
+        unread_bytes: None,
+        topics: topics
+            .filter(|it| it.consumed + it.lag > 0 || names::retry_group(&it.topic).is_none())
+            .collect(),
+    }
+}
+
+impl Handle {
+    /// As this replica has it, with or without a leader. `lead` is left empty.
+    pub async fn local_overview(&self) -> Answer<Overview> {
+        let ShardView { store, holdings, backlog, .. } = self.call(LocalCall::View, ()).await?;
+        self.read(|| OverviewSource { view: store, holdings, backlog }.finish()).await
+    }
+
+    pub async fn overview(&self) -> Answer<Overview> {
+        let lead = *self.call(LeaderCall::Describe, ()).await?;
+        // A follower answers this only once it has caught up.
+        self.inspect(|_| ()).await?;
+        Ok(Overview { lead, ..self.local_overview().await? })
+    }
+
+    pub async fn timeline(&self, steps: Steps) -> Answer<Timeline> {
+        let Backlog { index, reader, topics, .. } = self.call(ReadCall::Backlog, ()).await?;
+        let (Steps { from_ms, .. }, step_ms) = (steps, steps.step_ms.max(1));
+        let mut timeline =
+            Timeline { counts: vec![0; steps.count.min(MOST_STEPS)], partial_from: None };
+        let until_ms = from_ms.saturating_add(step_ms.saturating_mul(timeline.counts.len() as u64));
+        self.read(move || {
+            let mut room = MOST_IN_TIMELINE;
+            for (done, (id, _)) in topics.iter().enumerate() {
+                let (from, mut share) = (
+                    index.floor(*id).unwrap_or_default().max((from_ms, 0)),
+                    room / (topics.len() - done),
+                );
+                reader.by_due(*id, from, until_ms, |timer| {
+                    let at = ((timer.due_ms - from_ms) / step_ms) as usize;
+                    if share == 0 {
+                        timeline.partial_from =
+                            Some(timeline.partial_from.map_or(at, |it| it.min(at)));
+                        return ControlFlow::Break(());
+                    }
+                    (room, share, timeline.counts[at]) =
+                        (room - 1, share - 1, timeline.counts[at] + 1);
+                    ControlFlow::Continue(())
+                })?;
+            }
+            Ok(timeline)
+        })
+        .await
+    }
+
+    pub async fn search(&self, Search { topics, text }: Search) -> Answer<Vec<Hit>> {
+        // By where the message entered its queue, or else where its newest record is.
+        let mut hits = BTreeMap::new();
+        let by_id = match MessageId::parse_offset(&text) {
+            Ok(offset) => Some((offset, self.message(offset).await.unwrap_or_default())),
+            Err(_) => None,
+        };
+        for topic in BTreeSet::from_iter(topics) {
+            let mut found =
+                self.messages_by_key(topic.clone(), text.clone(), 0..=u64::MAX, MOST_HITS).await?;
+            found.extend(by_id.iter().flat_map(|(_, bytes)| bytes));
+            let (mut rest, mut targets) = (&found[..], vec![Target::Key(text.clone())]);
+            targets.extend(by_id.iter().map(|(id, _)| Target::Id { id: *id, unique_key: None }));
+            let mut plain = Vec::new();
+            while let Ok(message) = Message::decode(&mut rest) {
+                if message.topic == topic {
+                    targets.push(Target::Id { id: message.log_offset, unique_key: None });
+                    plain.push(message);
+                }
+            }
+            for target in targets {
+                for delayed in self
+                    .find_delayed(topic.clone(), target)
+                    .await?
+                    .messages
+                    .into_iter()
+                    .take(MOST_HITS)
+                {
+                    let has_it = |it: &Message| {
+                        [Some(delayed.timer.id), delayed.queued_id].contains(&Some(it.log_offset))
+                    };
+                    let body = plain.extract_if(.., |it| has_it(it)).last().map(|it| preview(&it));
+                    hits.entry(delayed.queued_id.unwrap_or(delayed.timer.location))
+                        .or_insert_with(|| delayed_hit(&topic, delayed, body));
+                }
+            }
+            hits.extend(plain.iter().map(|message| (message.log_offset, plain_hit(message))));
+            if hits.len() >= MOST_HITS {
+                break;
+            }
+        }
+        Ok(hits.into_values().rev().take(MOST_HITS).collect())
+    }
+}
+
+fn preview(message: &Message) -> String {
+    let body = compression::expand(message.sys_flag, message.body).unwrap_or(message.body.into());
+    String::from_utf8_lossy(&body[..body.len().min(BODY_BYTES)]).into()
+}
+
+fn delayed_hit(topic: &str, delayed: Delayed, body: Option<String>) -> Hit {
+    Hit {
+        offset: delayed.timer.id,
+        topic: topic.to_owned(),
+        state: Some(delayed.state()),
+        due_ms: Some(delayed.timer.due_ms),
+        settled_ms: delayed.settled_ms,
+        keys: properties::keys(&delayed.keys).map(Into::into).collect(),
+        tag: delayed.tag,
+        body,
+    }
+}
+
+fn plain_hit(message: &Message) -> Hit {
+    Hit {
+        offset: message.log_offset,
+        topic: message.topic.to_owned(),
+        state: None,
+        due_ms: None,
+        settled_ms: Some(message.store_ms),
+        keys: own_keys(message.properties).map(Into::into).collect(),
+        tag: properties::get(message.properties, TAGS).map(Into::into),
+        body: Some(preview(message)),
+    }
+}

@@ -1,0 +1,171 @@
+//! Looking delayed messages up. All of it reads outside the engine, and may wait for the disk.
+
+use std::ops::{ControlFlow, Range};
+
+use tminus_engine::api::{Answer, Backlog, ReadCall, Refusal, Target};
+use tminus_protocol::pending::{Counts, State};
+use tminus_protocol::properties;
+use tminus_store::{Error, LogReader, Order, Outcome, Record, Result, Timer};
+
+use crate::runtime::handle::Handle;
+
+pub const MAX_PAGE: usize = 1000;
+/// How much of the log one page may read. It also keeps the page within a frame.
+const PAGE_BYTES: u64 = 2 << 20;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Delayed {
+    pub timer: Timer,
+    pub outcome: Outcome,
+    pub keys: String,
+    pub tag: Option<String>,
+    pub settled_ms: Option<u64>,
+    /// The offset in its id as a consumer gets it, once it is delivered.
+    pub queued_id: Option<u64>,
+}
+
+impl Delayed {
+    pub fn state(&self) -> State {
+        match self.outcome {
+            Outcome::Pending => State::Pending,
+            Outcome::Delivered => State::Delivered,
+            Outcome::Cancelled => State::Cancelled,
+            Outcome::Damaged => State::Undeliverable,
+        }
+    }
+}
+
+pub struct Page {
+    pub messages: Vec<Delayed>,
+    /// The due time and id of the first message that did not fit.
+    pub next: Option<Order>,
+}
+
+impl Handle {
+    /// The target's pending messages in their order of arrival, then its settled ones, newest first.
+    pub async fn find_delayed(&self, topic: String, target: Target) -> Answer<Page> {
+        let Some(topic) = self.call(ReadCall::Topic, topic).await? else {
+            return Ok(Page { messages: Vec::new(), next: None });
+        };
+        let index = self.call(ReadCall::Snapshot, ()).await?.schedule;
+        let found = self.read(move || match target {
+            Target::Id { id, .. } | Target::Sent { id, .. } => {
+                Ok(Vec::from_iter(index.by_topic_and_id(topic.id, id)?))
+            }
+            Target::Key(key) => {
+                let mut found = Vec::new();
+                index.pending_by_key(topic.id, &key, 0..u64::MAX, collect(&mut found, MAX_PAGE))?;
+                let settled = index.settled_by_key(topic.id, &key, MAX_PAGE + 1 - found.len())?;
+                // One that fired between the two scans is in both.
+                found
+                    .retain(|(pending, _)| settled.iter().all(|(timer, _)| timer.id != pending.id));
+                Ok([found, settled].concat())
+            }
+        });
+        self.describe(found.await?, MAX_PAGE).await
+    }
+
+    /// A topic's pending messages in order of due time, from `start` (a due time and an id) on.
+    pub async fn list_pending(
+        &self,
+        topic: String,
+        due_ms: Range<u64>,
+        start: Order,
+        limit: usize,
+    ) -> Answer<Page> {
+        let topic =
+            self.call(ReadCall::Topic, topic.clone()).await?.ok_or(Refusal::NoTopic(topic))?;
+        let (backlog, limit) = (self.call(ReadCall::Backlog, ()).await?, limit.clamp(1, MAX_PAGE));
+        let floor = backlog.index.floor(topic.id).unwrap_or((u64::MAX, 0));
+        let found = self.read(move || {
+            let (from, mut found) = (start.max(floor).max((due_ms.start, 0)), Vec::new());
+            backlog.reader.by_due(topic.id, from, due_ms.end, collect(&mut found, limit))?;
+            Ok(found)
+        });
+        self.describe(found.await?, limit).await
+    }
+
+    pub async fn count_pending(&self) -> Answer<Counts> {
+        let backlog = self.call(ReadCall::Backlog, ()).await?;
+        self.read(move || backlog.counts()).await
+    }
+
+    /// How long the most overdue message has been due.
+    pub async fn lateness_ms(&self) -> Answer<u64> {
+        let Backlog { index, reader, topics, now_ms, .. } =
+            self.call(ReadCall::Backlog, ()).await?;
+        self.read(move || {
+            let mut first_ms = now_ms;
+            for (id, _) in topics {
+                reader.by_due(id, index.floor(id).unwrap_or_default(), first_ms, |timer| {
+                    first_ms = timer.due_ms;
+                    ControlFlow::Break(())
+                })?;
+            }
+            Ok(now_ms - first_ms)
+        })
+        .await
+    }
+
+    async fn describe(&self, found: Vec<(Timer, Outcome)>, limit: usize) -> Answer<Page> {
+        // Taken after the index was read, so that it holds whatever records the index named.
+        let log = self.call(ReadCall::Snapshot, ()).await?.log;
+        self.read(move || {
+            let (mut page, mut bytes) = (Page { messages: Vec::new(), next: None }, 0);
+            for (timer, outcome) in found {
+                if page.messages.len() == limit || bytes >= PAGE_BYTES {
+                    page.next = Some(timer.order());
+                    break;
+                }
+                bytes += u64::from(timer.size);
+                page.messages.push(describe(&log, timer, outcome)?);
+            }
+            Ok(page)
+        })
+        .await
+    }
+}
+
+/// Collects one more than `limit`, to learn whether there are more.
+fn collect(
+    found: &mut Vec<(Timer, Outcome)>,
+    limit: usize,
+) -> impl FnMut(Timer) -> ControlFlow<()> {
+    move |timer| {
+        found.push((timer, Outcome::Pending));
+        if found.len() > limit { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    }
+}
+
+fn describe(log: &LogReader, timer: Timer, outcome: Outcome) -> Result<Delayed> {
+    let mut delayed = Delayed {
+        timer,
+        outcome,
+        keys: String::new(),
+        tag: None,
+        settled_ms: None,
+        queued_id: None,
+    };
+    let read = log.read(timer.location, timer.size as usize).and_then(|bytes| {
+        let record = Record::decode(timer.location, &bytes)?;
+        delayed.keys = record.keys().to_owned();
+        delayed.tag = record
+            .message()
+            .and_then(|message| properties::get(message.properties, properties::TAGS))
+            .map(Into::into);
+        match record {
+            Record::Message { message, .. } | Record::Relocated { message, .. } => {
+                delayed.settled_ms = Some(message.store_ms);
+                delayed.queued_id = Some(message.log_offset);
+            }
+            Record::Withdrawn { at_ms, .. } => delayed.settled_ms = Some(at_ms),
+            Record::Parked { .. } | Record::Metadata(_) | Record::Unreadable { .. } => {}
+        }
+        Ok(())
+    });
+    match read {
+        // What the index knows of it is still worth showing.
+        Ok(()) | Err(Error::Damaged { .. }) => Ok(delayed),
+        Err(error) => Err(error),
+    }
+}

@@ -1,0 +1,42 @@
+//! Answering the calls that other shards make.
+
+use std::time::Instant;
+
+use futures::FutureExt;
+use tminus_engine::api::{Answer, Refusal, RemoteCall, Reply, Request, Response, ShardCall};
+
+use crate::runtime::handle::Handle;
+
+impl Handle {
+    /// Answers a request that has come from another shard.
+    pub fn request(&self, request: Request) -> impl Future<Output = Answer<Response>> + use<> {
+        let send = matches!(request, Request::Send(_)).then(|| (self.clone(), Instant::now()));
+        let (reply, answer) = Reply::channel();
+        self.submit_remote(request.into_call(reply));
+        answer.map(|answer| {
+            let answer = answer.unwrap_or(Err(Refusal::InDoubt));
+            send.inspect(|(engine, arrived)| engine.count_send(&answer, *arrived));
+            answer
+        })
+    }
+
+    /// Takes a call that could have gone to any shard.
+    pub fn submit_remote(&self, call: RemoteCall) {
+        match call {
+            RemoteCall::Leader(call) => self.submit(call.into()),
+            RemoteCall::Shard(call) => drop(tokio::spawn(self.clone().answer(call))),
+        }
+    }
+
+    async fn answer(self, call: ShardCall) {
+        match call {
+            ShardCall::Receive(receive, reply) => {
+                reply.send(self.receive(receive, || async {}).await)
+            }
+            ShardCall::Ack(request, reply) => reply.send(self.settle(request).await),
+            ShardCall::Overview((), reply) => reply.send(self.overview().await.map(Box::new)),
+            ShardCall::Timeline(steps, reply) => reply.send(self.timeline(steps).await),
+            ShardCall::Search(search, reply) => reply.send(self.search(search).await),
+        }
+    }
+}
