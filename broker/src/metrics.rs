@@ -18,7 +18,7 @@ use crate::admission::pushbacks::Pushbacks;
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 /// Beyond this many, the series with the least values are summed under [`REST`].
-const MOST_SERIES: usize = 1000;
+const MAX_SERIES: usize = 1000;
 /// No topic or group can have this name.
 const REST: &str = "(other)";
 
@@ -61,12 +61,12 @@ impl Page<'_> {
         series: impl IntoIterator<Item = ([&'a str; N], u64)>,
     ) -> std::fmt::Result {
         let mut series = Vec::from_iter(series);
-        if series.len() > MOST_SERIES {
+        if series.len() > MAX_SERIES {
             // A counter must keep its series, so those go by age, which is their order.
             if !matches!(kind, Counter) {
                 series.sort_by_key(|(_, value)| Reverse(*value));
             }
-            let rest = series.drain(MOST_SERIES..).map(|(_, value)| value).sum();
+            let rest = series.drain(MAX_SERIES..).map(|(_, value)| value).sum();
             series.push(([REST; N], rest));
         }
         let mut family = self.0.encode_descriptor(name, help, None, kind)?;
@@ -92,32 +92,32 @@ impl Collector for Figures {
     #[rustfmt::skip]
     fn encode(&self, encoder: DescriptorEncoder) -> std::fmt::Result {
         let (mut page, Self { status, overview, .. }) = (Page(encoder), self);
-        let (meters, topics, groups) = (&*status.meters, &overview.topics, &overview.groups);
-        let feeds = || groups.iter().flat_map(|group| group.topics.iter().map(|it| ([&*group.name, &*it.topic], it)));
+        let (metrics, topics, groups) = (&*status.metrics, &overview.topics, &overview.groups);
+        let group_topics = || groups.iter().flat_map(|group| group.topics.iter().map(|it| ([&*group.name, &*it.topic], it)));
 
         page.each((Gauge, "pending_messages", "Delayed messages that have not fired"), ["topic"], topics.iter().map(|it| ([&*it.name], it.pending)))?;
         page.one(Gauge, "overdue_messages", "Pending messages whose due time has passed, counted up to 100000", overview.overdue)?;
         let help = "How long the most overdue message has been due";
         page.0.encode_descriptor("oldest_overdue_seconds", help, None, Gauge)?.encode_gauge(&(overview.late_ms as f64 / 1e3))?;
-        page.histogram("lateness_seconds", "From a message's due time until it is committed to its queue", &meters.lateness)?;
-        page.one(Counter, "delayed_messages", "Messages that were parked", meters.parked.load(Relaxed))?;
-        page.one(Counter, "cancelled_messages", "Parked messages that were withdrawn", meters.cancelled.load(Relaxed))?;
-        page.one(Counter, "clamped_messages", "Messages whose level was above the table", meters.clamped_levels.load(Relaxed))?;
-        page.one(Counter, "undeliverable_messages", "Delayed messages that could not be delivered", meters.undeliverable.load(Relaxed))?;
+        page.histogram("lateness_seconds", "From a message's due time until it is committed to its queue", &metrics.lateness)?;
+        page.one(Counter, "delayed_messages", "Messages that were parked", metrics.parked.load(Relaxed))?;
+        page.one(Counter, "cancelled_messages", "Parked messages that were withdrawn", metrics.cancelled.load(Relaxed))?;
+        page.one(Counter, "clamped_messages", "Messages whose level was above the table", metrics.clamped_levels.load(Relaxed))?;
+        page.one(Counter, "undeliverable_messages", "Delayed messages that could not be delivered", metrics.undeliverable.load(Relaxed))?;
         page.each((Gauge, "delay_levels_info", "The revision of the table that new sends get"), ["revision"], [([&*status.levels.revision()], 1)])?;
 
-        page.histogram("send_seconds", "From a send's arrival until it is stored", &meters.sends)?;
-        let RefusedSends { unavailable, busy, invalid } = &meters.refused_sends;
+        page.histogram("send_seconds", "From a send's arrival until it is stored", &metrics.sends)?;
+        let RefusedSends { unavailable, busy, invalid } = &metrics.refused_sends;
         let refused = [("unavailable", unavailable), ("busy", busy), ("invalid", invalid)].into_iter().map(|(reason, it)| ([reason], it.load(Relaxed)));
         page.each((Counter, "refused_sends", "Sends that the core refused"), ["reason"], refused)?;
         page.each((Counter, "queued_messages", "Messages that have entered a topic's queues"), ["topic"], topics.iter().map(|it| ([&*it.name], it.total)))?;
-        page.each((Gauge, "consumer_offset_messages", "The sum of a group's offsets in a topic"), ["group", "topic"], feeds().map(|(labels, it)| (labels, it.consumed)))?;
-        page.each((Gauge, "consumer_lag_messages", "Queued messages that a group has yet to consume"), ["group", "topic"], feeds().map(|(labels, it)| (labels, it.lag)))?;
+        page.each((Gauge, "consumer_offset_messages", "The sum of a group's offsets in a topic"), ["group", "topic"], group_topics().map(|(labels, it)| (labels, it.consumed)))?;
+        page.each((Gauge, "consumer_lag_messages", "Queued messages that a group has yet to consume"), ["group", "topic"], group_topics().map(|(labels, it)| (labels, it.lag)))?;
         page.each((Gauge, "dead_letter_messages", "A group's dead letters that were neither redriven nor cleared"), ["group"], groups.iter().map(|it| ([&*it.name], it.dead_letters)))?;
         page.one(Gauge, "connections", "Clients' open connections", self.connections as u64)?;
         page.each((Counter, "pushbacks", "Times that a client was held back or closed to spare memory or descriptors"), ["reason"], self.pushbacks.by_reason().map(|(reason, count)| ([reason], count)))?;
 
-        page.histogram("sync_seconds", "Syncs of the commit log", &meters.syncs)?;
+        page.histogram("sync_seconds", "Syncs of the commit log", &metrics.syncs)?;
         page.one(Gauge, "disk_capacity_bytes", "The most that the data folder may hold", status.disk.capacity_bytes)?;
         page.one(Gauge, "disk_used_bytes", "What the data folder holds", status.disk.used_bytes)?;
         page.one(Gauge, "disk_headroom_bytes", "What live data leaves for sends, once every pending message has room to fire", status.disk.headroom_bytes)?;
@@ -131,19 +131,19 @@ impl Collector for Figures {
         page.each((Counter, "deleted_unread_messages", "Messages that were deleted before a group had consumed them"), ["group", "topic"], losses.iter().map(|(labels, it)| (*labels, it.messages)))?;
         // Times cannot be summed, so only the newest are shown.
         losses.sort_by_key(|(_, it)| Reverse(it.last_ms));
-        page.each((Gauge, "deleted_unread_timestamp_seconds", "When the last of those was deleted"), ["group", "topic"], losses.iter().take(MOST_SERIES).map(|(labels, it)| (*labels, it.last_ms / 1000)))?;
-        page.one(Counter, "relocated_bytes", "What was copied to the log's end, so that its start could be trimmed", meters.relocated_bytes.load(Relaxed))?;
+        page.each((Gauge, "deleted_unread_timestamp_seconds", "When the last of those was deleted"), ["group", "topic"], losses.iter().take(MAX_SERIES).map(|(labels, it)| (*labels, it.last_ms / 1000)))?;
+        page.one(Counter, "relocated_bytes", "What was copied to the log's end, so that its start could be trimmed", metrics.relocated_bytes.load(Relaxed))?;
         if status.format_level > 0 {
             page.one(Gauge, "format_level", "The format level of the log", status.format_level.into())?;
         }
 
-        page.one(Counter, "scrubbed_bytes", "What the scrub has read of the commit log, and found sound", meters.scrubbed_bytes.load(Relaxed))?;
-        page.one(Counter, "log_damage", "Times that the commit log was found damaged", meters.damage_found.load(Relaxed))?;
-        page.one(Counter, "damaged_messages", "Queued or pending messages that were given up because they could not be read", meters.damaged_messages.load(Relaxed))?;
+        page.one(Counter, "scrubbed_bytes", "What the scrub has read of the commit log, and found sound", metrics.scrubbed_bytes.load(Relaxed))?;
+        page.one(Counter, "log_damage", "Times that the commit log was found damaged", metrics.damage_found.load(Relaxed))?;
+        page.one(Counter, "damaged_messages", "Queued or pending messages that were given up because they could not be read", metrics.damaged_messages.load(Relaxed))?;
 
         let kinds = ProblemKind::KNOWN.map(|kind| (kind.name(), status.problems.iter().any(|it| it.kind == kind)));
         page.each((Gauge, "problem", "1 while this replica has a problem of a kind"), ["kind"], kinds.iter().map(|(kind, has)| ([*kind], (*has).into())))?;
-        page.one(Counter, "clock_steps", "Times that the clock stepped by more than maxClockSkew", meters.clock_steps.load(Relaxed))?;
+        page.one(Counter, "clock_steps", "Times that the clock stepped by more than maxClockSkew", metrics.clock_steps.load(Relaxed))?;
         if let Some(skew_ms) = status.clock_skew_ms {
             let help = "How far this replica's clock is ahead of the time that its shard goes by";
             page.0.encode_descriptor("clock_skew_seconds", help, None, Gauge)?.encode_gauge(&(skew_ms as f64 / 1e3))?;
@@ -185,7 +185,7 @@ mod tests {
             pushbacks: Arc::default(),
             certificate_expires_at: None,
         });
-        assert_eq!(text.matches("\ntminus_pending_messages{").count(), MOST_SERIES + 1);
+        assert_eq!(text.matches("\ntminus_pending_messages{").count(), MAX_SERIES + 1);
         assert!(text.contains("tminus_pending_messages{topic=\"(other)\"} 6\n"));
     }
 }

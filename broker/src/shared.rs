@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio_util::task::TaskTracker;
 
-use crate::admission::permits::Seats;
+use crate::admission::permits::MemoryPermits;
 use crate::admission::pushbacks::Pushbacks;
 use crate::resolver::Resolver;
 use crate::runtime::handle::Handle;
@@ -13,7 +13,7 @@ use crate::tls::Tls;
 use crate::users::Users;
 
 #[derive(Clone)]
-pub struct Parts {
+pub struct Shared {
     pub engine: Handle,
     pub shards: Arc<Shards>,
     pub tls: Option<Tls>,
@@ -21,6 +21,6 @@ pub struct Parts {
     pub resolver: Resolver,
     /// Clients', of every front end.
     pub connections: TaskTracker,
-    pub seats: Seats,
+    pub permits: MemoryPermits,
     pub pushbacks: Arc<Pushbacks>,
 }

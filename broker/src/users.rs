@@ -17,7 +17,7 @@ use crate::watched::Watched;
 const MIN_SECRET_CHARS: usize = 8;
 
 #[derive(Clone, Copy)]
-pub enum Need<'a> {
+pub enum Permission<'a> {
     Publish(&'a str),
     Subscribe(&'a str),
     /// Any right to the topic.
@@ -102,43 +102,45 @@ impl User {
         &self.entry.access_key
     }
 
-    pub fn may(&self, need: Need) -> bool {
+    pub fn may(&self, need: Permission) -> bool {
         let Entry { publish, subscribe, admin, monitor, .. } = &self.entry;
         let topic =
             |scope: &Scope, name| covers(&scope.topics, name) || covers(&admin.topics, name);
         match need {
             // A group's retries and dead letters come from any topic, and belong to the group.
-            Need::AdminTopic(name) if let Some(group) = names::retry_group(name) => {
-                self.may(Need::AdminGroup(group))
+            Permission::AdminTopic(name) if let Some(group) = names::retry_group(name) => {
+                self.may(Permission::AdminGroup(group))
             }
-            Need::Publish(name) | Need::Subscribe(name) | Need::Inspect(name)
+            Permission::Publish(name) | Permission::Subscribe(name) | Permission::Inspect(name)
                 if let Some(group) = names::retry_group(name) =>
             {
-                self.may(Need::Join(group))
+                self.may(Permission::Join(group))
             }
-            Need::Publish(name) => topic(publish, name),
-            Need::Subscribe(name) => topic(subscribe, name),
-            Need::Inspect(name) => topic(publish, name) || topic(subscribe, name),
-            Need::AdminTopic(name) => covers(&admin.topics, name),
-            Need::Join(name) => covers(&subscribe.groups, name) || covers(&admin.groups, name),
-            Need::AdminGroup(name) => covers(&admin.groups, name),
-            Need::Monitor => *monitor || self.may(Need::Everything),
-            Need::Everything => covers(&admin.topics, "") && covers(&admin.groups, ""),
+            Permission::Publish(name) => topic(publish, name),
+            Permission::Subscribe(name) => topic(subscribe, name),
+            Permission::Inspect(name) => topic(publish, name) || topic(subscribe, name),
+            Permission::AdminTopic(name) => covers(&admin.topics, name),
+            Permission::Join(name) => {
+                covers(&subscribe.groups, name) || covers(&admin.groups, name)
+            }
+            Permission::AdminGroup(name) => covers(&admin.groups, name),
+            Permission::Monitor => *monitor || self.may(Permission::Everything),
+            Permission::Everything => covers(&admin.topics, "") && covers(&admin.groups, ""),
         }
     }
 
     /// The error is for the client.
-    pub fn check(&self, need: Need) -> Result<(), String> {
+    pub fn check(&self, need: Permission) -> Result<(), String> {
         let (right, name) = match need {
             _ if self.may(need) => return Ok(()),
-            Need::Publish(name) => ("publish to the topic", name),
-            Need::Subscribe(name) => ("subscribe to the topic", name),
-            Need::Inspect(name) => ("use the topic", name),
-            Need::AdminTopic(name) => ("administer the topic", name),
-            Need::Join(name) => ("subscribe as the group", name),
-            Need::AdminGroup(name) => ("administer the group", name),
-            Need::Everything => ("administer the topics and groups", "*"),
-            Need::Monitor => {
+            Permission::Publish(name) => ("publish to the topic", name),
+            Permission::Subscribe(name) => ("subscribe to the topic", name),
+            Permission::Inspect(name) => ("use the topic", name),
+            Permission::AdminTopic(name) => ("administer the topic", name),
+            Permission::Join(name) => ("subscribe as the group", name),
+            Permission::AdminGroup(name) => ("administer the group", name),
+            Permission::Everything => ("administer the topics and groups", "*"),
+            Permission::Monitor => {
                 return Err(format!("the user {} may not monitor the broker", self.name()));
             }
         };
@@ -218,7 +220,7 @@ fn tidy(mut entry: Entry) -> Result<User, String> {
 
 #[cfg(test)]
 mod tests {
-    use super::Need::*;
+    use super::Permission::*;
     use super::*;
 
     const CLEAN: &str = "users:

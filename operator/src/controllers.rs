@@ -21,7 +21,7 @@ use tracing::{debug, info, warn};
 
 use crate::api::{Broker, DelayLevelConfig};
 use crate::broker::{self, Installation, names};
-use crate::tally::Tally;
+use crate::metrics::Metrics;
 use crate::{conditions, delay_level_config};
 
 /// The operator's name as a field manager, in labels and in events.
@@ -40,7 +40,7 @@ pub(crate) struct Context {
     pub client: Client,
     pub installation: Installation,
     recorder: Recorder,
-    pub tally: Arc<Tally>,
+    pub metrics: Arc<Metrics>,
 }
 
 /// One namespace, or all.
@@ -99,7 +99,7 @@ impl Context {
         let (result, action) =
             match outcome.unwrap_or_else(|late| Err(kube::Error::Service(late.into()))) {
                 Ok(action) => {
-                    self.tally.succeeded(&uid);
+                    self.metrics.succeeded(&uid);
                     ("ok", action)
                 }
                 // Something changed after it was read, which is routine.
@@ -108,12 +108,12 @@ impl Context {
                     ("conflict", Action::requeue(CONFLICT_PAUSE))
                 }
                 Err(error) => {
-                    let wait = self.tally.failed(&uid, Instant::now());
+                    let wait = self.metrics.failed(&uid, Instant::now());
                     warn!(%error, ?wait, "cannot reconcile");
                     ("error", Action::requeue(wait))
                 }
             };
-        self.tally.count(&K::kind(&()), result, began.elapsed());
+        self.metrics.count(&K::kind(&()), result, began.elapsed());
         action
     }
 }
@@ -132,12 +132,17 @@ pub async fn check_access(client: &Client, namespaces: &[String]) -> anyhow::Res
 }
 
 /// Every step is worked out afresh, so this can be dropped at any point.
-pub async fn run(client: Client, namespaces: &[String], broker_image: String, tally: Arc<Tally>) {
+pub async fn run(
+    client: Client,
+    namespaces: &[String],
+    broker_image: String,
+    metrics: Arc<Metrics>,
+) {
     let (recorder, scopes) =
         (Recorder::new(client.clone(), MANAGER.into()), Scope::each(&client, namespaces));
     let installation =
         Installation { broker_image, namespace: client.default_namespace().to_owned() };
-    let context = Arc::new(Context { client, installation, recorder, tally });
+    let context = Arc::new(Context { client, installation, recorder, metrics });
     let both = |scope: Scope| {
         future::join(brokers(scope.clone(), context.clone()), configs(scope, context.clone()))
     };
@@ -147,7 +152,7 @@ pub async fn run(client: Client, namespaces: &[String], broker_image: String, ta
 async fn brokers(scope: Scope, context: Arc<Context>) {
     let ours = || watcher::Config::default().labels(&names::managed_selector());
     let controller = Controller::new(scope.api::<AnyBroker>(), watcher::Config::default());
-    context.tally.follow(controller.store());
+    context.metrics.follow(controller.store());
     let brokers = controller.store();
     let referring = move |config: PartialObjectMeta<DelayLevelConfig>| {
         let found = brokers.state_filter(|broker| {

@@ -7,7 +7,7 @@ use tminus_protocol::levels::DelayLevels;
 
 pub const REASON: &str = "LevelsInUseChanged";
 /// So many always fit in an event.
-const MOST_NAMED: usize = 12;
+const MAX_NAMED: usize = 12;
 
 /// `None` unless a level that is `used` is removed, or has become another level's number. Giving a
 /// level a new delay is what the table is for, and needs no warning.
@@ -35,8 +35,8 @@ pub fn side_effect(
         Some(format!("level {level} {fate}, and waits {new} in place of {old}"))
     };
     let mut changes = Vec::from_iter(used.iter().filter_map(change));
-    if changes.len() > MOST_NAMED {
-        changes.truncate(MOST_NAMED);
+    if changes.len() > MAX_NAMED {
+        changes.truncate(MAX_NAMED);
         changes.push("and more".to_owned());
     }
     (!changes.is_empty())

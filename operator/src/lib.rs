@@ -7,5 +7,5 @@ pub mod controllers;
 mod delay_level_config;
 pub mod election;
 mod level_edits;
+pub mod metrics;
 mod retries;
-pub mod tally;

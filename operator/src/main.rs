@@ -12,7 +12,7 @@ use axum::routing::get;
 use clap::Parser;
 
 use tminus_operator::api::LogFormat;
-use tminus_operator::tally::Tally;
+use tminus_operator::metrics::Metrics;
 use tminus_operator::{api, controllers, election};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -92,19 +92,20 @@ async fn run(
     let listener = tokio::net::TcpListener::bind(http)
         .await
         .with_context(|| format!("cannot listen on {http}"))?;
-    let tally = Arc::<Tally>::default();
-    let metrics =
-        async |State(tally): State<Arc<Tally>>| ([(CONTENT_TYPE, OPEN_METRICS)], tally.render());
-    let routes = axum::Router::new().route("/healthz", get("ok\n")).route("/metrics", get(metrics));
+    let metrics = Arc::<Metrics>::default();
+    let page = async |State(metrics): State<Arc<Metrics>>| {
+        ([(CONTENT_TYPE, OPEN_METRICS)], metrics.render())
+    };
+    let routes = axum::Router::new().route("/healthz", get("ok\n")).route("/metrics", get(page));
     info!(version = env!("CARGO_PKG_VERSION"), broker_image, "operator started");
     let work = async {
-        tally.leader.set(1);
-        controllers::run(client.clone(), &namespaces, broker_image, tally.clone()).await;
+        metrics.leader.set(1);
+        controllers::run(client.clone(), &namespaces, broker_image, metrics.clone()).await;
     };
     let mut terminate = signal(SignalKind::terminate())?;
     let stop = async {
         tokio::select! {
-            served = axum::serve(listener, routes.with_state(tally.clone())) => served.context("the HTTP server stopped"),
+            served = axum::serve(listener, routes.with_state(metrics.clone())) => served.context("the HTTP server stopped"),
             _ = terminate.recv() => Ok(()),
             _ = tokio::signal::ctrl_c() => Ok(()),
         }

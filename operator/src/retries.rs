@@ -5,7 +5,7 @@ use tminus_protocol::levels::{DelayLevels, FIRST_RETRY_LEVEL, MAX_LEVELS};
 
 pub const REASON: &str = "RetryTimingChanged";
 /// So many always fit in an event.
-const MOST_NAMED: usize = 8;
+const MAX_NAMED: usize = 8;
 
 /// `None` if retries wait as they did, or as `retryDelays` asks.
 pub fn side_effect(before: &DelayLevels, after: &DelayLevels) -> Option<String> {
@@ -26,8 +26,8 @@ pub fn side_effect(before: &DelayLevels, after: &DelayLevels) -> Option<String> 
         (old != new).then(|| format!("{which} from {old} to {new}"))
     });
     let mut changes = Vec::from_iter(changes);
-    if changes.len() > MOST_NAMED {
-        changes.truncate(MOST_NAMED);
+    if changes.len() > MAX_NAMED {
+        changes.truncate(MAX_NAMED);
         changes.push("and more".to_owned());
     }
     (!changes.is_empty()).then(|| {

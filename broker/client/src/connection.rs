@@ -48,7 +48,7 @@ impl Connection {
     }
 
     /// Gives up on an answer after this long.
-    pub fn with_patience(self, patience: Duration) -> Self {
+    pub fn with_timeout(self, patience: Duration) -> Self {
         Self { patience: Some(patience), ..self }
     }
 

@@ -21,13 +21,13 @@ impl Now {
     }
 
     /// How far the wall clock is ahead of the steady clock. This changes when the wall clock steps.
-    pub fn lead_ms(&self) -> i64 {
+    pub fn offset_ms(&self) -> i64 {
         self.wall_ms() as i64 - self.steady.as_millis() as i64
     }
 
     /// The same moment, by a wall clock that has another lead.
-    pub fn with_lead_ms(self, lead_ms: i64) -> Self {
-        let wall_ms = (self.steady.as_millis() as u64).saturating_add_signed(lead_ms);
+    pub fn with_offset_ms(self, offset_ms: i64) -> Self {
+        let wall_ms = (self.steady.as_millis() as u64).saturating_add_signed(offset_ms);
         Self { wall: Duration::from_millis(wall_ms), ..self }
     }
 

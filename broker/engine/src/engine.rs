@@ -15,11 +15,11 @@ use crate::consensus::elections::TICK;
 use crate::peers::{Address, Peers};
 use crate::replica::host::{Exit, Host};
 use crate::replica::jobs::Done;
-use crate::replica::joining::{Entrance, NO_LOG, Newcomer};
-use crate::replica::readiness::Standing;
-use crate::replica::{Member, history};
+use crate::replica::joining::{JoinOutcome, Joining, NO_LOG};
+use crate::replica::readiness::Readiness;
+use crate::replica::{ActiveReplica, history};
 use crate::settings::Settings;
-use crate::transport::messages::{Envelope, Message};
+use crate::transport::messages::{Envelope, PeerMessage};
 
 /// Why the engine cannot go on. It must then be dropped.
 #[derive(Debug, thiserror::Error)]
@@ -30,19 +30,19 @@ pub enum Fatal {
         "it holds another group's data than the one that {0} leads, and has changed none of it; \
          empty it to join that group"
     )]
-    Stranger(Address),
+    ForeignGroup(Address),
 }
 
-enum Life {
-    Newcomer(Newcomer),
-    Member(Box<Member>),
+enum ReplicaState {
+    Joining(Joining),
+    Active(Box<ActiveReplica>),
     /// Waiting for the last log's jobs to end.
-    Between(Exit),
+    Reopening(Exit),
 }
 
 pub struct Engine {
     host: Host,
-    life: Life,
+    state: ReplicaState,
     jobs: Arc<AtomicUsize>,
     is_stopping: bool,
 }
@@ -56,35 +56,35 @@ impl Engine {
             count.fetch_add(1, Ordering::Relaxed);
             spawn(job);
         });
-        let life = Life::open(&mut host)?;
+        let state = ReplicaState::open(&mut host)?;
         host.connect();
-        Ok(Self { life, host, jobs, is_stopping: false })
+        Ok(Self { state, host, jobs, is_stopping: false })
     }
 
-    fn member(&self) -> Option<&Member> {
-        if let Life::Member(member) = &self.life { Some(member) } else { None }
+    fn replica(&self) -> Option<&ActiveReplica> {
+        if let ReplicaState::Active(replica) = &self.state { Some(replica) } else { None }
     }
 
     pub fn store(&self) -> Option<&Store> {
-        Some(&self.member()?.store)
+        Some(&self.replica()?.store)
     }
 
-    pub fn standing(&self) -> Standing {
-        match &self.life {
-            Life::Newcomer(newcomer) => newcomer.standing(),
-            Life::Member(member) => member.judge.standing,
-            Life::Between(_) => Standing::OPENING,
+    pub fn readiness(&self) -> Readiness {
+        match &self.state {
+            ReplicaState::Joining(joining) => joining.readiness(),
+            ReplicaState::Active(replica) => replica.readiness_tracker.readiness,
+            ReplicaState::Reopening(_) => Readiness::OPENING,
         }
     }
 
     pub fn status(&self) -> Status {
         let Settings { levels, peers, .. } = &self.host.settings;
-        let status = Status::new(levels.clone(), peers.clone(), self.host.meters.clone());
+        let status = Status::new(levels.clone(), peers.clone(), self.host.metrics.clone());
         let status = Status { problems: self.host.problems.clone(), ..status };
-        match &self.life {
-            Life::Member(member) => member.describe(&self.host, status),
-            Life::Newcomer(newcomer) => Status { is_empty: newcomer.is_empty(), ..status },
-            Life::Between(_) => status,
+        match &self.state {
+            ReplicaState::Active(replica) => replica.describe(&self.host, status),
+            ReplicaState::Joining(joining) => Status { is_empty: joining.is_empty(), ..status },
+            ReplicaState::Reopening(_) => status,
         }
     }
 
@@ -105,12 +105,16 @@ impl Engine {
 
     pub fn call(&mut self, call: impl Into<Call>) -> Result<(), Fatal> {
         let host = &self.host;
-        match (call.into(), &mut self.life) {
+        match (call.into(), &mut self.state) {
             (Call::Status((), reply), _) => reply.send(Ok(self.status())),
-            (Call::Leader(call), Life::Member(member)) => member.leader_call(host, call)?,
-            (Call::Read(call), Life::Member(member)) => member.read_call(host, call)?,
-            (Call::Session(call), Life::Member(member)) => member.session_call(host, call)?,
-            (Call::Local(call), Life::Member(member)) => member.local_call(host, call),
+            (Call::Leader(call), ReplicaState::Active(replica)) => {
+                replica.leader_call(host, call)?
+            }
+            (Call::Read(call), ReplicaState::Active(replica)) => replica.read_call(host, call)?,
+            (Call::Session(call), ReplicaState::Active(replica)) => {
+                replica.session_call(host, call)?
+            }
+            (Call::Local(call), ReplicaState::Active(replica)) => replica.local_call(host, call),
             (call, _) => {
                 call.refuse(Refusal::Unavailable("this replica has no log yet".to_owned()))
             }
@@ -119,136 +123,139 @@ impl Engine {
     }
 
     pub fn receive(&mut self, from: &Address, envelope: Envelope) -> Result<(), Fatal> {
-        let exit = match &mut self.life {
-            Life::Member(member) => member.receive(&self.host, from, envelope)?,
-            Life::Newcomer(newcomer) => {
-                let entrance = newcomer.receive(&mut self.host, from, envelope);
-                return entrance.map_or(Ok(()), |entrance| self.enter(entrance));
+        let exit = match &mut self.state {
+            ReplicaState::Active(replica) => replica.receive(&self.host, from, envelope)?,
+            ReplicaState::Joining(joining) => {
+                let outcome = joining.receive(&mut self.host, from, envelope);
+                return outcome.map_or(Ok(()), |outcome| self.enter(outcome));
             }
-            Life::Between(_) => {
-                if let Message::Regroup = envelope.message {
+            ReplicaState::Reopening(_) => {
+                if let PeerMessage::Regroup = envelope.message {
                     let refusal = Refusal::Invalid(NO_LOG.to_owned());
-                    self.reply(from, Message::Regrouped(Err(refusal)));
+                    self.reply(from, PeerMessage::Regrouped(Err(refusal)));
                 }
                 None
             }
         };
         if let Some(exit) = exit
-            && let Life::Member(member) = std::mem::replace(&mut self.life, Life::Between(exit))
+            && let ReplicaState::Active(replica) =
+                std::mem::replace(&mut self.state, ReplicaState::Reopening(exit))
         {
-            member.close();
+            replica.close();
         }
         Ok(())
     }
 
-    fn reply(&self, to: &Address, message: Message) {
+    fn reply(&self, to: &Address, message: PeerMessage) {
         self.host.network.send(to, Envelope { group: 0, replica: 0, message });
     }
 
     /// A connection to a peer has closed, and messages either way may be lost.
     pub fn lost(&mut self, peer: &Address) {
-        if let Life::Member(member) = &mut self.life {
-            member.lost(&self.host, peer);
+        if let ReplicaState::Active(replica) = &mut self.state {
+            replica.lost(&self.host, peer);
         }
     }
 
     /// A read on another thread found the commit log damaged at an offset.
     pub fn found_damage(&mut self, offset: u64) {
-        if let Life::Member(member) = &mut self.life {
-            member.found_damage(&self.host, offset);
+        if let ReplicaState::Active(replica) = &mut self.state {
+            replica.found_damage(&self.host, offset);
         }
     }
 
     pub fn finish(&mut self, done: Done) -> Result<(), Fatal> {
         self.jobs.fetch_sub(1, Ordering::Relaxed);
-        if let Life::Member(member) = &mut self.life {
-            member.finish(&self.host, done)?;
+        if let ReplicaState::Active(replica) = &mut self.state {
+            replica.finish(&self.host, done)?;
         }
         Ok(())
     }
 
     /// Does all that can be done now, and says how long to wait if nothing else comes first.
     pub fn turn(&mut self) -> Result<Duration, Fatal> {
-        match &mut self.life {
-            Life::Member(member) => return Ok(member.turn(&self.host)?),
+        match &mut self.state {
+            ReplicaState::Active(replica) => return Ok(replica.turn(&self.host)?),
             _ if self.is_stopping => return Ok(TICK),
-            Life::Newcomer(newcomer) => {
-                match newcomer.turn(&self.host, self.host.clock.now().steady) {
-                    Some(entrance) => self.enter(entrance)?,
+            ReplicaState::Joining(joining) => {
+                match joining.turn(&self.host, self.host.clock.now().steady) {
+                    Some(outcome) => self.enter(outcome)?,
                     None => return Ok(TICK),
                 }
             }
-            Life::Between(_) if self.jobs.load(Ordering::Relaxed) > 0 => return Ok(TICK),
-            Life::Between(exit) => self.life = Life::after(exit, &mut self.host)?,
+            ReplicaState::Reopening(_) if self.jobs.load(Ordering::Relaxed) > 0 => return Ok(TICK),
+            ReplicaState::Reopening(exit) => {
+                self.state = ReplicaState::after(exit, &mut self.host)?
+            }
         }
         Ok(Duration::ZERO)
     }
 
     /// Whether calls since the last turn have cut short the wait that it gave.
     pub fn wants_earlier_turn(&self) -> bool {
-        self.member().is_some_and(|member| member.wants_earlier_turn(&self.host))
+        self.replica().is_some_and(|replica| replica.wants_earlier_turn(&self.host))
     }
 
-    fn enter(&mut self, entrance: Entrance) -> Result<(), Fatal> {
-        let exit = match entrance {
-            Entrance::Found => {
+    fn enter(&mut self, outcome: JoinOutcome) -> Result<(), Fatal> {
+        let exit = match outcome {
+            JoinOutcome::Bootstrap => {
                 let (group, replica) = (self.host.new_id(), self.host.new_id());
                 info!(group, "founding a new group");
                 folder::found(&*self.host.disk, group, replica)?;
-                self.life = Life::open(&mut self.host)?;
+                self.state = ReplicaState::open(&mut self.host)?;
                 return Ok(());
             }
-            Entrance::Join { group, replica, start, was_damaged } => {
-                Exit::Begin { group, replica, start, was_damaged }
+            JoinOutcome::Join { group, replica, start, was_damaged } => {
+                Exit::CopyLog { group, replica, start, was_damaged }
             }
-            Entrance::Stranger(leader) => Exit::Stranger(leader),
-            Entrance::Regroup(command) => Exit::Regroup(command),
+            JoinOutcome::ForeignGroup(leader) => Exit::ForeignGroup(leader),
+            JoinOutcome::Regroup(command) => Exit::Regroup(command),
         };
-        self.life = Life::Between(exit);
+        self.state = ReplicaState::Reopening(exit);
         Ok(())
     }
 
     /// Turns unready, hands leadership over, and after a while stops serving and firing.
     pub fn begin_stop(&mut self) {
         self.is_stopping = true;
-        if let Life::Member(member) = &mut self.life {
-            member.begin_stop(&self.host);
+        if let ReplicaState::Active(replica) = &mut self.state {
+            replica.begin_stop(&self.host);
         }
     }
 
     /// Takes no more of a leader's log, so that what it has can be saved.
     pub fn stop(&mut self) {
         self.begin_stop();
-        if let Life::Member(member) = &mut self.life {
-            member.is_ending = true;
+        if let ReplicaState::Active(replica) = &mut self.state {
+            replica.is_ending = true;
         }
     }
 
     /// After [`Engine::stop`]: all is synced and checkpointed, or the disk will not take it.
     pub fn is_settled(&self) -> bool {
-        self.member().is_none_or(Member::is_settled)
+        self.replica().is_none_or(ActiveReplica::is_settled)
     }
 }
 
-impl Life {
+impl ReplicaState {
     fn open(host: &mut Host) -> Result<Self, Fatal> {
         let (ids, opened) = match folder::state(&host.disk) {
-            Ok(None) => return Ok(Self::Newcomer(Newcomer::empty(host))),
+            Ok(None) => return Ok(Self::Joining(Joining::empty(host))),
             Ok(Some(state)) if state.lacking && host.settings.peers.are_several() => {
                 let lost = Damaged { offset: state.synced, cause: "it has lost its end" };
                 ((state.group, state.replica), Err(lost))
             }
-            Ok(Some(state)) => ((state.group, state.replica), Member::open(host)),
+            Ok(Some(state)) => ((state.group, state.replica), ActiveReplica::open(host)),
             Err(error) => ((0, 0), Err(error)),
         };
         match opened {
-            Ok(member) => Ok(Self::Member(Box::new(member))),
+            Ok(replica) => Ok(Self::Active(Box::new(replica))),
             Err(cause @ (Damaged { .. } | State(_))) if host.settings.peers.are_several() => {
                 error!("asking the leader for a new copy of the log, because {cause}");
-                host.meters.damage_found.fetch_add(1, Ordering::Relaxed);
+                host.metrics.damage_found.fetch_add(1, Ordering::Relaxed);
                 let state = folder::state(&host.disk).ok().flatten();
                 let copy_group = state.and_then(|it| history::group_if_copied(&it, &host.settings));
-                Ok(Self::Newcomer(Newcomer::damaged(host, ids, copy_group)))
+                Ok(Self::Joining(Joining::damaged(host, ids, copy_group)))
             }
             Err(error) => Err(error.into()),
         }
@@ -256,9 +263,9 @@ impl Life {
 
     fn after(exit: &Exit, host: &mut Host) -> Result<Self, Fatal> {
         match *exit {
-            Exit::Stranger(ref leader) => return Err(Fatal::Stranger(leader.clone())),
+            Exit::ForeignGroup(ref leader) => return Err(Fatal::ForeignGroup(leader.clone())),
             Exit::LostEntries => {}
-            Exit::Begin { group, replica, start, .. } => {
+            Exit::CopyLog { group, replica, start, .. } => {
                 info!(
                     group,
                     replica,
@@ -277,14 +284,15 @@ impl Life {
                         }
                         result => Ok(result?),
                     };
-                let message = Message::Regrouped(answer);
+                let message = PeerMessage::Regrouped(answer);
                 host.network.send(command, Envelope { group, replica: 0, message });
             }
         }
-        let mut life = Self::open(host)?;
-        if let (Self::Member(member), Exit::Begin { was_damaged: true, .. }) = (&mut life, exit) {
-            member.replaced_damaged_log_at = Some(host.clock.now().steady);
+        let mut state = Self::open(host)?;
+        if let (Self::Active(replica), Exit::CopyLog { was_damaged: true, .. }) = (&mut state, exit)
+        {
+            replica.replaced_damaged_log_at = Some(host.clock.now().steady);
         }
-        Ok(life)
+        Ok(state)
     }
 }

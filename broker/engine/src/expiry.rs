@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tminus_store::Span;
+use tminus_store::SegmentStats;
 
 use crate::clock::Now;
 
@@ -10,29 +10,29 @@ use crate::clock::Now;
 pub const MAX_AHEAD_MS: u64 = 60_000;
 /// A clock that steps forward by more than this is not believed at once.
 const MAX_STEP_MS: i64 = 1000;
-const STEP_PATIENCE: Duration = Duration::from_secs(60);
+const BELIEVE_STEP_AFTER: Duration = Duration::from_secs(60);
 
 /// The wall clock, except that a step forward counts only once it has lasted. Deleting cannot be
 /// undone when the clock is put right.
 pub struct TrustedClock {
     /// How far the trusted time is ahead of the steady clock.
-    lead_ms: i64,
+    offset_ms: i64,
     /// Since when the wall clock has been further ahead than that.
     stepped_at: Option<Duration>,
 }
 
 impl TrustedClock {
     pub fn new(now: Now) -> Self {
-        Self { lead_ms: now.lead_ms(), stepped_at: None }
+        Self { offset_ms: now.offset_ms(), stepped_at: None }
     }
 
     pub fn expiry(&mut self, now: Now, retention_ms: u64) -> Expiry {
-        if now.lead_ms() <= self.lead_ms + MAX_STEP_MS
-            || now.steady >= *self.stepped_at.get_or_insert(now.steady) + STEP_PATIENCE
+        if now.offset_ms() <= self.offset_ms + MAX_STEP_MS
+            || now.steady >= *self.stepped_at.get_or_insert(now.steady) + BELIEVE_STEP_AFTER
         {
             *self = Self::new(now);
         }
-        Expiry { now_ms: now.with_lead_ms(self.lead_ms).wall_ms(), retention_ms }
+        Expiry { now_ms: now.with_offset_ms(self.offset_ms).wall_ms(), retention_ms }
     }
 }
 
@@ -53,11 +53,13 @@ impl Expiry {
     }
 
     /// How many of the first spans hold nothing young. The last is never one, since it still grows.
-    pub fn count_expired(&self, spans: &[Span]) -> usize {
+    pub fn count_expired(&self, segment_stats: &[SegmentStats]) -> usize {
         // A span whose last time is in the future waits for a later span to expire.
         let (mut count, mut is_waiting) = (0, false);
-        for (at, span) in spans[..spans.len().saturating_sub(1)].iter().enumerate() {
-            if let Some(stored) = span.stored {
+        for (at, segment) in
+            segment_stats[..segment_stats.len().saturating_sub(1)].iter().enumerate()
+        {
+            if let Some(stored) = segment.stored {
                 let times = [stored.oldest_ms, stored.newest_ms, stored.last_ms];
                 if times.iter().any(|ms| !self.is_expired(*ms) && !self.is_future(*ms)) {
                     break;

@@ -12,7 +12,7 @@ pub struct Settings {
     pub auto_create_topics: bool,
     pub auto_create_groups: bool,
     /// Another shard owns the list of topics and groups, and this one serves only once it has a copy.
-    pub copies_list: bool,
+    pub copies_catalog: bool,
     pub flush: Flush,
     /// The most that the data folder may hold. The file system may allow less.
     pub size_bytes: u64,

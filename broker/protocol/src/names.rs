@@ -52,7 +52,7 @@ pub fn is_tool_group(name: &str) -> bool {
 pub fn retry_group(topic: &str) -> Option<&str> {
     let whole =
         || topic.strip_prefix(RETRY_PREFIX).or_else(|| topic.strip_prefix(DEAD_LETTER_PREFIX));
-    lease_retry_feed(topic).map(|(group, _)| group).or_else(whole)
+    lease_retry_source(topic).map(|(group, _)| group).or_else(whole)
 }
 
 /// Holds a group's retries from one topic, if the group consumes by lease. The name is Apache's.
@@ -61,7 +61,7 @@ pub fn lease_retry_topic(group: &str, topic: &str) -> String {
 }
 
 /// The group and the topic that such a name is made of.
-pub fn lease_retry_feed(name: &str) -> Option<(&str, &str)> {
+pub fn lease_retry_source(name: &str) -> Option<(&str, &str)> {
     name.strip_prefix(RETRY_PREFIX)?.split_once('+')
 }
 
@@ -70,7 +70,7 @@ pub fn check_group(name: &str) -> Result<(), NameError> {
 }
 
 pub fn check_topic(name: &str) -> Result<(), NameError> {
-    if let Some((group, topic)) = lease_retry_feed(name) {
+    if let Some((group, topic)) = lease_retry_source(name) {
         return check_group(group).and(check("topic", topic, RETRY_PREFIX.len() + MAX_GROUP_BYTES));
     }
     match retry_group(name) {

@@ -13,7 +13,7 @@ use crate::status::ReplicaStatus;
 pub struct Overview {
     pub lead: Lead,
     pub pending: u64,
-    /// Counted up to [`MOST_OVERDUE`].
+    /// Counted up to [`MAX_OVERDUE`].
     pub overdue: u64,
     /// How long the most overdue message has been due.
     pub late_ms: u64,
@@ -22,7 +22,7 @@ pub struct Overview {
     pub deleted_unread: Vec<DeletedUnread>,
 }
 
-pub const MOST_OVERDUE: u64 = 100_000;
+pub const MAX_OVERDUE: u64 = 100_000;
 
 /// What only the leader knows.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

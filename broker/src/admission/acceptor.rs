@@ -14,37 +14,37 @@ use tokio_util::task::TaskTracker;
 use tracing::{debug, warn};
 
 use super::budget::Budget;
-use super::permits::{NO_SEAT, Occupant, Seats};
+use super::permits::{MemoryPermits, NO_PERMIT, PermitKind};
 use super::pushbacks::{Pushback, Pushbacks};
-use crate::shared::Parts;
+use crate::shared::Shared;
 
 const MAX_CONNECTIONS: u64 = 20_000;
 /// Kept from clients: for up to 4,096 log files, the indexes, peers and HTTP.
 const OWN_DESCRIPTORS: u64 = 6000;
 const WARNING_PERIOD: Duration = Duration::from_secs(10);
 
-pub struct Gate {
+pub struct Acceptor {
     closed: CancellationToken,
     listeners: TaskTracker,
     /// Cancelled once no listener is left, so that a client that is sent away cannot come back.
     pub stopping: CancellationToken,
     connections: TaskTracker,
-    seats: Seats,
+    permits: MemoryPermits,
     pushbacks: Arc<Pushbacks>,
     pub requests: Arc<Budget>,
     pub answers: Arc<Budget>,
 }
 
-impl Gate {
-    pub fn open(parts: &Parts) -> Arc<Self> {
-        parts.connections.reopen();
+impl Acceptor {
+    pub fn open(shared: &Shared) -> Arc<Self> {
+        shared.connections.reopen();
         Arc::new(Self {
             closed: CancellationToken::new(),
             listeners: TaskTracker::new(),
             stopping: CancellationToken::new(),
-            connections: parts.connections.clone(),
-            seats: parts.seats.clone(),
-            pushbacks: parts.pushbacks.clone(),
+            connections: shared.connections.clone(),
+            permits: shared.permits.clone(),
+            pushbacks: shared.pushbacks.clone(),
             requests: Arc::default(),
             answers: Arc::default(),
         })
@@ -53,34 +53,35 @@ impl Gate {
     pub fn listen<Serving: Future<Output = io::Result<()>> + Send + 'static>(
         self: &Arc<Self>,
         listener: TcpListener,
-        occupant: Occupant,
+        permit_kind: PermitKind,
         serve: impl Fn(TcpStream) -> Serving + Send + 'static,
     ) {
-        let gate = self.clone();
+        let acceptor = self.clone();
         self.listeners.spawn(async move {
             let mut warned_at = None::<Instant>;
             let mut refuse = |cause: &dyn Display| {
-                gate.pushbacks.count(Pushback::Connection);
+                acceptor.pushbacks.count(Pushback::Connection);
                 if warned_at.is_none_or(|at| at.elapsed() >= WARNING_PERIOD) {
                     warn!("refusing connections: {cause}");
                     warned_at = Some(Instant::now());
                 }
             };
-            while let Some(accepted) = gate.closed.run_until_cancelled(listener.accept()).await {
+            while let Some(accepted) = acceptor.closed.run_until_cancelled(listener.accept()).await
+            {
                 let most = most_connections();
                 match accepted {
-                    Ok(_) if gate.connections.len() >= most => {
+                    Ok(_) if acceptor.connections.len() >= most => {
                         refuse(&format_args!("{most} are open already"));
                     }
-                    Ok((socket, _)) if let Some(seat) = gate.seats.take(occupant) => {
+                    Ok((socket, _)) if let Some(permit) = acceptor.permits.take(permit_kind) => {
                         let _ = socket.set_nodelay(true);
                         // An async block here would hold the connection's state twice.
-                        gate.connections.spawn(serve(socket).map(|result| {
-                            drop(seat);
+                        acceptor.connections.spawn(serve(socket).map(|result| {
+                            drop(permit);
                             result.unwrap_or_else(|cause| debug!("a connection failed: {cause}"));
                         }));
                     }
-                    Ok(_) => refuse(&NO_SEAT),
+                    Ok(_) => refuse(&NO_PERMIT),
                     Err(cause) => {
                         refuse(&cause);
                         // The usual cause is a lack of descriptors, which trying at once would not mend.

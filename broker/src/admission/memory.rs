@@ -28,7 +28,7 @@ impl MemoryLimit {
         self.0 / 4
     }
 
-    pub fn bytes_for_seats(self) -> u64 {
+    pub fn bytes_for_permits(self) -> u64 {
         let others = CORE_BYTES + if self.is_roomy() { FREED_BYTES } else { 0 };
         self.0.saturating_sub(others).max(self.0 / 4)
     }

@@ -154,7 +154,7 @@ impl Shards {
             }
             self.dialer.open(address).await
         };
-        Ok(in_time(address, dial).await?.with_patience(ANSWER_LIMIT))
+        Ok(in_time(address, dial).await?.with_timeout(ANSWER_LIMIT))
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {

@@ -7,7 +7,7 @@ use futures::future::join_all;
 use serde_json::json;
 use tminus::runtime::clock;
 use tminus_protocol::duration;
-use tminus_protocol::overview::{DeletedUnread, Holder, Lead, MOST_OVERDUE, Overview};
+use tminus_protocol::overview::{DeletedUnread, Holder, Lead, MAX_OVERDUE, Overview};
 use tminus_protocol::status::ReplicaStatus;
 
 use super::output::{size, table};
@@ -132,7 +132,7 @@ impl Status {
                 if lead.leader.is_empty() { "-".to_owned() } else { lead.leader.clone() },
                 format!("{}/{}", replicas_up(lead), lead.replicas.len()),
                 pending.to_string(),
-                format!("{overdue}{}", if *overdue == MOST_OVERDUE { "+" } else { "" }),
+                format!("{overdue}{}", if *overdue == MAX_OVERDUE { "+" } else { "" }),
                 duration::format(*late_ms),
                 ByteSize(lead.disk.used_bytes).to_string(),
                 size(lead.disk.live_bytes),

@@ -7,15 +7,15 @@ use hyper::HeaderMap;
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
-use tminus_engine::api::Feed;
+use tminus_engine::api::GroupTopic;
 use tminus_protocol::grpc::{Resource, code};
 use tminus_protocol::{Language, names};
 
 use super::Frontend;
 use super::connection::{Client, Connection};
 use super::failure::{Failure, Handled};
-use crate::admission::permits::{NO_SEAT, Occupant, Seat};
-use crate::users::{Need, Users};
+use crate::admission::permits::{MemoryPermit, NO_PERMIT, PermitKind};
+use crate::users::{Permission, Users};
 
 /// The date ends in Z, but most SDKs give their local time.
 const DATE_TOLERANCE: Duration = Duration::from_secs(15 * 3600);
@@ -67,7 +67,7 @@ impl Signature {
             .ok_or_else(|| unauthorized("the signed date is not today's; check the client's clock"))
     }
 
-    pub fn check(&self, users: &Users, needs: &[Need]) -> Handled<()> {
+    pub fn check(&self, users: &Users, needs: &[Permission]) -> Handled<()> {
         let user =
             users.get(&self.user).filter(|it| it.secret.verifies(self.date.as_bytes(), &self.tag));
         let user = user
@@ -91,7 +91,7 @@ impl Caller {
                 "this broker takes only TLS; turn it on in the client",
             ));
         }
-        let signature = frontend.parts.users.as_ref().map(|users| {
+        let signature = frontend.shared.users.as_ref().map(|users| {
             let signature = Signature::read(header("authorization"), header("x-mq-date-time"));
             let signature = signature.ok_or_else(|| {
                 unauthorized(
@@ -112,28 +112,35 @@ impl Caller {
         })
     }
 
-    pub fn check(&self, needs: &[Need]) -> Handled<()> {
-        let signed = self.frontend.parts.users.as_ref().zip(self.signature.as_ref());
+    pub fn check(&self, needs: &[Permission]) -> Handled<()> {
+        let signed = self.frontend.shared.users.as_ref().zip(self.signature.as_ref());
         signed.map_or(Ok(()), |(users, signature)| signature.check(users, needs))
     }
 
-    pub fn seat(&self, occupant: Occupant) -> Handled<Seat> {
-        let seat = self.frontend.parts.seats.take(occupant);
-        Ok(seat.ok_or_else(|| self.frontend.parts.pushbacks.busy(NO_SEAT))?)
+    pub fn permit(&self, permit_kind: PermitKind) -> Handled<MemoryPermit> {
+        let permit = self.frontend.shared.permits.take(permit_kind);
+        Ok(permit.ok_or_else(|| self.frontend.shared.pushbacks.busy(NO_PERMIT))?)
     }
 
-    pub fn check_feed(&self, feed: &Feed) -> Handled<()> {
-        self.check(&[Need::Join(&feed.group), Need::Subscribe(&feed.topic)])
+    pub fn check_group_topic(&self, group_topic: &GroupTopic) -> Handled<()> {
+        self.check(&[
+            Permission::Join(&group_topic.group),
+            Permission::Subscribe(&group_topic.topic),
+        ])
     }
 
     /// A feed that it may consume.
-    pub fn feed(&self, group: Option<Resource>, topic: Option<Resource>) -> Handled<Feed> {
-        let feed = Feed { group: group_name(group)?, topic: topic_name(topic)? };
-        if names::lease_retry_feed(&feed.topic).is_some() {
+    pub fn group_topic(
+        &self,
+        group: Option<Resource>,
+        topic: Option<Resource>,
+    ) -> Handled<GroupTopic> {
+        let group_topic = GroupTopic { group: group_name(group)?, topic: topic_name(topic)? };
+        if names::lease_retry_source(&group_topic.topic).is_some() {
             let cause = "a group receives its retries from the topic that they were sent to";
             return Err(Failure::new(code::ILLEGAL_TOPIC, cause));
         }
-        self.check_feed(&feed).map(|()| feed)
+        self.check_group_topic(&group_topic).map(|()| group_topic)
     }
 }
 

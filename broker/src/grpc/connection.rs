@@ -8,13 +8,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tminus_engine::api::{
-    Delivery, Feed, FilterText, Heartbeat, Origin, Receive, Refusal, Reply, Session, SessionCall,
-    SessionId, Settle, Settled, Ticket, Verdict,
+    AckAction, AckOutcome, Delivery, FilterText, GroupTopic, Heartbeat, LeaseAcks, Origin,
+    ReceiptHandle, Receive, Refusal, Reply, Session, SessionCall, SessionId,
 };
 use tminus_protocol::Language;
 use tminus_protocol::codes::version;
 use tminus_protocol::grpc::{ClientNotice, Done, TelemetryCommand, code};
-use tminus_store::metadata::{Member, Subscription};
+use tminus_store::metadata::{ConsumerInfo, Subscription};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
@@ -47,8 +47,8 @@ pub(super) struct Client {
     name: String,
     origin: Origin,
     /// With when it last asked for each.
-    subscriptions: Mutex<HashMap<Feed, (Subscription, bool, Instant)>>,
-    held: Mutex<HashMap<Feed, Held>>,
+    subscriptions: Mutex<HashMap<GroupTopic, (Subscription, bool, Instant)>>,
+    held: Mutex<HashMap<GroupTopic, Held>>,
     pub publisher: Mutex<Publisher>,
 }
 
@@ -56,7 +56,7 @@ pub(super) struct Client {
 #[derive(Default)]
 struct Held {
     /// Each with its shard, and when it was given.
-    tickets: BTreeMap<(Arc<str>, Ticket), Instant>,
+    receipts: BTreeMap<(Arc<str>, ReceiptHandle), Instant>,
     /// The last receive's attempt id, and its token.
     last: Option<(String, u64)>,
 }
@@ -125,7 +125,7 @@ impl Connection {
         let clients = std::mem::take(&mut *self.clients.lock());
         if !frontend.stopping.is_cancelled() {
             clients.values().for_each(|client| {
-                drop(frontend.parts.engine.call(SessionCall::Disconnect, client.session))
+                drop(frontend.shared.engine.call(SessionCall::Disconnect, client.session))
             });
         }
     }
@@ -134,14 +134,15 @@ impl Connection {
 impl Client {
     /// Makes it a member of its group, for tools to show, if this is a new subscription.
     pub fn subscribe(self: &Arc<Self>, frontend: &Frontend, receive: &Receive) -> Handled<()> {
-        let feed = &receive.feed;
+        let group_topic = &receive.group_topic;
         let FilterText { language, expression } = receive.filter.clone();
-        let new = Subscription { topic: feed.topic.clone(), language, expression, version: 0 };
+        let new =
+            Subscription { topic: group_topic.topic.clone(), language, expression, version: 0 };
         let mut all = self.subscriptions.lock();
-        if all.len() >= MAX_TOPICS && !all.contains_key(feed) {
+        if all.len() >= MAX_TOPICS && !all.contains_key(group_topic) {
             return Err(Refusal::Limit(format!("{MAX_TOPICS} subscriptions for a client")).into());
         }
-        let old = all.insert(feed.clone(), (new.clone(), receive.renews, Instant::now()));
+        let old = all.insert(group_topic.clone(), (new.clone(), receive.renews, Instant::now()));
         drop(all);
         if old.is_none_or(|(old, ..)| old != new) {
             self.announce(frontend);
@@ -151,11 +152,11 @@ impl Client {
 
     /// Nothing that it receives depends on the answer.
     fn announce(self: &Arc<Self>, frontend: &Frontend) {
-        let mut groups = BTreeMap::<_, Member>::new();
-        self.subscriptions.lock().retain(|feed, (subscription, is_push, asked)| {
+        let mut groups = BTreeMap::<_, ConsumerInfo>::new();
+        self.subscriptions.lock().retain(|group_topic, (subscription, is_push, asked)| {
             let is_current = asked.elapsed() < SUBSCRIPTION_LIMIT;
             if is_current {
-                let member = groups.entry(feed.group.clone()).or_default();
+                let member = groups.entry(group_topic.group.clone()).or_default();
                 member.subscriptions.push(subscription.clone());
                 member.polls = !*is_push;
             }
@@ -166,33 +167,46 @@ impl Client {
                 (self.clone(), self.name.clone(), Vec::from_iter(groups));
             drop(
                 frontend
-                    .parts
+                    .shared
                     .engine
                     .call(SessionCall::Heartbeat, Heartbeat { session, client, groups }),
             );
         }
     }
 
-    pub fn hold(&self, (shard, feed): (&str, &Feed), attempt: Option<String>, given: &[Delivery]) {
+    pub fn hold(
+        &self,
+        (shard, group_topic): (&str, &GroupTopic),
+        attempt: Option<String>,
+        given: &[Delivery],
+    ) {
         let (mut all, shard, now) = (self.held.lock(), Arc::<str>::from(shard), Instant::now());
-        let held = all.entry(feed.clone()).or_default();
-        held.tickets.extend(given.iter().map(|it| ((shard.clone(), it.ticket), now)));
-        held.last = attempt.zip(given.first().map(|it| it.ticket.token));
+        let held = all.entry(group_topic.clone()).or_default();
+        held.receipts.extend(given.iter().map(|it| ((shard.clone(), it.receipt), now)));
+        held.last = attempt.zip(given.first().map(|it| it.receipt.token));
     }
 
-    pub fn let_go(&self, (shard, feed): (&str, &Feed), tickets: impl Iterator<Item = Ticket>) {
-        if let Some(held) = self.held.lock().get_mut(feed) {
+    pub fn let_go(
+        &self,
+        (shard, group_topic): (&str, &GroupTopic),
+        receipts: impl Iterator<Item = ReceiptHandle>,
+    ) {
+        if let Some(held) = self.held.lock().get_mut(group_topic) {
             let shard = Arc::<str>::from(shard);
-            tickets.for_each(|ticket| _ = held.tickets.remove(&(shard.clone(), ticket)));
+            receipts.for_each(|receipt| _ = held.receipts.remove(&(shard.clone(), receipt)));
         }
     }
 
     /// A client repeats an attempt id if the answer did not reach it.
-    pub async fn take_back(&self, frontend: &Frontend, feed: &Feed, attempt: &str) {
-        let last =
-            self.held.lock().get_mut(feed).and_then(|it| it.last.take_if(|(id, _)| id == attempt));
+    pub async fn take_back(&self, frontend: &Frontend, group_topic: &GroupTopic, attempt: &str) {
+        let last = self
+            .held
+            .lock()
+            .get_mut(group_topic)
+            .and_then(|it| it.last.take_if(|(id, _)| id == attempt));
         if let Some((_, token)) = last {
-            self.renew(frontend, 0, |own, ticket, _| own == feed && ticket.token == token).await;
+            self.renew(frontend, 0, |own, receipt, _| own == group_topic && receipt.token == token)
+                .await;
         }
     }
 
@@ -200,28 +214,30 @@ impl Client {
         &self,
         frontend: &Frontend,
         ms: u64,
-        is_chosen: impl Fn(&Feed, Ticket, Duration) -> bool,
+        is_chosen: impl Fn(&GroupTopic, ReceiptHandle, Duration) -> bool,
     ) {
         let mut calls = HashMap::<_, Vec<_>>::new();
-        self.held.lock().retain(|feed, held| {
-            held.tickets.retain(|(shard, ticket), since| {
-                let is_chosen = is_chosen(feed, *ticket, since.elapsed());
+        self.held.lock().retain(|group_topic, held| {
+            held.receipts.retain(|(shard, receipt), since| {
+                let is_chosen = is_chosen(group_topic, *receipt, since.elapsed());
                 if is_chosen {
                     calls
-                        .entry((shard.clone(), feed.clone()))
+                        .entry((shard.clone(), group_topic.clone()))
                         .or_default()
-                        .push((*ticket, Verdict::RenewMs(ms)));
+                        .push((*receipt, AckAction::RenewMs(ms)));
                 }
                 since.elapsed() < RENEWAL_LIMIT && !(is_chosen && ms == 0)
             });
-            !held.tickets.is_empty()
+            !held.receipts.is_empty()
         });
-        let call = async |((shard, feed), verdicts): ((Arc<str>, Feed), Vec<_>)| {
-            let settle = Settle { feed: feed.clone(), verdicts: verdicts.clone() };
-            let answers = frontend.parts.shards.settle(&shard, settle).await.unwrap_or_default();
+        let call = async |((shard, group_topic), actions): ((Arc<str>, GroupTopic), Vec<_>)| {
+            let acknowledge =
+                LeaseAcks { group_topic: group_topic.clone(), actions: actions.clone() };
+            let answers =
+                frontend.shared.shards.acknowledge(&shard, acknowledge).await.unwrap_or_default();
             let gone =
-                verdicts.iter().zip(answers).filter(|(_, answer)| *answer != Ok(Settled::Done));
-            self.let_go((&shard, &feed), gone.map(|((ticket, _), _)| *ticket));
+                actions.iter().zip(answers).filter(|(_, answer)| *answer != Ok(AckOutcome::Done));
+            self.let_go((&shard, &group_topic), gone.map(|((receipt, _), _)| *receipt));
         };
         futures::future::join_all(calls.into_iter().map(call)).await;
     }
@@ -238,7 +254,7 @@ pub(super) async fn terminate(caller: Caller, _: ClientNotice) -> Handled<Done> 
     connection.clients.lock().remove(&client.name);
     client.subscriptions.lock().clear();
     client.renew(&frontend, 0, |_, _, _| true).await;
-    drop(frontend.parts.engine.call(SessionCall::Disconnect, client.session));
+    drop(frontend.shared.engine.call(SessionCall::Disconnect, client.session));
     Ok(Done::default())
 }
 

@@ -22,7 +22,7 @@ const CALL_BYTES: usize = 2048;
 /// How much of a request can arrive while it is not read.
 pub(super) const WINDOW_BYTES: u32 = 256 << 10;
 /// How long a request waits for room. The SDKs give it 3 s in all.
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 const LOOK: Duration = Duration::from_millis(20);
 const WATCH_PERIOD: Duration = Duration::from_millis(500);
 
@@ -37,8 +37,8 @@ impl Frontend {
         let refuse = |code, cause: &str| Failure::new(code, format!("the request {cause}"));
         loop {
             while !share.may_read(0, CALL_BYTES + whole.len()) {
-                if waited >= PATIENCE || !share.may_wait_with(whole.len() + WINDOW_BYTES as usize) {
-                    return Err(self.parts.pushbacks.busy(OVER_BUDGET).into());
+                if waited >= TIMEOUT || !share.may_wait_with(whole.len() + WINDOW_BYTES as usize) {
+                    return Err(self.shared.pushbacks.busy(OVER_BUDGET).into());
                 }
                 sleep(LOOK).await;
                 waited += LOOK;

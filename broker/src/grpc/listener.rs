@@ -79,7 +79,7 @@ impl Frontend {
                 never = connection.keep_leases(&self) => never,
                 () = connection.unsent.stall() => {
                     warn!(client = %remote, "closing a connection: it has stopped reading its answers");
-                    self.parts.pushbacks.count(Pushback::Stall);
+                    self.shared.pushbacks.count(Pushback::Stall);
                     Ok(())
                 }
                 () = self.stopping.cancelled() => {

@@ -25,7 +25,7 @@ use futures::stream;
 use http_body_util::Full;
 use hyper::body::Incoming;
 use parking_lot::Mutex;
-use tminus_engine::api::Feed;
+use tminus_engine::api::GroupTopic;
 use tminus_protocol::grpc::{Outcome, SERVICE, Status};
 use tminus_protocol::message::MAX_BODY_BYTES;
 use tokio::sync::Semaphore;
@@ -38,10 +38,10 @@ use self::caller::Caller;
 use self::codec::Codec;
 use self::connection::Connection;
 use self::failure::{Failure, Handled};
-use crate::admission::acceptor::Gate;
+use crate::admission::acceptor::Acceptor;
 use crate::admission::budget::Budget;
 use crate::config::Config;
-use crate::shared::Parts;
+use crate::shared::Shared;
 use crate::tls::Tls;
 
 /// The first has room for a body that is a little too large, so that it is told which limit it met.
@@ -55,7 +55,7 @@ const EMPTY_REQUEST: &[u8] = &[0; 5];
 type Request = hyper::Request<Full<Bytes>>;
 
 pub struct Frontend {
-    parts: Parts,
+    shared: Shared,
     config: Config,
     /// The Java SDK asks for TLS unless told otherwise, so there is always a certificate.
     tls: Tls,
@@ -64,19 +64,23 @@ pub struct Frontend {
     answers: Arc<Budget>,
     readers: Semaphore,
     /// Of the receives that wait for a feed, only the first asks for it.
-    queues: Mutex<HashMap<Feed, Weak<tokio::sync::Mutex<()>>>>,
+    queues: Mutex<HashMap<GroupTopic, Weak<tokio::sync::Mutex<()>>>>,
     connections: Mutex<HashMap<u64, Arc<Connection>>>,
 }
 
 impl Frontend {
-    pub fn start(parts: &Parts, config: &Config, gate: &Gate) -> anyhow::Result<Arc<Self>> {
+    pub fn start(
+        shared: &Shared,
+        config: &Config,
+        acceptor: &Acceptor,
+    ) -> anyhow::Result<Arc<Self>> {
         let frontend = Arc::new(Self {
-            parts: parts.clone(),
+            shared: shared.clone(),
             config: config.clone(),
-            tls: parts.tls.clone().map_or_else(Tls::self_signed, Ok)?,
-            stopping: gate.stopping.clone(),
-            requests: gate.requests.clone(),
-            answers: gate.answers.clone(),
+            tls: shared.tls.clone().map_or_else(Tls::self_signed, Ok)?,
+            stopping: acceptor.stopping.clone(),
+            requests: acceptor.requests.clone(),
+            answers: acceptor.answers.clone(),
             readers: Semaphore::new(CONCURRENT_READS),
             queues: Mutex::default(),
             connections: Mutex::default(),
@@ -124,9 +128,9 @@ impl Frontend {
                 // It has a seat instead.
                 drop(share);
                 let serve = once(async |request: tonic::Request<_>| {
-                    let parts = receive::receive(caller, request.into_inner()).await;
-                    answer.set(parts.iter().map(prost::Message::encoded_len).sum());
-                    Ok(tonic::Response::new(stream::iter(parts.into_iter().map(Ok))))
+                    let shared = receive::receive(caller, request.into_inner()).await;
+                    answer.set(shared.iter().map(prost::Message::encoded_len).sum());
+                    Ok(tonic::Response::new(stream::iter(shared.into_iter().map(Ok))))
                 });
                 let response =
                     Box::pin(async { grpc(most).server_streaming(serve, request).await });

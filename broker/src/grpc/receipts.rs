@@ -3,7 +3,9 @@
 
 use std::collections::BTreeMap;
 
-use tminus_engine::api::{Answer, Feed, Refusal, Settle, Settled, Ticket, Verdict};
+use tminus_engine::api::{
+    AckAction, AckOutcome, Answer, GroupTopic, LeaseAcks, ReceiptHandle, Refusal,
+};
 use tminus_protocol::grpc::*;
 
 use super::caller::Caller;
@@ -14,28 +16,28 @@ pub(super) const MAX_INVISIBLE_MS: u64 = 12 * 3600 * 1000;
 const MAX_CHANGE_MS: u64 = 366 * tminus_protocol::duration::DAY_MS;
 const MAX_ENTRIES: usize = 1024;
 
-pub(super) fn handle(shard: &str, ticket: Ticket) -> String {
-    format!("{ticket}@{shard}")
+pub(super) fn handle(shard: &str, receipt: ReceiptHandle) -> String {
+    format!("{receipt}@{shard}")
 }
 
 fn invalid(cause: &str) -> Failure {
     Failure::new(code::INVALID_RECEIPT_HANDLE, cause)
 }
 
-fn read(handle: &str) -> Handled<(&str, Ticket)> {
+fn read(handle: &str) -> Handled<(&str, ReceiptHandle)> {
     let parts =
-        handle.split_once('@').and_then(|(ticket, shard)| Some((shard, ticket.parse().ok()?)));
+        handle.split_once('@').and_then(|(receipt, shard)| Some((shard, receipt.parse().ok()?)));
     parts.ok_or_else(|| invalid("the receipt handle is malformed, or was not issued by Tminus"))
 }
 
 /// Push consumers repeat a call for ever, unless it succeeds or its handle is invalid.
-fn status(verdict: Verdict, answer: Answer<Settled>) -> Status {
-    match (answer, verdict) {
-        (Ok(Settled::Done), _) | (Ok(Settled::Absent), Verdict::Ack) => Status::ok(),
+fn status(action: AckAction, answer: Answer<AckOutcome>) -> Status {
+    match (answer, action) {
+        (Ok(AckOutcome::Done), _) | (Ok(AckOutcome::Absent), AckAction::Ack) => Status::ok(),
         // They repeat this one whatever the error. The message is settled, or will be offered again.
-        (Ok(_) | Err(Refusal::NotFound(_)), Verdict::DeadLetter) => Status::ok(),
-        (Ok(Settled::Absent), _) => invalid("the message has been acknowledged already").0,
-        (Ok(Settled::Superseded), _) => {
+        (Ok(_) | Err(Refusal::NotFound(_)), AckAction::DeadLetter) => Status::ok(),
+        (Ok(AckOutcome::Absent), _) => invalid("the message has been acknowledged already").0,
+        (Ok(AckOutcome::Superseded), _) => {
             invalid("the invisible time ran out, and the message has been offered again").0
         }
         (Err(refusal @ (Refusal::NotFound(_) | Refusal::IllegalMessage(_))), _) => {
@@ -46,35 +48,40 @@ fn status(verdict: Verdict, answer: Answer<Settled>) -> Status {
 }
 
 /// One status for each handle.
-async fn settle(caller: &Caller, feed: &Feed, handles: &[&str], verdict: Verdict) -> Vec<Status> {
+async fn acknowledge(
+    caller: &Caller,
+    group_topic: &GroupTopic,
+    handles: &[&str],
+    action: AckAction,
+) -> Vec<Status> {
     let (mut statuses, mut by_shard) =
         (vec![Status::default(); handles.len()], BTreeMap::<_, Vec<_>>::new());
     for (at, handle) in handles.iter().enumerate() {
         match read(handle) {
-            Ok((shard, ticket)) => by_shard.entry(shard).or_default().push((at, ticket)),
+            Ok((shard, receipt)) => by_shard.entry(shard).or_default().push((at, receipt)),
             Err(Failure(status)) => statuses[at] = status,
         }
     }
-    for (shard, tickets) in by_shard {
-        let verdicts = tickets.iter().map(|(_, ticket)| (*ticket, verdict)).collect();
+    for (shard, receipts) in by_shard {
+        let actions = receipts.iter().map(|(_, receipt)| (*receipt, action)).collect();
         let answers = caller
             .frontend
-            .parts
+            .shared
             .shards
-            .settle(shard, Settle { feed: feed.clone(), verdicts })
+            .acknowledge(shard, LeaseAcks { group_topic: group_topic.clone(), actions })
             .await;
-        let answers = answers.unwrap_or_else(|refusal| vec![Err(refusal); tickets.len()]);
-        let settled = tickets.iter().zip(&answers).filter(|(_, answer)| answer.is_ok());
-        caller.client.let_go((shard, feed), settled.map(|((_, ticket), _)| *ticket));
-        for ((at, _), answer) in tickets.into_iter().zip(answers) {
-            statuses[at] = status(verdict, answer);
+        let answers = answers.unwrap_or_else(|refusal| vec![Err(refusal); receipts.len()]);
+        let settled = receipts.iter().zip(&answers).filter(|(_, answer)| answer.is_ok());
+        caller.client.let_go((shard, group_topic), settled.map(|((_, receipt), _)| *receipt));
+        for ((at, _), answer) in receipts.into_iter().zip(answers) {
+            statuses[at] = status(action, answer);
         }
     }
     statuses
 }
 
 pub(super) async fn ack(caller: Caller, request: AckRequest) -> Handled<AckResponse> {
-    let feed = caller.feed(request.group, request.topic)?;
+    let group_topic = caller.group_topic(request.group, request.topic)?;
     if !(1..=MAX_ENTRIES).contains(&request.entries.len()) {
         return Err(Failure::new(
             code::BAD_REQUEST,
@@ -82,7 +89,7 @@ pub(super) async fn ack(caller: Caller, request: AckRequest) -> Handled<AckRespo
         ));
     }
     let handles = Vec::from_iter(request.entries.iter().map(|entry| &*entry.receipt_handle));
-    let statuses = settle(&caller, &feed, &handles, Verdict::Ack).await;
+    let statuses = acknowledge(&caller, &group_topic, &handles, AckAction::Ack).await;
     // Java takes the code for mixed results as a success.
     let status = statuses.iter().find(|status| status.code != code::OK).cloned();
     let result = |(AckEntry { message_id, receipt_handle }, status)| AckResult {
@@ -99,7 +106,7 @@ pub(super) async fn ack(caller: Caller, request: AckRequest) -> Handled<AckRespo
 pub(super) async fn change(caller: Caller, request: ChangeRequest) -> Handled<ChangeResponse> {
     let ChangeRequest { group, topic, receipt_handle, invisible_duration, suspend } = request;
     let change = async {
-        let feed = caller.feed(group, topic)?;
+        let group_topic = caller.group_topic(group, topic)?;
         if suspend {
             return Err(invalid("suspending a message is not supported"));
         }
@@ -110,7 +117,9 @@ pub(super) async fn change(caller: Caller, request: ChangeRequest) -> Handled<Ch
                 "the invisible time must be from 0 to 366 days",
             )
         })?;
-        Ok(settle(&caller, &feed, &[&receipt_handle], Verdict::HideMs(ms)).await.remove(0))
+        Ok(acknowledge(&caller, &group_topic, &[&receipt_handle], AckAction::HideMs(ms))
+            .await
+            .remove(0))
     };
     // Java and Python keep the handle in the answer, even if that is an error.
     Ok(ChangeResponse {
@@ -120,8 +129,15 @@ pub(super) async fn change(caller: Caller, request: ChangeRequest) -> Handled<Ch
 }
 
 pub(super) async fn dead_letter(caller: Caller, request: DeadLetterRequest) -> Handled<Done> {
-    let feed = caller.feed(request.group, request.topic)?;
+    let group_topic = caller.group_topic(request.group, request.topic)?;
     Ok(Done {
-        status: settle(&caller, &feed, &[&request.receipt_handle], Verdict::DeadLetter).await.pop(),
+        status: acknowledge(
+            &caller,
+            &group_topic,
+            &[&request.receipt_handle],
+            AckAction::DeadLetter,
+        )
+        .await
+        .pop(),
     })
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tminus_engine::api::{Delivery, Feed, FilterText, Receive, SessionCall};
+use tminus_engine::api::{Delivery, FilterText, GroupTopic, Receive, SessionCall};
 use tminus_protocol::grpc::*;
 use tminus_protocol::message::Message;
 use tminus_protocol::sql;
@@ -15,10 +15,10 @@ use super::failure::{Failure, Handled};
 use super::receipts::{self, MAX_INVISIBLE_MS};
 use super::{Frontend, envelope};
 use crate::admission::budget::OVER_BUDGET;
-use crate::admission::permits::Occupant;
+use crate::admission::permits::PermitKind;
 use crate::runtime::clock;
 
-pub(super) const MOST_MESSAGES: usize = 32;
+pub(super) const MAX_MESSAGES: usize = 32;
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 /// Messages that are leased as the caller gives up are hidden for nothing.
 const MARGIN: Duration = Duration::from_millis(500);
@@ -40,10 +40,10 @@ pub(super) async fn receive(
         Err(Failure(status)) => (status, Vec::new()),
     };
     let (part, now) = (ReceiveResponse::default, Time::from_ms(clock::wall_ms()));
-    let mut parts = vec![ReceiveResponse { status: Some(status), ..part() }];
-    parts.extend(messages.into_iter().map(|it| ReceiveResponse { message: Some(it), ..part() }));
-    parts.push(ReceiveResponse { delivery_timestamp: Some(now), ..part() });
-    parts
+    let mut shared = vec![ReceiveResponse { status: Some(status), ..part() }];
+    shared.extend(messages.into_iter().map(|it| ReceiveResponse { message: Some(it), ..part() }));
+    shared.push(ReceiveResponse { delivery_timestamp: Some(now), ..part() });
+    shared
 }
 
 async fn serve(caller: &Caller, mut request: ReceiveRequest) -> Handled<Vec<Envelope>> {
@@ -51,28 +51,28 @@ async fn serve(caller: &Caller, mut request: ReceiveRequest) -> Handled<Vec<Enve
     let patience = caller.patience.map(|it| it.saturating_sub(MARGIN));
     let wait = [asked, patience].into_iter().flatten().fold(LONGEST_WAIT, Duration::min);
     if caller.frontend.answers.is_pressed() {
-        return Err(caller.frontend.parts.pushbacks.busy(OVER_BUDGET).into());
+        return Err(caller.frontend.shared.pushbacks.busy(OVER_BUDGET).into());
     }
-    let _seat = caller.seat(Occupant::Receive)?;
+    let _permit = caller.permit(PermitKind::Receive)?;
     let attempt = request.attempt_id.take().filter(|id| (1..=128).contains(&id.len()));
     let receive = parse(caller, request)?;
     if let Some(attempt) = &attempt {
-        Box::pin(caller.client.take_back(&caller.frontend, &receive.feed, attempt)).await;
+        Box::pin(caller.client.take_back(&caller.frontend, &receive.group_topic, attempt)).await;
     }
     caller.client.subscribe(&caller.frontend, &receive)?;
     let Some((shard, deliveries)) = wait_for(caller, &receive, Instant::now() + wait).await? else {
         return Ok(Vec::new());
     };
     if receive.renews {
-        caller.client.hold((&shard, &receive.feed), attempt, &deliveries);
+        caller.client.hold((&shard, &receive.group_topic), attempt, &deliveries);
     }
-    let wrap = |Delivery { ticket, attempt, message: bytes }| {
+    let wrap = |Delivery { receipt, attempt, message: bytes }| {
         let message = Message::decode(&mut &bytes[..])
             .map_err(|cause| Failure::new(code::INTERNAL_SERVER_ERROR, cause))?;
         let mut envelope =
-            envelope::wrap(&receive.feed.topic, &message, bytes.slice_ref(message.body));
+            envelope::wrap(&receive.group_topic.topic, &message, bytes.slice_ref(message.body));
         let system = envelope.system.get_or_insert_default();
-        system.receipt_handle = Some(receipts::handle(&shard, ticket));
+        system.receipt_handle = Some(receipts::handle(&shard, receipt));
         system.delivery_attempt = Some(attempt as i32);
         system.invisible_duration = Some(Time::from_ms(receive.invisible_ms));
         Ok(envelope)
@@ -81,7 +81,8 @@ async fn serve(caller: &Caller, mut request: ReceiveRequest) -> Handled<Vec<Enve
 }
 
 fn parse(caller: &Caller, request: ReceiveRequest) -> Handled<Receive> {
-    let feed = caller.feed(request.group, request.message_queue.unwrap_or_default().topic)?;
+    let group_topic =
+        caller.group_topic(request.group, request.message_queue.unwrap_or_default().topic)?;
     let invisible_ms = match request.invisible_duration.and_then(Time::ms) {
         _ if request.auto_renew => RENEWED_MS,
         Some(ms @ MIN_INVISIBLE_MS..=MAX_INVISIBLE_MS) => ms,
@@ -113,9 +114,9 @@ fn parse(caller: &Caller, request: ReceiveRequest) -> Handled<Receive> {
             ));
         }
     };
-    let count = count.min(MOST_MESSAGES);
+    let count = count.min(MAX_MESSAGES);
     let filter = FilterText { language: language.to_owned(), expression };
-    Ok(Receive { feed, count, invisible_ms, renews: request.auto_renew, filter })
+    Ok(Receive { group_topic, count, invisible_ms, renews: request.auto_renew, filter })
 }
 
 /// Also gives the shard that the messages are from.
@@ -124,26 +125,26 @@ async fn wait_for(
     receive: &Receive,
     deadline: Instant,
 ) -> Handled<Option<(String, Vec<Delivery>)>> {
-    let Frontend { parts, stopping, .. } = &*caller.frontend;
+    let Frontend { shared, stopping, .. } = &*caller.frontend;
     let turn = || caller.frontend.turn_to_read();
-    let (shard, received) = parts.shards.receive(receive, turn).await?;
+    let (shard, received) = shared.shards.receive(receive, turn).await?;
     if !received.deliveries.is_empty() {
         return Ok(Some((shard, received.deliveries)));
     }
     let is_over = async || tokio::select! { () = sleep_until(deadline) => {}, () = stopping.cancelled() => {} };
-    let queue = caller.frontend.queue(&receive.feed);
+    let queue = caller.frontend.queue(&receive.group_topic);
     let _turn =
         tokio::select! { biased; () = is_over() => return Ok(None), turn = queue.lock() => turn };
     loop {
-        caller.check_feed(&receive.feed)?;
+        caller.check_group_topic(&receive.group_topic)?;
         // Listening comes first, so that nothing falls between the asking and the waiting.
         let [mut topic, mut group] =
-            parts.engine.call(SessionCall::Listen, receive.feed.clone()).await?;
-        let (shard, received) = parts.shards.receive(receive, turn).await?;
+            shared.engine.call(SessionCall::Listen, receive.group_topic.clone()).await?;
+        let (shard, received) = shared.shards.receive(receive, turn).await?;
         if !received.deliveries.is_empty() {
             return Ok(Some((shard, received.deliveries)));
         }
-        let most = if parts.shards.are_several() { LOOK_AT_OTHER_SHARDS } else { LOOK_AGAIN };
+        let most = if shared.shards.are_several() { LOOK_AT_OTHER_SHARDS } else { LOOK_AGAIN };
         let pause = received.wait_ms.map_or(most, |ms| Duration::from_millis(ms).min(most));
         tokio::select! {
             biased;
@@ -156,9 +157,9 @@ async fn wait_for(
 }
 
 impl Frontend {
-    fn queue(&self, feed: &Feed) -> Arc<tokio::sync::Mutex<()>> {
+    fn queue(&self, group_topic: &GroupTopic) -> Arc<tokio::sync::Mutex<()>> {
         let mut queues = self.queues.lock();
-        if let Some(queue) = queues.get(feed).and_then(std::sync::Weak::upgrade) {
+        if let Some(queue) = queues.get(group_topic).and_then(std::sync::Weak::upgrade) {
             return queue;
         }
         // Before it grows, so it stays within twice the feeds that are waited for.
@@ -166,7 +167,7 @@ impl Frontend {
             queues.retain(|_, queue| queue.strong_count() > 0);
         }
         let queue = Arc::default();
-        queues.insert(feed.clone(), Arc::downgrade(&queue));
+        queues.insert(group_topic.clone(), Arc::downgrade(&queue));
         queue
     }
 }

@@ -7,10 +7,10 @@ use tminus_protocol::names;
 
 use super::caller::{Caller, topic_name};
 use super::failure::{Failure, Handled};
-use crate::users::Need;
+use crate::users::Permission;
 
 pub(super) async fn route(caller: Caller, request: RouteRequest) -> Handled<RouteResponse> {
-    caller.check(&[Need::Inspect(&topic_name(request.topic.clone())?)])?;
+    caller.check(&[Permission::Inspect(&topic_name(request.topic.clone())?)])?;
     let queue = queue(&caller, request.topic, request.endpoints).await?;
     Ok(RouteResponse { status: None, message_queues: vec![queue] })
 }
@@ -19,7 +19,7 @@ pub(super) async fn assignment(
     caller: Caller,
     request: AssignmentRequest,
 ) -> Handled<AssignmentResponse> {
-    caller.feed(request.group, request.topic.clone())?;
+    caller.group_topic(request.group, request.topic.clone())?;
     let queue = queue(&caller, request.topic, request.endpoints).await?;
     Ok(AssignmentResponse {
         status: None,
@@ -35,10 +35,10 @@ async fn queue(
     if endpoints.as_ref().is_none_or(|it| it.addresses.is_empty()) {
         return Err(Failure::new(code::ILLEGAL_ACCESS_POINT, "the request names no endpoint"));
     }
-    let (name, engine) = (topic_name(topic.clone())?, &frontend.parts.engine);
+    let (name, engine) = (topic_name(topic.clone())?, &frontend.shared.engine);
     let mut found = engine.call(ReadCall::Topic, name.clone()).await?;
     if found.is_none() {
-        frontend.parts.shards.try_to_copy_list().await;
+        frontend.shared.shards.try_to_copy_catalog().await;
         found = engine.call(ReadCall::Topic, name.clone()).await?;
     }
     // Its first message creates it. Until then, receives find nothing.

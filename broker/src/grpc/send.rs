@@ -1,7 +1,8 @@
 //! Sends, and changes to delayed messages.
 
 use tminus_engine::api::{
-    Action, Change, Changed, Delay, Draft, LeaderCall, Place, Send, Stored, Target,
+    Action, Delay, LeaderCall, NewMessage, Place, SendRequest, Stored, Target, TimerOp,
+    TimerOpResult,
 };
 use tminus_protocol::grpc::*;
 use tminus_protocol::message::MAX_BODY_BYTES;
@@ -13,8 +14,8 @@ use super::caller::{Caller, topic_name};
 use super::connection::MAX_TOPICS;
 use super::failure::{Failure, Handled};
 use super::{envelope, transactions};
-use crate::service::send_options::Asked;
-use crate::users::Need;
+use crate::service::send_options::SendOptions;
+use crate::users::Permission;
 
 const NEW_TOPIC_QUEUES: u32 = 4;
 
@@ -22,32 +23,30 @@ const MAX_MESSAGES: usize = 1024;
 
 /// A `SendRequest` whose messages can be counted before each takes its hundreds of bytes.
 #[derive(prost::Message)]
-pub(super) struct Unread {
+pub(super) struct UndecodedSend {
     #[prost(bytes = "bytes", repeated, tag = "1")]
     messages: Vec<bytes::Bytes>,
 }
 
-impl Unread {
-    fn read(self) -> Handled<SendRequest> {
+impl UndecodedSend {
+    fn read(self) -> Handled<Vec<Envelope>> {
         if self.messages.len() > MAX_MESSAGES {
             return Err(bad(format!("a send can have {MAX_MESSAGES} messages")));
         }
-        let messages =
-            self.messages.into_iter().map(prost::Message::decode).collect::<Result<_, _>>();
-        Ok(SendRequest { messages: messages.map_err(bad)? })
+        self.messages.into_iter().map(|bytes| prost::Message::decode(bytes).map_err(bad)).collect()
     }
 }
 
-pub(super) async fn send(caller: Caller, request: Unread) -> Handled<SendResponse> {
-    let request = request.read()?;
-    let (frontend, count) = (&caller.frontend, request.messages.len());
-    let first = request.messages.first().ok_or_else(|| bad("a send needs a message"))?;
+pub(super) async fn send(caller: Caller, request: UndecodedSend) -> Handled<SendResponse> {
+    let envelopes = request.read()?;
+    let (frontend, count) = (&caller.frontend, envelopes.len());
+    let first = envelopes.first().ok_or_else(|| bad("a send needs a message"))?;
     let topic = topic_name(first.topic.clone())?;
-    caller.check(&[Need::Publish(&topic)])?;
+    caller.check(&[Permission::Publish(&topic)])?;
     let order = first.system.as_ref().and_then(envelope::message_group).map(str::to_owned);
     let (mut messages, mut ids, mut is_transaction) = (Vec::new(), Vec::new(), false);
     let mut room = MAX_BODY_BYTES;
-    for mut message in request.messages {
+    for mut message in envelopes {
         let system = message.system.take().unwrap_or_default();
         if message.topic.as_ref().is_none_or(|it| it.name != topic)
             || envelope::message_group(&system) != order.as_deref()
@@ -55,14 +54,14 @@ pub(super) async fn send(caller: Caller, request: Unread) -> Handled<SendRespons
             return Err(bad("the messages of one send must have the same topic and message group"));
         }
         let mut text = envelope::properties(&message, &system)?;
-        let Asked { delay, change, .. } = Asked::read(&text)?;
+        let SendOptions { delay, change, .. } = SendOptions::read(&text)?;
         is_transaction |= system.message_type == kind::TRANSACTION;
         if let Some((target, action)) = change {
             if count > 1 || is_transaction {
                 return Err(bad("a batch or a transaction cannot cancel or reschedule"));
             }
             outcome(
-                Box::pin(frontend.parts.shards.change(Change { topic, target, action })).await?,
+                Box::pin(frontend.shared.shards.change(TimerOp { topic, target, action })).await?,
                 action,
             )?;
             return Ok(SendResponse { status: None, entries: vec![entry(system.message_id)] });
@@ -79,7 +78,7 @@ pub(super) async fn send(caller: Caller, request: Unread) -> Handled<SendRespons
                 format!("a send's bodies can have {MAX_BODY_BYTES} bytes in all"),
             )
         })?;
-        messages.push(Draft {
+        messages.push(NewMessage {
             flag: 0,
             sys_flag: 0,
             born_ms: system.born_timestamp.and_then(Time::ms).unwrap_or(0) as i64,
@@ -97,20 +96,20 @@ pub(super) async fn send(caller: Caller, request: Unread) -> Handled<SendRespons
     {
         used.insert(topic.clone());
     }
-    let is_delayed = messages.iter().any(|draft| draft.delay != Delay::None);
-    let send = Send {
+    let is_delayed = messages.iter().any(|new_message| new_message.delay != Delay::None);
+    let send = SendRequest {
         topic: topic.clone(),
         queue: None,
         new_topic_queues: NEW_TOPIC_QUEUES,
         messages,
         is_transaction,
     };
-    let (shard, receipt) = frontend.parts.shards.send(send, order.as_deref()).await?;
+    let (shard, receipt) = frontend.shared.shards.send(send, order.as_deref()).await?;
     let describe = |(unique_key, Stored { id, place }): (String, Stored)| {
         let mut entry = entry(unique_key.clone());
         match place {
             Place::Queued { offset } => entry.offset = offset as i64,
-            Place::Parked { due_ms } => {
+            Place::Pending { due_ms } => {
                 let (topic, broker_name) = (topic.clone(), shard.clone());
                 let handle =
                     RecallHandle { topic, broker_name, due_ms, unique_key, id }.to_string();
@@ -144,18 +143,18 @@ pub(super) async fn recall(caller: Caller, request: RecallRequest) -> Handled<Re
     if topic != topic_name(request.topic)? {
         return Err(bad(format!("the recall handle is for the topic {topic:?}")));
     }
-    caller.check(&[Need::Publish(&topic)])?;
+    caller.check(&[Permission::Publish(&topic)])?;
     let target = Target::Id { id, unique_key: Some(unique_key.clone()) };
-    let change = Change { topic, target, action: Action::Cancel };
-    let shards = &caller.frontend.parts.shards;
+    let change = TimerOp { topic, target, action: Action::Cancel };
+    let shards = &caller.frontend.shared.shards;
     outcome(shards.ask(&broker_name, LeaderCall::TimerOp, change).await?, Action::Cancel)?;
     Ok(RecallResponse { status: None, message_id: unique_key })
 }
 
 /// Succeeds only if the message now is as the caller asked.
-pub(super) fn outcome(changed: Changed, action: Action) -> Handled<()> {
+pub(super) fn outcome(changed: TimerOpResult, action: Action) -> Handled<()> {
     match changed.too_late(action) {
-        _ if changed == Changed::Unknown => Err(Failure::new(code::NOT_FOUND, UNKNOWN)),
+        _ if changed == TimerOpResult::Unknown => Err(Failure::new(code::NOT_FOUND, UNKNOWN)),
         Some(cause) => Err(bad(cause)),
         None => Ok(()),
     }

@@ -12,9 +12,9 @@ use tonic::Streaming;
 use super::caller::{Caller, group_name, topic_name};
 use super::connection::MAX_TOPICS;
 use super::failure::{Failure, Handled};
-use super::receive::MOST_MESSAGES;
-use crate::admission::permits::Occupant;
-use crate::users::Need;
+use super::receive::MAX_MESSAGES;
+use crate::admission::permits::PermitKind;
+use crate::users::Permission;
 
 const QUEUED_COMMANDS: usize = 4;
 /// Push consumers wait for their open receive when they shut down.
@@ -28,7 +28,7 @@ pub(super) fn open(
     tokio::spawn(async move {
         let serve = async {
             let caller = caller?;
-            let _seat = caller.seat(Occupant::Telemetry)?;
+            let _permit = caller.permit(PermitKind::Telemetry)?;
             caller.client.publisher.lock().stream =
                 Some((sender.downgrade(), caller.signature.clone()));
             let stopping = &caller.frontend.stopping;
@@ -82,13 +82,13 @@ async fn settings(caller: &Caller, own: Settings) -> Handled<Settings> {
             ..basics
         });
     };
-    let (name, parts) = (group_name(subscription.group.clone())?, &caller.frontend.parts);
-    caller.check(&[Need::Join(&name)])?;
+    let (name, shared) = (group_name(subscription.group.clone())?, &caller.frontend.shared);
+    caller.check(&[Permission::Join(&name)])?;
     // Whether it is FIFO is fixed when the consumer starts, and the group may be only just made.
-    parts.shards.try_to_copy_list().await;
-    let group = parts.engine.group(&name, |group| group.settings).await?.unwrap_or_default();
+    shared.shards.try_to_copy_catalog().await;
+    let group = shared.engine.group(&name, |group| group.settings).await?.unwrap_or_default();
     let retries = group.max_retries.unwrap_or(DEFAULT_MAX_RETRIES).max(0);
-    let levels = parts.engine.call(Call::Status, ()).await?.levels;
+    let levels = shared.engine.call(Call::Status, ()).await?.levels;
     // Apache's gRPC consumers start at the first level, where its remoting ones start at the third.
     let first = if levels.retry_delays.is_some() { FIRST_RETRY_LEVEL } else { 1 };
     let delays_ms =
@@ -97,7 +97,7 @@ async fn settings(caller: &Caller, own: Settings) -> Handled<Settings> {
         RetryPolicy { max_attempts: retries.saturating_add(1), ..RetryPolicy::default() };
     let language = own.user_agent.unwrap_or_default().language;
     // Go goes on through a batch while it retries one of its messages.
-    let batch = if group.ordered && language == kind::GO { 1 } else { MOST_MESSAGES };
+    let batch = if group.ordered && language == kind::GO { 1 } else { MAX_MESSAGES };
     match language {
         kind::NODE_JS => policy.exponential = Some(for_node(&delays_ms)),
         _ => {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::future::join_all;
-use tminus_engine::api::{Action, Change, Changed, LeaderCall, Target};
+use tminus_engine::api::{Action, LeaderCall, Target, TimerOp, TimerOpResult};
 use tminus_protocol::grpc::*;
 use tminus_protocol::message::Message;
 use tminus_protocol::names::{FETCHED_CHECKS_PREFIX, HALF_TOPIC};
@@ -20,7 +20,7 @@ use tokio::time::{sleep, timeout};
 use super::caller::{Caller, topic_name};
 use super::failure::{Failure, Handled};
 use super::{Frontend, envelope, send};
-use crate::users::Need;
+use crate::users::Permission;
 
 const PERIOD: Duration = Duration::from_millis(500);
 
@@ -37,7 +37,7 @@ pub(super) async fn end_transaction(
     request: EndTransactionRequest,
 ) -> Handled<Done> {
     let topic = topic_name(request.topic)?;
-    caller.check(&[Need::Publish(&topic)])?;
+    caller.check(&[Permission::Publish(&topic)])?;
     let action = match request.resolution {
         kind::COMMIT => Action::Commit,
         kind::ROLLBACK => Action::Cancel,
@@ -51,18 +51,18 @@ pub(super) async fn end_transaction(
         }
     };
     let invalid = |cause| Failure::new(code::INVALID_TRANSACTION_ID, cause);
-    let parts = request
+    let shared = request
         .transaction_id
         .split_once('@')
         .and_then(|(id, shard)| Some((id.parse().ok()?, shard)));
     let (id, shard) =
-        parts.ok_or_else(|| invalid("the transaction id was not issued by Tminus"))?;
+        shared.ok_or_else(|| invalid("the transaction id was not issued by Tminus"))?;
     let target = Target::Sent { id, topic: topic.clone(), unique_key: request.message_id };
-    let change = Change { topic: HALF_TOPIC.to_owned(), target, action };
-    match caller.frontend.parts.shards.ask(shard, LeaderCall::TimerOp, change).await? {
+    let change = TimerOp { topic: HALF_TOPIC.to_owned(), target, action };
+    match caller.frontend.shared.shards.ask(shard, LeaderCall::TimerOp, change).await? {
         // A check can overtake its producer's own commit.
-        Changed::Before { outcome: Delivered, .. } if action == Action::Commit => {}
-        Changed::Unknown => return Err(invalid("no such transaction is undecided")),
+        TimerOpResult::Before { outcome: Delivered, .. } if action == Action::Commit => {}
+        TimerOpResult::Unknown => return Err(invalid("no such transaction is undecided")),
         changed => send::outcome(changed, action)?,
     }
     Ok(Done::default())
@@ -78,12 +78,12 @@ pub(super) async fn pass_on(frontend: Arc<Frontend>) {
         if !streams.is_empty() {
             let fetch = async |shard: String| {
                 let groups = streams.keys().cloned().collect();
-                let checks = frontend.parts.shards.ask(&shard, LeaderCall::TakeChecks, groups);
+                let checks = frontend.shared.shards.ask(&shard, LeaderCall::TakeChecks, groups);
                 for (group, message) in checks.await.unwrap_or_default() {
                     ask(&streams, &group, &shard, &message).await;
                 }
             };
-            join_all(frontend.parts.shards.names().into_iter().map(fetch)).await;
+            join_all(frontend.shared.shards.names().into_iter().map(fetch)).await;
         }
     }
 }
@@ -94,9 +94,9 @@ fn streams(frontend: &Frontend) -> Streams {
     for client in connections.iter().flat_map(|connection| connection.clients()) {
         let publisher = client.publisher.lock();
         let Some((stream, signature)) = &publisher.stream else { continue };
-        let signed = frontend.parts.users.as_ref().zip(signature.as_ref());
+        let signed = frontend.shared.users.as_ref().zip(signature.as_ref());
         let may = |topic: &&String| {
-            signed.is_none_or(|(users, it)| it.check(users, &[Need::Publish(topic)]).is_ok())
+            signed.is_none_or(|(users, it)| it.check(users, &[Permission::Publish(topic)]).is_ok())
         };
         for topic in publisher.listed.union(&publisher.used).filter(may) {
             if let Some(stream) = stream.upgrade() {

@@ -13,7 +13,7 @@ use tminus_protocol::signature::{SecretKey, status_token};
 use super::Site;
 use super::listener::Arrival;
 use crate::links::handshake::read_secret;
-use crate::users::{Need, User, Users};
+use crate::users::{Permission, User, Users};
 
 pub async fn check(
     State(site): State<Arc<Site>>,
@@ -21,10 +21,10 @@ pub async fn check(
     mut request: Request,
     next: Next,
 ) -> Response {
-    let Some(users) = &site.parts.users else { return next.run(request).await };
+    let Some(users) = &site.shared.users else { return next.run(request).await };
     let shown = request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
     let (scheme, proof) = shown.and_then(|text| text.split_once(' ')).unwrap_or_default();
-    let verdict = match &*scheme.to_ascii_lowercase() {
+    let action = match &*scheme.to_ascii_lowercase() {
         "bearer" if request.uri().path() == "/status" => {
             is_operator(&site, proof).await.then_some(Ok(None))
         }
@@ -32,10 +32,12 @@ pub async fn check(
         _ if site.needs_tls && !arrival.is_tls => {
             Some(Err("this broker takes passwords only over TLS; use https".to_owned()))
         }
-        "basic" => sign_in(users, proof).map(|user| user.check(Need::Monitor).map(|()| Some(user))),
+        "basic" => {
+            sign_in(users, proof).map(|user| user.check(Permission::Monitor).map(|()| Some(user)))
+        }
         _ => None,
     };
-    match verdict {
+    match action {
         Some(Ok(user)) => {
             user.map(|user| request.extensions_mut().insert(user));
             next.run(request).await

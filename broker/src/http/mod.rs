@@ -17,21 +17,21 @@ use axum::{Json, Router, middleware};
 use futures::future::OptionFuture;
 use tminus_engine::api::{Call, Status};
 use tminus_engine::peers::Address;
-use tminus_engine::replica::readiness::Standing;
+use tminus_engine::replica::readiness::Readiness;
 use tminus_protocol::status::BrokerStatus;
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::timeout;
 
 use crate::metrics;
-use crate::shared::Parts;
+use crate::shared::Shared;
 use crate::tls::Tls;
 
 /// The operator waits 2 s for a status.
-const DRAIN_PATIENCE: Duration = Duration::from_secs(1);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Site {
-    pub parts: Parts,
+    pub shared: Shared,
     pub cluster_name: String,
     pub broker_name: String,
     /// For message ids.
@@ -40,38 +40,38 @@ pub struct Site {
     pub looks: Semaphore,
     pub peer_address: Address,
     pub peer_secret_file: Option<PathBuf>,
-    pub standing: watch::Receiver<Standing>,
+    pub readiness: watch::Receiver<Readiness>,
     /// The clients' ports open a moment after the engine is ready.
     pub is_listening: watch::Receiver<bool>,
 }
 
 impl Site {
     async fn status(&self) -> Option<Status> {
-        let mut standing = self.standing.clone();
-        let is_busy = standing.wait_for(Standing::is_busy);
+        let mut readiness = self.readiness.clone();
+        let is_busy = readiness.wait_for(Readiness::is_busy);
         tokio::select! {
             biased;
             _ = is_busy => None,
-            status = async { self.parts.engine.call(Call::Status, ()).await } => status.ok(),
+            status = async { self.shared.engine.call(Call::Status, ()).await } => status.ok(),
         }
     }
 
-    fn standing(&self) -> Standing {
-        match *self.standing.borrow() {
-            Standing::Ready if !*self.is_listening.borrow() => Standing::OPENING,
-            standing => standing,
+    fn readiness(&self) -> Readiness {
+        match *self.readiness.borrow() {
+            Readiness::Ready if !*self.is_listening.borrow() => Readiness::OPENING,
+            readiness => readiness,
         }
     }
 
     fn refusal(&self) -> (StatusCode, String) {
-        (StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {}\n", self.standing().reason()))
+        (StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {}\n", self.readiness().reason()))
     }
 }
 
 /// `metrics_socket` is for a scraper that must not reach the console, whose search shows messages.
 pub async fn serve(socket: TcpListener, metrics_socket: Option<TcpListener>, site: Site) {
     let site = Arc::new(site);
-    let tls = site.parts.tls.clone();
+    let tls = site.shared.tls.clone();
     let guard = middleware::from_fn_with_state(site.clone(), auth::check);
     let metrics = Router::new().route("/metrics", get(metrics));
     let only_metrics = metrics.clone().layer(guard.clone()).with_state(site.clone());
@@ -90,29 +90,29 @@ pub async fn serve(socket: TcpListener, metrics_socket: Option<TcpListener>, sit
 }
 
 async fn ready(State(site): State<Arc<Site>>) -> impl IntoResponse {
-    let is_ready = site.standing() == Standing::Ready;
+    let is_ready = site.readiness() == Readiness::Ready;
     if is_ready { Ok("ok\n") } else { Err(site.refusal()) }
 }
 
 async fn status(State(site): State<Arc<Site>>) -> Json<BrokerStatus> {
     // First, so that the drain is not older than the list that it is reported with.
-    let shards = site.parts.shards.list().to_vec();
+    let shards = site.shared.shards.list().to_vec();
     let status = site.status().await;
-    let standing = site.standing();
+    let readiness = site.readiness();
     let basics = BrokerStatus {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         broker_name: site.broker_name.clone(),
         peer_address: site.peer_address.to_string(),
-        reason: standing.reason().to_owned(),
+        reason: readiness.reason().to_owned(),
         ..BrokerStatus::default()
     };
     let Some(status) = status else { return Json(basics) };
-    let drain = match status.leads && !site.parts.shards.takes_sends() {
-        true => timeout(DRAIN_PATIENCE, site.parts.engine.drain()).await.ok().and_then(Result::ok),
+    let drain = match status.leads && !site.shared.shards.takes_sends() {
+        true => timeout(DRAIN_TIMEOUT, site.shared.engine.drain()).await.ok().and_then(Result::ok),
         false => None,
     };
     Json(BrokerStatus {
-        ready: standing == Standing::Ready,
+        ready: readiness == Readiness::Ready,
         leader: status.leads,
         delay_levels: status.levels.to_string(),
         delay_levels_revision: status.levels.revision(),
@@ -135,11 +135,11 @@ async fn status(State(site): State<Arc<Site>>) -> Json<BrokerStatus> {
 async fn metrics(State(site): State<Arc<Site>>) -> impl IntoResponse {
     let Some(status) = site.status().await else { return Err(site.refusal()) };
     // A replica with no log yet still has its standing to show.
-    let overview = site.parts.engine.local_overview().await.unwrap_or_default();
+    let overview = site.shared.engine.local_overview().await.unwrap_or_default();
     let (is_ready, connections) =
-        (site.standing() == Standing::Ready, site.parts.connections.len());
-    let pushbacks = site.parts.pushbacks.clone();
-    let certificate_expires_at = site.parts.tls.as_ref().map(Tls::expires_at);
+        (site.readiness() == Readiness::Ready, site.shared.connections.len());
+    let pushbacks = site.shared.pushbacks.clone();
+    let certificate_expires_at = site.shared.tls.as_ref().map(Tls::expires_at);
     let text = metrics::render(metrics::Figures {
         status,
         overview,

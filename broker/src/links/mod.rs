@@ -14,7 +14,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use parking_lot::Mutex;
 use tminus_engine::peers::Address;
-use tminus_engine::transport::messages::{Envelope, Message};
+use tminus_engine::transport::messages::{Envelope, PeerMessage};
 use tminus_engine::transport::network::Network;
 use tokio::net::TcpListener;
 use tokio::sync::mpsc::error::TrySendError;
@@ -218,13 +218,13 @@ impl Network for Links {
 /// Has the running replica at `address` become a new group of one.
 pub async fn regroup(identity: Identity, address: &Address) -> Result<()> {
     let Link { mut reader, mut writer, .. } = identity.dial(Callee::Replica(address)).await?;
-    let mut request = Some(Envelope { group: 0, replica: 0, message: Message::Regroup });
+    let mut request = Some(Envelope { group: 0, replica: 0, message: PeerMessage::Regroup });
     loop {
         writer.send(request.take().into_iter()).await?;
         for envelope in reader.receive(MAX_FRAME_BYTES).await? {
             match envelope.message {
-                Message::Regrouped(Ok(())) => return Ok(()),
-                Message::Regrouped(Err(refusal)) => bail!(refusal),
+                PeerMessage::Regrouped(Ok(())) => return Ok(()),
+                PeerMessage::Regrouped(Err(refusal)) => bail!(refusal),
                 _ => {}
             }
         }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use parking_lot::Mutex;
 use tminus_engine::api::{Answer, Refusal, RemoteCall, Reply, Response};
-use tminus_engine::transport::messages::{Envelope, Message, with_illegal_part};
+use tminus_engine::transport::messages::{Envelope, PeerMessage, with_illegal_part};
 use tminus_protocol::shards::Shard;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
@@ -38,7 +38,7 @@ struct Line {
     waiting: Arc<Waiting>,
 }
 
-fn envelope(message: Message) -> Envelope {
+fn envelope(message: PeerMessage) -> Envelope {
     Envelope { group: 0, replica: 0, message }
 }
 
@@ -63,7 +63,7 @@ impl Siblings {
             let line = self.line(&slot, shard).await?;
             let id = fastrand::u64(..);
             line.waiting.lock().insert(id, reply);
-            let sent = line.outbox.send(envelope(Message::Forward { id, request })).await;
+            let sent = line.outbox.send(envelope(PeerMessage::Forward { id, request })).await;
             sent.map_err(|_| Refusal::Unavailable("the connection has closed".to_owned()))?;
             has_left = true;
             answer.await.unwrap_or(Err(Refusal::InDoubt))
@@ -98,7 +98,7 @@ impl Siblings {
         let line = slot.insert(Line { outbox, waiting: waiting.clone() }).clone();
         tokio::spawn(async move {
             let take = |message| {
-                if let Message::Answer { id, answer, illegal_part } = message
+                if let PeerMessage::Answer { id, answer, illegal_part } = message
                     && let Some(reply) = waiting.lock().remove(&id)
                 {
                     reply.send(with_illegal_part(answer, illegal_part));
@@ -115,17 +115,17 @@ impl Siblings {
 pub(super) async fn serve(Link { reader, writer, .. }: Link, engine: &Handle) {
     let (outbox, envelopes) = mpsc::channel(QUEUED_MESSAGES);
     let take = |message| {
-        if let Message::Forward { id, request } = message {
+        if let PeerMessage::Forward { id, request } = message {
             let (answer, outbox) = (engine.request(request), outbox.clone());
             tokio::spawn(async move {
-                drop(outbox.send(envelope(Message::answer(id, answer.await))).await)
+                drop(outbox.send(envelope(PeerMessage::answer(id, answer.await))).await)
             });
         }
     };
     tokio::select! { _ = read(reader, take) => {}, _ = write(writer, envelopes) => {} }
 }
 
-async fn read(mut reader: Reader, take: impl Fn(Message)) -> Result<()> {
+async fn read(mut reader: Reader, take: impl Fn(PeerMessage)) -> Result<()> {
     loop {
         reader
             .receive(MAX_FRAME_BYTES)

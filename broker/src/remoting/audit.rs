@@ -7,7 +7,7 @@ use tminus_protocol::overview::Redrive;
 use tminus_protocol::signature::CREDENTIALS;
 use tracing::info;
 
-use super::client::Peer;
+use super::client::Client;
 use super::{Failure, Frontend, Response, Service, auth};
 
 /// A client chooses the text, and must not fill the log with it.
@@ -39,12 +39,12 @@ fn dead_letters_of(request: &Command) -> Option<String> {
     (request.fields.get("consumerGroup") == Some(group)).then(|| group.to_owned())
 }
 
-pub(super) fn is_wanted(peer: &Peer, request: &Command) -> bool {
-    peer.door.service == Service::Broker && action(request).is_some()
+pub(super) fn is_wanted(client: &Client, request: &Command) -> bool {
+    client.port.service == Service::Broker && action(request).is_some()
 }
 
-pub(super) fn log(frontend: &Frontend, peer: &Peer, request: &Command, response: &Response) {
-    let users = frontend.parts.users.as_ref();
+pub(super) fn log(frontend: &Frontend, client: &Client, request: &Command, response: &Response) {
+    let users = frontend.shared.users.as_ref();
     let user = users.and_then(|users| auth::authenticate(users, request).ok());
     let user = user.as_ref().map_or("", |user| user.name());
     // A backup and a redrive take many requests, and only the first gets a line unless one fails.
@@ -56,7 +56,8 @@ pub(super) fn log(frontend: &Frontend, peer: &Peer, request: &Command, response:
         _ => None,
     };
     let is_last = response.as_ref().ok().is_none_or(|it| it.fields.get("left") == Some("0"));
-    let last_task = std::mem::replace(&mut *peer.audited.lock(), task.clone().filter(|_| !is_last));
+    let last_task =
+        std::mem::replace(&mut *client.audited.lock(), task.clone().filter(|_| !is_last));
     let mut outcome = match response {
         Ok(_) if task.is_some() && task == last_task => return,
         Ok(_) => "done".to_owned(),
@@ -70,5 +71,5 @@ pub(super) fn log(frontend: &Frontend, peer: &Peer, request: &Command, response:
     for text in [&mut details, &mut outcome] {
         text.truncate(text.floor_char_boundary(MAX_DETAILS_BYTES));
     }
-    info!(target: "audit", action = action(request), user, client = %peer.address, details = details.trim(), outcome = outcome.as_str(), "audit");
+    info!(target: "audit", action = action(request), user, client = %client.address, details = details.trim(), outcome = outcome.as_str(), "audit");
 }

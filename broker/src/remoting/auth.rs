@@ -10,9 +10,9 @@ use tminus_protocol::signature::ACCESS_KEY;
 use tminus_protocol::{Command, MessageId, overview, pending};
 
 use super::admin_processor::groups::named_topics;
-use super::client::Peer;
+use super::client::Client;
 use super::{Failure, Frontend, Service, send, unsupported};
-use crate::users::Need::{self, *};
+use crate::users::Permission::{self, *};
 use crate::users::{User, Users};
 
 const BROKER_NAME: &str = "bname";
@@ -23,10 +23,10 @@ fn denied(remark: impl ToString) -> Failure {
 
 pub(super) async fn check(
     frontend: &Frontend,
-    peer: &Peer,
+    client: &Client,
     request: &Command,
 ) -> Result<(), Failure> {
-    match admit(frontend, peer, request).await {
+    match admit(frontend, client, request).await {
         // These would take the refusal for success, or for having no offset, and skip messages.
         Err(_)
             if request.code == request::CONSUMER_SEND_MSG_BACK
@@ -51,42 +51,45 @@ pub(super) fn other_broker<'a>(frontend: &Frontend, request: &'a Command) -> Opt
     named.filter(|name| !name.is_empty() && *name != frontend.config.broker_name)
 }
 
-async fn admit(frontend: &Frontend, peer: &Peer, request: &Command) -> Result<(), Failure> {
+async fn admit(frontend: &Frontend, client: &Client, request: &Command) -> Result<(), Failure> {
     if let Some(named) =
-        other_broker(frontend, request).filter(|_| peer.door.service == Service::Broker)
+        other_broker(frontend, request).filter(|_| client.port.service == Service::Broker)
     {
         let own = &frontend.config.broker_name;
         let remark =
             format!("the request is for the broker {named:?}, and this address leads to {own:?}");
         return Err(Failure::new(response::SYSTEM_ERROR, remark));
     }
-    if peer.lacks_tls {
+    if client.lacks_tls {
         return Err(denied("this broker takes only TLS; in Java, set -Dtls.enable=true"));
     }
     // As on Apache's name server. Go's pull consumer and admin sign no request for a route.
     let is_route =
         matches!(request.code, request::GET_ROUTEINFO_BY_TOPIC | request::GET_BROKER_CLUSTER_INFO);
-    let Some(users) =
-        frontend.parts.users.as_ref().filter(|_| !is_route || peer.door.service != Service::Names)
+    let Some(users) = frontend
+        .shared
+        .users
+        .as_ref()
+        .filter(|_| !is_route || client.port.service != Service::Names)
     else {
         return Ok(());
     };
     let user = authenticate(users, request)?;
-    authorize(frontend, peer, &user, request).await?;
+    authorize(frontend, client, &user, request).await?;
     if request.code == request::HEART_BEAT {
-        peer.sign_in(users, &user);
+        client.sign_in(users, &user);
     }
     Ok(())
 }
 
-pub(super) fn may_join(peer: &Peer, data: &ConsumerData) -> Result<(), Failure> {
+pub(super) fn may_join(client: &Client, data: &ConsumerData) -> Result<(), Failure> {
     let topics = data.subscription_data_set.iter().map(|it| it.topic.as_str());
     let topics = topics.filter(|topic| names::retry_group(topic) != Some(&data.group_name));
     let group = (data.group_name != TOOLS_GROUP).then_some(Join(&data.group_name));
     group
         .into_iter()
         .chain(topics.map(Subscribe))
-        .try_for_each(|need| peer.check(need))
+        .try_for_each(|need| client.check(need))
         .map_err(denied)
 }
 
@@ -102,22 +105,22 @@ pub(super) fn authenticate(users: &Users, request: &Command) -> Result<Arc<User>
 /// It reads each name from where the request's handler does.
 async fn authorize(
     frontend: &Frontend,
-    peer: &Peer,
+    client: &Client,
     user: &User,
     request: &Command,
 ) -> Result<(), Failure> {
     use request::*;
     let (text, body) = (|key| request.fields.text(key), &request.body);
-    let need = |need: Need| user.check(need).map_err(denied);
+    let need = |need: Permission| user.check(need).map_err(denied);
     // The tools' group is anybody's, and the topic decides.
     let join = |group: &str| if group == TOOLS_GROUP { Ok(()) } else { need(Join(group)) };
     let topic_at = async |offset| {
-        let _permit = peer.disk_reads.acquire().await;
+        let _permit = client.disk_reads.acquire().await;
         let bytes = frontend.engine.message(offset).await?;
         Ok::<_, Failure>(Message::decode(&mut &bytes[..])?.topic.to_owned())
     };
     // The refusal must not say what is at the offset.
-    let on_message = |need: Need| match user.may(need) {
+    let on_message = |need: Permission| match user.may(need) {
         true => Ok(()),
         false => Err(denied(format!(
             "the user {} has no such right to that message's topic",

@@ -7,12 +7,12 @@ use tminus_protocol::Command;
 use tminus_store::backup::{Backup, Origin};
 use tminus_store::{Error, RELOCATION_LEVEL};
 
-use super::client::Peer;
+use super::client::Client;
 use super::{Frontend, Response, now_ms};
 
 const MENDING_POLL: Duration = Duration::from_millis(200);
 /// A backup stops waiting for damage to be mended once no trim has ended for this long.
-const MENDING_PATIENCE: Duration = Duration::from_secs(120);
+const MENDING_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// A connection's unfinished backup.
 pub(super) struct Transfer {
@@ -27,8 +27,8 @@ async fn begin(frontend: &Frontend) -> Answer<Backup> {
 }
 
 /// A connection's first such request begins a backup. A piece is empty while damage is being mended.
-pub(super) async fn next_piece(frontend: &Frontend, peer: &Peer) -> Response {
-    let mut slot = peer.backup.lock().await;
+pub(super) async fn next_piece(frontend: &Frontend, client: &Client) -> Response {
+    let mut slot = client.backup.lock().await;
     let mut transfer = match slot.take() {
         Some(transfer) => transfer,
         None => Transfer { backup: begin(frontend).await?, log_start: None },
@@ -67,7 +67,7 @@ impl Transfer {
         let (_, since) = *self.log_start.get_or_insert((start, Instant::now()));
         if start > offset {
             self.backup.begin_again(begin(frontend).await?);
-        } else if since.elapsed() > MENDING_PATIENCE {
+        } else if since.elapsed() > MENDING_TIMEOUT {
             return Err(refuse("mending that makes no progress, and the broker's log says why"));
         }
         Ok(())

@@ -14,9 +14,9 @@ use tminus_protocol::names::HALF_TOPIC;
 use tminus_protocol::{Command, MessageId, properties};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
-use super::Door;
+use super::Port;
 use super::backup::Transfer;
-use crate::users::{Need, User, Users};
+use crate::users::{Permission, User, Users};
 
 /// A burst of transaction checks must fit, since each counts whether or not it is sent.
 const OUTBOX_BYTES: usize = 16 << 20;
@@ -32,9 +32,9 @@ const CONCURRENT_DISK_READS: usize = 4;
 type Posted = (Box<Command>, OwnedSemaphorePermit);
 pub(super) type Outbox = mpsc::UnboundedReceiver<Posted>;
 
-pub(super) struct Peer {
+pub(super) struct Client {
     id: SessionId,
-    pub door: Door,
+    pub port: Port,
     /// It came in plain text, which this broker does not take.
     pub lacks_tls: bool,
     pub address: SocketAddr,
@@ -56,17 +56,17 @@ pub(super) struct Peer {
     calls: Mutex<BTreeMap<i32, Reply<Bytes>>>,
 }
 
-impl Peer {
+impl Client {
     pub fn new(
-        door: Door,
+        port: Port,
         address: SocketAddr,
         store_host: SocketAddrV4,
         lacks_tls: bool,
     ) -> (Arc<Self>, Outbox) {
         let (outbox, receiver) = mpsc::unbounded_channel();
-        let peer = Self {
+        let client = Self {
             id: fastrand::u64(..),
-            door,
+            port,
             lacks_tls,
             user: Mutex::default(),
             address: SocketAddr::new(address.ip().to_canonical(), address.port()),
@@ -82,7 +82,7 @@ impl Peer {
             next_opaque: AtomicI32::new(0),
             calls: Mutex::default(),
         };
-        (Arc::new(peer), receiver)
+        (Arc::new(client), receiver)
     }
 
     pub fn introduce(&self, &Command { language, version, .. }: &Command) {
@@ -94,7 +94,7 @@ impl Peer {
     }
 
     /// For the user of its last heartbeat.
-    pub fn check(&self, need: Need) -> Result<(), String> {
+    pub fn check(&self, need: Permission) -> Result<(), String> {
         let Some((users, name)) = &*self.user.lock() else { return Ok(()) };
         users.get(name).ok_or("its user no longer exists")?.check(need)
     }
@@ -133,7 +133,7 @@ pub(super) fn from_frame(frame: Bytes) -> Result<Command, Refusal> {
     command.ok_or_else(|| Refusal::Invalid("was sent, or sent, more than a frame holds".to_owned()))
 }
 
-impl Session for Peer {
+impl Session for Client {
     fn id(&self) -> SessionId {
         self.id
     }
@@ -152,7 +152,7 @@ impl Session for Peer {
     fn check_transaction(&self, message: Bytes) {
         let Ok(half) = Message::decode(&mut &message[..]) else { return };
         // Anybody can claim to be of its producer group.
-        if self.check(Need::Publish(half.topic)).is_err() {
+        if self.check(Permission::Publish(half.topic)).is_err() {
             return;
         }
         let unique_key = properties::get(half.properties, properties::UNIQ_KEY).unwrap_or_default();

@@ -19,7 +19,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
 use tokio::time::{Instant, sleep, timeout};
 use tracing::warn;
 
-use super::client::{Outbox, Peer};
+use super::client::{Client, Outbox};
 use super::pressure::Pressure;
 use super::{Failure, Frontend};
 use crate::admission::pushbacks::Pushback;
@@ -49,7 +49,7 @@ const SIP_BYTES: usize = 4 << 10;
 
 pub(super) async fn serve(
     frontend: &Frontend,
-    peer: &Arc<Peer>,
+    client: &Arc<Client>,
     stream: Stream,
     mut outbox: Outbox,
 ) {
@@ -70,7 +70,7 @@ pub(super) async fn serve(
 
     while is_reading || !in_flight.is_empty() || !output.is_empty() {
         if pressure.weigh(unanswered, input.len(), output.len()) {
-            frontend.parts.pushbacks.count(Pushback::Memory);
+            frontend.shared.pushbacks.count(Pushback::Memory);
             look.as_mut().reset(pressure.next_look());
         }
         let most_bytes = if pressure.requests.must_sip() { SIP_BYTES } else { usize::MAX };
@@ -130,11 +130,11 @@ pub(super) async fn serve(
                         pressure.requests.end_request();
                     }
                     match decoded {
-                        Ok(Some(response)) if response.is_response() => peer.deliver_response(response),
+                        Ok(Some(response)) if response.is_response() => client.deliver_response(response),
                         Ok(Some(request)) => {
                             let weight = Weight::of(&request, before - input.len());
                             (in_flight_bytes, unanswered) = (in_flight_bytes + weight.own, unanswered + weight.shared);
-                            in_flight.push(respond(frontend, peer, request, weight));
+                            in_flight.push(respond(frontend, client, request, weight));
                             // What is left would keep a large frame's memory.
                             if weight.own > READ_BYTES.end {
                                 input = BytesMut::from(&input[..]);
@@ -142,7 +142,7 @@ pub(super) async fn serve(
                         }
                         Ok(None) => break,
                         Err(cause) => {
-                            warn!(client = %peer.address, "closing a connection: {cause}");
+                            warn!(client = %client.address, "closing a connection: {cause}");
                             has_ended = true;
                             break;
                         }
@@ -153,8 +153,8 @@ pub(super) async fn serve(
             () = &mut look, if pressure.is_paused() || !input.is_empty() || !output.is_empty() => {
                 let reading = (!input.is_empty() && is_open).then_some(last_heard.max(last_written));
                 if let Some(cause) = pressure.stall(reading, (!output.is_empty()).then_some(last_written)) {
-                    warn!(client = %peer.address, "closing a connection: {cause}");
-                    frontend.parts.pushbacks.count(Pushback::Stall);
+                    warn!(client = %client.address, "closing a connection: {cause}");
+                    frontend.shared.pushbacks.count(Pushback::Stall);
                     is_stalled = true;
                     break;
                 }
@@ -177,11 +177,11 @@ pub(super) async fn serve(
             is_reading = false;
             deadline.as_mut().reset(Instant::now() + DRAIN_LIMIT);
             outbox.close();
-            leave_groups(frontend, peer);
+            leave_groups(frontend, client);
         }
     }
-    leave_groups(frontend, peer);
-    peer.hang_up();
+    leave_groups(frontend, client);
+    client.hang_up();
     // Only a reset tells Java 4.9 that a request which crossed the close will never be answered.
     if frontend.stopping.is_cancelled() || is_stalled {
         return;
@@ -232,20 +232,20 @@ async fn write_or_flush(writer: &mut WriteHalf<Stream>, bytes: &[u8]) -> io::Res
 }
 
 /// When it is the broker that stops, its clients keep their places.
-fn leave_groups(frontend: &Frontend, peer: &Peer) {
-    if peer.origin().is_some() && !frontend.stopping.is_cancelled() {
-        drop(frontend.engine.call(SessionCall::Disconnect, peer.id()));
+fn leave_groups(frontend: &Frontend, client: &Client) {
+    if client.origin().is_some() && !frontend.stopping.is_cancelled() {
+        drop(frontend.engine.call(SessionCall::Disconnect, client.id()));
     }
 }
 
 async fn respond(
     frontend: &Frontend,
-    peer: &Arc<Peer>,
+    client: &Arc<Client>,
     request: Command,
     weight: Weight,
 ) -> (Weight, Option<Command>) {
     let (encoding, opaque, is_one_way) = (request.encoding, request.opaque, request.is_one_way());
-    let response = match frontend.dispatch(peer, request).await {
+    let response = match frontend.dispatch(client, request).await {
         // A client drops the connection that brings it a larger frame.
         Ok(response) if response.body.len() > MAX_FRAME_BYTES - HEADER_BYTES => {
             Command::response(response::SYSTEM_ERROR)

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use tminus_engine::api::{
-    Commit, Consumer, Filter, Heartbeat, LeaderCall, Lock, ProducerHeartbeat, Queue, Refusal,
-    Resume, SessionCall,
+    Consumer, Filter, Heartbeat, LeaderCall, Lock, OffsetCommit, OffsetQuery, ProducerHeartbeat,
+    Queue, Refusal, SessionCall,
 };
 use tminus_protocol::bodies::{
     self, CheckClient, ConsumerData, ConsumerList, LockBatch, Locked, to_json,
@@ -13,25 +13,25 @@ use tminus_protocol::codes::{request, response, version};
 use tminus_protocol::message::Message;
 use tminus_protocol::names::check_group;
 use tminus_protocol::{Command, MessageId};
-use tminus_store::metadata::{Member, Subscription};
+use tminus_store::metadata::{ConsumerInfo, Subscription};
 use tracing::warn;
 
-use super::client::Peer;
+use super::client::Client;
 use super::{Failure, Frontend, Response, auth, queue_of, retry};
 
 const MAX_PRODUCER_GROUPS: usize = 256;
 
 pub(super) async fn heartbeat(
     frontend: &Frontend,
-    peer: &Arc<Peer>,
+    client: &Arc<Client>,
     request: &Command,
 ) -> Response {
     let mut body: bodies::Heartbeat = serde_json::from_slice(&request.body)?;
     // One forbidden group must not cost the client its place in the others.
     let mut refusal = None;
     body.consumer_data_set
-        .retain(|data| auth::may_join(peer, data).map_err(|it| refusal = Some(it)).is_ok());
-    peer.introduce(request);
+        .retain(|data| auth::may_join(client, data).map_err(|it| refusal = Some(it)).is_ok());
+    client.introduce(request);
     let groups: Vec<_> = body
         .producer_data_set
         .into_iter()
@@ -39,12 +39,12 @@ pub(super) async fn heartbeat(
         .filter(|name| check_group(name).is_ok())
         .take(MAX_PRODUCER_GROUPS)
         .collect();
-    let old = std::mem::replace(&mut *peer.producer_groups.lock(), groups.clone());
+    let old = std::mem::replace(&mut *client.producer_groups.lock(), groups.clone());
     // Both calls are made before either is awaited, so that neither waits for the other.
     let producer = (!groups.is_empty() || !old.is_empty()).then(|| {
         frontend.engine.call(
             SessionCall::ProducerHeartbeat,
-            ProducerHeartbeat { session: peer.clone(), client: body.client_id.clone(), groups },
+            ProducerHeartbeat { session: client.clone(), client: body.client_id.clone(), groups },
         )
     });
     if !body.consumer_data_set.is_empty() {
@@ -53,7 +53,7 @@ pub(super) async fn heartbeat(
             .engine
             .call(
                 SessionCall::Heartbeat,
-                Heartbeat { session: peer.clone(), client: body.client_id, groups },
+                Heartbeat { session: client.clone(), client: body.client_id, groups },
             )
             .await?;
     }
@@ -63,7 +63,7 @@ pub(super) async fn heartbeat(
     refusal.map_or(Ok(Command::success()), Err)
 }
 
-fn membership(data: ConsumerData) -> (String, Member) {
+fn membership(data: ConsumerData) -> (String, ConsumerInfo) {
     let (broadcast, starts_at_time) = (data.is_broadcast(), data.starts_at_timestamp());
     let (starts_at_first, polls) = (data.starts_at_first(), data.polls());
     let subscriptions = data.subscription_data_set.into_iter().map(|data| Subscription {
@@ -73,23 +73,26 @@ fn membership(data: ConsumerData) -> (String, Member) {
         expression: data.sub_string,
     });
     let subscriptions = subscriptions.collect();
-    (data.group_name, Member { subscriptions, broadcast, starts_at_time, starts_at_first, polls })
+    (
+        data.group_name,
+        ConsumerInfo { subscriptions, broadcast, starts_at_time, starts_at_first, polls },
+    )
 }
 
 pub(super) async fn unregister(
     frontend: &Frontend,
-    peer: &Arc<Peer>,
+    client: &Arc<Client>,
     request: &Command,
 ) -> Response {
     if let Some(group) = request.fields.get("producerGroup") {
-        peer.producer_groups.lock().retain(|name| name != group);
-        let groups = peer.producer_groups.lock().clone();
+        client.producer_groups.lock().retain(|name| name != group);
+        let groups = client.producer_groups.lock().clone();
         frontend
             .engine
             .call(
                 SessionCall::ProducerHeartbeat,
                 ProducerHeartbeat {
-                    session: peer.clone(),
+                    session: client.clone(),
                     client: request.fields.required("clientID")?,
                     groups,
                 },
@@ -116,7 +119,7 @@ pub(super) fn check_filter(request: &Command) -> Response {
 
 pub(super) async fn members(frontend: &Frontend, request: &Command) -> Response {
     let group = request.fields.text("consumerGroup")?;
-    let consumer_id_list = frontend.parts.shards.members(group).await?;
+    let consumer_id_list = frontend.shared.shards.members(group).await?;
     if consumer_id_list.is_empty() {
         if !frontend.config.auto_create_groups
             && frontend.engine.group(group, |_| ()).await?.is_none()
@@ -129,7 +132,7 @@ pub(super) async fn members(frontend: &Frontend, request: &Command) -> Response 
 }
 
 pub(super) async fn query_offset(frontend: &Frontend, request: &Command) -> Response {
-    let resume = Resume {
+    let resume = OffsetQuery {
         group: request.fields.required("consumerGroup")?,
         queue: queue_of(request)?,
         committed_only: request.fields.optional("setZeroIfNotFound")? == Some(false),
@@ -151,7 +154,7 @@ pub(super) async fn commit_offset(frontend: &Frontend, request: &Command) -> Res
         .engine
         .call(
             LeaderCall::CommitOffset,
-            Commit { group, queue: queue_of(request)?, offset, wait: !request.is_one_way() },
+            OffsetCommit { group, queue: queue_of(request)?, offset, wait: !request.is_one_way() },
         )
         .await?;
     Ok(Command::success())
@@ -177,28 +180,28 @@ pub(super) async fn lock(frontend: &Frontend, request: &Command) -> Response {
     Ok(Command::success().body(to_json(&Locked { held: held.collect() })))
 }
 
-pub(super) async fn send_back(frontend: &Frontend, peer: &Peer, request: &Command) -> Response {
-    match store_retry(frontend, peer, request).await {
+pub(super) async fn send_back(frontend: &Frontend, client: &Client, request: &Command) -> Response {
+    match store_retry(frontend, client, request).await {
         // The Go client takes any answer for success, and commits past the message.
         Err(Failure::Refused { remark, .. }) if request.version <= version::GO_CLIENT => {
-            warn!(client = %peer.address, "leaving a failed message with its consumer: {remark:?}");
+            warn!(client = %client.address, "leaving a failed message with its consumer: {remark:?}");
             Err(Failure::Unanswered)
         }
         response => response,
     }
 }
 
-async fn store_retry(frontend: &Frontend, peer: &Peer, request: &Command) -> Response {
+async fn store_retry(frontend: &Frontend, client: &Client, request: &Command) -> Response {
     let (group, offset) = (request.fields.text("group")?, request.fields.required("offset")?);
     let level = request.fields.optional("delayLevel")?.unwrap_or(0);
     let max_retries = match request.fields.optional("maxReconsumeTimes")? {
         None => frontend.engine.group(group, |group| group.settings.max_retries).await?.flatten(),
         given => given,
     };
-    let _permit = peer.disk_reads.acquire().await;
+    let _permit = client.disk_reads.acquire().await;
     let bytes = frontend.engine.message(offset).await?;
     let message = Message::decode(&mut &bytes[..])?;
-    let id = &MessageId { host: peer.store_host, offset }.to_string();
+    let id = &MessageId { host: client.store_host, offset }.to_string();
     frontend
         .engine
         .send(retry::send_back(&retry::Failure { group, message, id, level, max_retries }))

@@ -9,22 +9,22 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_util::either::Either;
 
-use super::client::Peer;
+use super::client::Client;
 use super::connection::{self, IDLE_LIMIT};
-use super::{Door, Frontend};
-use crate::admission::permits::Occupant;
+use super::{Frontend, Port};
+use crate::admission::permits::PermitKind;
 
 const LOOKUP_LIMIT: Duration = Duration::from_millis(500);
 
 impl Frontend {
-    pub fn occupant(&self) -> Occupant {
-        if self.parts.tls.is_some() { Occupant::TlsConnection } else { Occupant::Connection }
+    pub fn permit_kind(&self) -> PermitKind {
+        if self.shared.tls.is_some() { PermitKind::TlsConnection } else { PermitKind::Connection }
     }
 
-    pub async fn serve(self: Arc<Self>, socket: TcpStream, door: Door) -> io::Result<()> {
+    pub async fn serve(self: Arc<Self>, socket: TcpStream, port: Port) -> io::Result<()> {
         let (local, remote) = (socket.local_addr()?, socket.peer_addr()?);
 
-        let stream = match &self.parts.tls {
+        let stream = match &self.shared.tls {
             None => Either::Left(socket),
             Some(tls) => {
                 let offer = timeout(IDLE_LIMIT, Box::pin(tls.offer(socket)));
@@ -36,18 +36,19 @@ impl Frontend {
         };
         let needs_tls = self.config.needs_tls();
         let lacks_tls = needs_tls && matches!(stream, Either::Left(_));
-        let (peer, outbox) = Peer::new(door, remote, self.store_host(door, local).await, lacks_tls);
-        connection::serve(&self, &peer, stream, outbox).await;
+        let (client, outbox) =
+            Client::new(port, remote, self.store_host(port, local).await, lacks_tls);
+        connection::serve(&self, &client, stream, outbox).await;
         Ok(())
     }
 
     /// A message id has room only for an IPv4 address. A name that does not resolve here leaves the
     /// inner address in it, which matters only to a client that dials what an id says.
-    async fn store_host(&self, door: Door, local: SocketAddr) -> SocketAddrV4 {
+    async fn store_host(&self, port: Port, local: SocketAddr) -> SocketAddrV4 {
         let external =
-            door.is_external.then(|| self.parts.shards.own()?.external_address).flatten();
+            port.is_external.then(|| self.shared.shards.own()?.external_address).flatten();
         if let Some(address) = external
-            && let Ok(found) = self.parts.resolver.last(&address, LOOKUP_LIMIT).await
+            && let Ok(found) = self.shared.resolver.last(&address, LOOKUP_LIMIT).await
             && let Some(SocketAddr::V4(address)) = found.into_iter().find(SocketAddr::is_ipv4)
         {
             return address;

@@ -23,20 +23,20 @@ mod unsupported;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tminus_engine::api::{ClientRequest, Queue, Refusal, Seat, SessionCall};
+use tminus_engine::api::{ClientLocation, ClientRequest, Queue, Refusal, SessionCall};
 use tminus_protocol::bodies::{MessageQueue, to_json};
 use tminus_protocol::codes::{request, response, version};
 use tminus_protocol::message::MessageError;
 use tminus_protocol::{Command, FieldError, MalformedId};
 use tokio_util::sync::CancellationToken;
 
-use self::client::{Peer, from_frame, to_frame};
-use crate::admission::acceptor::Gate;
+use self::client::{Client, from_frame, to_frame};
+use crate::admission::acceptor::Acceptor;
 use crate::admission::budget::Budget;
 use crate::config::Config;
 use crate::runtime::clock;
 use crate::runtime::handle::Handle;
-use crate::shared::Parts;
+use crate::shared::Shared;
 
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -48,14 +48,14 @@ pub enum Service {
 
 /// The kind of port that a client came by.
 #[derive(Clone, Copy)]
-pub struct Door {
+pub struct Port {
     pub service: Service,
     pub is_external: bool,
 }
 
 pub struct Frontend {
     engine: Handle,
-    parts: Parts,
+    shared: Shared,
     config: Config,
     broker_port: u16,
     /// Random, and the same at the name server's port and the broker's.
@@ -66,16 +66,21 @@ pub struct Frontend {
 }
 
 impl Frontend {
-    pub fn new(parts: &Parts, config: &Config, gate: &Gate, broker_port: u16) -> Arc<Self> {
+    pub fn new(
+        shared: &Shared,
+        config: &Config,
+        acceptor: &Acceptor,
+        broker_port: u16,
+    ) -> Arc<Self> {
         Arc::new(Self {
-            engine: parts.engine.clone(),
+            engine: shared.engine.clone(),
             process_id: fastrand::u64(..),
-            parts: parts.clone(),
+            shared: shared.clone(),
             config: config.clone(),
             broker_port,
-            stopping: gate.stopping.clone(),
-            requests: gate.requests.clone(),
-            answers: gate.answers.clone(),
+            stopping: acceptor.stopping.clone(),
+            requests: acceptor.requests.clone(),
+            answers: acceptor.answers.clone(),
         })
     }
 
@@ -88,14 +93,19 @@ impl Frontend {
     }
 
     /// Passes a request to a client of any replica, and gives its response untouched.
-    async fn ask_client(&self, seat: Option<Seat>, request: &Command, name: &str) -> Response {
+    async fn ask_client(
+        &self,
+        location: Option<ClientLocation>,
+        request: &Command,
+        name: &str,
+    ) -> Response {
         let ask = async {
-            let seat = seat.ok_or_else(Refusal::offline)?;
+            let location = location.ok_or_else(Refusal::offline)?;
             from_frame(
                 self.engine
                     .call(
                         SessionCall::AskClient,
-                        ClientRequest { seat, request: to_frame(request) },
+                        ClientRequest { location, request: to_frame(request) },
                     )
                     .await?,
             )
@@ -113,73 +123,73 @@ impl Frontend {
         }
     }
 
-    async fn dispatch(&self, peer: &Arc<Peer>, command: Command) -> Response {
+    async fn dispatch(&self, client: &Arc<Client>, command: Command) -> Response {
         if self.stopping.is_cancelled() && heeds_go_away(&command) {
             return Err(go_away());
         }
         match command.code {
-            _ if audit::is_wanted(peer, &command) => {
-                Box::pin(self.serve_audited(peer, command)).await
+            _ if audit::is_wanted(client, &command) => {
+                Box::pin(self.serve_audited(client, command)).await
             }
-            _ => self.serve_request(peer, command).await,
+            _ => self.serve_request(client, command).await,
         }
     }
 
-    async fn serve_audited(&self, peer: &Arc<Peer>, command: Command) -> Response {
-        let response = self.serve_request(peer, command.clone()).await;
-        audit::log(self, peer, &command, &response);
+    async fn serve_audited(&self, client: &Arc<Client>, command: Command) -> Response {
+        let response = self.serve_request(client, command.clone()).await;
+        audit::log(self, client, &command, &response);
         response
     }
 
-    async fn serve_request(&self, peer: &Arc<Peer>, command: Command) -> Response {
+    async fn serve_request(&self, client: &Arc<Client>, command: Command) -> Response {
         use request::*;
-        if self.parts.users.is_some()
-            || peer.lacks_tls
+        if self.shared.users.is_some()
+            || client.lacks_tls
             || auth::other_broker(self, &command).is_some()
         {
-            Box::pin(auth::check(self, peer, &command)).await?;
+            Box::pin(auth::check(self, client, &command)).await?;
         }
         match command.code {
             GET_HISTORY => Box::pin(tools::history(self, &command)).await,
-            code if peer.door.service == Service::Names
+            code if client.port.service == Service::Names
                 || matches!(code, GET_ROUTEINFO_BY_TOPIC | GET_BROKER_CLUSTER_INFO) =>
             {
-                Box::pin(name_service::serve(self, peer, &command)).await
+                Box::pin(name_service::serve(self, client, &command)).await
             }
             SEND_MESSAGE | SEND_MESSAGE_V2 | SEND_BATCH_MESSAGE => {
-                send::send(self, peer, command).await
+                send::send(self, client, command).await
             }
-            PULL_MESSAGE | LITE_PULL_MESSAGE => pull::pull(self, peer, command).await,
+            PULL_MESSAGE | LITE_PULL_MESSAGE => pull::pull(self, client, command).await,
             // Sends and pulls are nearly all requests, so their futures are kept small.
-            _ => Box::pin(self.dispatch_rare(peer, &command)).await,
+            _ => Box::pin(self.dispatch_rare(client, &command)).await,
         }
     }
 
-    async fn dispatch_rare(&self, peer: &Arc<Peer>, command: &Command) -> Response {
+    async fn dispatch_rare(&self, client: &Arc<Client>, command: &Command) -> Response {
         use request::*;
         match command.code {
-            HEART_BEAT => consumers::heartbeat(self, peer, command).await,
-            UNREGISTER_CLIENT => consumers::unregister(self, peer, command).await,
+            HEART_BEAT => consumers::heartbeat(self, client, command).await,
+            UNREGISTER_CLIENT => consumers::unregister(self, client, command).await,
             CHECK_CLIENT_CONFIG => consumers::check_filter(command),
             GET_CONSUMER_LIST_BY_GROUP => consumers::members(self, command).await,
             QUERY_CONSUMER_OFFSET => consumers::query_offset(self, command).await,
             UPDATE_CONSUMER_OFFSET => consumers::commit_offset(self, command).await,
-            CONSUMER_SEND_MSG_BACK => consumers::send_back(self, peer, command).await,
+            CONSUMER_SEND_MSG_BACK => consumers::send_back(self, client, command).await,
             LOCK_BATCH_MQ | UNLOCK_BATCH_MQ => consumers::lock(self, command).await,
             END_TRANSACTION => producers::end_transaction(self, command).await,
             SEND_REPLY_MESSAGE | SEND_REPLY_MESSAGE_V2 => {
-                producers::reply(self, peer, command).await
+                producers::reply(self, client, command).await
             }
             RECALL_MESSAGE => pending::recall(self, command).await,
             CHANGE_PENDING => pending::change(self, command).await,
-            FIND_DELAYED => pending::find(self, peer, command).await,
-            LIST_PENDING => pending::list(self, peer, command).await,
-            COUNT_PENDING => pending::count(self, peer).await,
-            OVERVIEW => tools::overview(self, peer).await,
-            REDRIVE => tools::redrive(self, peer, command).await,
+            FIND_DELAYED => pending::find(self, client, command).await,
+            LIST_PENDING => pending::list(self, client, command).await,
+            COUNT_PENDING => pending::count(self, client).await,
+            OVERVIEW => tools::overview(self, client).await,
+            REDRIVE => tools::redrive(self, client, command).await,
             SET_TOPIC_LIMIT => tools::set_topic_limit(self, command).await,
-            BACKUP => backup::next_piece(self, peer).await,
-            _ => admin_processor::serve(self, peer, command).await,
+            BACKUP => backup::next_piece(self, client).await,
+            _ => admin_processor::serve(self, client, command).await,
         }
     }
 }

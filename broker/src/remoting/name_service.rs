@@ -9,19 +9,19 @@ use tminus_protocol::bodies::{BrokerData, ClusterInfo, QueueData, Route};
 use tminus_protocol::codes::{perm, request, response};
 use tminus_store::metadata::Topic;
 
-use super::client::Peer;
+use super::client::Client;
 use super::{Failure, Frontend, Response, json, topic_table, unsupported};
 
 const ORDER_NAMESPACE: &str = "ORDER_TOPIC_CONFIG";
 
-pub(super) async fn serve(frontend: &Frontend, peer: &Peer, request: &Command) -> Response {
+pub(super) async fn serve(frontend: &Frontend, client: &Client, request: &Command) -> Response {
     use request::*;
     let Frontend { engine, config, .. } = frontend;
     match request.code {
-        GET_ROUTEINFO_BY_TOPIC => route(frontend, peer, request.fields.text("topic")?).await,
+        GET_ROUTEINFO_BY_TOPIC => route(frontend, client, request.fields.text("topic")?).await,
         GET_BROKER_CLUSTER_INFO => {
             let brokers =
-                brokers(frontend, peer)?.into_iter().map(|(it, _)| (it.broker_name.clone(), it));
+                brokers(frontend, client)?.into_iter().map(|(it, _)| (it.broker_name.clone(), it));
             let broker_addr_table = BTreeMap::from_iter(brokers);
             let names = broker_addr_table.keys().cloned().collect();
             json(&ClusterInfo {
@@ -36,7 +36,7 @@ pub(super) async fn serve(frontend: &Frontend, peer: &Peer, request: &Command) -
             &json!({"topicList": Vec::from_iter(topic_table::all(engine, config).await?.into_keys())}),
         ),
         GET_SYSTEM_TOPIC_LIST_FROM_NS => {
-            let brokers = brokers(frontend, peer)?;
+            let brokers = brokers(frontend, client)?;
             let names = [&config.cluster_name]
                 .into_iter()
                 .chain(brokers.iter().map(|(it, _)| &it.broker_name));
@@ -57,19 +57,19 @@ pub(super) async fn serve(frontend: &Frontend, peer: &Peer, request: &Command) -
         }
         // There is nothing to delete.
         DELETE_KV_CONFIG => Ok(Command::success()),
-        GET_KV_CONFIG | PUT_KV_CONFIG => order_setting(frontend, peer, request).await,
+        GET_KV_CONFIG | PUT_KV_CONFIG => order_setting(frontend, client, request).await,
         code => Err(unsupported::refusal(code, "name service")),
     }
 }
 
 async fn fresh_topic(frontend: &Frontend, name: &str) -> Answer<Option<Topic>> {
-    frontend.parts.shards.try_to_copy_list().await;
+    frontend.shared.shards.try_to_copy_catalog().await;
     frontend.engine.call(ReadCall::Topic, name.to_owned()).await
 }
 
 /// The topic, on each shard that is listed, whether it is up or not.
-async fn route(frontend: &Frontend, peer: &Peer, name: &str) -> Response {
-    let (mut brokers, find) = (brokers(frontend, peer)?, async |name| {
+async fn route(frontend: &Frontend, client: &Client, name: &str) -> Response {
+    let (mut brokers, find) = (brokers(frontend, client)?, async |name| {
         topic_table::find(&frontend.engine, &frontend.config, name).await
     });
     // Each shard has a topic of its own name.
@@ -77,7 +77,7 @@ async fn route(frontend: &Frontend, peer: &Peer, name: &str) -> Response {
     let topic = match find(name).await {
         Err(Refusal::NoTopic(_)) if is_shard => find(&frontend.config.broker_name).await?,
         Err(Refusal::NoTopic(_)) => {
-            frontend.parts.shards.try_to_copy_list().await;
+            frontend.shared.shards.try_to_copy_catalog().await;
             find(name).await?
         }
         found => found?,
@@ -100,12 +100,12 @@ async fn route(frontend: &Frontend, peer: &Peer, name: &str) -> Response {
 
 /// `mqadmin updateTopic -o true` also files the topic's queues as a setting. Here that follows from
 /// the topic, so it can be read, and written only as it is.
-async fn order_setting(frontend: &Frontend, peer: &Peer, request: &Command) -> Response {
+async fn order_setting(frontend: &Frontend, client: &Client, request: &Command) -> Response {
     let topic = fresh_topic(frontend, request.fields.text("key")?).await?;
     let topic = topic.filter(|it| {
         it.settings.ordered && request.fields.get("namespace") == Some(ORDER_NAMESPACE)
     });
-    let brokers = brokers(frontend, peer)?;
+    let brokers = brokers(frontend, client)?;
     let value = topic.map(|topic| {
         let each =
             brokers.iter().map(|(it, _)| format!("{}:{}", it.broker_name, topic.write_queues()));
@@ -127,19 +127,19 @@ async fn order_setting(frontend: &Frontend, peer: &Peer, request: &Command) -> R
 }
 
 /// The shards at the addresses that suit the client's port, and whether each is draining.
-fn brokers(frontend: &Frontend, peer: &Peer) -> Answer<Vec<(BrokerData, bool)>> {
-    let (config, shards) = (&frontend.config, frontend.parts.shards.list());
+fn brokers(frontend: &Frontend, client: &Client) -> Answer<Vec<(BrokerData, bool)>> {
+    let (config, shards) = (&frontend.config, frontend.shared.shards.list());
     let broker = |name: &String, address| BrokerData {
         broker_addrs: [(0, address)].into(),
         broker_name: name.clone(),
         cluster: config.cluster_name.clone(),
     };
     if shards.is_empty() {
-        return Ok(vec![(broker(&config.broker_name, peer.store_host.to_string()), false)]);
+        return Ok(vec![(broker(&config.broker_name, client.store_host.to_string()), false)]);
     }
     let reachable = Vec::from_iter(shards.iter().filter_map(|shard| {
         let address =
-            if peer.door.is_external { shard.external_address.as_ref()? } else { &shard.address };
+            if client.port.is_external { shard.external_address.as_ref()? } else { &shard.address };
         Some((broker(&shard.name, address.clone()), shard.draining))
     }));
     match reachable.is_empty() {

@@ -1,14 +1,14 @@
 //! Requests about delayed messages: the stock client's recall, and Tminus's own.
 
-use tminus_engine::api::{Action, Change, Changed, Delay, LeaderCall, Refusal, Target};
+use tminus_engine::api::{Action, Delay, LeaderCall, Refusal, Target, TimerOp, TimerOpResult};
 use tminus_protocol::bodies::to_json;
 use tminus_protocol::codes::response;
 use tminus_protocol::recall::RecallHandle;
 use tminus_protocol::{Command, MessageId, pending, properties};
 
-use super::client::Peer;
+use super::client::Client;
 use super::{Failure, Frontend, Response};
-use crate::service::pending::{Delayed, Page};
+use crate::service::pending::{DelayedMessage, Page};
 use crate::service::send_options::target;
 
 const DEFAULT_PAGE: usize = 100;
@@ -27,7 +27,7 @@ pub(super) async fn recall(frontend: &Frontend, request: &Command) -> Response {
     let target = Target::Id { id, unique_key: Some(unique_key.clone()) };
     let action = Action::Cancel;
     outcome(
-        frontend.engine.call(LeaderCall::TimerOp, Change { topic, target, action }).await?,
+        frontend.engine.call(LeaderCall::TimerOp, TimerOp { topic, target, action }).await?,
         action,
     )?;
     Ok(Command::success().field("msgId", unique_key))
@@ -47,41 +47,47 @@ pub(super) async fn change(frontend: &Frontend, request: &Command) -> Response {
         }
         pending::Action::RescheduleAtMs(due_ms) => Action::Reschedule(Delay::AtMs(due_ms)),
     };
-    let (_, changed) = apply(frontend, Change { topic, target: target(&by)?, action }).await?;
+    let (_, changed) = apply(frontend, TimerOp { topic, target: target(&by)?, action }).await?;
     Ok(Command::success().body(to_json(&changed)))
 }
 
 /// Changes pending messages on whichever shards have them.
 pub(super) async fn apply(
     frontend: &Frontend,
-    change: Change,
+    change: TimerOp,
 ) -> Result<(u64, pending::Changed), Failure> {
     let action = change.action;
-    outcome(Box::pin(frontend.parts.shards.change(change)).await?, action)
+    outcome(Box::pin(frontend.shared.shards.change(change)).await?, action)
 }
 
 /// Succeeds only if the message now is as the caller asked. Also gives an id that was changed.
 pub(super) fn outcome(
-    changed: Changed,
+    changed: TimerOpResult,
     action: Action,
 ) -> Result<(u64, pending::Changed), Failure> {
     // No client retries these codes.
     match (changed, changed.too_late(action)) {
         (_, Some(why)) => Err(Failure::new(response::ILLEGAL_OPERATION, why)),
-        (Changed::Now { count, id, due_ms }, _) => Ok((id, pending::Changed { count, due_ms })),
-        (Changed::Before { id, .. }, _) => Ok((id, pending::Changed { count: 0, due_ms: None })),
-        (Changed::Unknown, _) => Err(Failure::new(response::QUERY_NOT_FOUND, pending::UNKNOWN)),
+        (TimerOpResult::Now { count, id, due_ms }, _) => {
+            Ok((id, pending::Changed { count, due_ms }))
+        }
+        (TimerOpResult::Before { id, .. }, _) => {
+            Ok((id, pending::Changed { count: 0, due_ms: None }))
+        }
+        (TimerOpResult::Unknown, _) => {
+            Err(Failure::new(response::QUERY_NOT_FOUND, pending::UNKNOWN))
+        }
     }
 }
 
-pub(super) async fn find(frontend: &Frontend, peer: &Peer, request: &Command) -> Response {
+pub(super) async fn find(frontend: &Frontend, client: &Client, request: &Command) -> Response {
     let pending::Target { topic, by } = serde_json::from_slice(&request.body)?;
-    let _permit = peer.disk_reads.acquire().await;
+    let _permit = client.disk_reads.acquire().await;
     let page = frontend.engine.find_delayed(topic.clone(), target(&by)?).await?;
-    Ok(show(peer, &topic, page))
+    Ok(show(client, &topic, page))
 }
 
-pub(super) async fn list(frontend: &Frontend, peer: &Peer, request: &Command) -> Response {
+pub(super) async fn list(frontend: &Frontend, client: &Client, request: &Command) -> Response {
     let pending::List { topic, from_ms, until_ms, limit, page } =
         serde_json::from_slice(&request.body)?;
     let parse = |page: &str| {
@@ -90,21 +96,26 @@ pub(super) async fn list(frontend: &Frontend, peer: &Peer, request: &Command) ->
     let start = page.as_deref().map_or(Some((0, 0)), parse);
     let start = start
         .ok_or_else(|| Refusal::Invalid("the page is not one that a listing gave".to_owned()))?;
-    let _permit = peer.disk_reads.acquire().await;
+    let _permit = client.disk_reads.acquire().await;
     let (due_ms, limit) = (from_ms..until_ms.unwrap_or(u64::MAX), limit.unwrap_or(DEFAULT_PAGE));
-    Ok(show(peer, &topic, frontend.engine.list_pending(topic.clone(), due_ms, start, limit).await?))
+    Ok(show(
+        client,
+        &topic,
+        frontend.engine.list_pending(topic.clone(), due_ms, start, limit).await?,
+    ))
 }
 
-pub(super) async fn count(frontend: &Frontend, peer: &Peer) -> Response {
-    let _permit = peer.disk_reads.acquire().await;
+pub(super) async fn count(frontend: &Frontend, client: &Client) -> Response {
+    let _permit = client.disk_reads.acquire().await;
     Ok(Command::success().body(to_json(&frontend.engine.count_pending().await?)))
 }
 
-fn show(peer: &Peer, topic: &str, page: Page) -> Command {
-    let show = |delayed: Delayed| {
-        let (state, Delayed { timer, keys, tag, settled_ms, .. }) = (delayed.state(), delayed);
+fn show(client: &Client, topic: &str, page: Page) -> Command {
+    let show = |delayed: DelayedMessage| {
+        let (state, DelayedMessage { timer, keys, tag, settled_ms, .. }) =
+            (delayed.state(), delayed);
         pending::Delayed {
-            id: MessageId { host: peer.store_host, offset: timer.id }.to_string(),
+            id: MessageId { host: client.store_host, offset: timer.id }.to_string(),
             topic: topic.to_owned(),
             state,
             due_ms: timer.due_ms,

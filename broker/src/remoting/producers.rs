@@ -1,6 +1,6 @@
 //! What producers ask besides sends: ending a transaction, and replying to a request.
 
-use tminus_engine::api::{Action, Change, LeaderCall, Refusal, Target};
+use tminus_engine::api::{Action, LeaderCall, Refusal, Target, TimerOp};
 use tminus_protocol::Command;
 use tminus_protocol::codes::{request, response};
 use tminus_protocol::message::{MAX_BODY_BYTES, TRANSACTION_COMMITTED, TRANSACTION_FLAGS};
@@ -8,7 +8,7 @@ use tminus_protocol::names::HALF_TOPIC;
 use tminus_protocol::properties::{self, PUSH_REPLY_TIME, REPLY_TO_CLIENT};
 use tracing::warn;
 
-use super::client::Peer;
+use super::client::Client;
 use super::send::{SHORT_NAMES, sent};
 use super::{Failure, Frontend, Response, illegal, now_ms, pending};
 
@@ -25,7 +25,7 @@ pub(super) async fn end_transaction(frontend: &Frontend, request: &Command) -> R
     };
     let id = request.fields.required("commitLogOffset")?;
     let target = Target::Id { id, unique_key: request.fields.optional("msgId")? };
-    let change = Change { topic: HALF_TOPIC.to_owned(), target, action };
+    let change = TimerOp { topic: HALF_TOPIC.to_owned(), target, action };
     let ended = pending::outcome(frontend.engine.call(LeaderCall::TimerOp, change).await?, action);
     // Clients send this one-way. If it was not stored, a check will ask them again.
     if let Err(Failure::Refused { code: response::ILLEGAL_OPERATION, remark }) = &ended {
@@ -36,11 +36,11 @@ pub(super) async fn end_transaction(frontend: &Frontend, request: &Command) -> R
 
 /// Hands a reply to the client that made the request. It is not stored: nobody would consume it,
 /// and unread messages hold disk space.
-pub(super) async fn reply(frontend: &Frontend, peer: &Peer, request: &Command) -> Response {
+pub(super) async fn reply(frontend: &Frontend, client: &Client, request: &Command) -> Response {
     let field = |(short, long)| request.fields.get(short).or_else(|| request.fields.get(long));
     let mut text = field(("i", "properties")).unwrap_or_default().to_owned();
-    let client = properties::get(&text, REPLY_TO_CLIENT).map(str::to_owned);
-    let client =
+    let requester = properties::get(&text, REPLY_TO_CLIENT).map(str::to_owned);
+    let requester =
         client.ok_or_else(|| illegal(format!("a reply needs the property {REPLY_TO_CLIENT}")))?;
     if request.body.len() > MAX_BODY_BYTES || text.len() > properties::MAX_BYTES {
         return Err(illegal("a reply is larger than a message may be"));
@@ -49,15 +49,15 @@ pub(super) async fn reply(frontend: &Frontend, peer: &Peer, request: &Command) -
     properties::set(&mut text, PUSH_REPLY_TIME, now_ms);
     let mut push = Command::request(request::PUSH_REPLY_MESSAGE_TO_CLIENT)
         .field("properties", text)
-        .field("bornHost", peer.address)
-        .field("storeHost", peer.store_host)
+        .field("bornHost", client.address)
+        .field("storeHost", client.store_host)
         .field("storeTimestamp", now_ms)
         .body(request.body.clone());
     for names in SHORT_NAMES {
         push.fields.push(names.1, field(names).unwrap_or("0"));
     }
-    let seat = frontend.engine.call(LeaderCall::LocateProducer, client.clone()).await?;
-    match frontend.ask_client(seat, &push, &format!("the requester {client:?}")).await? {
+    let location = frontend.engine.call(LeaderCall::LocateProducer, client.clone()).await?;
+    match frontend.ask_client(location, &push, &format!("the requester {client:?}")).await? {
         Command { code: response::SUCCESS, .. } => Ok(sent(0, 0, 0)),
         Command { remark, .. } => Err(Failure::new(
             response::SYSTEM_ERROR,

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use tminus_engine::api::Session;
 use tminus_engine::api::{
-    Answer, Commit, Fetched, Filter, Found, LeaderCall, Pull, Pulled, ReadCall, Refusal, Selection,
+    Answer, Fetched, Filter, Found, LeaderCall, OffsetCommit, Pull, Pulled, ReadCall, Refusal,
+    Selection,
 };
 use tminus_protocol::Command;
 use tminus_protocol::codes::{pull_flag, response};
@@ -12,24 +13,24 @@ use tminus_protocol::message::set_store_host;
 use tminus_protocol::names::SCHEDULE_TOPIC;
 use tokio::time::timeout;
 
-use super::client::Peer;
+use super::client::Client;
 use super::{Failure, Frontend, Response, auth, go_away, heeds_go_away, queue_of};
 use crate::admission::budget::{OVER_BUDGET, SMALL_BYTES};
-use crate::admission::permits::{NO_SEAT, Occupant};
+use crate::admission::permits::{NO_PERMIT, PermitKind};
 use crate::runtime::handle::Handle;
 
-pub(super) async fn pull(frontend: &Frontend, peer: &Peer, request: Command) -> Response {
+pub(super) async fn pull(frontend: &Frontend, client: &Client, request: Command) -> Response {
     let heeds_go_away = heeds_go_away(&request);
-    let mut pull = parse(peer, &request)?;
-    let seat = (!pull.hold.is_zero()).then(|| frontend.parts.seats.take(Occupant::Pull));
-    let is_unseated = matches!(seat, Some(None));
+    let mut pull = parse(client, &request)?;
+    let permit = (!pull.hold.is_zero()).then(|| frontend.shared.permits.take(PermitKind::Pull));
+    let is_unseated = matches!(permit, Some(None));
     if is_unseated {
         pull.hold = Duration::ZERO;
     }
     let asked = pull.offset;
     let mut pulled = frontend.engine.call(ReadCall::Pull, pull).await;
     while let Ok(Pulled { found: Found::Reset, .. }) = pulled {
-        pulled = Box::pin(follow_reset(&frontend.engine, parse(peer, &request)?)).await;
+        pulled = Box::pin(follow_reset(&frontend.engine, parse(client, &request)?)).await;
     }
     // After any ordinary answer the client pulls again at once, and an older one whose pull meets
     // the closing of its connection waits 30 s. After an error it pauses, and then reconnects.
@@ -42,18 +43,18 @@ pub(super) async fn pull(frontend: &Frontend, peer: &Peer, request: Command) -> 
     let (response, next_offset) = match found {
         Found::Messages(fetch) => {
             // Its user may have lost the right while it was held.
-            if frontend.parts.users.is_some() {
-                Box::pin(auth::check(frontend, peer, &request)).await?;
+            if frontend.shared.users.is_some() {
+                Box::pin(auth::check(frontend, client, &request)).await?;
             }
             let _permit =
-                if fetch.is_quick() { None } else { peer.disk_reads.acquire().await.ok() };
+                if fetch.is_quick() { None } else { client.disk_reads.acquire().await.ok() };
             let mut fetch = frontend.engine.size_up(fetch).await?;
             // Taken first, since what is read for a client that does not listen stays in memory.
             let mut share = frontend.answers.share();
             if !share.try_set(fetch.expected_bytes()) {
                 fetch.shrink_to(SMALL_BYTES);
                 if !share.try_set(fetch.expected_bytes()) {
-                    return Err(frontend.parts.pushbacks.busy(OVER_BUDGET).into());
+                    return Err(frontend.shared.pushbacks.busy(OVER_BUDGET).into());
                 }
             }
             match frontend.engine.fetch(fetch).await? {
@@ -61,14 +62,14 @@ pub(super) async fn pull(frontend: &Frontend, peer: &Peer, request: Command) -> 
                     (Command::response(response::PULL_RETRY_IMMEDIATELY), next_offset)
                 }
                 Fetched { mut messages, next_offset } => {
-                    set_store_host(&mut messages, peer.store_host);
+                    set_store_host(&mut messages, client.store_host);
                     (Command::success().remark("FOUND").body(messages), next_offset)
                 }
             }
         }
         // Told that there is nothing, a client would ask again at once.
         Found::NothingBefore(offset) if offset == asked && is_unseated => {
-            return Err(frontend.parts.pushbacks.busy(NO_SEAT).into());
+            return Err(frontend.shared.pushbacks.busy(NO_PERMIT).into());
         }
         Found::NothingBefore(offset) if offset == asked => {
             (Command::response(response::PULL_NOT_FOUND), offset)
@@ -89,14 +90,14 @@ pub(super) async fn pull(frontend: &Frontend, peer: &Peer, request: Command) -> 
 async fn follow_reset(engine: &Handle, pull: Pull) -> Answer<Pulled> {
     let (group, queue) = (pull.group.clone(), pull.queue.clone());
     engine
-        .call(LeaderCall::EndReset, Commit { group, queue, offset: pull.offset, wait: true })
+        .call(LeaderCall::EndReset, OffsetCommit { group, queue, offset: pull.offset, wait: true })
         .await?;
     // A follower answers this only once it has applied that too.
     engine.call(ReadCall::Bounds, pull.queue.clone()).await?;
     engine.call(ReadCall::Pull, pull).await
 }
 
-fn parse(peer: &Peer, request: &Command) -> Result<Pull, Failure> {
+fn parse(client: &Client, request: &Command) -> Result<Pull, Failure> {
     let fields = &request.fields;
     if fields.get("liteTopic").is_some_and(|topic| !topic.is_empty()) {
         return Err(Failure::new(response::INVALID_PARAMETER, "lite topics are not supported"));
@@ -119,7 +120,7 @@ fn parse(peer: &Peer, request: &Command) -> Result<Pull, Failure> {
     };
     let max_bytes = fields.optional::<i64>("maxMsgBytes")?.filter(|bytes| *bytes > 0);
     Ok(Pull {
-        session: peer.id(),
+        session: client.id(),
         group: fields.required("consumerGroup")?,
         queue: queue_of(request)?,
         offset: fields.required("queueOffset")?,

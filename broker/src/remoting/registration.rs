@@ -30,7 +30,7 @@ const POLL: Duration = Duration::from_millis(100);
 /// this one has registered, and the name server may then forget the wrong one.
 const PERIOD: std::ops::Range<Duration> = Duration::from_millis(500)..Duration::from_secs(30);
 const RETRY: Duration = Duration::from_secs(1);
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Registration {
     pub engine: Handle,
@@ -64,12 +64,12 @@ impl Registration {
 
     /// Returns once the connection has closed.
     async fn stay_registered(&self, reported: &mut String) -> anyhow::Result<()> {
-        let addresses = self.resolver.fresh(&self.name_server, PATIENCE).await?;
+        let addresses = self.resolver.fresh(&self.name_server, TIMEOUT).await?;
         let open = async |address: SocketAddr| Connection::open_serving(&address.to_string()).await;
         let opening =
-            timeout(PATIENCE, select_ok(addresses.into_iter().map(|it| Box::pin(open(it)))));
+            timeout(TIMEOUT, select_ok(addresses.into_iter().map(|it| Box::pin(open(it)))));
         let ((connection, mut requests), _) = opening.await.context("it does not answer")??;
-        timeout(PATIENCE, self.check_name(&connection)).await.context("it does not answer")??;
+        timeout(TIMEOUT, self.check_name(&connection)).await.context("it does not answer")??;
         let (mut registered, mut pause, mut next) = (None, PERIOD.start, Instant::now());
         while !matches!(timeout(POLL, requests.recv()).await, Ok(None)) {
             let Ok(Some(version)) = self.engine.call(LocalCall::VersionIfLeading, ()).await else {
@@ -82,7 +82,7 @@ impl Registration {
                 continue;
             }
             let Ok(request) = self.request(version).await else { continue };
-            timeout(PATIENCE, connection.call(request)).await.context("it does not answer")??;
+            timeout(TIMEOUT, connection.call(request)).await.context("it does not answer")??;
             if registered.replace(version).is_none() {
                 reported.clear();
                 info!(name_server = %self.name_server, address = %self.address, "registered");

@@ -1,7 +1,7 @@
 //! Where a message goes when its consumer fails it.
 
 use bytes::Bytes;
-use tminus_engine::api::{Delay, Draft, Send};
+use tminus_engine::api::{Delay, NewMessage, SendRequest};
 use tminus_engine::rules::catalog::DEFAULT_MAX_RETRIES;
 use tminus_protocol::message::Message;
 use tminus_protocol::names::{DEAD_LETTER_PREFIX, RETRY_PREFIX, retry_group};
@@ -20,7 +20,7 @@ pub struct Failure<'a> {
 }
 
 /// The send that brings a failed message back through the levels, or makes it a dead letter.
-pub fn send_back(failure: &Failure) -> Send {
+pub fn send_back(failure: &Failure) -> SendRequest {
     let Failure { group, message, id, level, max_retries } = *failure;
     let mut text = message.properties.to_owned();
     for (key, value) in [(RETRY_TOPIC, message.topic), (ORIGIN_MESSAGE_ID, id)] {
@@ -40,7 +40,7 @@ pub fn send_back(failure: &Failure) -> Send {
         level if failure.level == 0 => (RETRY_PREFIX, Delay::Retry(level as u32)),
         level => (RETRY_PREFIX, Delay::Level(level as u32)),
     };
-    let draft = Draft {
+    let new_message = NewMessage {
         flag: message.flag,
         sys_flag: message.sys_flag,
         born_ms: message.born_ms,
@@ -50,11 +50,11 @@ pub fn send_back(failure: &Failure) -> Send {
         body: Bytes::copy_from_slice(message.body),
         delay,
     };
-    Send {
+    SendRequest {
         topic: format!("{prefix}{group}"),
         queue: None,
         new_topic_queues: 1,
-        messages: vec![draft],
+        messages: vec![new_message],
         is_transaction: false,
     }
 }
@@ -62,19 +62,20 @@ pub fn send_back(failure: &Failure) -> Send {
 /// A client may send to its retry topic itself, as Java does when a send-back fails. Past its limit,
 /// that makes a dead letter. So it does if the group holds queues: an orderly consumer retries in
 /// place, and sends only when it gives up.
-pub fn recognize(send: &mut Send, max_retries: Option<i32>, is_orderly: bool) {
+pub fn recognize(send: &mut SendRequest, max_retries: Option<i32>, is_orderly: bool) {
     let most = max_retries.unwrap_or(DEFAULT_MAX_RETRIES);
-    if is_orderly || send.messages.iter().all(|draft| draft.reconsume_times > most) {
+    if is_orderly || send.messages.iter().all(|new_message| new_message.reconsume_times > most) {
         send.topic =
             format!("{DEAD_LETTER_PREFIX}{}", retry_group(&send.topic).unwrap_or_default());
-        for draft in &mut send.messages {
-            properties::set(&mut draft.properties, DELAY, 0);
-            draft.delay = Delay::None;
+        for new_message in &mut send.messages {
+            properties::set(&mut new_message.properties, DELAY, 0);
+            new_message.delay = Delay::None;
         }
-    } else if let [draft] = &mut send.messages[..]
-        && let (Delay::Level(level), attempts @ 1..) = (draft.delay, draft.reconsume_times)
+    } else if let [new_message] = &mut send.messages[..]
+        && let (Delay::Level(level), attempts @ 1..) =
+            (new_message.delay, new_message.reconsume_times)
         && level == (attempts - 1).saturating_add(FIRST_RETRY_LEVEL) as u32
     {
-        draft.delay = Delay::Retry(level);
+        new_message.delay = Delay::Retry(level);
     }
 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt::{self, Display};
 
 use bytes::Bytes;
-use tminus_engine::api::{Change, Delay, Draft, Place, Refusal, Send};
+use tminus_engine::api::{Delay, NewMessage, Place, Refusal, SendRequest, TimerOp};
 use tminus_protocol::codes::request;
 use tminus_protocol::message::{BatchItem, TRANSACTION_FLAGS};
 use tminus_protocol::names::{RETRY_PREFIX, retry_group};
@@ -13,9 +13,9 @@ use tminus_protocol::recall::RecallHandle;
 use tminus_protocol::shards::NO_NEW_SENDS;
 use tminus_protocol::{Command, FieldError, MessageId};
 
-use super::client::Peer;
+use super::client::Client;
 use super::{Failure, Frontend, Response, illegal, pending, retry};
-use crate::service::send_options::{Asked, Wish};
+use crate::service::send_options::{RequestedOp, SendOptions};
 
 /// Room for what the broker adds to the properties, so that they are allocated once.
 const ADDED_BYTES: usize = 200;
@@ -37,19 +37,19 @@ pub(super) const SHORT_NAMES: [(&str, &str); 9] = [
 
 enum Parsed {
     Send {
-        send: Send,
+        send: SendRequest,
         /// Its topic and unique key, if it is one delayed message and so gets a recall handle.
         recallable: Option<(String, String)>,
         max_retries: Option<i32>,
     },
     /// With the queue that the send named.
-    Change(Change, u32),
+    Change(TimerOp, u32),
 }
 
-pub(super) async fn send(frontend: &Frontend, peer: &Peer, request: Command) -> Response {
-    let id = |offset| MessageId { host: peer.store_host, offset };
+pub(super) async fn send(frontend: &Frontend, client: &Client, request: Command) -> Response {
+    let id = |offset| MessageId { host: client.store_host, offset };
     let is_one_way = request.is_one_way();
-    let (send, recallable) = match parse(frontend, peer, request)? {
+    let (send, recallable) = match parse(frontend, client, request)? {
         Parsed::Send { mut send, recallable, max_retries } => {
             if let Some(group) =
                 retry_group(&send.topic).filter(|_| send.topic.starts_with(RETRY_PREFIX))
@@ -59,7 +59,7 @@ pub(super) async fn send(frontend: &Frontend, peer: &Peer, request: Command) -> 
                     .group(group, |it| (it.settings.max_retries, !it.locks.is_empty()));
                 let (most, is_orderly) = Box::pin(rules).await?.unwrap_or_default();
                 retry::recognize(&mut send, max_retries.or(most), is_orderly);
-            } else if !frontend.parts.shards.takes_sends() && !is_one_way {
+            } else if !frontend.shared.shards.takes_sends() && !is_one_way {
                 // Clients try another shard after this code. One that cannot be told would lose its message.
                 let remark = format!(
                     "the shard {} {NO_NEW_SENDS}; use a newer route",
@@ -76,7 +76,7 @@ pub(super) async fn send(frontend: &Frontend, peer: &Peer, request: Command) -> 
     };
     let receipt = frontend.engine.send(send).await?;
     if receipt.is_first {
-        Box::pin(frontend.parts.shards.try_to_copy_list()).await;
+        Box::pin(frontend.shared.shards.try_to_copy_catalog()).await;
     }
     let ids = fmt::from_fn(|f| {
         let mut ids = receipt.messages.iter().map(|stored| id(stored.id)).enumerate();
@@ -86,8 +86,8 @@ pub(super) async fn send(frontend: &Frontend, peer: &Peer, request: Command) -> 
     Ok(match (first.place, recallable) {
         (Place::Queued { offset }, _) => sent(ids, receipt.queue, offset),
         // A delayed message gets its place in the queue when it fires.
-        (Place::Parked { .. }, None) => sent(ids, receipt.queue, 0),
-        (Place::Parked { due_ms }, Some((topic, unique_key))) => {
+        (Place::Pending { .. }, None) => sent(ids, receipt.queue, 0),
+        (Place::Pending { due_ms }, Some((topic, unique_key))) => {
             let broker_name = frontend.config.broker_name.clone();
             let handle = RecallHandle { topic, broker_name, due_ms, unique_key, id: first.id };
             sent(ids, receipt.queue, 0).field("recallHandle", handle)
@@ -114,22 +114,22 @@ pub(super) fn topic(request: &Command) -> Result<&str, FieldError> {
     request.fields.text(if has_short_names(request) { "b" } else { "topic" })
 }
 
-fn parse(frontend: &Frontend, peer: &Peer, request: Command) -> Result<Parsed, Failure> {
+fn parse(frontend: &Frontend, client: &Client, request: Command) -> Result<Parsed, Failure> {
     let (is_short, topic) = (has_short_names(&request), topic(&request)?.to_owned());
     let Command { code, fields, body, .. } = request;
     let name = |short, long| if is_short { short } else { long };
     let header_properties = fields.get(name("i", "properties")).unwrap_or_default();
-    let mut template = Draft {
+    let mut template = NewMessage {
         flag: fields.optional(name("h", "flag"))?.unwrap_or(0),
         sys_flag: fields.optional(name("f", "sysFlag"))?.unwrap_or(0),
         born_ms: fields.optional(name("g", "bornTimestamp"))?.unwrap_or(0),
-        born_host: peer.address,
+        born_host: client.address,
         reconsume_times: fields.optional(name("j", "reconsumeTimes"))?.unwrap_or(0),
         properties: String::new(),
         body: Bytes::new(),
         delay: Delay::None,
     };
-    let header = Asked::read(header_properties)?;
+    let header = SendOptions::read(header_properties)?;
     // A committed message keeps its marks, and a client may send it to its retry topic with them.
     let is_transaction = header.is_transactional && template.reconsume_times <= 0;
     if is_transaction && header.change.is_some() {
@@ -151,10 +151,12 @@ fn parse(frontend: &Frontend, peer: &Peer, request: Command) -> Result<Parsed, F
             ));
         }
         match batch(&template, &body)? {
-            (drafts, None) if header.change.is_none() => drafts,
+            (new_messages, None) if header.change.is_none() => new_messages,
             // Java's automatic batching wraps even a lone message.
-            (drafts, Some((target, action))) if drafts.len() == 1 && header.change.is_none() => {
-                return Ok(Parsed::Change(Change { topic, target, action }, queue.unwrap_or(0)));
+            (new_messages, Some((target, action)))
+                if new_messages.len() == 1 && header.change.is_none() =>
+            {
+                return Ok(Parsed::Change(TimerOp { topic, target, action }, queue.unwrap_or(0)));
             }
             // A batch has one answer, which could not be true of each thing in it.
             _ => {
@@ -162,7 +164,7 @@ fn parse(frontend: &Frontend, peer: &Peer, request: Command) -> Result<Parsed, F
             }
         }
     } else if let Some((target, action)) = header.change {
-        return Ok(Parsed::Change(Change { topic, target, action }, queue.unwrap_or(0)));
+        return Ok(Parsed::Change(TimerOp { topic, target, action }, queue.unwrap_or(0)));
     } else {
         let mut text = String::with_capacity(header_properties.len() + ADDED_BYTES);
         text.push_str(header_properties);
@@ -174,18 +176,21 @@ fn parse(frontend: &Frontend, peer: &Peer, request: Command) -> Result<Parsed, F
             properties::add(&mut text, key, value);
         }
         let unique_key = header.unique_key.map(Cow::from).unwrap_or_else(|| {
-            let key =
-                format!("{:08X}{:024X}", peer.store_host.ip().to_bits(), fastrand::u128(..1 << 96));
+            let key = format!(
+                "{:08X}{:024X}",
+                client.store_host.ip().to_bits(),
+                fastrand::u128(..1 << 96)
+            );
             properties::set(&mut text, UNIQ_KEY, &key);
             key.into()
         });
         recallable =
             (header.delay != Delay::None).then(|| (topic.clone(), unique_key.into_owned()));
-        vec![Draft { properties: text, body, delay: header.delay, ..template }]
+        vec![NewMessage { properties: text, body, delay: header.delay, ..template }]
     };
     let new_topic_queues = fields.optional(name("d", "defaultTopicQueueNums"))?.unwrap_or(4);
 
-    let send = Send { topic, queue, new_topic_queues, messages, is_transaction };
+    let send = SendRequest { topic, queue, new_topic_queues, messages, is_transaction };
     Ok(Parsed::Send {
         send,
         recallable,
@@ -194,15 +199,18 @@ fn parse(frontend: &Frontend, peer: &Peer, request: Command) -> Result<Parsed, F
 }
 
 /// A batch's messages, and a change if one of them asks for that.
-fn batch(template: &Draft, body: &Bytes) -> Result<(Vec<Draft>, Option<Wish>), Failure> {
+fn batch(
+    template: &NewMessage,
+    body: &Bytes,
+) -> Result<(Vec<NewMessage>, Option<RequestedOp>), Failure> {
     let mut change = None;
-    let (mut rest, mut drafts) = (&body[..], Vec::new());
+    let (mut rest, mut new_messages) = (&body[..], Vec::new());
     // One more than the engine takes is enough for it to refuse them.
-    while !rest.is_empty() && drafts.len() <= Send::MAX_MESSAGES {
+    while !rest.is_empty() && new_messages.len() <= SendRequest::MAX_MESSAGES {
         let item = BatchItem::decode(&mut rest)?;
-        let asked = Asked::read(item.properties)?;
+        let asked = SendOptions::read(item.properties)?;
         change = change.or(asked.change);
-        drafts.push(Draft {
+        new_messages.push(NewMessage {
             flag: item.flag,
             properties: item.properties.to_owned(),
             body: body.slice_ref(item.body),
@@ -210,5 +218,5 @@ fn batch(template: &Draft, body: &Bytes) -> Result<(Vec<Draft>, Option<Wish>), F
             ..template.clone()
         });
     }
-    Ok((drafts, change))
+    Ok((new_messages, change))
 }

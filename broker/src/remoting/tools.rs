@@ -1,14 +1,14 @@
 //! Tminus's own requests, for its command line.
 
-use tminus_engine::api::{Call, Edit, LeaderCall};
+use tminus_engine::api::{AdminOp, Call, LeaderCall};
 use tminus_protocol::Command;
 use tminus_protocol::overview::TopicLimit;
 
-use super::client::Peer;
+use super::client::Client;
 use super::{Frontend, Response, json};
 
-pub(super) async fn overview(frontend: &Frontend, peer: &Peer) -> Response {
-    let _permit = peer.admin_requests.acquire().await;
+pub(super) async fn overview(frontend: &Frontend, client: &Client) -> Response {
+    let _permit = client.admin_requests.acquire().await;
     json(&frontend.engine.overview().await?)
 }
 
@@ -17,7 +17,7 @@ pub(super) async fn overview(frontend: &Frontend, peer: &Peer) -> Response {
 pub(super) async fn history(frontend: &Frontend, request: &Command) -> Response {
     let shard = request.fields.text("shard")?;
     if shard != frontend.config.broker_name {
-        let lead = frontend.parts.shards.ask(shard, LeaderCall::Describe, ()).await?;
+        let lead = frontend.shared.shards.ask(shard, LeaderCall::Describe, ()).await?;
         return Ok(Command::success().field("history", lead.history));
     }
     let answer =
@@ -29,12 +29,12 @@ pub(super) async fn history(frontend: &Frontend, request: &Command) -> Response 
     })
 }
 
-pub(super) async fn redrive(frontend: &Frontend, peer: &Peer, request: &Command) -> Response {
-    let _permit = peer.disk_reads.acquire().await;
+pub(super) async fn redrive(frontend: &Frontend, client: &Client, request: &Command) -> Response {
+    let _permit = client.disk_reads.acquire().await;
     json(&frontend.engine.redrive(serde_json::from_slice(&request.body)?).await?)
 }
 
 pub(super) async fn set_topic_limit(frontend: &Frontend, request: &Command) -> Response {
     let TopicLimit { topic: name, max_bytes } = serde_json::from_slice(&request.body)?;
-    json(&frontend.parts.shards.edit(Edit::TopicLimit { name, max_bytes }).await?)
+    json(&frontend.shared.shards.edit(AdminOp::TopicLimit { name, max_bytes }).await?)
 }

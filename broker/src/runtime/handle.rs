@@ -6,8 +6,8 @@ use std::time::Instant;
 
 use futures::future::FutureExt;
 use tminus_engine::api::{
-    Answer, Call, Fetch, Fetched, LeaderCall, Queue, QueueRange, ReadCall, Receipt, Refusal, Reply,
-    Send,
+    Answer, Call, Fetch, Fetched, LeaderCall, Queue, QueueRange, ReadCall, Refusal, Reply,
+    SendReceipt, SendRequest,
 };
 use tminus_engine::expiry::MAX_AHEAD_MS;
 use tminus_engine::peers::{Address, Peers};
@@ -43,15 +43,15 @@ impl Handle {
     }
 
     /// [`LeaderCall::Send`], timed and counted for the metrics.
-    pub fn send(&self, send: Send) -> impl Future<Output = Answer<Receipt>> + use<'_> {
+    pub fn send(&self, send: SendRequest) -> impl Future<Output = Answer<SendReceipt>> + use<'_> {
         let arrived = Instant::now();
         self.call(LeaderCall::Send, send).inspect(move |answer| self.count_send(answer, arrived))
     }
 
     pub fn count_send<T>(&self, answer: &Answer<T>, arrived: Instant) {
-        let refused = &self.0.meters.refused_sends;
+        let refused = &self.0.metrics.refused_sends;
         let counter = match answer {
-            Ok(_) => return self.0.meters.sends.observe(arrived.elapsed()),
+            Ok(_) => return self.0.metrics.sends.observe(arrived.elapsed()),
             Err(
                 Refusal::Unavailable(_) | Refusal::Closing | Refusal::InDoubt | Refusal::Storage(_),
             ) => &refused.unavailable,
@@ -119,9 +119,9 @@ impl Handle {
     }
 
     /// Runs a read that may wait for the disk, off the network threads.
-    pub async fn read<T: std::marker::Send + 'static>(
+    pub async fn read<T: Send + 'static>(
         &self,
-        read: impl FnOnce() -> Result<T, Error> + std::marker::Send + 'static,
+        read: impl FnOnce() -> Result<T, Error> + Send + 'static,
     ) -> Answer<T> {
         let stopped = |_| Refusal::Unavailable("the broker is stopping".to_owned());
         self.report(tokio::task::spawn_blocking(read).await.map_err(stopped)?)

@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tminus_engine::api::Call;
 use tminus_engine::engine::{Engine, Fatal};
-use tminus_engine::metrics::counters::Meters;
+use tminus_engine::metrics::counters::Metrics;
 use tminus_engine::peers::{Address, Peers};
 use tminus_engine::replica::jobs::Done;
-use tminus_engine::replica::readiness::Standing;
+use tminus_engine::replica::readiness::Readiness;
 use tminus_engine::transport::messages::Envelope;
 use tminus_protocol::levels::DelayLevels;
 use tminus_protocol::problem::Problem;
@@ -47,7 +47,7 @@ pub struct Inbox {
     /// The engine's thread holds this, except while it sleeps.
     driver: Mutex<Option<Driver>>,
     thread: OnceLock<Thread>,
-    pub meters: Arc<Meters>,
+    pub metrics: Arc<Metrics>,
 }
 
 struct Driver {
@@ -64,7 +64,7 @@ impl Inbox {
             queue: Mutex::new(Some(VecDeque::new())),
             driver: Mutex::default(),
             thread: OnceLock::new(),
-            meters: Arc::default(),
+            metrics: Arc::default(),
         }
     }
 
@@ -100,7 +100,7 @@ impl Inbox {
     }
 
     /// Makes this the engine's thread, until it has stopped or failed.
-    pub fn run(&self, engine: Engine, report: &watch::Sender<Standing>) -> Result<(), Fatal> {
+    pub fn run(&self, engine: Engine, report: &watch::Sender<Readiness>) -> Result<(), Fatal> {
         self.thread.get_or_init(thread::current);
 
         *self.driver.lock() =
@@ -115,7 +115,8 @@ impl Inbox {
                     return result.map(drop);
                 }
             };
-            report.send_if_modified(|old| std::mem::replace(old, driver.engine.standing()) != *old);
+            report
+                .send_if_modified(|old| std::mem::replace(old, driver.engine.readiness()) != *old);
 
             drop(guard);
             thread::park_timeout(sleep);

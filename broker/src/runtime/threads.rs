@@ -8,7 +8,7 @@ use std::{io, thread};
 use tminus_engine::engine::{Engine, Fatal};
 use tminus_engine::replica::host::Host;
 use tminus_engine::replica::jobs::{Done, Job};
-use tminus_engine::replica::readiness::Standing;
+use tminus_engine::replica::readiness::Readiness;
 use tminus_engine::settings::Settings;
 use tminus_engine::transport::network::Network;
 use tminus_store::disk::Disk;
@@ -21,11 +21,11 @@ use super::handle::Handle;
 use super::inbox::{Event, Inbox};
 
 const STUCK_AFTER: Duration = Duration::from_secs(10);
-const LANE_PATIENCE: Duration = Duration::from_secs(1);
+const WORKER_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Running {
     pub handle: Handle,
-    pub standing: watch::Receiver<Standing>,
+    pub readiness: watch::Receiver<Readiness>,
     pub ended: oneshot::Receiver<Result<(), Fatal>>,
 }
 
@@ -37,25 +37,25 @@ pub fn start(
 ) -> io::Result<Running> {
     let handle = Handle(Arc::new(Inbox::new()));
     let inbox = handle.0.clone();
-    let (alive, lanes_ended) = mpsc::channel::<()>();
-    let lane = |name| start_lane(name, handle.clone(), (disk.clone(), alive.clone()));
+    let (alive, workers_ended) = mpsc::channel::<()>();
+    let worker = |name| start_worker(name, handle.clone(), (disk.clone(), alive.clone()));
     let (syncs, checkpoints, compactions) =
-        (lane("sync")?, lane("checkpoint")?, lane("compaction")?);
-    let (reads, backfills) = (lane("read-ahead")?, lane("backfill")?);
-    let (censuses, relocations) = (lane("census")?, lane("relocation")?);
-    let scrubs = lane("scrub")?;
+        (worker("sync")?, worker("checkpoint")?, worker("compaction")?);
+    let (reads, catch_ups) = (worker("read-ahead")?, worker("backfill")?);
+    let (censuses, relocations) = (worker("census")?, worker("relocation")?);
+    let scrubs = worker("scrub")?;
     let spawn = Arc::new(move |job| {
-        let lane = match job {
+        let worker = match job {
             Job::Sync(_) => &syncs,
-            Job::Note(..) | Job::Checkpoint(_) => &checkpoints,
+            Job::SaveSyncedOffset(..) | Job::Checkpoint(_) => &checkpoints,
             Job::ReadAhead(_) => &reads,
             Job::Compact(_) => &compactions,
-            Job::Backfill(_) => &backfills,
+            Job::CatchUp(_) => &catch_ups,
             Job::Census(_) => &censuses,
             Job::Scrub(_) => &scrubs,
             Job::ListBatch(_) => &relocations,
         };
-        lane.send(job).expect("a lane runs until the engine is dropped");
+        worker.send(job).expect("a lane runs until the engine is dropped");
     });
     let (clock, rng) = (Box::<SystemClock>::default(), fastrand::Rng::new());
     let network = network(handle.clone());
@@ -66,19 +66,19 @@ pub fn start(
         network,
         spawn,
         rng,
-        meters: inbox.meters.clone(),
+        metrics: inbox.metrics.clone(),
         problems: Vec::new(),
     };
-    let ((report, standing), (has_ended, ended)) =
-        (watch::channel(Standing::OPENING), oneshot::channel());
+    let ((report, readiness), (has_ended, ended)) =
+        (watch::channel(Readiness::OPENING), oneshot::channel());
     let report = Arc::new(report);
     tokio::spawn(watch_over(handle.clone(), Arc::downgrade(&report)));
     thread::Builder::new().name("engine".to_owned()).spawn(move || {
         let result = Engine::open(host).and_then(|engine| inbox.run(engine, &report));
         inbox.close();
-        report.send_replace(Standing::Out("it is stopping"));
+        report.send_replace(Readiness::Unready("it is stopping"));
         // A long compaction is not worth waiting for: it can be cut short at any point.
-        let _ = lanes_ended.recv_timeout(LANE_PATIENCE);
+        let _ = workers_ended.recv_timeout(WORKER_TIMEOUT);
         if let Err(Fatal::Store(Error::Index(_))) = result {
             match Store::discard_indexes(&*disk) {
                 Ok(()) => error!("the indexes are deleted, and the next start will rebuild them"),
@@ -88,18 +88,18 @@ pub fn start(
         drop(disk);
         let _ = has_ended.send(result);
     })?;
-    Ok(Running { handle, standing, ended })
+    Ok(Running { handle, readiness, ended })
 }
 
 /// The engine writes the log on its own thread, and cannot say so if a write never returns.
-async fn watch_over(engine: Handle, report: Weak<watch::Sender<Standing>>) {
+async fn watch_over(engine: Handle, report: Weak<watch::Sender<Readiness>>) {
     while report.strong_count() > 0 {
         let (pong, mut answered) = oneshot::channel();
         engine.tell(Event::Ping(pong));
         if tokio::time::timeout(STUCK_AFTER, &mut answered).await.is_err() {
-            if let Some(report) = report.upgrade().filter(|it| *it.borrow() != Standing::OPENING) {
+            if let Some(report) = report.upgrade().filter(|it| *it.borrow() != Readiness::OPENING) {
                 error!("the engine has stood still for {STUCK_AFTER:?}; its disk may be stuck");
-                report.send_replace(Standing::STUCK);
+                report.send_replace(Readiness::STUCK);
             }
             let _ = answered.await;
         }
@@ -108,7 +108,7 @@ async fn watch_over(engine: Handle, report: Weak<watch::Sender<Standing>>) {
 }
 
 /// The lane keeps `held` until its last job has ended, and with it the folder's lock.
-fn start_lane(name: &str, engine: Handle, held: impl Send + 'static) -> io::Result<Sender<Job>> {
+fn start_worker(name: &str, engine: Handle, held: impl Send + 'static) -> io::Result<Sender<Job>> {
     let (sender, jobs) = mpsc::channel::<Job>();
     thread::Builder::new().name(name.to_owned()).spawn(move || {
         let _held = held;
@@ -116,7 +116,7 @@ fn start_lane(name: &str, engine: Handle, held: impl Send + 'static) -> io::Resu
             let began = Instant::now();
             let done = job.run();
             if let Done::Synced(_) = done {
-                engine.0.meters.syncs.observe(began.elapsed());
+                engine.0.metrics.syncs.observe(began.elapsed());
             }
             engine.tell(Event::Done(done));
         }

@@ -10,47 +10,59 @@ use anyhow::{Context, Result};
 use tokio::net::{TcpListener, TcpSocket};
 use tracing::warn;
 
-use crate::admission::acceptor::Gate;
-use crate::admission::permits::Occupant;
+use crate::admission::acceptor::Acceptor;
+use crate::admission::permits::PermitKind;
 use crate::config::Config;
 use crate::grpc;
-use crate::remoting::{self, Door, Service};
+use crate::remoting::{self, Port, Service};
 
 const BACKLOG: u32 = 4096;
 
-/// The name service's comes first, then the broker's, and then gRPC's, which has no `Door`.
-pub struct Doors(Vec<(TcpSocket, Option<Door>)>);
+/// The name service's comes first, then the broker's, and then gRPC's, which has no `Port`.
+pub struct Listeners(Vec<(TcpSocket, Option<Port>)>);
 
 /// What is needed to bind them again.
-pub struct Opened(Vec<(SocketAddr, Option<Door>)>);
+pub struct Opened(Vec<(SocketAddr, Option<Port>)>);
 
-impl Doors {
+impl Listeners {
     pub fn bind(config: &Config) -> Result<Self> {
-        let door = |port, setting, service, is_external| {
+        let remoting = |port, setting, service, is_external| {
             anyhow::Ok((
                 bind(SocketAddr::new(config.host, port), setting)?,
-                Some(Door { service, is_external }),
+                Some(Port { service, is_external }),
             ))
         };
-        let mut doors = vec![
-            door(config.namesrv_port, "--namesrv-port", Service::Names, false)?,
-            door(config.broker_port, "--broker-port", Service::Broker, false)?,
+        let mut listeners = vec![
+            remoting(config.namesrv_port, "--namesrv-port", Service::Names, false)?,
+            remoting(config.broker_port, "--broker-port", Service::Broker, false)?,
             (bind(SocketAddr::new(config.host, config.grpc_port), "--grpc-port")?, None),
         ];
         if let Some(ports) = config.external {
-            doors.push(door(ports.namesrv_port, "external.namesrvPort", Service::Names, true)?);
-            doors.push(door(ports.broker_port, "external.brokerPort", Service::Broker, true)?);
+            listeners.push(remoting(
+                ports.namesrv_port,
+                "external.namesrvPort",
+                Service::Names,
+                true,
+            )?);
+            listeners.push(remoting(
+                ports.broker_port,
+                "external.brokerPort",
+                Service::Broker,
+                true,
+            )?);
         }
         // Few clients use the VIP port, so it is not worth failing for.
         let is_free = |port: &u16| {
             *port != config.http_port
                 && Some(*port) != config.metrics_port
-                && doors.iter().all(|(it, _)| it.local_addr().is_ok_and(|it| it.port() != *port))
+                && listeners
+                    .iter()
+                    .all(|(it, _)| it.local_addr().is_ok_and(|it| it.port() != *port))
         };
         let vip = config.broker_port.checked_sub(2).filter(is_free);
-        let vip = vip.map(|port| door(port, "the VIP port", Service::Broker, false));
-        doors.extend(vip.and_then(|door| door.inspect_err(|error| warn!("{error:#}")).ok()));
-        Ok(Self(doors))
+        let vip = vip.map(|port| remoting(port, "the VIP port", Service::Broker, false));
+        listeners.extend(vip.and_then(|port| port.inspect_err(|error| warn!("{error:#}")).ok()));
+        Ok(Self(listeners))
     }
 
     pub fn name_server(&self) -> io::Result<SocketAddr> {
@@ -68,34 +80,34 @@ impl Doors {
     /// Gives the sockets away.
     pub fn open(
         &mut self,
-        gate: &Arc<Gate>,
+        acceptor: &Arc<Acceptor>,
         remoting: &Arc<remoting::Frontend>,
         grpc: &Arc<grpc::Frontend>,
     ) -> Result<Opened> {
-        let listen = |(socket, door): (TcpSocket, _)| {
+        let listen = |(socket, port): (TcpSocket, _)| {
             let address = socket.local_addr()?;
             let listener =
                 socket.listen(BACKLOG).with_context(|| format!("cannot listen on {address}"))?;
             let (remoting, grpc) = (remoting.clone(), grpc.clone());
-            match door {
-                Some(door) => gate.listen(listener, remoting.occupant(), move |socket| {
-                    remoting.clone().serve(socket, door)
+            match port {
+                Some(port) => acceptor.listen(listener, remoting.permit_kind(), move |socket| {
+                    remoting.clone().serve(socket, port)
                 }),
-                None => gate.listen(listener, Occupant::GrpcConnection, move |socket| {
+                None => acceptor.listen(listener, PermitKind::GrpcConnection, move |socket| {
                     grpc.clone().serve(socket)
                 }),
             }
-            Ok((address, door))
+            Ok((address, port))
         };
         self.0.drain(..).map(listen).collect::<Result<_>>().map(Opened)
     }
 }
 
 impl Opened {
-    pub fn bind_again(self) -> Result<Doors> {
-        let doors =
-            self.0.into_iter().map(|(address, door)| Ok((bind(address, "a client port")?, door)));
-        doors.collect::<Result<_>>().map(Doors)
+    pub fn bind_again(self) -> Result<Listeners> {
+        let listeners =
+            self.0.into_iter().map(|(address, port)| Ok((bind(address, "a client port")?, port)));
+        listeners.collect::<Result<_>>().map(Listeners)
     }
 }
 

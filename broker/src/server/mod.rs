@@ -7,7 +7,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4};
 
 use anyhow::Context;
 use tminus_engine::engine::Fatal;
-use tminus_engine::replica::readiness::Standing;
+use tminus_engine::replica::readiness::Readiness;
 use tminus_store::Error;
 use tminus_store::disk::OsDisk;
 use tokio::net::TcpListener;
@@ -16,8 +16,8 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
-use self::listeners::Doors;
-use crate::admission::acceptor::Gate;
+use self::listeners::Listeners;
+use crate::admission::acceptor::Acceptor;
 use crate::admission::memory::MemoryLimit;
 use crate::config::Config;
 use crate::remoting::registration::Registration;
@@ -29,7 +29,7 @@ use crate::{grpc, http, remoting};
 pub struct Server {
     config: Config,
     disk: OsDisk,
-    doors: Doors,
+    listeners: Listeners,
     http: TcpListener,
     metrics: Option<TcpListener>,
     replication: Option<(Replication, TcpListener)>,
@@ -47,30 +47,32 @@ impl Server {
         let replication = replication
             .map(|it| listen(it.port(), "--peer-address").map(|listener| (it, listener)))
             .transpose()?;
-        let (doors, http) = (Doors::bind(&config)?, listen(config.http_port, "--http-port")?);
+        let (listeners, http) =
+            (Listeners::bind(&config)?, listen(config.http_port, "--http-port")?);
         let metrics = config.metrics_port.map(|port| listen(port, "--metrics-port")).transpose()?;
-        Ok(Self { config, disk, doors, http, metrics, replication, registered_host })
+        Ok(Self { config, disk, listeners, http, metrics, replication, registered_host })
     }
 
     /// What clients take as their name server.
     pub fn name_server(&self) -> std::io::Result<SocketAddr> {
-        self.doors.name_server()
+        self.listeners.name_server()
     }
 
     /// Serves until `stop`, then hands over, answers what is outstanding and saves a checkpoint.
     pub async fn run(self, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
-        let Self { config, disk, mut doors, http, metrics, replication, registered_host } = self;
+        let Self { config, disk, mut listeners, http, metrics, replication, registered_host } =
+            self;
         let (peer_address, peer_secret_file) = replication
             .as_ref()
             .map(|(it, _)| (it.address.clone(), it.secret_file.clone()))
             .unzip();
         let mut tasks = JoinSet::new();
-        let (parts, Running { handle: engine, mut standing, ended }) =
+        let (shared, Running { handle: engine, mut readiness, ended }) =
             startup::start(&config, disk, replication, &mut tasks)?;
         let (http_address, (listening, is_listening)) = (http.local_addr()?, watch::channel(false));
-        let address = SocketAddrV4::new(registered_host, doors.broker()?.port());
+        let address = SocketAddrV4::new(registered_host, listeners.broker()?.port());
         let site = http::Site {
-            parts: parts.clone(),
+            shared: shared.clone(),
             cluster_name: config.cluster_name.clone(),
             store_host: address,
             needs_tls: config.needs_tls(),
@@ -78,14 +80,14 @@ impl Server {
             broker_name: config.broker_name.clone(),
             peer_address: peer_address.unwrap_or_default(),
             peer_secret_file,
-            standing: standing.clone(),
+            readiness: readiness.clone(),
             is_listening,
         };
         tasks.spawn(http::serve(http, metrics, site));
 
         for name_server in config.external_name_servers.iter().cloned() {
-            let (engine, shards, config) = (engine.clone(), parts.shards.clone(), config.clone());
-            let resolver = parts.resolver.clone();
+            let (engine, shards, config) = (engine.clone(), shared.shards.clone(), config.clone());
+            let resolver = shared.resolver.clone();
             tasks.spawn(
                 Registration { engine, shards, resolver, config, name_server, address }.run(),
             );
@@ -94,30 +96,30 @@ impl Server {
         let stopping = CancellationToken::new();
         let serve = async {
             while let Some(Ok(_)) =
-                stopping.run_until_cancelled(wait_until(&mut standing, true)).await
+                stopping.run_until_cancelled(wait_until(&mut readiness, true)).await
             {
                 let (namesrv, broker, grpc) =
-                    (doors.name_server()?, doors.broker()?, doors.grpc()?);
+                    (listeners.name_server()?, listeners.broker()?, listeners.grpc()?);
                 // A topic may have been deleted while this shard was away, and must not take sends.
-                parts.shards.try_to_copy_list().await;
-                let gate = Gate::open(&parts);
-                let remoting = remoting::Frontend::new(&parts, &config, &gate, broker.port());
-                let opened = doors.open(
-                    &gate,
+                shared.shards.try_to_copy_catalog().await;
+                let acceptor = Acceptor::open(&shared);
+                let remoting = remoting::Frontend::new(&shared, &config, &acceptor, broker.port());
+                let opened = listeners.open(
+                    &acceptor,
                     &remoting,
-                    &grpc::Frontend::start(&parts, &config, &gate)?,
+                    &grpc::Frontend::start(&shared, &config, &acceptor)?,
                 )?;
                 listening.send_replace(true);
                 info!(%namesrv, %broker, %grpc, http = %http_address, "ready");
-                if let Ok(Standing::Out(reason)) = wait_until(&mut standing, false).await {
+                if let Ok(Readiness::Unready(reason)) = wait_until(&mut readiness, false).await {
                     info!("closing client connections: {reason}");
                 }
                 listening.send_replace(false);
-                gate.close().await;
+                acceptor.close().await;
                 // At once, or the ports could go to another program.
                 let closed = opened.bind_again();
-                gate.drain().await;
-                doors = match closed {
+                acceptor.drain().await;
+                listeners = match closed {
                     Err(_) if stopping.is_cancelled() => break,
                     closed => closed?,
                 };
@@ -130,8 +132,8 @@ impl Server {
             biased;
             result = ended => result?,
             // Recovery can be cut short at any point.
-            Ok(busy) = standing.wait_for(Standing::is_busy) => {
-                anyhow::ensure!(*busy != Standing::STUCK, "stopping with no checkpoint: {}", busy.reason());
+            Ok(busy) = readiness.wait_for(Readiness::is_busy) => {
+                anyhow::ensure!(*busy != Readiness::STUCK, "stopping with no checkpoint: {}", busy.reason());
                 Ok(())
             }
         };
@@ -152,10 +154,10 @@ impl Server {
 
 /// Fails once the engine has ended.
 async fn wait_until(
-    standing: &mut watch::Receiver<Standing>,
+    readiness: &mut watch::Receiver<Readiness>,
     serves: bool,
-) -> anyhow::Result<Standing> {
-    Ok(*standing.wait_for(|standing| standing.serves() == serves).await?)
+) -> anyhow::Result<Readiness> {
+    Ok(*readiness.wait_for(|readiness| readiness.serves() == serves).await?)
 }
 
 /// Starts the engine's own stop when asked to, and lets `serve` see it through.

@@ -15,7 +15,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::admission::permits::Seats;
+use crate::admission::permits::MemoryPermits;
 use crate::config::Config;
 use crate::links::Links;
 use crate::links::siblings::Siblings;
@@ -24,7 +24,7 @@ use crate::replication::Replication;
 use crate::resolver::Resolver;
 use crate::runtime::threads::{self, Running};
 use crate::shards::{Shards, file};
-use crate::shared::Parts;
+use crate::shared::Shared;
 use crate::tls::Tls;
 use crate::users::Users;
 use crate::watched::Watched;
@@ -35,7 +35,7 @@ pub fn start(
     disk: OsDisk,
     replication: Option<(Replication, TcpListener)>,
     tasks: &mut JoinSet<()>,
-) -> Result<(Parts, Running)> {
+) -> Result<(Shared, Running)> {
     let (problems, resolver) = (Problems::default(), Resolver::default());
     let (tls, reload) =
         config.tls.as_ref().map(|it| Tls::load(it, problems.clone())).transpose()?.unzip();
@@ -59,9 +59,9 @@ pub fn start(
     }
 
     let (replication, listener) = replication.unzip();
-    let copies_list = list.first().is_some_and(|first| first.name != config.broker_name);
+    let copies_catalog = list.first().is_some_and(|first| first.name != config.broker_name);
     let settings =
-        engine_settings(config, levels, disk.total_bytes()?, replication.as_ref(), copies_list);
+        engine_settings(config, levels, disk.total_bytes()?, replication.as_ref(), copies_catalog);
     let identity = replication
         .as_ref()
         .map(|it| it.identity(it.address.clone(), tls.clone(), resolver.clone()));
@@ -96,16 +96,16 @@ pub fn start(
         tasks.spawn(file.watch(problems.clone(), move |peers| engine.set_peers(peers)));
     }
     tasks.spawn(problems.pass_to(engine.clone()));
-    let (connections, seats) = (TaskTracker::new(), Seats::for_this_process());
+    let (connections, permits) = (TaskTracker::new(), MemoryPermits::for_this_process());
     Ok((
-        Parts {
+        Shared {
             engine,
             shards,
             tls,
             users,
             resolver,
             connections,
-            seats,
+            permits,
             pushbacks: Arc::default(),
         },
         running,
@@ -130,14 +130,14 @@ fn engine_settings(
     levels: DelayLevels,
     disk_bytes: u64,
     replication: Option<&Replication>,
-    copies_list: bool,
+    copies_catalog: bool,
 ) -> Settings {
     Settings {
         levels,
         max_delay_ms: config.max_delay_ms,
         auto_create_topics: config.auto_create_topics,
         auto_create_groups: config.auto_create_groups,
-        copies_list,
+        copies_catalog,
         flush: config.flush,
         size_bytes: config.storage.size_bytes.unwrap_or(u64::MAX),
         retention_ms: config.storage.retention_ms,

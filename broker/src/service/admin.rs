@@ -92,7 +92,7 @@ impl Handle {
             // A running group says what it consumes, and broadcast consumers keep their own offsets.
             let is_tracked = |topic: &&str| {
                 let mut members = group.members.values();
-                let topic = names::lease_retry_feed(topic).map_or(*topic, |(_, source)| source);
+                let topic = names::lease_retry_source(topic).map_or(*topic, |(_, source)| source);
                 group.members.is_empty()
                     || members.any(|it| !it.broadcast && it.subscription(topic).is_some())
             };
@@ -135,7 +135,10 @@ impl Handle {
             log: store.readable(),
             used_bytes: store.used_bytes().total(),
             free_bytes: store.free_bytes().unwrap_or(u64::MAX),
-            oldest_ms: store.spans().iter().find_map(|span| Some(span.stored?.oldest_ms)),
+            oldest_ms: store
+                .segment_stats()
+                .iter()
+                .find_map(|segment| Some(segment.stored?.oldest_ms)),
             pending_by_level: store.schedule().counts().by_level.clone(),
         })
         .await

@@ -51,7 +51,7 @@ impl Handle {
             search.run(|entry| {
                 let bytes = log.read(entry.location, entry.size as usize)?;
                 let record = Record::decode(entry.location, &bytes)?;
-                let (message, parked_id) = match record {
+                let (message, delayed_id) = match record {
                     Record::Message { topic, message, ends: fired_by }
                     | Record::Relocated { topic, message, fired_by }
                         if topic == id && is_retained(&message) =>
@@ -59,7 +59,7 @@ impl Handle {
                         (message, fired_by.map(|timer| timer.id))
                     }
                     // The index is live. What settled after this search began was pending before.
-                    Record::Parked { topic, message, .. } if topic == id => {
+                    Record::Delayed { topic, message, .. } if topic == id => {
                         match schedule.by_id(message.log_offset)? {
                             Some((timer, outcome))
                                 if outcome == Outcome::Pending || timer.location >= log.end() =>
@@ -72,7 +72,7 @@ impl Handle {
                     _ => return Ok(ControlFlow::Continue(())),
                 };
                 // The newest copy of a message comes first.
-                let id = parked_id.unwrap_or(message.log_offset);
+                let id = delayed_id.unwrap_or(message.log_offset);
                 if has_key(&message) && !ids.contains(&id) {
                     message.encode(&mut found);
                     ids.push(id);
@@ -112,7 +112,7 @@ impl Handle {
                 {
                     return Err(missing("its topic was deleted"));
                 }
-                self.read(move || read_parked(&snapshot.log, timer)).await?
+                self.read(move || read_delayed(&snapshot.log, timer)).await?
             }
             Some((_, Outcome::Damaged)) => return Err(missing("its record was damaged")),
             Some((_, Outcome::Cancelled)) => return Err(missing("it was cancelled")),
@@ -151,7 +151,7 @@ fn encoded(message: Message) -> Vec<u8> {
     bytes
 }
 
-fn read_parked(log: &LogReader, timer: Timer) -> Result<Option<Vec<u8>>> {
+fn read_delayed(log: &LogReader, timer: Timer) -> Result<Option<Vec<u8>>> {
     let bytes = log.read(timer.location, timer.size as usize)?;
     Ok(Record::decode(timer.location, &bytes)?.message().map(encoded))
 }

@@ -17,13 +17,13 @@ use tminus_store::metadata::Topic;
 use tminus_store::{Group, Result, StoreView};
 
 use super::admin::topics_of;
-use super::pending::Delayed;
+use super::pending::DelayedMessage;
 use crate::runtime::handle::Handle;
 
 /// About a fifth of a second's worth.
-const MOST_IN_TIMELINE: usize = 500_000;
-const MOST_STEPS: usize = 1000;
-const MOST_HITS: usize = 50;
+const MAX_IN_TIMELINE: usize = 500_000;
+const MAX_STEPS: usize = 1000;
+const MAX_HITS: usize = 50;
 const BODY_BYTES: usize = 2000;
 
 /// What an overview is counted from.
@@ -84,8 +84,8 @@ impl OverviewSource {
         for (id, _) in ids {
             reader.by_due(id, index.floor(id).unwrap_or_default(), now_ms, |timer| {
                 all.late_ms = all.late_ms.max(now_ms - timer.due_ms);
-                all.overdue = MOST_OVERDUE.min(all.overdue + 1);
-                if all.overdue < MOST_OVERDUE {
+                all.overdue = MAX_OVERDUE.min(all.overdue + 1);
+                if all.overdue < MAX_OVERDUE {
                     ControlFlow::Continue(())
                 } else {
                     ControlFlow::Break(())
@@ -146,10 +146,10 @@ impl Handle {
         let Backlog { index, reader, topics, .. } = self.call(ReadCall::Backlog, ()).await?;
         let (Steps { from_ms, .. }, step_ms) = (steps, steps.step_ms.max(1));
         let mut timeline =
-            Timeline { counts: vec![0; steps.count.min(MOST_STEPS)], partial_from: None };
+            Timeline { counts: vec![0; steps.count.min(MAX_STEPS)], partial_from: None };
         let until_ms = from_ms.saturating_add(step_ms.saturating_mul(timeline.counts.len() as u64));
         self.read(move || {
-            let mut room = MOST_IN_TIMELINE;
+            let mut room = MAX_IN_TIMELINE;
             for (done, (id, _)) in topics.iter().enumerate() {
                 let (from, mut share) = (
                     index.floor(*id).unwrap_or_default().max((from_ms, 0)),
@@ -181,7 +181,7 @@ impl Handle {
         };
         for topic in BTreeSet::from_iter(topics) {
             let mut found =
-                self.messages_by_key(topic.clone(), text.clone(), 0..=u64::MAX, MOST_HITS).await?;
+                self.messages_by_key(topic.clone(), text.clone(), 0..=u64::MAX, MAX_HITS).await?;
             found.extend(by_id.iter().flat_map(|(_, bytes)| bytes));
             let (mut rest, mut targets) = (&found[..], vec![Target::Key(text.clone())]);
             targets.extend(by_id.iter().map(|(id, _)| Target::Id { id: *id, unique_key: None }));
@@ -198,7 +198,7 @@ impl Handle {
                     .await?
                     .messages
                     .into_iter()
-                    .take(MOST_HITS)
+                    .take(MAX_HITS)
                 {
                     let has_it = |it: &Message| {
                         [Some(delayed.timer.id), delayed.queued_id].contains(&Some(it.log_offset))
@@ -209,11 +209,11 @@ impl Handle {
                 }
             }
             hits.extend(plain.iter().map(|message| (message.log_offset, plain_hit(message))));
-            if hits.len() >= MOST_HITS {
+            if hits.len() >= MAX_HITS {
                 break;
             }
         }
-        Ok(hits.into_values().rev().take(MOST_HITS).collect())
+        Ok(hits.into_values().rev().take(MAX_HITS).collect())
     }
 }
 
@@ -222,7 +222,7 @@ fn preview(message: &Message) -> String {
     String::from_utf8_lossy(&body[..body.len().min(BODY_BYTES)]).into()
 }
 
-fn delayed_hit(topic: &str, delayed: Delayed, body: Option<String>) -> Hit {
+fn delayed_hit(topic: &str, delayed: DelayedMessage, body: Option<String>) -> Hit {
     Hit {
         offset: delayed.timer.id,
         topic: topic.to_owned(),

@@ -5,7 +5,7 @@ use std::ops::{ControlFlow, Range};
 use tminus_engine::api::{Answer, Backlog, ReadCall, Refusal, Target};
 use tminus_protocol::pending::{Counts, State};
 use tminus_protocol::properties;
-use tminus_store::{Error, LogReader, Order, Outcome, Record, Result, Timer};
+use tminus_store::{Error, LogReader, Outcome, Record, Result, Timer, TimerKey};
 
 use crate::runtime::handle::Handle;
 
@@ -14,7 +14,7 @@ pub const MAX_PAGE: usize = 1000;
 const PAGE_BYTES: u64 = 2 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Delayed {
+pub struct DelayedMessage {
     pub timer: Timer,
     pub outcome: Outcome,
     pub keys: String,
@@ -24,7 +24,7 @@ pub struct Delayed {
     pub queued_id: Option<u64>,
 }
 
-impl Delayed {
+impl DelayedMessage {
     pub fn state(&self) -> State {
         match self.outcome {
             Outcome::Pending => State::Pending,
@@ -36,9 +36,9 @@ impl Delayed {
 }
 
 pub struct Page {
-    pub messages: Vec<Delayed>,
+    pub messages: Vec<DelayedMessage>,
     /// The due time and id of the first message that did not fit.
-    pub next: Option<Order>,
+    pub next: Option<TimerKey>,
 }
 
 impl Handle {
@@ -70,7 +70,7 @@ impl Handle {
         &self,
         topic: String,
         due_ms: Range<u64>,
-        start: Order,
+        start: TimerKey,
         limit: usize,
     ) -> Answer<Page> {
         let topic =
@@ -137,8 +137,8 @@ fn collect(
     }
 }
 
-fn describe(log: &LogReader, timer: Timer, outcome: Outcome) -> Result<Delayed> {
-    let mut delayed = Delayed {
+fn describe(log: &LogReader, timer: Timer, outcome: Outcome) -> Result<DelayedMessage> {
+    let mut delayed = DelayedMessage {
         timer,
         outcome,
         keys: String::new(),
@@ -158,8 +158,8 @@ fn describe(log: &LogReader, timer: Timer, outcome: Outcome) -> Result<Delayed> 
                 delayed.settled_ms = Some(message.store_ms);
                 delayed.queued_id = Some(message.log_offset);
             }
-            Record::Withdrawn { at_ms, .. } => delayed.settled_ms = Some(at_ms),
-            Record::Parked { .. } | Record::Metadata(_) | Record::Unreadable { .. } => {}
+            Record::Discarded { at_ms, .. } => delayed.settled_ms = Some(at_ms),
+            Record::Delayed { .. } | Record::Metadata(_) | Record::Unreadable { .. } => {}
         }
         Ok(())
     });

@@ -1,7 +1,7 @@
 //! Giving dead letters back to their group.
 
 use bytes::Bytes;
-use tminus_engine::api::{Answer, Delay, Draft, Queue, QueueRange, ReadCall, Send};
+use tminus_engine::api::{Answer, Delay, NewMessage, Queue, QueueRange, ReadCall, SendRequest};
 use tminus_protocol::message::Message;
 use tminus_protocol::names::{self, DEAD_LETTER_PREFIX, RETRY_PREFIX};
 use tminus_protocol::overview::Redrive;
@@ -10,14 +10,14 @@ use tminus_store::Record;
 
 use crate::runtime::handle::Handle;
 
-const MOST_AT_ONCE: u64 = 64;
+const MAX_AT_ONCE: u64 = 64;
 
 impl Handle {
     /// Sends the first few to where the group reads its retries, with no attempts used. Returns the
     /// offset to go on from.
     pub async fn redrive(&self, Redrive { group, queue, offsets }: Redrive) -> Answer<u64> {
         let queue = Queue { topic: format!("{DEAD_LETTER_PREFIX}{group}"), number: queue };
-        let wanted = offsets.start..offsets.end.min(offsets.start.saturating_add(MOST_AT_ONCE));
+        let wanted = offsets.start..offsets.end.min(offsets.start.saturating_add(MAX_AT_ONCE));
         let reader =
             self.call(ReadCall::Queue, QueueRange { queue, offsets: wanted.clone() }).await?;
         let log = self.call(ReadCall::Snapshot, ()).await?.log;
@@ -45,7 +45,7 @@ impl Handle {
     }
 }
 
-fn again(group: &str, message: Message) -> Send {
+fn again(group: &str, message: Message) -> SendRequest {
     let mut text = message.properties.to_owned();
     let topic = match [RETRY_TOPIC, FIRST_POP_TIME].map(|key| properties::get(&text, key)) {
         [Some(topic), Some(_)] => names::lease_retry_topic(group, topic),
@@ -54,7 +54,7 @@ fn again(group: &str, message: Message) -> Send {
     [DELAY, FIRST_POP_TIME].into_iter().for_each(|key| properties::remove(&mut text, key));
     let Message { flag, sys_flag, born_ms, born_host, .. } = message;
     let (body, delay) = (Bytes::copy_from_slice(message.body), Delay::None);
-    let draft = Draft {
+    let new_message = NewMessage {
         flag,
         sys_flag,
         born_ms,
@@ -64,5 +64,11 @@ fn again(group: &str, message: Message) -> Send {
         body,
         delay,
     };
-    Send { topic, queue: None, new_topic_queues: 1, messages: vec![draft], is_transaction: false }
+    SendRequest {
+        topic,
+        queue: None,
+        new_topic_queues: 1,
+        messages: vec![new_message],
+        is_transaction: false,
+    }
 }

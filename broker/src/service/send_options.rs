@@ -18,18 +18,18 @@ const CHANGE_KEYS: [&str; 4] = [CANCEL_ID, CANCEL_KEY, RESCHEDULE_ID, RESCHEDULE
 const OWN_PREFIX: &str = "TMINUS_";
 
 /// A change to pending messages of the send's topic.
-pub type Wish = (Target, Action);
+pub type RequestedOp = (Target, Action);
 
-pub struct Asked<'a> {
+pub struct SendOptions<'a> {
     pub delay: Delay,
-    pub change: Option<Wish>,
+    pub change: Option<RequestedOp>,
     pub is_transactional: bool,
     /// It has properties that the broker adds, since it was consumed and is being sent again.
     pub is_stamped: bool,
     pub unique_key: Option<&'a str>,
 }
 
-impl<'a> Asked<'a> {
+impl<'a> SendOptions<'a> {
     pub fn read(text: &'a str) -> Result<Self, Refusal> {
         let mut asked = Self {
             delay: Delay::None,
@@ -103,7 +103,7 @@ fn delay(values: [Option<&str>; DELAY_KEYS.len()]) -> Result<Delay, Refusal> {
     Ok(delay)
 }
 
-fn change(key: &str, value: &str, delay: Delay) -> Result<Wish, Refusal> {
+fn change(key: &str, value: &str, delay: Delay) -> Result<RequestedOp, Refusal> {
     let (by, action) = match key.to_ascii_uppercase().as_str() {
         // Taking this to mean "now" would deliver early whenever the delay was forgotten.
         RESCHEDULE_ID | RESCHEDULE_KEY if delay == Delay::None => {

@@ -33,7 +33,7 @@ impl Handle {
             ShardCall::Receive(receive, reply) => {
                 reply.send(self.receive(receive, || async {}).await)
             }
-            ShardCall::Ack(request, reply) => reply.send(self.settle(request).await),
+            ShardCall::Ack(request, reply) => reply.send(self.acknowledge(request).await),
             ShardCall::Overview((), reply) => reply.send(self.overview().await.map(Box::new)),
             ShardCall::Timeline(steps, reply) => reply.send(self.timeline(steps).await),
             ShardCall::Search(search, reply) => reply.send(self.search(search).await),

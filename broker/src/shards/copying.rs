@@ -14,7 +14,7 @@ const POLL: Duration = Duration::from_millis(200);
 /// Which topics a group consumes is part of the list, but changes no edition.
 const REFRESH: Duration = Duration::from_secs(10);
 /// How long a client waits for a copy that it can do without.
-const COURTESY: Duration = Duration::from_millis(500);
+const OPTIONAL_COPY_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// The last copy: the owner's edition and this shard's, and when it was.
 pub struct Copied([u64; 2], Instant);
@@ -25,7 +25,7 @@ impl Shards {
         let mut failure = None;
         while self.owner().is_some() {
             if let Ok(Some(_)) = self.engine.call(LocalCall::VersionIfLeading, ()).await {
-                match (self.copy_list().await.err(), failure.take()) {
+                match (self.copy_catalog().await.err(), failure.take()) {
                     (None, None) => {}
                     (None, Some(_)) => info!("copying the list of topics again"),
                     (Some(new), old) => {
@@ -41,13 +41,13 @@ impl Shards {
     }
 
     /// So that a topic which was just created on one shard is known to the next that is asked.
-    pub async fn try_to_copy_list(&self) {
-        let _ = timeout(COURTESY, self.copy_list()).await;
+    pub async fn try_to_copy_catalog(&self) {
+        let _ = timeout(OPTIONAL_COPY_TIMEOUT, self.copy_catalog()).await;
     }
 
     /// Brings an edit to the shards that took no part in it. Before its next poll, a shard would go
     /// by the old settings, or auto-create a new topic with queues that it can never lose.
-    pub(super) async fn hand_out_list(&self) {
+    pub(super) async fn hand_out_catalog(&self) {
         let listed = self.list();
         let Some((owner, rest)) = listed.split_first() else { return };
         let rest = Vec::from_iter(rest.iter().filter(|shard| shard.name != self.own));
@@ -62,22 +62,22 @@ impl Shards {
 
     /// A name that a shard has yet to offer, or to hear was adopted, would outlive its deletion.
     pub(super) async fn prepare_deletion(&self) {
-        let _ = timeout(COURTESY, self.hand_out_list()).await;
+        let _ = timeout(OPTIONAL_COPY_TIMEOUT, self.hand_out_catalog()).await;
     }
 
-    pub(super) async fn copy_list(&self) -> Answer<()> {
+    pub(super) async fn copy_catalog(&self) -> Answer<()> {
         let Some(owner) = self.owner() else { return Ok(()) };
-        let editions = [
+        let versions = [
             self.call(&owner, LeaderCall::CatalogVersion, ()).await?,
             self.engine.call(LeaderCall::CatalogVersion, ()).await?,
         ];
         let mut copied = self.copied.lock().await;
-        if copied.as_ref().is_some_and(|it| it.0 == editions && it.1.elapsed() < REFRESH) {
+        if copied.as_ref().is_some_and(|it| it.0 == versions && it.1.elapsed() < REFRESH) {
             return Ok(());
         }
         let list = self.call(&owner, LeaderCall::ReadCatalog, ()).await?;
         self.deliver(list, &owner.name, &self.own).await?;
-        *copied = Some(Copied(editions, Instant::now()));
+        *copied = Some(Copied(versions, Instant::now()));
         Ok(())
     }
 

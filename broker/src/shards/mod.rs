@@ -10,7 +10,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use futures::future::join_all;
 use parking_lot::RwLock;
 use tminus_engine::api::{
-    Answer, Change, Changed, Edit, LeaderCall, ReadCall, Refusal, RemoteCall, Reply, Target,
+    AdminOp, Answer, LeaderCall, ReadCall, Refusal, RemoteCall, Reply, Target, TimerOp,
+    TimerOpResult,
 };
 use tminus_protocol::names;
 use tminus_protocol::shards::Shard;
@@ -95,9 +96,9 @@ impl Shards {
             .await
     }
 
-    pub async fn edit(&self, edit: Edit) -> Answer<()> {
+    pub async fn edit(&self, edit: AdminOp) -> Answer<()> {
         // Only each shard knows whether its own queues are drained.
-        if let Edit::Topic { name, queues, .. } = &edit
+        if let AdminOp::Topic { name, queues, .. } = &edit
             && !self.others().is_empty()
             && self
                 .engine
@@ -109,24 +110,24 @@ impl Shards {
                 "with several shards a topic cannot lose read queues; lower only its write queues";
             return Err(Refusal::Invalid(cause.to_owned()));
         }
-        if let Edit::TopicLimit { .. } = edit {
+        if let AdminOp::TopicLimit { .. } = edit {
             self.check_format_level(RELOCATION_LEVEL, "a topic's maxBytes").await?;
         }
         // Each shard has the broker's own topics for itself.
-        if matches!(&edit, Edit::DeleteTopic { name } if names::is_reserved(name)) {
+        if matches!(&edit, AdminOp::DeleteTopic { name } if names::is_reserved(name)) {
             return self.engine.call(LeaderCall::Admin, edit).await;
         }
         // The owner cannot delete what it has not yet heard of.
-        self.copy_list().await?;
-        if matches!(edit, Edit::DeleteTopic { .. } | Edit::DeleteGroup { .. }) {
+        self.copy_catalog().await?;
+        if matches!(edit, AdminOp::DeleteTopic { .. } | AdminOp::DeleteGroup { .. }) {
             self.prepare_deletion().await;
         }
         match self.owner() {
             None => self.engine.call(LeaderCall::Admin, edit).await?,
             Some(owner) => self.call(&owner, LeaderCall::Admin, edit).await?,
         }
-        self.copy_list().await?;
-        self.hand_out_list().await;
+        self.copy_catalog().await?;
+        self.hand_out_catalog().await;
         Ok(())
     }
 
@@ -144,16 +145,16 @@ impl Shards {
     pub async fn members(&self, group: &str) -> Answer<Vec<String>> {
         let own = self.engine.call(ReadCall::ClientIds, group.to_owned()).await?;
         let Some(owner) = self.owner().filter(|_| own.is_empty()) else { return Ok(own) };
-        let seats = self.call(&owner, LeaderCall::Consumers, group.to_owned()).await;
-        Ok(seats.unwrap_or_default().into_iter().map(|(client, _)| client).collect())
+        let locations = self.call(&owner, LeaderCall::Consumers, group.to_owned()).await;
+        Ok(locations.unwrap_or_default().into_iter().map(|(client, _)| client).collect())
     }
 
     /// Changes pending messages on whichever shards have them.
-    pub async fn change(&self, change: Change) -> Answer<Changed> {
+    pub async fn change(&self, change: TimerOp) -> Answer<TimerOpResult> {
         let (own, others) =
             (self.engine.call(LeaderCall::TimerOp, change.clone()).await?, self.others());
         let is_by_id = matches!(change.target, Target::Id { .. });
-        if is_by_id && own != Changed::Unknown {
+        if is_by_id && own != TimerOpResult::Unknown {
             return Ok(own);
         }
         let calls =
@@ -163,10 +164,12 @@ impl Shards {
         match (answers.into_iter().find_map(Result::err), changed) {
             (None, _) => Ok(changed),
             // An id names one message, but a key may have more on the shard that failed.
-            (_, Changed::Now { .. } | Changed::Before { .. }) if is_by_id => Ok(changed),
-            (Some(refusal), Changed::Now { count, .. }) => Err(Refusal::Unavailable(format!(
-                "stopped after changing {count} messages: {refusal}"
-            ))),
+            (_, TimerOpResult::Now { .. } | TimerOpResult::Before { .. }) if is_by_id => {
+                Ok(changed)
+            }
+            (Some(refusal), TimerOpResult::Now { count, .. }) => Err(Refusal::Unavailable(
+                format!("stopped after changing {count} messages: {refusal}"),
+            )),
             (Some(refusal), _) => Err(refusal),
         }
     }
@@ -177,8 +180,8 @@ fn takes_sends(own: &str, list: &[Shard]) -> bool {
 }
 
 /// Shards cannot say which of their outcomes came last, so a cancellation counts least.
-fn combine(a: Changed, b: Changed) -> Changed {
-    use Changed::*;
+fn combine(a: TimerOpResult, b: TimerOpResult) -> TimerOpResult {
+    use TimerOpResult::*;
     match (a, b) {
         (Now { count: more, .. }, Now { count, id, due_ms }) => {
             Now { count: count + more, id, due_ms }

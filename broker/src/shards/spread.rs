@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tminus_engine::api::{
-    Answer, LeaderCall, Receipt, Receive, Received, Refusal, RemoteCall, Reply, Send, Settle,
-    Settled, ShardCall,
+    AckOutcome, Answer, LeaderCall, LeaseAcks, Receive, Received, Refusal, RemoteCall, Reply,
+    SendReceipt, SendRequest, ShardCall,
 };
 use tminus_protocol::shards::Shard;
 use tokio::time::Instant;
@@ -15,18 +15,18 @@ use tokio::time::Instant;
 use super::Shards;
 
 /// How long a shard that has failed is left out of the turns.
-const REST: Duration = Duration::from_secs(5);
+const BACKOFF: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub(super) struct Turns {
     sends: AtomicUsize,
     /// Apart, since a shard that is too full for sends must still be consumed.
-    senders: Rests,
-    receivers: Rests,
+    senders: Backoffs,
+    receivers: Backoffs,
 }
 
 /// Until when each shard is left out.
-type Rests = Mutex<HashMap<String, Instant>>;
+type Backoffs = Mutex<HashMap<String, Instant>>;
 
 impl Shards {
     pub fn are_several(&self) -> bool {
@@ -64,17 +64,17 @@ impl Shards {
     /// Those that have not failed lately, or else all, starting from the one whose turn it is.
     fn in_turn(
         &self,
-        rests: &Rests,
+        backoffs: &Backoffs,
         turn: usize,
         is_wanted: impl Fn(&Shard) -> bool,
     ) -> Vec<String> {
         let listed = self.list();
         let mut names =
             Vec::from_iter(listed.iter().filter(|it| is_wanted(it)).map(|it| it.name.clone()));
-        let mut resting = rests.lock();
-        resting.retain(|_, until| *until > Instant::now());
-        if names.iter().any(|name| !resting.contains_key(name)) {
-            names.retain(|name| !resting.contains_key(name));
+        let mut backing_off = backoffs.lock();
+        backing_off.retain(|_, until| *until > Instant::now());
+        if names.iter().any(|name| !backing_off.contains_key(name)) {
+            names.retain(|name| !backing_off.contains_key(name));
         }
         let first = turn % names.len().max(1);
         names.rotate_left(first);
@@ -83,7 +83,11 @@ impl Shards {
 
     /// Messages with the same `order` go to the same shard, and the rest to each in turn. A send
     /// that fails may have been stored, so trying again is left to the client.
-    pub async fn send(&self, send: Send, order: Option<&str>) -> Answer<(String, Receipt)> {
+    pub async fn send(
+        &self,
+        send: SendRequest,
+        order: Option<&str>,
+    ) -> Answer<(String, SendReceipt)> {
         let name = match order {
             _ if !self.are_several() => None,
             // By this rule, a change of shards moves only the orders that it must.
@@ -104,7 +108,7 @@ impl Shards {
         };
         let receipt = note(&self.turns.senders, &name, answer)?;
         if receipt.is_first {
-            Box::pin(self.try_to_copy_list()).await;
+            Box::pin(self.try_to_copy_catalog()).await;
         }
         Ok((name, receipt))
     }
@@ -133,17 +137,21 @@ impl Shards {
         nothing
     }
 
-    pub async fn settle(&self, name: &str, settle: Settle) -> Answer<Vec<Answer<Settled>>> {
+    pub async fn acknowledge(
+        &self,
+        name: &str,
+        acknowledge: LeaseAcks,
+    ) -> Answer<Vec<Answer<AckOutcome>>> {
         match name == self.own {
-            true => self.engine.settle(settle).await,
-            false => self.ask(name, ShardCall::Ack, settle).await,
+            true => self.engine.acknowledge(acknowledge).await,
+            false => self.ask(name, ShardCall::Ack, acknowledge).await,
         }
     }
 }
 
-fn note<T>(rests: &Rests, name: &str, answer: Answer<T>) -> Answer<T> {
+fn note<T>(backoffs: &Backoffs, name: &str, answer: Answer<T>) -> Answer<T> {
     if let Err(Refusal::Unavailable(_) | Refusal::InDoubt) = answer {
-        rests.lock().insert(name.to_owned(), Instant::now() + REST);
+        backoffs.lock().insert(name.to_owned(), Instant::now() + BACKOFF);
     }
     answer
 }

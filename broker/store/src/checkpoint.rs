@@ -15,8 +15,8 @@ use crate::error::During;
 use crate::index::Table;
 use crate::key_index;
 use crate::metadata::Metadata;
+use crate::segment_stats::SegmentStatsList;
 use crate::segments::{Expired, Segments};
-use crate::spans::Spans;
 use crate::{Catalog, Error, Position, QueueEntry, Result, ScheduleIndex, StateFile, Store};
 
 pub(crate) const DIR: &str = "indexes/checkpoint";
@@ -34,7 +34,8 @@ pub(crate) struct Saved {
     pub number: u64,
     pub start: Position,
     pub applied: Position,
-    pub is_whole: bool,
+    #[serde(rename = "is_whole")]
+    pub is_complete: bool,
     pub checksum: u64,
     pub format_level: u32,
     pub snapshot_at: Option<u64>,
@@ -44,7 +45,8 @@ pub(crate) struct Saved {
     pub queues: Vec<SavedQueue>,
     pub queue_position: u64,
     pub schedule: ScheduleIndex,
-    pub spans: Spans,
+    #[serde(rename = "spans")]
+    pub segment_stats: SegmentStatsList,
     pub swept_start: u64,
     #[serde(skip)]
     pub file_bytes: u64,
@@ -204,7 +206,7 @@ impl Store {
             number: self.progress.number,
             start: self.start,
             applied: self.applied,
-            is_whole: self.is_whole,
+            is_complete: self.is_complete,
             checksum: self.checksum,
             format_level: self.format_level,
             snapshot_at: self.snapshot_at,
@@ -214,7 +216,7 @@ impl Store {
             queues: self.queues.to_saved(),
             queue_position: self.queues.position,
             schedule: self.schedule.clone(),
-            spans: self.spans.clone(),
+            segment_stats: self.segment_stats.clone(),
             swept_start: self.progress.swept_start,
             file_bytes: 0,
         };
@@ -222,7 +224,7 @@ impl Store {
         self.index.map.seal();
         let expired = [
             self.log.split_before(self.start.offset),
-            self.queues.files.split_before(self.spans.queue_position()),
+            self.queues.files.split_before(self.segment_stats.queue_position()),
         ];
         self.progress.begun = self.applied.offset;
         self.progress.expired_bytes = expired.iter().map(Expired::bytes).sum();

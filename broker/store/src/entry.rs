@@ -46,8 +46,8 @@ pub(crate) fn claimed_size(bytes: &[u8]) -> Option<usize> {
 }
 
 pub(crate) fn verify(offset: u64, mut bytes: &[u8], header_bytes: usize) -> Result<()> {
-    let is_whole = bytes.len() >= header_bytes && claimed_size(bytes) == Some(bytes.len());
-    if is_whole && bytes.get_u32() == checksum(offset, bytes) {
+    let is_complete = bytes.len() >= header_bytes && claimed_size(bytes) == Some(bytes.len());
+    if is_complete && bytes.get_u32() == checksum(offset, bytes) {
         return Ok(());
     }
     Err(Error::Damaged { offset, cause: "the checksum does not match" })

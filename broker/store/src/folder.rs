@@ -64,7 +64,7 @@ pub fn regroup(disk: Arc<dyn Disk>, options: Options, group: u64, address: Arc<s
     let (old, end) = (store.state().get(), tail.last().map_or(store.applied(), Entry::end));
     let newest = tail.iter().rev().find_map(Entry::replicas);
     let members = newest.as_deref().unwrap_or(store.catalog().replicas());
-    if !store.is_whole() || !members.iter().any(|it| it.voter && it.id == old.replica) {
+    if !store.is_complete() || !members.iter().any(|it| it.voter && it.id == old.replica) {
         return Err(Error::State("is of a replica that has only a part of the log"));
     }
     let term = old.term.max(end.term) + 1;

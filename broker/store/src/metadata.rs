@@ -71,7 +71,7 @@ pub enum Metadata {
     Joined {
         group: String,
         client: String,
-        member: Member,
+        member: ConsumerInfo,
     },
     Left {
         group: String,
@@ -155,10 +155,12 @@ pub struct Shard {
     pub next_topic: TopicId,
     /// The number of the latest list of topics and groups that it has begun to copy.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub list_number: u64,
+    #[serde(rename = "listNumber")]
+    pub copied_version: u64,
     /// How far the numbers of the lists that it gives out run ahead of its log's offsets.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub list_lead: u64,
+    #[serde(rename = "listLead")]
+    pub version_base: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -263,7 +265,7 @@ pub struct Replica {
 /// A consumer, as its last heartbeat described it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Member {
+pub struct ConsumerInfo {
     pub subscriptions: Vec<Subscription>,
     /// It reads every queue and keeps its own offsets.
     pub broadcast: bool,
@@ -276,7 +278,7 @@ pub struct Member {
     pub polls: bool,
 }
 
-impl Member {
+impl ConsumerInfo {
     pub fn subscription(&self, topic: &str) -> Option<&Subscription> {
         self.subscriptions.iter().find(|subscription| subscription.topic == topic)
     }

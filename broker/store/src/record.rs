@@ -7,13 +7,13 @@ use tminus_protocol::properties;
 
 use crate::entry::{claimed_size, seal, verify};
 use crate::metadata::Metadata;
-use crate::{Error, Order, RELOCATION_LEVEL, Result};
+use crate::{Error, RELOCATION_LEVEL, Result, TimerKey};
 
 const HEADER_BYTES: usize = 11;
 const METADATA: u8 = 1;
 const MESSAGE: u8 = 2;
-const PARKED: u8 = 3;
-const WITHDRAWN: u8 = 4;
+const DELAYED: u8 = 3;
+const DISCARDED: u8 = 4;
 const RELOCATED: u8 = 5;
 const UNREADABLE: u8 = 6;
 /// The tagged field that names the timer which a record ends.
@@ -56,7 +56,7 @@ pub struct Timer {
 impl Timer {
     pub(crate) const BYTES: usize = 34;
 
-    pub fn order(&self) -> Order {
+    pub fn order(&self) -> TimerKey {
         (self.due_ms, self.id)
     }
 
@@ -112,7 +112,7 @@ pub enum Record<'a> {
         ends: Option<Timer>,
     },
     /// A message that waits. One that `ends` a timer is a new copy of it, with the same id.
-    Parked {
+    Delayed {
         topic: TopicId,
         due_ms: u64,
         level: u16,
@@ -120,7 +120,7 @@ pub enum Record<'a> {
         ends: Option<Timer>,
     },
     /// A parked message that will not be delivered.
-    Withdrawn {
+    Discarded {
         outcome: Outcome,
         at_ms: u64,
         keys: &'a str,
@@ -146,17 +146,17 @@ impl<'a> Record<'a> {
     pub fn ends(&self) -> Option<Timer> {
         match self {
             Self::Metadata(_) | Self::Relocated { .. } | Self::Unreadable { .. } => None,
-            Self::Message { ends, .. } | Self::Parked { ends, .. } => *ends,
-            Self::Withdrawn { ends, .. } => Some(*ends),
+            Self::Message { ends, .. } | Self::Delayed { ends, .. } => *ends,
+            Self::Discarded { ends, .. } => Some(*ends),
         }
     }
 
     pub fn message(&self) -> Option<Message<'a>> {
         match self {
             Self::Message { message, .. }
-            | Self::Parked { message, .. }
+            | Self::Delayed { message, .. }
             | Self::Relocated { message, .. } => Some(*message),
-            Self::Metadata(_) | Self::Withdrawn { .. } | Self::Unreadable { .. } => None,
+            Self::Metadata(_) | Self::Discarded { .. } | Self::Unreadable { .. } => None,
         }
     }
 
@@ -175,14 +175,14 @@ impl<'a> Record<'a> {
         match self {
             Self::Metadata(metadata) => metadata.format_level(),
             Self::Relocated { .. } | Self::Unreadable { .. } => RELOCATION_LEVEL,
-            Self::Message { .. } | Self::Parked { .. } | Self::Withdrawn { .. } => 1,
+            Self::Message { .. } | Self::Delayed { .. } | Self::Discarded { .. } => 1,
         }
     }
 
     /// The `KEYS` of the message that the record holds or withdraws.
     pub fn keys(&self) -> &'a str {
         match *self {
-            Self::Withdrawn { keys, .. } => keys,
+            Self::Discarded { keys, .. } => keys,
             _ => self
                 .message()
                 .and_then(|message| properties::get(message.properties, properties::KEYS))
@@ -197,8 +197,8 @@ impl<'a> Record<'a> {
         out.put_u8(match self {
             Self::Metadata(_) => METADATA,
             Self::Message { .. } => MESSAGE,
-            Self::Parked { .. } => PARKED,
-            Self::Withdrawn { .. } => WITHDRAWN,
+            Self::Delayed { .. } => DELAYED,
+            Self::Discarded { .. } => DISCARDED,
             Self::Relocated { .. } => RELOCATED,
             Self::Unreadable { .. } => UNREADABLE,
         });
@@ -223,13 +223,13 @@ impl<'a> Record<'a> {
                 out.put_u32(*topic);
                 message.encode(out);
             }
-            Self::Parked { topic, due_ms, level, message, .. } => {
+            Self::Delayed { topic, due_ms, level, message, .. } => {
                 out.put_u32(*topic);
                 out.put_u64(*due_ms);
                 out.put_u16(*level);
                 message.encode(out);
             }
-            Self::Withdrawn { outcome, at_ms, keys, .. } => {
+            Self::Discarded { outcome, at_ms, keys, .. } => {
                 out.put_u8(*outcome as u8);
                 out.put_u64(*at_ms);
                 out.put_slice(keys.as_bytes());
@@ -284,14 +284,14 @@ impl<'a> Record<'a> {
                 message: Message::decode(&mut payload).ok()?,
                 ends,
             },
-            PARKED => Self::Parked {
+            DELAYED => Self::Delayed {
                 topic: payload.try_get_u32().ok()?,
                 due_ms: payload.try_get_u64().ok()?,
                 level: payload.try_get_u16().ok()?,
                 message: Message::decode(&mut payload).ok()?,
                 ends,
             },
-            WITHDRAWN => Self::Withdrawn {
+            DISCARDED => Self::Discarded {
                 outcome: Outcome::from_byte(payload.try_get_u8().ok()?)?,
                 at_ms: payload.try_get_u64().ok()?,
                 keys: str::from_utf8(payload).ok()?,
@@ -366,7 +366,7 @@ mod tests {
     #[test]
     fn a_record_is_valid_only_whole_and_at_its_offset() {
         let record =
-            Record::Withdrawn { outcome: Outcome::Damaged, at_ms: 7, keys: "a", ends: TIMER };
+            Record::Discarded { outcome: Outcome::Damaged, at_ms: 7, keys: "a", ends: TIMER };
         let bytes = encoded(&record);
         assert_eq!(Record::decode(100, &bytes).unwrap(), record);
         assert!(matches!(Record::decode(101, &bytes), Err(Error::Damaged { offset: 101, .. })));

@@ -107,7 +107,7 @@ impl Store {
             start: saved.start,
             applied: saved.applied,
             last_entry: saved.last_entry,
-            is_whole: saved.is_whole,
+            is_complete: saved.is_complete,
             checksum: saved.checksum,
             format_level: saved.format_level.max(noted.format_level).max(1),
             snapshot_at: saved.snapshot_at,
@@ -116,7 +116,7 @@ impl Store {
             keys: Default::default(),
             schedule: saved.schedule,
             windows: Default::default(),
-            spans: saved.spans,
+            segment_stats: saved.segment_stats,
             progress: Progress {
                 begun: saved.applied.offset,
                 saved_start: noted.start.offset,
@@ -187,7 +187,7 @@ fn load_indexes(disk: &Arc<dyn Disk>, log: &CommitLog, noted: &State) -> Result<
         return mismatch("the checkpoint does not match the log");
     }
     let mut files = Segments::open(disk.clone(), consume_queue::DIR, saved.queue_position)?;
-    let (from, end) = (saved.spans.queue_position(), saved.queue_position);
+    let (from, end) = (saved.segment_stats.queue_position(), saved.queue_position);
     let has_gap = files.first_gap(from).is_some_and(|gap| gap.start < end);
     if has_gap || files.end() < end || files.start() > from {
         return mismatch("a consume queue file is missing or cut short");
@@ -208,6 +208,6 @@ fn empty_indexes(disk: &Arc<dyn Disk>, noted: &State) -> Result<Indexes> {
     let mut saved = Saved::default();
     (saved.start, saved.applied, saved.swept_start) =
         (noted.start, noted.start, noted.start.offset);
-    saved.is_whole = noted.start.index == 0;
+    saved.is_complete = noted.start.index == 0;
     Ok((disk.open_map(MAP_DIR)?, files, saved))
 }

@@ -13,7 +13,7 @@ use crate::index::{Index, Key, Table};
 use crate::{Error, Outcome, Result, Timer, TopicId};
 
 /// A due time and an id: the order in which a topic's messages fire.
-pub type Order = (u64, u64);
+pub type TimerKey = (u64, u64);
 
 /// The part of a timer that its key by due time does not hold: location, size and level.
 const DUE_VALUE_BYTES: usize = 14;
@@ -32,14 +32,14 @@ pub struct ScheduleIndex {
     counts: PendingCounts,
     /// For each topic, a due time and id that nothing pending comes before. A scan starts there,
     /// past the tombstones of what has fired.
-    floors: BTreeMap<TopicId, Order>,
+    floors: BTreeMap<TopicId, TimerKey>,
 }
 
 /// The schedule index as it is now, for any thread.
 #[derive(Clone)]
 pub struct ScheduleReader(pub(crate) Index);
 
-fn due_key(topic: TopicId, (due_ms, id): Order) -> Key {
+fn due_key(topic: TopicId, (due_ms, id): TimerKey) -> Key {
     Table::TimersByDue.key(&[&topic.to_be_bytes(), &due_ms.to_be_bytes(), &id.to_be_bytes()])
 }
 
@@ -96,7 +96,7 @@ impl ScheduleIndex {
     }
 
     /// No message pending on `topic` comes before this due time and id.
-    pub fn floor(&self, topic: TopicId) -> Option<Order> {
+    pub fn floor(&self, topic: TopicId) -> Option<TimerKey> {
         self.floors.get(&topic).copied()
     }
 
@@ -162,7 +162,7 @@ impl ScheduleIndex {
     }
 
     /// A scan has shown that nothing pending comes before `floor`.
-    pub(crate) fn raise_floor(&mut self, topic: TopicId, floor: Order) {
+    pub(crate) fn raise_floor(&mut self, topic: TopicId, floor: TimerKey) {
         self.floors.entry(topic).and_modify(|old| *old = floor.max(*old));
     }
 }
@@ -172,7 +172,7 @@ impl ScheduleReader {
     pub fn by_due(
         &self,
         topic: TopicId,
-        from: Order,
+        from: TimerKey,
         until_ms: u64,
         mut visit: impl FnMut(Timer) -> ControlFlow<()>,
     ) -> Result<()> {

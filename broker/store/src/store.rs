@@ -13,12 +13,12 @@ use crate::error::During;
 use crate::index::Index;
 use crate::key_index::{KeyIndex, KeySearch};
 use crate::metadata::{Metadata, Trim};
-use crate::spans::Spans;
+use crate::segment_stats::SegmentStatsList;
 use crate::timer_windows::TimerWindows;
 use crate::{
     Catalog, CommitLog, Entry, Error, FORMAT_LEVEL, LogReader, Outcome, Position, QueueEntry,
-    QueueId, QueueReader, Record, RelocationIndex, Result, ScheduleIndex, ScheduleReader, Span,
-    StateFile, Timer, TopicId, relocation_index,
+    QueueId, QueueReader, Record, RelocationIndex, Result, ScheduleIndex, ScheduleReader,
+    SegmentStats, StateFile, Timer, TopicId, relocation_index,
 };
 
 /// FNV's prime. Replicas of different versions compare their checksums, so this never changes.
@@ -57,7 +57,7 @@ pub struct Store {
     pub(crate) index: Index,
     pub(crate) start: Position,
     pub(crate) applied: Position,
-    pub(crate) is_whole: bool,
+    pub(crate) is_complete: bool,
     pub(crate) checksum: u64,
     pub(crate) format_level: u32,
     /// Where the last trim said that a whole snapshot of the metadata begins.
@@ -69,7 +69,7 @@ pub struct Store {
     pub(crate) keys: KeyIndex,
     pub(crate) schedule: ScheduleIndex,
     pub(crate) windows: TimerWindows,
-    pub(crate) spans: Spans,
+    pub(crate) segment_stats: SegmentStatsList,
     pub(crate) progress: Progress,
 }
 
@@ -82,8 +82,8 @@ impl Store {
         mut observe: impl FnMut(&Record, &Catalog),
     ) -> Result<()> {
         assert_eq!(entry.offset, self.applied.offset, "entries are applied in order");
-        if self.spans.0.is_empty() || self.log.segments().starts_file(entry.offset) {
-            self.spans.begin(self.applied, self.queues.position);
+        if self.segment_stats.0.is_empty() || self.log.segments().starts_file(entry.offset) {
+            self.segment_stats.begin(self.applied, self.queues.position);
         }
         for item in entry.iter() {
             let (offset, size, record) = item?;
@@ -111,32 +111,32 @@ impl Store {
                 Some(_) => self.windows.remove(timer),
                 None => self.windows.forget(timer.topic),
             }
-            self.spans.add_pending(timer.location, -i64::from(timer.size));
+            self.segment_stats.add_pending(timer.location, -i64::from(timer.size));
         }
         match *record {
             Record::Message { topic, message, ends } => {
                 let (entry, keys) = self.index_message(topic, location, size, &message);
                 self.queues.push(QueueId(topic, message.queue_id), message.queue_offset, entry)?;
-                self.spans.note_stored(message.store_ms);
+                self.segment_stats.note_stored(message.store_ms);
                 if let Some(timer) = ends {
                     let timer = Timer { location, size, ..timer };
                     ScheduleIndex::settle(&self.index, timer, Outcome::Delivered, keys);
                 }
             }
-            Record::Parked { topic, due_ms, level, message, ends } => {
+            Record::Delayed { topic, due_ms, level, message, ends } => {
                 let id = ends.map_or(location, |timer| timer.id);
                 let timer = Timer { location, size, level, topic, due_ms, id };
                 let (_, keys) = self.index_message(topic, location, size, &message);
                 self.schedule.insert(&self.index, timer, keys);
                 self.windows.insert(timer);
-                self.spans.add_pending(location, size.into());
+                self.segment_stats.add_pending(location, size.into());
                 if ends.is_none() {
-                    self.spans.note_stored(message.store_ms);
+                    self.segment_stats.note_stored(message.store_ms);
                 }
             }
-            Record::Withdrawn { outcome, at_ms, keys, ends } => {
+            Record::Discarded { outcome, at_ms, keys, ends } => {
                 ScheduleIndex::settle(&self.index, Timer { location, size, ..ends }, outcome, keys);
-                self.spans.note_stored(at_ms);
+                self.segment_stats.note_stored(at_ms);
             }
             Record::Relocated { topic, message, fired_by } => {
                 let (entry, keys) = self.index_message(topic, location, size, &message);
@@ -168,12 +168,12 @@ impl Store {
         if point.offset < self.start.offset {
             return Ok(());
         }
-        (self.is_whole, self.snapshot_at) = (true, snapshot_at);
+        (self.is_complete, self.snapshot_at) = (true, snapshot_at);
         if point.offset > self.start.offset {
             if snapshot_at.is_none() {
                 self.queues.trim(point.offset, &self.index)?;
             }
-            self.spans.trim(point);
+            self.segment_stats.trim(point);
             (self.start, self.index.log_start) = (point, point.offset);
             // A follower's files end elsewhere than its leader's, and a quiet one's may never fill.
             if self.log.end() - self.log.segments().last_file_bytes() < point.offset {
@@ -227,14 +227,14 @@ impl Store {
     }
 
     /// A log that begins at a cut lacks metadata and pending messages until that cut's `Trim`.
-    pub fn is_whole(&self) -> bool {
-        self.is_whole
+    pub fn is_complete(&self) -> bool {
+        self.is_complete
     }
 
     /// A checksum of the records from the last `Trim` to the applied position. Every whole log has
     /// those, wherever it starts, so replicas can compare it.
     pub fn checksum(&self) -> Option<u64> {
-        self.is_whole.then_some(self.checksum)
+        self.is_complete.then_some(self.checksum)
     }
 
     /// The applied part of the log. The rest may be cut off while another thread reads.
@@ -260,14 +260,20 @@ impl Store {
         &self.catalog
     }
 
-    pub fn spans(&self) -> &[Span] {
-        &self.spans.0
+    pub fn segment_stats(&self) -> &[SegmentStats] {
+        &self.segment_stats.0
     }
 
-    pub fn largest_span_bytes(&self) -> u64 {
-        let spans = self.spans();
-        let ends = spans.iter().skip(1).map(|next| next.start.offset).chain([self.applied.offset]);
-        spans.iter().zip(ends).map(|(span, end)| end - span.start.offset).max().unwrap_or(0)
+    pub fn largest_segment_bytes(&self) -> u64 {
+        let segment_stats = self.segment_stats();
+        let ends =
+            segment_stats.iter().skip(1).map(|next| next.start.offset).chain([self.applied.offset]);
+        segment_stats
+            .iter()
+            .zip(ends)
+            .map(|(segment, end)| end - segment.start.offset)
+            .max()
+            .unwrap_or(0)
     }
 
     /// The queue offsets that can be read. It ends at the offset that the next message will get.

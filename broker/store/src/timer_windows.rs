@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::ControlFlow;
 
-use crate::{Order, Result, ScheduleReader, Timer, TopicId};
+use crate::{Result, ScheduleReader, Timer, TimerKey, TopicId};
 
 /// A load takes, and a window keeps, this many timers at most, and none this long after its first.
 const LOAD_TIMERS: usize = 256;
@@ -14,8 +14,8 @@ pub(crate) struct TimerWindows(HashMap<TopicId, Window>);
 
 /// Every pending timer of a topic that comes before `end`.
 struct Window {
-    timers: BTreeMap<Order, Timer>,
-    end: Order,
+    timers: BTreeMap<TimerKey, Timer>,
+    end: TimerKey,
 }
 
 impl TimerWindows {
@@ -49,10 +49,10 @@ impl TimerWindows {
     pub fn scan(
         &mut self,
         index: &ScheduleReader,
-        (topic, floor): (TopicId, Order),
+        (topic, floor): (TopicId, TimerKey),
         until_ms: u64,
         mut visit: impl FnMut(Timer) -> ControlFlow<()>,
-    ) -> Result<Order> {
+    ) -> Result<TimerKey> {
         let window =
             self.0.entry(topic).or_insert_with(|| Window { timers: BTreeMap::new(), end: floor });
         let mut from = (0, 0);

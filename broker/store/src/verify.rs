@@ -102,6 +102,6 @@ pub fn indexes(disk: &Arc<dyn Disk>) -> Result<()> {
     }
     let files = Segments::open(disk.clone(), consume_queue::DIR, 0)?;
     let mut positions =
-        (saved.spans.queue_position()..saved.queue_position).step_by(ENTRY_BYTES as usize);
+        (saved.segment_stats.queue_position()..saved.queue_position).step_by(ENTRY_BYTES as usize);
     positions.try_for_each(|position| QueueEntry::read_one(&files, position).map(drop))
 }

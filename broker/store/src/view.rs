@@ -4,12 +4,14 @@ use std::ops::Range;
 
 use crate::consume_queue::ConsumeQueues;
 use crate::index::Index;
-use crate::{Catalog, LogReader, QueueId, QueueReader, ScheduleIndex, ScheduleReader, Span, Store};
+use crate::{
+    Catalog, LogReader, QueueId, QueueReader, ScheduleIndex, ScheduleReader, SegmentStats, Store,
+};
 
 /// A view keeps the log's files open, so their space is not free until it is dropped.
 pub struct StoreView {
     pub catalog: Catalog,
-    pub spans: Vec<Span>,
+    pub segment_stats: Vec<SegmentStats>,
     pub schedule: ScheduleIndex,
     /// The offsets of the log that were committed, applied and not trimmed.
     pub readable: Range<u64>,
@@ -23,7 +25,7 @@ impl Store {
     pub fn view(&self) -> StoreView {
         StoreView {
             catalog: self.catalog.clone(),
-            spans: self.spans.0.clone(),
+            segment_stats: self.segment_stats.0.clone(),
             schedule: self.schedule.clone(),
             readable: self.readable(),
             log: self.applied_log(),

@@ -82,7 +82,7 @@ async fn held_pulls() {
     let mut connections = Vec::new();
     for _ in 0..20 {
         let connection = Connection::open(&broker.address).await.unwrap();
-        connections.push(connection.with_patience(Duration::from_secs(90)));
+        connections.push(connection.with_timeout(Duration::from_secs(90)));
     }
     let pull = || Pull { hold: Duration::from_secs(60), ..Pull::new("shop", ORDERS, 1) };
     // A task each: within one, Tokio's budget makes starting them quadratic, and the first expire.

@@ -18,7 +18,7 @@ use tokio::process::{Child, ChildStderr};
 use tokio::sync::mpsc;
 
 /// Only a broken test waits this long.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 pub const ORDERS: Queue = Queue { topic: "orders", number: 0 };
 
 pub const SECRET_KEY: &str = "correct horse";
@@ -29,7 +29,7 @@ pub fn own_host() -> Ipv4Addr {
 }
 
 pub async fn soon<T>(future: impl Future<Output = T>) -> T {
-    tokio::time::timeout(PATIENCE, future).await.expect("it never happened")
+    tokio::time::timeout(TIMEOUT, future).await.expect("it never happened")
 }
 
 pub async fn eventually(mut holds: impl AsyncFnMut() -> bool) {

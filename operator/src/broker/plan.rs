@@ -15,7 +15,7 @@ use tminus_protocol::shards::Shard as Listed;
 pub use self::pods::is_up_to_date;
 pub use self::write::{Kind, Reclaim, Write};
 use super::observe::{Observed, ObservedShard};
-use super::shards::{self, Course};
+use super::shards::{self, ShardPlan};
 use super::validate::{self, Installation, Valid};
 use super::{build, data_loss, drift, names, scale};
 use crate::api::{Broker, ImageStatus, ShardState};
@@ -40,7 +40,7 @@ pub struct Plan {
     pub problems: Vec<Cause>,
     pub is_paused: bool,
     /// For each observed shard, unless nothing can be planned.
-    pub courses: Vec<Course>,
+    pub shard_plans: Vec<ShardPlan>,
 }
 
 pub fn plan(
@@ -84,11 +84,12 @@ pub fn plan(
 impl Plan {
     fn shards(&mut self, valid: &Valid, observed: &Observed, now: Timestamp) {
         let forced = validate::forced(valid.broker).map_err(|problem| self.problems.push(problem));
-        let courses = shards::courses(valid, observed, &forced.unwrap_or_default(), now);
-        let list = Vec::from_iter(courses.iter().filter_map(|course| course.entry.clone()));
-        let all = || observed.shards.iter().zip(&courses);
-        for (shard, course) in all() {
-            if course.may_go {
+        let shard_plans = shards::shard_plans(valid, observed, &forced.unwrap_or_default(), now);
+        let list =
+            Vec::from_iter(shard_plans.iter().filter_map(|shard_plan| shard_plan.entry.clone()));
+        let all = || observed.shards.iter().zip(&shard_plans);
+        for (shard, shard_plan) in all() {
+            if shard_plan.may_go {
                 self.remove(valid.broker, shard);
                 continue;
             }
@@ -98,24 +99,25 @@ impl Plan {
             let notice = shards::last_status(valid.broker, shard).and_then(data_loss::describe);
             self.tell_of_data_loss(shard, notice);
             // A new shard that answers may be waiting for the very change that it would hold up.
-            let counts = |(other, course): &(&ObservedShard, &Course)| match course.state {
+            let counts = |(other, shard_plan): &(&ObservedShard, &ShardPlan)| match shard_plan.state
+            {
                 _ if other.shard.number == shard.shard.number => false,
                 ShardState::Joining => other.replicas.iter().any(|pod| pod.report.is_none()),
                 state => state != ShardState::Leaving,
             };
             let unsettled = all().filter(counts).find_map(|(other, _)| pods::unsettled(other));
             // The first of the list owns the topics, so no pod may get a list without it.
-            if courses[0].entry.is_some() {
+            if shard_plans[0].entry.is_some() {
                 self.shard(valid, shard, &list, unsettled);
             }
         }
-        all().for_each(|(shard, course)| self.describe(shard, course));
-        self.courses = courses;
+        all().for_each(|(shard, shard_plan)| self.describe(shard, shard_plan));
+        self.shard_plans = shard_plans;
     }
 
-    fn describe(&mut self, shard: &ObservedShard, course: &Course) {
+    fn describe(&mut self, shard: &ObservedShard, shard_plan: &ShardPlan) {
         let name = shard.shard.broker_name();
-        match course.state {
+        match shard_plan.state {
             ShardState::Joining => {
                 self.under_way("AddingShard", format!("waiting for {name} to serve"))
             }
@@ -126,7 +128,7 @@ impl Plan {
                 format!("{name} goes once clients have dropped it and it reports itself empty, or {} names it", names::FORCE_DRAIN),
             ),
             ShardState::Serving
-                if course.entry.as_ref().is_some_and(|it| it.external_address.is_none()) =>
+                if shard_plan.entry.as_ref().is_some_and(|it| it.external_address.is_none()) =>
             {
                 self.under_way(
                     "WaitingForAddress",

@@ -21,7 +21,7 @@ use crate::api::{Broker, ShardState, ShardStatus};
 const NOTICE: Duration = Duration::from_secs(35);
 
 #[derive(Clone, Debug, Default)]
-pub struct Course {
+pub struct ShardPlan {
     pub state: ShardState,
     pub unrouted_since: Option<Time>,
     pub may_go: bool,
@@ -55,10 +55,15 @@ pub fn last_status<'a>(broker: &'a Broker, shard: &ObservedShard) -> Option<&'a 
 }
 
 /// One for each observed shard.
-pub fn courses(valid: &Valid, observed: &Observed, forced: &[i32], now: Timestamp) -> Vec<Course> {
+pub fn shard_plans(
+    valid: &Valid,
+    observed: &Observed,
+    forced: &[i32],
+    now: Timestamp,
+) -> Vec<ShardPlan> {
     let recorded = recorded(observed);
     let is_read = is_read(observed, &recorded);
-    let course = |shard: &ObservedShard| {
+    let shard_plan = |shard: &ObservedShard| {
         let (name, number) = (shard.shard.broker_name(), shard.shard.number);
         let before = recorded.iter().find(|it| it.name == name);
         // Its messages can be cancelled only while it is listed, so it does not wait to be ready.
@@ -95,7 +100,7 @@ pub fn courses(valid: &Valid, observed: &Observed, forced: &[i32], now: Timestam
             peer_address: Some(format!("{ip}:{PEER_PORT}")),
             draining: state == ShardState::Draining,
         });
-        Course {
+        ShardPlan {
             state,
             may_go: is_unrouted
                 && (is_begun || has_waited && (is_given_up || is_over == Some(true))),
@@ -107,7 +112,7 @@ pub fn courses(valid: &Valid, observed: &Observed, forced: &[i32], now: Timestam
             external_grpc_endpoint: external::address(valid, shard, "grpc", last_external),
         }
     };
-    observed.shards.iter().map(course).collect()
+    observed.shards.iter().map(shard_plan).collect()
 }
 
 #[cfg(test)]

@@ -14,7 +14,7 @@ use tminus_protocol::levels::DelayLevels;
 
 use super::observe::{Observed, ObservedShard};
 use super::plan::{self, Plan, Write};
-use super::shards::{self, Course};
+use super::shards::{self, ShardPlan};
 use super::{data_loss, names, rollout};
 use crate::api::{
     Broker, BrokerStatus, ImageStatus, ProblemStatus, ReplicaStatus, ShardState, ShardStatus,
@@ -23,11 +23,11 @@ use crate::conditions::{self, Cause, Conditions, DEGRADED, PROGRESSING, READY};
 use crate::controllers::RESYNC;
 
 /// How long a pod may be missing or unscheduled, as while its volume is made, before it is a fault.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 /// The same for what is known to be slow: rebuilding indexes, copying a log, or growing a volume.
-const LONG_PATIENCE: Duration = Duration::from_secs(600);
+const LONG_TIMEOUT: Duration = Duration::from_secs(600);
 const QUICKEST_LOOK: Duration = Duration::from_millis(200);
-/// The longest pause in a change that is still within `LONG_PATIENCE`.
+/// The longest pause in a change that is still within `LONG_TIMEOUT`.
 const BRISK_LOOK: Duration = Duration::from_secs(2);
 
 pub fn status(broker: &Broker, observed: &Observed, plan: &Plan, now: Timestamp) -> BrokerStatus {
@@ -35,8 +35,9 @@ pub fn status(broker: &Broker, observed: &Observed, plan: &Plan, now: Timestamp)
     let generation = broker.metadata.generation;
     let conditions = Conditions { before, generation, now };
     let shards = observed.shards.iter().enumerate();
-    let shards =
-        Vec::from_iter(shards.map(|(at, it)| shard_status(broker, it, plan.courses.get(at), now)));
+    let shards = Vec::from_iter(
+        shards.map(|(at, it)| shard_status(broker, it, plan.shard_plans.get(at), now)),
+    );
 
     // Adding a shard takes nothing from clients, but a new Broker is ready only when it is whole.
     let was_ready = conditions::find(before, READY).is_some_and(holds);
@@ -52,7 +53,8 @@ pub fn status(broker: &Broker, observed: &Observed, plan: &Plan, now: Timestamp)
             .filter(|(_, it)| is_needed(it.state))
             .map(|(shard, _)| shard)
     };
-    let list = Vec::from_iter(plan.courses.iter().filter_map(|course| course.entry.clone()));
+    let list =
+        Vec::from_iter(plan.shard_plans.iter().filter_map(|shard_plan| shard_plan.entry.clone()));
     let ready = match needed().find(|shard| !health::serves(shard)) {
         None if !was_ready && list.len() > 1 && !shards::is_read(observed, &list) => conditions
             .make(READY, false, Cause::new("Unavailable", "some routes still lack a shard")),
@@ -97,7 +99,7 @@ pub fn status(broker: &Broker, observed: &Observed, plan: &Plan, now: Timestamp)
     let growing = plan
         .progress
         .iter()
-        .filter(|cause| cause.reason == "GrowingVolume" && waited > LONG_PATIENCE);
+        .filter(|cause| cause.reason == "GrowingVolume" && waited > LONG_TIMEOUT);
     let growing = growing.map(|cause| {
         let remedy = "see its events; some volumes grow only once their pod is deleted";
         Cause::new("VolumeStuck", format!("{}: {remedy}", cause.message))
@@ -112,12 +114,13 @@ pub fn status(broker: &Broker, observed: &Observed, plan: &Plan, now: Timestamp)
     };
 
     let namespace = broker.namespace().unwrap_or_default();
-    let outside = plan.courses.iter().filter(|course| course.state == ShardState::Serving);
     let outside =
-        Vec::from_iter(outside.filter_map(|course| course.external_name_server.as_deref()))
+        plan.shard_plans.iter().filter(|shard_plan| shard_plan.state == ShardState::Serving);
+    let outside =
+        Vec::from_iter(outside.filter_map(|shard_plan| shard_plan.external_name_server.as_deref()))
             .join(";");
     let (external_name_server, external_grpc_endpoint) =
-        match (plan.courses.first(), &broker.status) {
+        match (plan.shard_plans.first(), &broker.status) {
             (Some(first), _) => {
                 (Some(outside).filter(|it| !it.is_empty()), first.external_grpc_endpoint.clone())
             }
@@ -149,11 +152,11 @@ pub fn status(broker: &Broker, observed: &Observed, plan: &Plan, now: Timestamp)
 fn shard_status(
     broker: &Broker,
     observed: &ObservedShard,
-    course: Option<&Course>,
+    shard_plan: Option<&ShardPlan>,
     now: Timestamp,
 ) -> ShardStatus {
     let (name, before) = (observed.shard.broker_name(), shards::last_status(broker, observed));
-    let (state, unrouted_since, external_address) = match (course, before) {
+    let (state, unrouted_since, external_address) = match (shard_plan, before) {
         (Some(it), _) => (
             it.state,
             it.unrouted_since.clone(),
@@ -289,7 +292,7 @@ pub fn retry_news(before: Option<&BrokerStatus>, after: &BrokerStatus) -> Option
 pub fn next_look(status: &BrokerStatus, now: Timestamp) -> Duration {
     let unsettled = status.conditions.iter().filter(|it| it.type_ != READY && holds(it));
     let looks = unsettled.map(|it| match age(&it.last_transition_time, now) {
-        age if it.type_ == PROGRESSING && age < LONG_PATIENCE => BRISK_LOOK.min(age / 4),
+        age if it.type_ == PROGRESSING && age < LONG_TIMEOUT => BRISK_LOOK.min(age / 4),
         age => age / 4,
     });
     looks.min().unwrap_or(RESYNC).clamp(QUICKEST_LOOK, RESYNC)

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, mpsc};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::PATIENCE;
+use crate::TIMEOUT;
 
 pub struct Driver<News> {
     process: Child,
@@ -42,7 +42,7 @@ impl<News: DeserializeOwned + Send + 'static> Driver<News> {
     pub fn exchange(&self, command: &Value) -> Result<Value, String> {
         let replies = self.replies.lock().unwrap();
         writeln!(self.process.stdin.as_ref().unwrap(), "{command}").unwrap();
-        let reply = replies.recv_timeout(PATIENCE);
+        let reply = replies.recv_timeout(TIMEOUT);
         reply.unwrap_or_else(|cause| panic!("the driver did not answer {command}: {cause}"))
     }
 }

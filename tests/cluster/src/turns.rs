@@ -6,8 +6,8 @@
 use std::sync::{Condvar, Mutex, MutexGuard};
 
 /// More tests, or more replicated Brokers under traffic, starve two cores. Stock clients then time out.
-const MOST_TESTS: usize = 6;
-const MOST_HEAVY: usize = 3;
+const MAX_TESTS: usize = 6;
+const MAX_HEAVY: usize = 3;
 
 struct Running {
     tests: usize,
@@ -17,7 +17,7 @@ struct Running {
 
 impl Running {
     fn has_room(&self) -> bool {
-        !self.is_alone && self.tests < MOST_TESTS
+        !self.is_alone && self.tests < MAX_TESTS
     }
 }
 
@@ -39,7 +39,7 @@ impl Turn {
     }
 
     pub fn heavy() -> Self {
-        let mut running = when(|running| running.has_room() && running.heavy < MOST_HEAVY);
+        let mut running = when(|running| running.has_room() && running.heavy < MAX_HEAVY);
         running.tests += 1;
         running.heavy += 1;
         Self { is_heavy: true }

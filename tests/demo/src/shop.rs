@@ -10,7 +10,7 @@ const TIMEOUTS: Queue = Queue { topic: "order-timeouts", number: 0 };
 const STOCK: usize = 20;
 /// Less than the gap between the story's delays, so that a wrong level shows.
 const LEEWAY: Duration = Duration::from_secs(7);
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 struct Order {
     placed: Instant,
@@ -41,7 +41,7 @@ impl Shop {
             );
             match attempt.await.context("the broker does not answer").and_then(|result| Ok(result?))
             {
-                Err(_) if started.elapsed() < PATIENCE => {
+                Err(_) if started.elapsed() < TIMEOUT => {
                     tokio::time::sleep(Duration::from_millis(100)).await
                 }
                 result => return result,
@@ -79,7 +79,7 @@ impl Shop {
             .with_style(ProgressStyle::with_template("  {spinner} {msg} ({elapsed})")?);
         spinner.enable_steady_tick(Duration::from_millis(100));
         while let open @ 1.. = self.orders.iter().filter(|order| order.is_open).count() {
-            ensure!(started.elapsed() < PATIENCE, "{open} timeouts never came");
+            ensure!(started.elapsed() < TIMEOUT, "{open} timeouts never came");
             spinner.set_message(format!("waiting for {open} timeouts"));
             let pull = Pull {
                 hold: Duration::from_secs(15),

@@ -14,7 +14,7 @@ use tokio::process::Command;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
-const PATIENCE: Duration = Duration::from_secs(180);
+const TIMEOUT: Duration = Duration::from_secs(180);
 
 pub enum Stage {
     Cluster,
@@ -141,7 +141,7 @@ async fn follow_roll(levels: &str) -> Result<()> {
         if ready == "True" && progress["status"] == "False" && *running == *revision {
             return show("kubectl get brokers,delaylevelconfigs,pods", "").await;
         }
-        ensure!(started.elapsed() < PATIENCE, "the roll did not finish");
+        ensure!(started.elapsed() < TIMEOUT, "the roll did not finish");
         tokio::time::sleep(Duration::from_millis(200)).await;
     }
 }

@@ -11,7 +11,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex, mpsc};
 
-use tminus_cluster_tests::{PATIENCE, java, repository};
+use tminus_cluster_tests::{TIMEOUT, java, repository};
 
 use crate::lab;
 
@@ -83,13 +83,13 @@ impl Probe {
                 }
             }
         });
-        let kind = done.recv_timeout(PATIENCE).expect("the probe starts");
+        let kind = done.recv_timeout(TIMEOUT).expect("the probe starts");
         Self { kind, process, done, histories }
     }
 
     pub fn tell(&self, command: &str) {
         writeln!(self.process.stdin.as_ref().unwrap(), "{command}").unwrap();
-        self.done.recv_timeout(PATIENCE).expect("the probe answers");
+        self.done.recv_timeout(TIMEOUT).expect("the probe answers");
     }
 
     pub fn history(&self, name: &str) -> History {

@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 
 use bytes::BytesMut;
 use tminus_client::Outgoing;
-use tminus_engine::api::Ticket;
+use tminus_engine::api::ReceiptHandle;
 use tminus_engine::transport::messages::Envelope;
 use tminus_protocol::bodies::ClusterInfo;
 use tminus_protocol::levels::DelayLevels;
@@ -143,7 +143,7 @@ fn handles(bytes: &[u8]) -> Option<()> {
     let id = MessageId::parse_offset(&String::from_utf8_lossy(bytes)).ok();
     id.map(drop)
         .or(reads_back::<RecallHandle>(bytes).map(drop))
-        .or(reads_back::<Ticket>(bytes).map(drop))
+        .or(reads_back::<ReceiptHandle>(bytes).map(drop))
 }
 
 fn peer_messages() -> Vec<Vec<u8>> {

@@ -19,39 +19,39 @@ use tminus_store::metadata::Topic;
 use tminus_store::{QueueReader, Store};
 use tokio::sync::watch;
 
-use super::catalog::{CatalogCopy, CopyOutcome, Edit};
+use super::catalog::{AdminOp, CatalogCopy, CopyOutcome};
 use super::clients::{
-    Claim, ClientRequest, ClosedSession, Consumer, Heartbeat, Join, Lock, Producer,
-    ProducerHeartbeat, Seat, SessionId,
+    ClientLocation, ClientRequest, ClosedSession, Consumer, Heartbeat, JoinGroups, Lock, Producer,
+    ProducerHeartbeat, Reannounce, SessionId,
 };
 use super::declare::{calls, remote_calls};
 use super::error::{Answer, Refusal};
-use super::lease_fetch::Reading;
-use super::leases::{Feed, Granted, LeasedRead, Receive, Received, Settle, Settled};
-use super::offsets::{Commit, PullProgress, Reset, Resume};
+use super::lease_fetch::LeaseFetch;
+use super::leases::{AckOutcome, Granted, GroupTopic, LeaseAcks, LeasedRead, Receive, Received};
+use super::offsets::{OffsetCommit, OffsetQuery, OffsetReset, PullProgress};
 use super::pull::{Pull, Pulled};
 use super::queue::{Queue, QueueRange};
 use super::reply::Reply;
-use super::send::{Receipt, Send};
-use super::timers::{Change, Changed};
+use super::send::{SendReceipt, SendRequest};
+use super::timers::{TimerOp, TimerOpResult};
 use super::views::{Backlog, ShardView, Snapshot, Status};
-use crate::metrics::rates::{Flow, History};
+use crate::metrics::rates::{Flow, RateHistory};
 
 remote_calls! {
     /// What the shard's leader decides, in `Leader::call`. Any replica takes these, and forwards them.
     /// A call that writes is answered once its records are committed and applied.
     LeaderCall as Leader {
-        Send(Send) -> Receipt { wire: "Send", idempotent: false, needs_disk: true }
+        Send(SendRequest) -> SendReceipt { wire: "Send", idempotent: false, needs_disk: true }
         /// Cancels or reschedules pending messages, or commits a transaction.
-        TimerOp(Change) -> Changed { wire: "Change", idempotent: false, needs_disk: true }
+        TimerOp(TimerOp) -> TimerOpResult { wire: "Change", idempotent: false, needs_disk: true }
 
-        CommitOffset(Commit) -> () { wire: "Commit", idempotent: true, needs_disk: false }
+        CommitOffset(OffsetCommit) -> () { wire: "Commit", idempotent: true, needs_disk: false }
         /// Where a group continues. `None` leaves the choice to the client.
-        QueryOffset(Resume) -> Option<u64> { wire: "Resume", idempotent: true, needs_disk: false }
+        QueryOffset(OffsetQuery) -> Option<u64> { wire: "Resume", idempotent: true, needs_disk: false }
         /// Moves a group's offsets, and gives each queue's number with its offset as it now is.
-        ResetOffsets(Reset) -> Vec<(u32, u64)> { wire: "Reset", idempotent: false, needs_disk: true }
+        ResetOffsets(OffsetReset) -> Vec<(u32, u64)> { wire: "Reset", idempotent: false, needs_disk: true }
         /// Says that a consumer has moved to a reset offset, so that its commits count again.
-        EndReset(Commit) -> () { wire: "EndReset", idempotent: true, needs_disk: true }
+        EndReset(OffsetCommit) -> () { wire: "EndReset", idempotent: true, needs_disk: true }
         /// Says how far a consumer that reads by broadcast has pulled.
         PullProgress(PullProgress) -> () { wire: "PullProgress", idempotent: true, needs_disk: false }
         /// Gives the queues that the consumer holds, of those that it asked for.
@@ -60,26 +60,26 @@ remote_calls! {
 
         /// Leases a topic's next messages to a group.
         GrantLeases(Receive) -> Granted { wire: "Grant", idempotent: false, needs_disk: true }
-        AckLeases(Settle) -> Vec<Answer<Settled>> { wire: "Verdicts", idempotent: true, needs_disk: true }
+        AckLeases(LeaseAcks) -> Vec<Answer<AckOutcome>> { wire: "Verdicts", idempotent: true, needs_disk: true }
 
         /// A consumer's heartbeat.
-        JoinGroups(Join) -> () { wire: "Join", idempotent: true, needs_disk: false }
+        JoinGroups(JoinGroups) -> () { wire: "Join", idempotent: true, needs_disk: false }
         /// Tells a new leader where a replica's consumers are.
-        Reannounce(Vec<Claim>) -> () { wire: "Claim", idempotent: true, needs_disk: false }
+        Reannounce(Vec<Reannounce>) -> () { wire: "Claim", idempotent: true, needs_disk: false }
         Leave(Consumer) -> () { wire: "Part", idempotent: true, needs_disk: false }
         SessionClosed(ClosedSession) -> () { wire: "Vacate", idempotent: true, needs_disk: false }
         AnnounceProducers(Vec<Producer>) -> () { wire: "Produce", idempotent: true, needs_disk: false }
         /// Takes the transaction checks that wait for these producer groups, each with its group.
         TakeChecks(Vec<String>) -> Vec<(String, Bytes)> { wire: "Checks", idempotent: true, needs_disk: false }
-        LocateConsumer(Consumer) -> Option<Seat> { wire: "Seat", idempotent: true, needs_disk: false }
+        LocateConsumer(Consumer) -> Option<ClientLocation> { wire: "Seat", idempotent: true, needs_disk: false }
         /// Finds a client that has a producer, by its id.
-        LocateProducer(String) -> Option<Seat> { wire: "Producer", idempotent: true, needs_disk: false }
+        LocateProducer(String) -> Option<ClientLocation> { wire: "Producer", idempotent: true, needs_disk: false }
         /// A group's consumers, by client id, as far as the leader has heard where they are.
-        Consumers(String) -> Vec<(String, Seat)> { wire: "Consumers", idempotent: true, needs_disk: false }
-        Producers(String) -> Vec<(String, Seat)> { wire: "Producers", idempotent: true, needs_disk: false }
+        Consumers(String) -> Vec<(String, ClientLocation)> { wire: "Consumers", idempotent: true, needs_disk: false }
+        Producers(String) -> Vec<(String, ClientLocation)> { wire: "Producers", idempotent: true, needs_disk: false }
 
         /// Creates, changes or deletes a topic or a group.
-        Admin(Edit) -> () { wire: "Edit", idempotent: false, needs_disk: true }
+        Admin(AdminOp) -> () { wire: "Edit", idempotent: false, needs_disk: true }
         /// A number that changes with the catalog, and with the leader.
         CatalogVersion(()) -> u64 { wire: "ListEdition", idempotent: true, needs_disk: false }
         ReadCatalog(()) -> CatalogCopy { wire: "List", idempotent: true, needs_disk: false }
@@ -88,7 +88,7 @@ remote_calls! {
         /// Tells the first shard what came of a copy of its catalog.
         MergeCatalog(CopyOutcome) -> () { wire: "AdoptList", idempotent: true, needs_disk: true }
 
-        RateHistory(Flow) -> History { wire: "History", idempotent: true, needs_disk: false }
+        RateHistory(Flow) -> RateHistory { wire: "History", idempotent: true, needs_disk: false }
         /// The part of an overview that only the leader knows.
         Describe(()) -> Box<Lead> { wire: "Lead", idempotent: true, needs_disk: false }
         /// How far the leader has applied the log. A follower that has applied as much can answer a
@@ -100,7 +100,7 @@ remote_calls! {
     /// one builds the answer from other calls, in the broker's `service::shard_calls`.
     ShardCall as Shard {
         Receive(Receive) -> Received { wire: "Receive", idempotent: false, needs_disk: false }
-        Ack(Settle) -> Vec<Answer<Settled>> { wire: "Settle", idempotent: true, needs_disk: false }
+        Ack(LeaseAcks) -> Vec<Answer<AckOutcome>> { wire: "Settle", idempotent: true, needs_disk: false }
         Overview(()) -> Box<Overview> { wire: "Overview", idempotent: true, needs_disk: false }
         Timeline(Steps) -> Timeline { wire: "Timeline", idempotent: true, needs_disk: false }
         Search(Search) -> Vec<Hit> { wire: "Search", idempotent: true, needs_disk: false }
@@ -119,11 +119,11 @@ calls! {
         Bounds(Queue) -> Range<u64>;
         /// The retained part of some offsets of a queue.
         Queue(QueueRange) -> QueueReader;
-        Leased(LeasedRead) -> Reading;
+        Leased(LeasedRead) -> LeaseFetch;
         Snapshot(()) -> Snapshot;
         Backlog(()) -> Backlog;
         /// Runs a short look at the store, on the engine's thread.
-        Inspect(Box<dyn FnOnce(&Store) + std::marker::Send>) -> ();
+        Inspect(Box<dyn FnOnce(&Store) + Send>) -> ();
     }
 }
 
@@ -139,7 +139,7 @@ calls! {
         /// Passes a request to a client of any replica, and gives the client's response.
         AskClient(ClientRequest) -> Bytes;
         /// Channels that change when a group may have more to receive from a topic.
-        Listen(Feed) -> [watch::Receiver<()>; 2];
+        Listen(GroupTopic) -> [watch::Receiver<()>; 2];
     }
 }
 

@@ -8,7 +8,7 @@ use tminus_store::metadata::{Deletion, GroupSettings, Topic, TopicSettings};
 use tminus_store::{Catalog, Group};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Edit {
+pub enum AdminOp {
     /// Creates or changes it. A topic keeps its `max_bytes`, which RocketMQ's tools do not know.
     Topic {
         name: String,
@@ -34,7 +34,7 @@ pub enum Edit {
     },
 }
 
-impl Edit {
+impl AdminOp {
     pub fn name(&self) -> &str {
         let (Self::Topic { name, .. }
         | Self::TopicLimit { name, .. }

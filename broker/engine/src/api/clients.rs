@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tminus_protocol::Language;
-use tminus_store::metadata::Member;
+use tminus_store::metadata::ConsumerInfo;
 
 use super::queue::Queue;
 use super::reply::Reply;
@@ -17,7 +17,7 @@ use crate::peers::Address;
 pub type SessionId = u64;
 
 /// A client's connection, as the core sees it.
-pub trait Session: std::marker::Send + Sync {
+pub trait Session: Send + Sync {
     fn id(&self) -> SessionId;
     fn origin(&self) -> Option<Origin> {
         None
@@ -33,12 +33,12 @@ pub trait Session: std::marker::Send + Sync {
 pub struct Heartbeat {
     pub session: Arc<dyn Session>,
     pub client: String,
-    pub groups: Vec<(String, Member)>,
+    pub groups: Vec<(String, ConsumerInfo)>,
 }
 
 /// A connection, and the replica that holds it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Seat {
+pub struct ClientLocation {
     pub replica: Address,
     pub session: SessionId,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -55,17 +55,19 @@ pub struct Origin {
 
 /// A heartbeat, as the leader gets it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Join {
-    pub seat: Seat,
+pub struct JoinGroups {
+    #[serde(rename = "seat")]
+    pub location: ClientLocation,
     pub client: String,
-    pub groups: Vec<(String, Member)>,
+    pub groups: Vec<(String, ConsumerInfo)>,
 }
 
 /// Tells a new leader where a member is, and how long ago its last heartbeat was.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Claim {
+pub struct Reannounce {
     pub consumer: Consumer,
-    pub seat: Seat,
+    #[serde(rename = "seat")]
+    pub location: ClientLocation,
     pub silence: Duration,
 }
 
@@ -73,7 +75,8 @@ pub struct Claim {
 pub struct Producer {
     pub client: String,
     pub groups: Vec<String>,
-    pub seat: Seat,
+    #[serde(rename = "seat")]
+    pub location: ClientLocation,
     pub silence: Duration,
 }
 
@@ -102,7 +105,7 @@ pub struct ProducerHeartbeat {
 
 /// A request from the broker to a client.
 pub struct ClientRequest {
-    pub seat: Seat,
+    pub location: ClientLocation,
     /// Encoded by the front end that the client is connected to.
     pub request: Bytes,
 }

@@ -7,44 +7,44 @@ use tminus_store::{Error, LogReader, QueueEntry, QueueId, QueueReader, Record, S
 use tracing::warn;
 
 use super::filter::Filter;
-use super::leases::{Delivery, Granted, Receive, Ticket, Verdict, attempts};
+use super::leases::{AckAction, Delivery, Granted, ReceiptHandle, Receive, attempts};
 
 /// One receive's worth. The first message goes whatever its size, so a large one goes alone.
-const MOST_BYTES: usize = 4 << 20;
+const MAX_BYTES: usize = 4 << 20;
 
-pub struct Reading {
+pub struct LeaseFetch {
     receive: Receive,
     max_attempts: u32,
     /// Runs of neighbouring offsets.
-    runs: Vec<(QueueReader, Vec<(Ticket, u32)>)>,
+    runs: Vec<(QueueReader, Vec<(ReceiptHandle, u32)>)>,
     log: LogReader,
 }
 
 #[derive(Default)]
-pub struct Sorted {
+pub struct LeaseFetched {
     pub deliveries: Vec<Delivery>,
     /// For the rest.
-    pub verdicts: Vec<(Ticket, Verdict)>,
+    pub actions: Vec<(ReceiptHandle, AckAction)>,
     /// A message that cannot be read keeps its lease, and is tried again when that ends.
     pub fault: Option<Error>,
 }
 
-impl Reading {
+impl LeaseFetch {
     pub fn new(store: &Store, receive: Receive, granted: Granted) -> Self {
-        let topics = receive.feed.topic_ids(store.catalog());
-        let follows = |(a, _): &(Ticket, u32), (b, _): &(Ticket, u32)| {
-            Ticket { offset: a.offset + 1, ..*a } == *b
+        let topics = receive.group_topic.topic_ids(store.catalog());
+        let follows = |(a, _): &(ReceiptHandle, u32), (b, _): &(ReceiptHandle, u32)| {
+            ReceiptHandle { offset: a.offset + 1, ..*a } == *b
         };
-        let run = |run: &[(Ticket, u32)]| {
-            let Ticket { is_retry, queue, offset, .. } = run[0].0;
+        let run = |run: &[(ReceiptHandle, u32)]| {
+            let ReceiptHandle { is_retry, queue, offset, .. } = run[0].0;
             let queue = QueueId(topics[usize::from(is_retry)]?, queue);
             Some((store.queue(queue, offset..offset + run.len() as u64), run.to_vec()))
         };
-        let runs = granted.tickets.chunk_by(follows).filter_map(run).collect();
+        let runs = granted.receipts.chunk_by(follows).filter_map(run).collect();
         Self { receive, max_attempts: granted.max_attempts, runs, log: store.applied_log() }
     }
 
-    /// Whether [`Reading::run`] has little to do, and is unlikely to wait for the disk.
+    /// Whether [`LeaseFetch::run`] has little to do, and is unlikely to wait for the disk.
     pub fn is_quick(&self) -> bool {
         let is_quick = |entry: &QueueEntry| entry.size < 4096 && self.log.is_recent(entry.location);
         let runs = self.runs.iter().map(|(reader, _)| reader.in_memory());
@@ -52,9 +52,9 @@ impl Reading {
             && runs.into_iter().all(|entries| entries.is_some_and(|it| it.iter().all(is_quick)))
     }
 
-    pub fn run(self, filter: &Filter) -> Sorted {
-        let (mut sorted, mut bytes) = (Sorted::default(), 0);
-        for (reader, tickets) in &self.runs {
+    pub fn run(self, filter: &Filter) -> LeaseFetched {
+        let (mut sorted, mut bytes) = (LeaseFetched::default(), 0);
+        for (reader, receipts) in &self.runs {
             let entries = match reader.entries() {
                 // A trim has just deleted or relocated them. The next reader knows that.
                 Ok(entries) if entries.len() < reader.offsets().count() => continue,
@@ -66,27 +66,25 @@ impl Reading {
             };
             // Nothing may overtake a message that is held back.
             let mut is_blocked = false;
-            for &(ticket, attempts) in tickets {
-                let at = ticket.offset.checked_sub(reader.offsets().start);
-                let is_full = sorted.deliveries.len() >= self.receive.count || bytes >= MOST_BYTES;
+            for &(receipt, attempts) in receipts {
+                let at = receipt.offset.checked_sub(reader.offsets().start);
+                let is_full = sorted.deliveries.len() >= self.receive.count || bytes >= MAX_BYTES;
                 let outcome = match at.and_then(|at| entries.get(at as usize)) {
-                    None => Ok(Err(Verdict::Ack)),
-                    Some(entry) if !filter.takes(entry.tag_hash) => Ok(Err(Verdict::Ack)),
-                    Some(_) if is_full || is_blocked => Ok(Err(Verdict::GiveBack)),
-                    Some(entry) => self.read(entry, filter, (ticket, attempts)),
+                    None => Ok(Err(AckAction::Ack)),
+                    Some(entry) if !filter.takes(entry.tag_hash) => Ok(Err(AckAction::Ack)),
+                    Some(_) if is_full || is_blocked => Ok(Err(AckAction::GiveBack)),
+                    Some(entry) => self.read(entry, filter, (receipt, attempts)),
                 };
                 match outcome {
-                    Ok(Ok(delivery))
-                        if bytes > 0 && bytes + delivery.message.len() > MOST_BYTES =>
-                    {
-                        sorted.verdicts.push((ticket, Verdict::GiveBack));
-                        bytes = MOST_BYTES;
+                    Ok(Ok(delivery)) if bytes > 0 && bytes + delivery.message.len() > MAX_BYTES => {
+                        sorted.actions.push((receipt, AckAction::GiveBack));
+                        bytes = MAX_BYTES;
                     }
                     Ok(Ok(delivery)) => {
                         bytes += delivery.message.len();
                         sorted.deliveries.push(delivery);
                     }
-                    Ok(Err(verdict)) => sorted.verdicts.push((ticket, verdict)),
+                    Ok(Err(action)) => sorted.actions.push((receipt, action)),
                     Err(fault) => (sorted.fault, is_blocked) = (Some(fault), true),
                 }
             }
@@ -98,11 +96,11 @@ impl Reading {
         &self,
         entry: &QueueEntry,
         filter: &Filter,
-        (ticket, lease_attempts): (Ticket, u32),
-    ) -> Result<Result<Delivery, Verdict>, Error> {
+        (receipt, lease_attempts): (ReceiptHandle, u32),
+    ) -> Result<Result<Delivery, AckAction>, Error> {
         let bytes = self.log.read(entry.location, entry.size as usize)?;
         let Some(message) = Record::decode(entry.location, &bytes)?.queued(entry.location)? else {
-            return Ok(Err(Verdict::Ack));
+            return Ok(Err(AckAction::Ack));
         };
         // These clients do not check the tag themselves, and two can have one hash.
         let tag = properties::get(message.properties, TAGS);
@@ -113,20 +111,20 @@ impl Reading {
                     || Filter::tags(&self.receive.filter.expression).any(|it| Some(it) == tag)
             }
         };
-        let attempt = attempts(&message, ticket.is_retry, lease_attempts);
+        let attempt = attempts(&message, receipt.is_retry, lease_attempts);
         if !passes || attempt > self.max_attempts {
-            return Ok(Err(if passes { Verdict::DeadLetter } else { Verdict::Ack }));
+            return Ok(Err(if passes { AckAction::DeadLetter } else { AckAction::Ack }));
         }
         let body = match compression::expand(message.sys_flag, message.body) {
             Ok(body) => body,
             Err(cause) => {
-                let (group, id) = (&self.receive.feed.group, message.log_offset);
+                let (group, id) = (&self.receive.group_topic.group, message.log_offset);
                 warn!(group, id, "a message goes to the dead letters: {cause}");
-                return Ok(Err(Verdict::DeadLetter));
+                return Ok(Err(AckAction::DeadLetter));
             }
         };
         let mut encoded = Vec::with_capacity(bytes.len());
         Message { body: &body, ..message }.encode(&mut encoded);
-        Ok(Ok(Delivery { ticket, attempt, message: encoded.into() }))
+        Ok(Ok(Delivery { receipt, attempt, message: encoded.into() }))
     }
 }

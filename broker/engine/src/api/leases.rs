@@ -12,26 +12,27 @@ use tminus_store::{Catalog, TopicId};
 
 use super::filter::FilterText;
 use super::send::Delay;
-use super::timers::{Action, Change, Changed, Target};
+use super::timers::{Action, Target, TimerOp, TimerOpResult};
 
 /// Starts the key by which a receipt finds its message's copy in the retry topic.
 const KEY_PREFIX: &str = "TMINUS_LEASE_";
 
-pub const MOST_AT_ONCE: usize = 1024;
+pub const MAX_AT_ONCE: usize = 1024;
 
 /// A topic, as one group consumes it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Feed {
+pub struct GroupTopic {
     pub group: String,
     pub topic: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Receive {
-    pub feed: Feed,
+    #[serde(rename = "feed")]
+    pub group_topic: GroupTopic,
     pub count: usize,
     pub invisible_ms: u64,
-    /// The caller will extend the leases with [`Verdict::RenewMs`].
+    /// The caller will extend the leases with [`AckAction::RenewMs`].
     pub renews: bool,
     pub filter: FilterText,
 }
@@ -46,7 +47,8 @@ pub struct LeasedRead {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Granted {
     /// Each with the number of times that it has now been leased.
-    pub tickets: Vec<(Ticket, u32)>,
+    #[serde(rename = "tickets")]
+    pub receipts: Vec<(ReceiptHandle, u32)>,
     pub max_attempts: u32,
     /// Every message is before this offset of the log.
     pub applied: u64,
@@ -56,7 +58,7 @@ pub struct Granted {
 
 /// One delivery of one message of a feed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Ticket {
+pub struct ReceiptHandle {
     /// The queue is one of the feed's retry topic.
     pub is_retry: bool,
     pub queue: u32,
@@ -64,21 +66,21 @@ pub struct Ticket {
     pub token: u64,
 }
 
-impl Ticket {
+impl ReceiptHandle {
     /// The key of the message's copy, if its lease has been evicted.
     pub fn key(&self) -> String {
         format!("{KEY_PREFIX}{self}")
     }
 }
 
-impl fmt::Display for Ticket {
+impl fmt::Display for ReceiptHandle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { is_retry, queue, offset, token } = *self;
         write!(f, "{}-{queue}-{offset}-{token}", if is_retry { 'r' } else { 'q' })
     }
 }
 
-impl FromStr for Ticket {
+impl FromStr for ReceiptHandle {
     type Err = ();
 
     fn from_str(text: &str) -> Result<Self, ()> {
@@ -103,7 +105,8 @@ pub struct Received {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Delivery {
-    pub ticket: Ticket,
+    #[serde(rename = "ticket")]
+    pub receipt: ReceiptHandle,
     /// Counts from 1.
     pub attempt: u32,
     /// Encoded, with its body not compressed.
@@ -111,13 +114,15 @@ pub struct Delivery {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Settle {
-    pub feed: Feed,
-    pub verdicts: Vec<(Ticket, Verdict)>,
+pub struct LeaseAcks {
+    #[serde(rename = "feed")]
+    pub group_topic: GroupTopic,
+    #[serde(rename = "verdicts")]
+    pub actions: Vec<(ReceiptHandle, AckAction)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Verdict {
+pub enum AckAction {
     Ack,
     /// From now.
     HideMs(u64),
@@ -129,7 +134,7 @@ pub enum Verdict {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Settled {
+pub enum AckOutcome {
     Done,
     /// Its lease ran out, and the message has been offered again.
     Superseded,
@@ -149,7 +154,7 @@ pub fn attempts(message: &Message, is_retry: bool, lease_attempts: u32) -> u32 {
     earlier.saturating_add(lease_attempts)
 }
 
-impl Feed {
+impl GroupTopic {
     pub fn retry_topic(&self) -> String {
         names::lease_retry_topic(&self.group, &self.topic)
     }
@@ -160,24 +165,30 @@ impl Feed {
     }
 }
 
-impl Settle {
+impl LeaseAcks {
     /// What a verdict means for an evicted lease.
-    pub fn change(&self, ticket: Ticket, verdict: Verdict) -> Option<Change> {
-        let action = match verdict {
-            Verdict::Ack => Action::Cancel,
-            Verdict::HideMs(ms) => Action::Reschedule(Delay::AfterMs(ms)),
-            Verdict::RenewMs(_) | Verdict::DeadLetter | Verdict::GiveBack => return None,
+    pub fn change(&self, receipt: ReceiptHandle, action: AckAction) -> Option<TimerOp> {
+        let action = match action {
+            AckAction::Ack => Action::Cancel,
+            AckAction::HideMs(ms) => Action::Reschedule(Delay::AfterMs(ms)),
+            AckAction::RenewMs(_) | AckAction::DeadLetter | AckAction::GiveBack => return None,
         };
-        Some(Change { topic: self.feed.retry_topic(), target: Target::Key(ticket.key()), action })
+        Some(TimerOp {
+            topic: self.group_topic.retry_topic(),
+            target: Target::Key(receipt.key()),
+            action,
+        })
     }
 }
 
-impl From<Changed> for Settled {
-    fn from(changed: Changed) -> Self {
+impl From<TimerOpResult> for AckOutcome {
+    fn from(changed: TimerOpResult) -> Self {
         match changed {
-            Changed::Now { .. } => Self::Done,
-            Changed::Before { outcome: tminus_store::Outcome::Delivered, .. } => Self::Superseded,
-            Changed::Before { .. } | Changed::Unknown => Self::Absent,
+            TimerOpResult::Now { .. } => Self::Done,
+            TimerOpResult::Before { outcome: tminus_store::Outcome::Delivered, .. } => {
+                Self::Superseded
+            }
+            TimerOpResult::Before { .. } | TimerOpResult::Unknown => Self::Absent,
         }
     }
 }

@@ -6,7 +6,7 @@ use super::clients::Consumer;
 use super::queue::Queue;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Commit {
+pub struct OffsetCommit {
     pub group: String,
     pub queue: Queue,
     pub offset: u64,
@@ -22,7 +22,7 @@ pub struct PullProgress {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Resume {
+pub struct OffsetQuery {
     pub group: String,
     pub queue: Queue,
     /// Give only an offset that the group committed.
@@ -30,7 +30,7 @@ pub struct Resume {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Reset {
+pub struct OffsetReset {
     pub group: String,
     pub topic: String,
     /// Each with its queue's number.

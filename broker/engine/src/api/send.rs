@@ -18,7 +18,7 @@ pub enum Delay {
 
 /// A message before the leader has given it a place.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Draft {
+pub struct NewMessage {
     pub flag: i32,
     pub sys_flag: i32,
     pub born_ms: i64,
@@ -31,24 +31,24 @@ pub struct Draft {
 
 /// Messages for one queue. All are stored, or none.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Send {
+pub struct SendRequest {
     pub topic: String,
     /// `None` lets the broker pick.
     pub queue: Option<u32>,
     /// How many queues the topic gets if this send creates it.
     pub new_topic_queues: u32,
-    pub messages: Vec<Draft>,
+    pub messages: Vec<NewMessage>,
     /// Its one message waits for [`Action::Commit`].
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_transaction: bool,
 }
 
-impl Send {
+impl SendRequest {
     pub const MAX_MESSAGES: usize = 10_000;
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Receipt {
+pub struct SendReceipt {
     pub queue: u32,
     pub messages: Vec<Stored>,
     /// The send created its topic.
@@ -64,6 +64,11 @@ pub struct Stored {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Place {
-    Queued { offset: u64 },
-    Parked { due_ms: u64 },
+    Queued {
+        offset: u64,
+    },
+    #[serde(rename = "Parked")]
+    Pending {
+        due_ms: u64,
+    },
 }

@@ -1,14 +1,14 @@
 //! What the relay must know of each request: whether it may be repeated, and the room that it takes.
 
 use tminus_protocol::overview::Search;
-use tminus_store::metadata::Member;
+use tminus_store::metadata::ConsumerInfo;
 
 use super::calls::Request;
 use super::clients::{ClosedSession, Consumer, Producer};
-use super::leases::{Receive, Settle};
-use super::offsets::{Commit, Resume};
-use super::send::Draft;
-use super::timers::{Change, Target};
+use super::leases::{LeaseAcks, Receive};
+use super::offsets::{OffsetCommit, OffsetQuery};
+use super::send::NewMessage;
+use super::timers::{Target, TimerOp};
 use crate::metrics::rates::Flow;
 
 impl Request {
@@ -18,37 +18,38 @@ impl Request {
             256 + texts.iter().map(|text| text.len()).sum::<usize>()
         }
         let consumer = |it: &Consumer| item(&[&it.group, &it.client]);
-        let draft = |it: &Draft| item(&[&it.properties]) + it.body.len();
-        let group = |(name, member): &(String, Member)| {
+        let new_message = |it: &NewMessage| item(&[&it.properties]) + it.body.len();
+        let group = |(name, member): &(String, ConsumerInfo)| {
             let filters = member.subscriptions.iter();
             item(&[name])
                 + filters.map(|it| item(&[&it.topic, &it.language, &it.expression])).sum::<usize>()
         };
         match self {
             Self::Send(send) => {
-                item(&[&send.topic]) + send.messages.iter().map(draft).sum::<usize>()
+                item(&[&send.topic]) + send.messages.iter().map(new_message).sum::<usize>()
             }
-            Self::TimerOp(Change { topic, target: Target::Key(key), .. })
-            | Self::TimerOp(Change {
+            Self::TimerOp(TimerOp { topic, target: Target::Key(key), .. })
+            | Self::TimerOp(TimerOp {
                 topic,
                 target: Target::Id { unique_key: Some(key), .. },
                 ..
             }) => item(&[topic, key]),
-            Self::TimerOp(Change { target: Target::Sent { topic, unique_key, .. }, .. }) => {
+            Self::TimerOp(TimerOp { target: Target::Sent { topic, unique_key, .. }, .. }) => {
                 item(&[topic, unique_key])
             }
             Self::TimerOp(change) => item(&[&change.topic]),
-            Self::GrantLeases(Receive { feed, filter, .. })
-            | Self::Receive(Receive { feed, filter, .. }) => {
-                item(&[&feed.group, &feed.topic, &filter.expression])
+            Self::GrantLeases(Receive { group_topic, filter, .. })
+            | Self::Receive(Receive { group_topic, filter, .. }) => {
+                item(&[&group_topic.group, &group_topic.topic, &filter.expression])
             }
-            Self::AckLeases(Settle { feed, verdicts }) | Self::Ack(Settle { feed, verdicts }) => {
-                item(&[&feed.group, &feed.topic]) + 96 * verdicts.len()
+            Self::AckLeases(LeaseAcks { group_topic, actions })
+            | Self::Ack(LeaseAcks { group_topic, actions }) => {
+                item(&[&group_topic.group, &group_topic.topic]) + 96 * actions.len()
             }
             Self::TakeChecks(groups) => groups.iter().map(|name| item(&[name])).sum(),
-            Self::CommitOffset(Commit { group, queue, .. })
-            | Self::QueryOffset(Resume { group, queue, .. })
-            | Self::EndReset(Commit { group, queue, .. }) => item(&[group, &queue.topic]),
+            Self::CommitOffset(OffsetCommit { group, queue, .. })
+            | Self::QueryOffset(OffsetQuery { group, queue, .. })
+            | Self::EndReset(OffsetCommit { group, queue, .. }) => item(&[group, &queue.topic]),
             Self::PullProgress(it) => consumer(&it.consumer) + it.queue.topic.len(),
             Self::Lock(lock) | Self::Unlock(lock) => {
                 consumer(&lock.consumer)

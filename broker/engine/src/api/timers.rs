@@ -6,7 +6,7 @@ use tminus_store::Outcome;
 use super::send::Delay;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Change {
+pub struct TimerOp {
     pub topic: String,
     pub target: Target,
     pub action: Action,
@@ -31,7 +31,7 @@ pub enum Action {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Changed {
+pub enum TimerOpResult {
     /// How many messages this call changed, the last of them, and their new due time.
     Now {
         count: u64,
@@ -46,7 +46,7 @@ pub enum Changed {
     Unknown,
 }
 
-impl Changed {
+impl TimerOpResult {
     /// Why the message is not as this action would have it, if it is known and is not.
     pub fn too_late(self, action: Action) -> Option<&'static str> {
         let Self::Before { outcome, .. } = self else { return None };

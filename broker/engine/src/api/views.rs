@@ -16,7 +16,7 @@ use tminus_store::{
 
 use crate::clock::Now;
 use crate::expiry::Expiry;
-use crate::metrics::counters::Meters;
+use crate::metrics::counters::Metrics;
 use crate::peers::Peers;
 
 /// The log and the schedule index, for reading on another thread.
@@ -45,7 +45,7 @@ pub struct Status {
     pub peers: Peers,
     pub pending: u64,
     pub used_levels: BTreeSet<u32>,
-    pub meters: Arc<Meters>,
+    pub metrics: Arc<Metrics>,
     pub disk: Disk,
     /// Zero until the log has stated it.
     pub format_level: u32,
@@ -63,12 +63,12 @@ pub struct Status {
 
 impl Status {
     /// That of a replica with no log.
-    pub fn new(levels: DelayLevels, peers: Peers, meters: Arc<Meters>) -> Self {
+    pub fn new(levels: DelayLevels, peers: Peers, metrics: Arc<Metrics>) -> Self {
         let (pending, disk, leads, log_end, replicas, is_empty) = Default::default();
         Self {
             levels,
             peers,
-            meters,
+            metrics,
             pending,
             disk,
             format_level: 0,

@@ -7,18 +7,18 @@ use raft::eraftpb::{Message, MessageType};
 use tminus_store::{LogReader, Position, Result, Store};
 
 use super::Consensus;
-use super::storage::Stretch;
+use super::storage::EntryRange;
 use crate::transport::raft::RaftMessage;
 
 const RETRY: Duration = Duration::from_secs(1);
 
-pub(super) struct Backfills {
+pub(super) struct CatchUps {
     by_follower: BTreeMap<u64, Cursor>,
     /// How much one read takes: what one message carries.
     read_bytes: u64,
 }
 
-impl Backfills {
+impl CatchUps {
     pub fn new(read_bytes: u64) -> Self {
         Self { by_follower: BTreeMap::new(), read_bytes }
     }
@@ -32,7 +32,7 @@ struct Cursor {
 }
 
 /// A read of committed entries, to run on another thread so that heartbeats go on.
-pub struct Backfill {
+pub struct CatchUpRead {
     follower: u64,
     log: LogReader,
     /// Only files' starts are indexed, so the read may have to pass over some entries.
@@ -42,15 +42,15 @@ pub struct Backfill {
     read_bytes: u64,
 }
 
-pub struct Backfilled(u64, Result<Stretch>);
+pub struct CatchUpEntries(u64, Result<EntryRange>);
 
-impl Backfill {
-    pub fn run(self) -> Backfilled {
-        Backfilled(self.follower, self.read())
+impl CatchUpRead {
+    pub fn run(self) -> CatchUpEntries {
+        CatchUpEntries(self.follower, self.read())
     }
 
-    fn read(&self) -> Result<Stretch> {
-        let mut stretch = Stretch { before: self.from, entries: Default::default() };
+    fn read(&self) -> Result<EntryRange> {
+        let mut stretch = EntryRange { before: self.from, entries: Default::default() };
         while let end = stretch.end()
             && end.index < self.last
             && end.offset - stretch.before.offset < self.read_bytes
@@ -69,27 +69,28 @@ impl Backfill {
 
 impl Consensus {
     /// Returns the reads to run, and tells followers that are behind retention where the log starts.
-    pub fn backfill(&mut self, store: &Store, now: Duration) -> Vec<Backfill> {
+    pub fn start_catch_ups(&mut self, store: &Store, now: Duration) -> Vec<CatchUpRead> {
         if !self.leads() {
             return Vec::new();
         }
         let (raft, mut reads, mut behind) = (&self.node.raft, Vec::new(), Vec::new());
         let (floor, last) = (store.start().index, raft.store().recent.before.index);
-        let read_bytes = self.backfills.read_bytes;
+        let read_bytes = self.catch_ups.read_bytes;
         for (&follower, progress) in raft.prs().iter() {
             let first = progress.next_idx;
             if follower == raft.id || progress.is_paused() || first > last {
                 continue;
             }
-            let cursor = self.backfills.by_follower.entry(follower).or_default();
+            let cursor = self.catch_ups.by_follower.entry(follower).or_default();
             if first <= floor {
                 behind.push(follower);
             } else if now >= cursor.not_before {
                 cursor.not_before = Duration::MAX;
-                let known = store.spans().iter().map(|span| span.start).chain([cursor.at]);
+                let known =
+                    store.segment_stats().iter().map(|segment| segment.start).chain([cursor.at]);
                 let from = known.filter(|at| (floor + 1..first).contains(&at.index));
                 let from = from.max_by_key(|at| at.index).unwrap_or(store.start());
-                reads.push(Backfill {
+                reads.push(CatchUpRead {
                     follower,
                     log: store.applied_log(),
                     from,
@@ -118,18 +119,18 @@ impl Consensus {
         }
     }
 
-    pub fn backfilled(&mut self, done: Backfilled, now: Duration) -> Result<()> {
-        let Backfilled(follower, result) = done;
+    pub fn caught_up_with(&mut self, done: CatchUpEntries, now: Duration) -> Result<()> {
+        let CatchUpEntries(follower, result) = done;
         let prs = self.node.raft.prs();
-        self.backfills.by_follower.retain(|id, _| prs.get(*id).is_some());
-        let Some(cursor) = self.backfills.by_follower.get_mut(&follower) else { return Ok(()) };
+        self.catch_ups.by_follower.retain(|id, _| prs.get(*id).is_some());
+        let Some(cursor) = self.catch_ups.by_follower.get_mut(&follower) else { return Ok(()) };
         cursor.not_before = now + RETRY;
         let stretch = result?;
         *cursor = Cursor { at: stretch.end(), not_before: now };
         if self.leads() {
-            self.node.mut_store().backfilled = Some(stretch);
+            self.node.mut_store().caught_up_with = Some(stretch);
             self.node.raft.send_append(follower);
-            self.node.mut_store().backfilled = None;
+            self.node.mut_store().caught_up_with = None;
         }
         Ok(())
     }

@@ -8,14 +8,14 @@ use crate::transport::raft::{Kind, RaftMessage};
 
 const KINDS: [(Kind, MessageType); 9] = [
     (Kind::Append, MessageType::MsgAppend),
-    (Kind::Appended, MessageType::MsgAppendResponse),
+    (Kind::AppendResponse, MessageType::MsgAppendResponse),
     (Kind::Heartbeat, MessageType::MsgHeartbeat),
-    (Kind::Alive, MessageType::MsgHeartbeatResponse),
+    (Kind::HeartbeatResponse, MessageType::MsgHeartbeatResponse),
     (Kind::PreVote, MessageType::MsgRequestPreVote),
-    (Kind::PreVoted, MessageType::MsgRequestPreVoteResponse),
-    (Kind::Vote, MessageType::MsgRequestVote),
-    (Kind::Voted, MessageType::MsgRequestVoteResponse),
-    (Kind::TakeOver, MessageType::MsgTimeoutNow),
+    (Kind::PreVoteResponse, MessageType::MsgRequestPreVoteResponse),
+    (Kind::RequestVote, MessageType::MsgRequestVote),
+    (Kind::VoteResponse, MessageType::MsgRequestVoteResponse),
+    (Kind::TimeoutNow, MessageType::MsgTimeoutNow),
 ];
 
 impl RaftMessage {
@@ -31,7 +31,7 @@ impl RaftMessage {
             commit,
             commit_term,
             reject,
-            forced: kind == Kind::Vote && !message.context.is_empty(),
+            forced: kind == Kind::RequestVote && !message.context.is_empty(),
             entries: message.entries.into_iter().map(|entry| (entry.term, entry.data)).collect(),
             target: 0,
             cut: None,

@@ -23,7 +23,7 @@ const LONGEST_STALL: Duration = Duration::from_secs(2);
 /// Catching up needs a leader. If none is elected without this replica's vote, it gives that vote,
 /// which is safe: its log begins at a committed entry, and lacks nothing that it vouched for.
 const LAST_RESORT: Duration = Duration::from_secs(5);
-const MOST_DOUBLINGS: u32 = 4;
+const MAX_DOUBLINGS: u32 = 4;
 
 pub(super) struct Timers {
     rng: fastrand::Rng,
@@ -51,7 +51,7 @@ impl Timers {
     }
 
     pub fn voted(&mut self, now: Duration) {
-        self.campaign_at = now + self.draw(SILENCE_MS) * (1 << self.ballots.min(MOST_DOUBLINGS));
+        self.campaign_at = now + self.draw(SILENCE_MS) * (1 << self.ballots.min(MAX_DOUBLINGS));
         self.ballots += 1;
     }
 }
@@ -86,7 +86,7 @@ impl Consensus {
 
     pub fn notice_stall(&mut self, now: Duration) {
         if self.leads()
-            && self.lists.current.len() > 1
+            && self.membership.current.len() > 1
             && now > self.timers.last_tick + LONGEST_STALL
         {
             self.step_down();
@@ -108,11 +108,11 @@ impl Consensus {
     }
 
     pub(super) fn may_vote(&self, now: Duration) -> bool {
-        self.is_whole || self.leaderless_for(now) >= LAST_RESORT
+        self.is_complete || self.leaderless_for(now) >= LAST_RESORT
     }
 
     pub fn is_voter(&self) -> bool {
-        self.lists.current.iter().any(|it| it.voter && it.id == self.node.raft.id)
+        self.membership.current.iter().any(|it| it.voter && it.id == self.node.raft.id)
     }
 
     /// raft-rs takes a new leader's log to be durable.
@@ -120,7 +120,7 @@ impl Consensus {
         let raft = &self.node.raft;
         let is_durable =
             self.unpersisted.is_empty() && raft.raft_log.persisted == raft.raft_log.last_index();
-        self.is_whole && self.is_voter() && is_durable
+        self.is_complete && self.is_voter() && is_durable
     }
 
     pub(super) fn forget_leader(&mut self) {
@@ -139,11 +139,12 @@ impl Consensus {
     pub fn lost(&mut self, address: &str, now: Duration) {
         let id = self.node.raft.id;
         if self.leads() {
-            let gone = self.lists.current.iter().filter(|replica| *replica.address == *address);
+            let gone =
+                self.membership.current.iter().filter(|replica| *replica.address == *address);
             gone.for_each(|replica| self.node.report_unreachable(replica.id));
         } else if self.leader().is_some_and(|(leader, _)| **leader == *address) {
             let ahead =
-                self.lists.current.iter().filter(|replica| {
+                self.membership.current.iter().filter(|replica| {
                     replica.voter && replica.id < id && *replica.address != *address
                 });
             self.timers.campaign_at = now + TURN / 5 + TURN * ahead.count() as u32;

@@ -14,7 +14,7 @@ const MAX_UNSYNCED_BYTES: u64 = 128 << 20;
 const MAX_SENDERS: usize = 64;
 
 /// Why this replica cannot go on with the log that it has.
-pub enum Unfit {
+pub enum NeedsNewLog {
     /// Retention has deleted what it needs next, and the leader's log starts here.
     Behind(Position),
     /// It acknowledged entries that it no longer has.
@@ -37,7 +37,7 @@ impl Consensus {
         (from, address): (u64, &Address),
         message: RaftMessage,
         now: Duration,
-    ) -> Result<(), Unfit> {
+    ) -> Result<(), NeedsNewLog> {
         let raft = &self.node.raft;
         if message.to != raft.id || [0, raft.id].contains(&from) || !message.is_plausible() {
             return Ok(());
@@ -49,7 +49,7 @@ impl Consensus {
         {
             return Ok(());
         }
-        let is_rejection = message.kind == Kind::Appended && message.reject;
+        let is_rejection = message.kind == Kind::AppendResponse && message.reject;
         let mut message = message.into_raft(from);
         if let Some(progress) = self.node.raft.prs().get(from).filter(|_| is_rejection) {
             // A committed entry always matches, so one probe is enough and no old term is read.
@@ -67,22 +67,32 @@ impl Consensus {
     }
 
     /// For a message of this term or a later one.
-    fn admits(&mut self, from: u64, message: &RaftMessage, now: Duration) -> Result<bool, Unfit> {
+    fn admits(
+        &mut self,
+        from: u64,
+        message: &RaftMessage,
+        now: Duration,
+    ) -> Result<bool, NeedsNewLog> {
         let (raft, log) = (&self.node.raft, &self.node.raft.raft_log);
         let leads_its_term = raft.state == StateRole::Leader && message.term == raft.term;
         let mut differs = false;
         match message.kind {
-            Kind::PreVote | Kind::Vote => return Ok(self.may_vote(now)),
-            Kind::TakeOver => return Ok(self.may_campaign()),
-            Kind::Appended if leads_its_term => {
+            Kind::PreVote | Kind::RequestVote => return Ok(self.may_vote(now)),
+            Kind::TimeoutNow => return Ok(self.may_campaign()),
+            Kind::AppendResponse if leads_its_term => {
                 // A late rejection must not take a follower back behind what it has acknowledged.
                 let matched = raft.prs().get(from).map_or(0, |progress| progress.matched);
                 let is_late = message.reject && message.index <= matched;
                 return Ok(message.index <= log.last_index() && !is_late);
             }
-            Kind::Appended | Kind::Alive | Kind::PreVoted | Kind::Voted => return Ok(true),
+            Kind::AppendResponse
+            | Kind::HeartbeatResponse
+            | Kind::PreVoteResponse
+            | Kind::VoteResponse => return Ok(true),
             Kind::Append | Kind::Heartbeat if leads_its_term => return Ok(false),
-            Kind::Heartbeat if message.commit > log.last_index() => return Err(Unfit::LostEntries),
+            Kind::Heartbeat if message.commit > log.last_index() => {
+                return Err(NeedsNewLog::LostEntries);
+            }
             Kind::Heartbeat => {}
             Kind::Append if message.index < log.committed => {}
             // A leader has every committed entry.
@@ -94,7 +104,7 @@ impl Consensus {
             Kind::Append => {
                 if let Some(offset) = message.cut {
                     let (index, term) = (message.index, message.log_term);
-                    return Err(Unfit::Behind(Position { offset, index, term }));
+                    return Err(NeedsNewLog::Behind(Position { offset, index, term }));
                 }
             }
         }

@@ -11,7 +11,7 @@ use tminus_store::{Entry, Store};
 use super::Consensus;
 
 #[derive(Default)]
-pub(super) struct Lists {
+pub(super) struct Membership {
     /// The one that raft-rs has.
     pub current: Vec<Replica>,
     applied: Vec<Replica>,
@@ -19,11 +19,11 @@ pub(super) struct Lists {
     unapplied: VecDeque<(u64, Vec<Replica>)>,
 }
 
-impl Lists {
+impl Membership {
     pub fn new(tail: &[Entry]) -> Self {
-        let mut lists = Self::default();
-        tail.iter().for_each(|entry| lists.note(entry));
-        lists
+        let mut membership = Self::default();
+        tail.iter().for_each(|entry| membership.note(entry));
+        membership
     }
 
     /// The log now ends with this entry.
@@ -50,8 +50,8 @@ impl Lists {
 impl Consensus {
     /// A replica that replays, or starts from a cut, can meet any list, so this takes any number
     /// of steps. The library wants a voter at all times, and so additions come first.
-    pub(super) fn follow_lists(&mut self) {
-        let Lists { current, applied, unapplied } = &mut self.lists;
+    pub(super) fn follow_membership(&mut self) {
+        let Membership { current, applied, unapplied } = &mut self.membership;
         let newest = unapplied.back().map_or(&*applied, |(_, list)| list);
         if current == newest {
             return;

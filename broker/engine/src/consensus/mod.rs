@@ -17,14 +17,14 @@ use raft::{Config, RaftState, RawNode, StateRole};
 use tminus_store::metadata::Replica;
 use tminus_store::{CommitLog, Entry, Position, Result, StateFile, Store};
 
-use self::catch_up::Backfills;
+use self::catch_up::CatchUps;
 use self::comparison::Comparison;
 use self::elections::{LEASE_TICKS, Timers};
-use self::membership::Lists;
-use self::storage::{Log, Stretch};
+use self::membership::Membership;
+use self::storage::{EntryRange, Log};
 use crate::peers::Address;
-use crate::transport::messages::Message;
-use crate::transport::network::Post;
+use crate::transport::messages::PeerMessage;
+use crate::transport::network::PeerSender;
 use crate::transport::raft::{Kind, RaftMessage};
 
 const MAX_MESSAGE_BYTES: u64 = 1 << 20;
@@ -38,12 +38,12 @@ const RECENT_BYTES: u64 = 4 << 20;
 
 pub(super) struct Consensus {
     node: RawNode<Log>,
-    post: Post,
-    lists: Lists,
+    sender: PeerSender,
+    membership: Membership,
     /// Where messages have come from. A newcomer hears its leader before it knows any list.
     senders: BTreeMap<u64, Address>,
     timers: Timers,
-    backfills: Backfills,
+    catch_ups: CatchUps,
     comparison: Comparison,
     unpersisted: VecDeque<Unpersisted>,
     /// The commit log is durable up to here.
@@ -52,7 +52,7 @@ pub(super) struct Consensus {
     replaced: Option<u64>,
     committed: u64,
     applied: Position,
-    is_whole: bool,
+    is_complete: bool,
     /// Followers were told of less than is committed.
     owes_commit: bool,
     /// What a leader had committed at some time, until this replica has applied that.
@@ -74,7 +74,7 @@ impl Consensus {
     pub fn new(
         store: &Store,
         tail: Vec<Entry>,
-        post: Post,
+        sender: PeerSender,
         disk_bytes: u64,
         seed: u64,
         now: Duration,
@@ -85,7 +85,7 @@ impl Consensus {
         let term = state.term.max(tail.last().map_or(applied.term, |entry| entry.term));
         let vote = if term == state.term { state.vote } else { 0 };
         let hard_state = HardState { term, vote, commit: applied.index, ..Default::default() };
-        let lists = Lists::new(&tail);
+        let membership = Membership::new(&tail);
         let config = Config {
             id: state.replica,
             applied: applied.index,
@@ -104,17 +104,17 @@ impl Consensus {
         let log = Log {
             initial: RaftState::new(hard_state, Default::default()),
             start: store.start(),
-            recent: Stretch { before: applied, entries: tail.into() },
-            backfilled: None,
+            recent: EntryRange { before: applied, entries: tail.into() },
+            caught_up_with: None,
         };
         let logger = slog::Logger::root(slog::Discard, slog::o!());
         let mut consensus = Self {
             node: RawNode::new(&config, log, &logger).expect("the settings are valid"),
-            post,
-            lists,
+            sender,
+            membership,
             senders: BTreeMap::new(),
             timers: Timers::new(seed, now),
-            backfills: Backfills::new(message_bytes),
+            catch_ups: CatchUps::new(message_bytes),
             comparison: Comparison::default(),
             unpersisted: VecDeque::new(),
             // Recovery synced all that it found.
@@ -122,7 +122,7 @@ impl Consensus {
             replaced: None,
             committed: applied.index,
             applied,
-            is_whole: false,
+            is_complete: false,
             owes_commit: false,
             target: None,
             caught_up_at: None,
@@ -167,18 +167,18 @@ impl Consensus {
 
     /// The newest list of members in the log, committed or not.
     pub fn members(&self) -> &[Replica] {
-        &self.lists.current
+        &self.membership.current
     }
 
     /// Where a replica last called from, or else where the log has it.
     pub fn address(&self, id: u64) -> Option<&Address> {
-        let listed = || self.lists.current.iter().find(|replica| replica.id == id);
+        let listed = || self.membership.current.iter().find(|replica| replica.id == id);
         self.senders.get(&id).or_else(|| Some(&listed()?.address))
     }
 
     fn send(&mut self, mut message: RaftMessage) {
         if matches!(message.kind, Kind::Append | Kind::Heartbeat) {
-            if !self.lists.has(message.to) {
+            if !self.membership.has(message.to) {
                 return;
             }
             // No follower may show a client what the leader has yet to apply.
@@ -189,7 +189,7 @@ impl Consensus {
             message.digest = self.comparison.own;
         }
         if let Some(address) = self.address(message.to) {
-            self.post.send(address, Message::Raft(message));
+            self.sender.send(address, PeerMessage::Raft(message));
         }
     }
 
@@ -221,7 +221,7 @@ impl Consensus {
                     self.durable = self.durable.min(offset);
                     self.unpersisted.retain(|waiting| waiting.end <= offset);
                 }
-                self.lists
+                self.membership
                     .note(self.node.store().recent.entries.back().expect("it was just pushed"));
             }
             let (number, end) = (ready.number(), self.end().offset);
@@ -231,7 +231,7 @@ impl Consensus {
             for message in messages.filter_map(RaftMessage::from_raft) {
                 // Only these vouch for entries, so a slow disk does not look like a dead replica.
                 match message.kind {
-                    Kind::Appended if !message.reject => {
+                    Kind::AppendResponse if !message.reject => {
                         acknowledge(&mut acknowledgements, message)
                     }
                     _ => self.send(message),
@@ -239,7 +239,7 @@ impl Consensus {
             }
             self.unpersisted.push_back(Unpersisted { number, end, acknowledgements });
             self.node.advance_append_async(ready);
-            self.follow_lists();
+            self.follow_membership();
             self.release();
         }
         Ok(())
@@ -250,7 +250,7 @@ impl Consensus {
         self.replaced
     }
 
-    pub fn was_cut(&mut self) {
+    pub fn was_truncated(&mut self) {
         self.replaced = None;
     }
 
@@ -291,10 +291,10 @@ impl Consensus {
 
     /// Follows the store, which has applied every entry that it was given.
     pub fn applied(&mut self, store: &Store, now: Duration) {
-        self.is_whole = store.is_whole();
-        self.lists.applied(store);
-        self.follow_lists();
-        let kept = if self.lists.current.len() > 1 { RECENT_BYTES } else { 0 };
+        self.is_complete = store.is_complete();
+        self.membership.applied(store);
+        self.follow_membership();
+        let kept = if self.membership.current.len() > 1 { RECENT_BYTES } else { 0 };
         let log = self.node.mut_store();
         log.start = store.start();
         log.recent.forget_before(self.applied.offset.saturating_sub(kept).max(log.start.offset));

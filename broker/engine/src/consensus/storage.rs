@@ -13,18 +13,18 @@ pub(super) struct Log {
     /// Where the commit log starts.
     pub start: Position,
     /// All that is not applied, and some that is, for followers that are a little behind.
-    pub recent: Stretch,
+    pub recent: EntryRange,
     /// Read from the disk for one follower, and held only while Raft takes it.
-    pub backfilled: Option<Stretch>,
+    pub caught_up_with: Option<EntryRange>,
 }
 
 /// Consecutive entries.
-pub struct Stretch {
+pub struct EntryRange {
     pub(super) before: Position,
     pub(super) entries: VecDeque<Entry>,
 }
 
-impl Stretch {
+impl EntryRange {
     pub(super) fn end(&self) -> Position {
         self.entries.back().map_or(self.before, Entry::end)
     }
@@ -64,8 +64,8 @@ pub(super) fn raft_entry(term: u64, index: u64, data: Bytes) -> eraftpb::Entry {
 }
 
 impl Log {
-    fn stretches(&self) -> impl Iterator<Item = &Stretch> {
-        [&self.recent].into_iter().chain(&self.backfilled)
+    fn stretches(&self) -> impl Iterator<Item = &EntryRange> {
+        [&self.recent].into_iter().chain(&self.caught_up_with)
     }
 }
 
@@ -106,7 +106,7 @@ impl Storage for Log {
         Ok(self.recent.end().index)
     }
 
-    /// A follower that is behind retention gets the log's start from `backfill` instead.
+    /// A follower that is behind retention gets the log's start from `start_catch_ups` instead.
     fn snapshot(&self, _: u64, _: u64) -> raft::Result<Snapshot> {
         Err(StorageError::SnapshotTemporarilyUnavailable.into())
     }

@@ -7,14 +7,14 @@ use tminus_store::Store;
 use tminus_store::metadata::{Metadata, Shard};
 use tracing::info;
 
-use super::disk_space::{Need, Space, SpaceInputs};
+use super::disk_space::{Space, SpaceClass, SpaceInputs};
 use super::format_level::FormatLevels;
 use super::producers::{Check, Producers};
 use super::proposals::Proposals;
 use crate::api::{Answer, Refusal, Reply};
 use crate::clock::Now;
 use crate::expiry::Expiry;
-use crate::metrics::counters::Meters;
+use crate::metrics::counters::Metrics;
 use crate::settings::Settings;
 
 /// How much one turn fires, cancels or evicts, after which sends have their turn.
@@ -24,7 +24,7 @@ pub const BATCH_BYTES: u64 = 256 << 10;
 pub struct Env<'a> {
     pub store: &'a mut Store,
     pub settings: &'a Settings,
-    pub meters: &'a Meters,
+    pub metrics: &'a Metrics,
     pub now: Now,
     pub expiry: Expiry,
     /// Why the disk takes no writes, if it does not.
@@ -57,7 +57,7 @@ pub struct Unreadable {
 pub struct Context<'a> {
     pub store: &'a mut Store,
     pub settings: &'a Settings,
-    pub meters: &'a Meters,
+    pub metrics: &'a Metrics,
     pub now: Now,
     pub expiry: Expiry,
     pub fault: Option<&'a str>,
@@ -85,13 +85,13 @@ impl<T> Decided<T> {
 
 impl<'a> Context<'a> {
     pub fn new(env: &'a mut Env, common: &'a mut CommonState) -> Self {
-        let Env { settings, meters, now, expiry, fault, .. } = *env;
+        let Env { settings, metrics, now, expiry, fault, .. } = *env;
         let CommonState { proposals, space, format_levels, unreadable, producers, checks } = common;
         let store = &mut *env.store;
         Self {
             store,
             settings,
-            meters,
+            metrics,
             now,
             expiry,
             fault,
@@ -118,9 +118,9 @@ impl<'a> Context<'a> {
     }
 
     /// Whether a record of about `bytes` may be written now: the disk takes writes, and has room.
-    pub fn admit(&self, bytes: u64, need: Need) -> Answer<()> {
+    pub fn admit(&self, bytes: u64, class: SpaceClass) -> Answer<()> {
         self.check_disk()?;
-        self.space.admit(&self.space_inputs(), bytes, need)
+        self.space.admit(&self.space_inputs(), bytes, class)
     }
 
     /// The first half of [`Context::admit`], for a record that is too small to need room, or that frees

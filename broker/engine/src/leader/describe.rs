@@ -29,7 +29,7 @@ pub fn describe(cx: &Context) -> Lead {
         disk: cx.space.describe(),
         format: cx.format_levels.describe(cx.store.catalog().shard().format),
         lateness: cx
-            .meters
+            .metrics
             .lateness
             .buckets()
             .map(|(bound, count)| (in_ms(bound), count))

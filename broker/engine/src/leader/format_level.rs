@@ -10,7 +10,7 @@ use crate::peers::Address;
 use crate::settings::Settings;
 
 /// Work that can wait leaves this long for reverting an upgrade.
-const BACKGROUND_PATIENCE: Duration = Duration::from_secs(24 * 3600);
+const RAISE_AFTER: Duration = Duration::from_secs(24 * 3600);
 
 /// The highest level that this replica agrees to. `maxFormatLevel` cannot lower a log's level.
 pub fn own_level(store: &Store, settings: &Settings) -> u32 {
@@ -45,7 +45,7 @@ impl FormatLevels {
     }
 
     pub fn has_long_supported(&self, level: u32, now: Duration) -> bool {
-        self.supports(level) && now >= self.since + BACKGROUND_PATIENCE
+        self.supports(level) && now >= self.since + RAISE_AFTER
     }
 
     /// `level` is the log's.

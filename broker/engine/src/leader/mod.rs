@@ -24,9 +24,9 @@ use tminus_store::metadata::{Metadata, Replica, Shard};
 use tminus_store::{RELOCATION_LEVEL, Record, Result, Store, TopicId};
 
 use self::catalog::admin;
-use self::catalog::version::{self, Edition};
+use self::catalog::version::{self, CatalogVersion};
 use self::clients::broadcasts::Broadcasts;
-use self::clients::consumers::Members;
+use self::clients::consumers::ConsumerRegistry;
 use self::clients::locks::Locks;
 use self::clients::offsets::{self, Offsets};
 use self::context::{CommonState, Context, Decided, Env, Unreadable};
@@ -39,33 +39,33 @@ use self::proposals::Proposals;
 use self::retention::relocation::Relocation;
 use self::retention::{Retention, Waiters};
 use self::schedule::service::ScheduleService;
-use self::schedule::timer_ops::Changes;
+use self::schedule::timer_ops::TimerOps;
 use self::waiting_sends::WaitingSends;
-use crate::api::{ClosedSession, LeaderCall, Reply, Seat, Target};
+use crate::api::{ClientLocation, ClosedSession, LeaderCall, Reply, Target};
 use crate::clock::Now;
 use crate::leader::format_level::FormatLevels;
 use crate::leader::producers::Producers;
 use crate::metrics::rates::Rates;
 use crate::space::counts::Census;
-use crate::space::plan::{Orders, Plan};
+use crate::space::plan::{Plan, PlanRequest};
 
 pub struct Leader {
     common: CommonState,
     schedule: ScheduleService,
-    changes: Changes,
+    timer_ops: TimerOps,
     retention: Retention,
     waiting_sends: WaitingSends,
     /// The running census began in this term.
-    has_ordered_census: bool,
+    has_begun_census: bool,
     peers: PeerFacts,
-    members: Members,
+    consumers: ConsumerRegistry,
     offsets: Offsets,
     broadcasts: Broadcasts,
     locks: Locks,
     grants: Grants,
     evictor: Evictor,
     rates: Rates,
-    edition: Edition,
+    catalog_version: CatalogVersion,
 }
 
 /// What the replicas' reports tell the leader.
@@ -82,7 +82,7 @@ pub struct PeerFacts {
 fn raise_level_for_relocation(cx: &mut Context) {
     let is_wanted = |cx: &Context| {
         cx.format_levels.has_long_supported(RELOCATION_LEVEL, cx.now.steady)
-            && (cx.space.wants_plan() || cx.expiry.count_expired(cx.store.spans()) > 0)
+            && (cx.space.wants_plan() || cx.expiry.count_expired(cx.store.segment_stats()) > 0)
     };
     if (1..RELOCATION_LEVEL).contains(&cx.format_level())
         && (cx.space.needs_relocation(cx.format_levels) || is_wanted(cx))
@@ -112,18 +112,18 @@ impl Leader {
                 checks: Vec::new(),
             },
             schedule: ScheduleService::new(store),
-            changes: Changes::default(),
+            timer_ops: TimerOps::default(),
             retention: Retention::default(),
             waiting_sends: WaitingSends::default(),
-            has_ordered_census: false,
+            has_begun_census: false,
             peers: PeerFacts::default(),
             broadcasts: Broadcasts::default(),
-            members: Members::new(store.catalog(), now),
+            consumers: ConsumerRegistry::new(store.catalog(), now),
             offsets: Offsets::default(),
             grants: Grants::default(),
             evictor: Evictor::default(),
             rates: Rates::default(),
-            edition: Edition::new(store),
+            catalog_version: CatalogVersion::new(store),
             locks: Locks::new(store.catalog(), now),
         };
         leader.hear(env, peers);
@@ -169,7 +169,7 @@ impl Leader {
                 if let Target::Key(key) = &op.target {
                     self.waiting_sends.hurry(cx, &op.topic, key);
                 }
-                self.changes.begin(cx, op, reply)?
+                self.timer_ops.begin(cx, op, reply)?
             }
 
             LeaderCall::CommitOffset(commit, reply) => {
@@ -205,31 +205,31 @@ impl Leader {
             LeaderCall::GrantLeases(receive, reply) => {
                 let end = cx.proposals.end();
                 let granted = self.grants.grant(cx, self.evictor.held, &receive);
-                self.evictor.held += granted.as_ref().map_or(0, |it| it.tickets.len());
+                self.evictor.held += granted.as_ref().map_or(0, |it| it.receipts.len());
                 let has_written = cx.proposals.end() > end;
                 cx.answer(reply, granted.map(|it| Decided::waiting_if(has_written, it)));
             }
             LeaderCall::AckLeases(request, reply) => {
-                let answers = acks::settle(cx, &mut self.rates, request)?;
+                let answers = acks::acknowledge(cx, &mut self.rates, request)?;
                 cx.answer_when_applied(reply, Ok(answers));
             }
 
             LeaderCall::JoinGroups(join, reply) => {
-                let decision = self.members.heartbeat(cx, join);
+                let decision = self.consumers.heartbeat(cx, join);
                 cx.answer(reply, decision);
             }
             LeaderCall::Reannounce(consumers, reply) => {
-                consumers.into_iter().for_each(|it| self.members.claim(it, cx.now));
+                consumers.into_iter().for_each(|it| self.consumers.reannounce(it, cx.now));
                 reply.send(Ok(()));
             }
             LeaderCall::Leave(consumer, reply) => {
                 // The offsets that a client committed just before it left are durable once it is answered.
                 self.offsets.write(cx);
-                self.members.leave(cx, consumer);
+                self.consumers.leave(cx, consumer);
                 answer_departure(cx, reply, true);
             }
             LeaderCall::SessionClosed(ClosedSession(session, consumers), reply) => {
-                self.members.vacate(cx, session, consumers);
+                self.consumers.close_session(cx, session, consumers);
                 answer_departure(cx, reply, true);
             }
             LeaderCall::AnnounceProducers(producers, reply) => {
@@ -240,11 +240,13 @@ impl Leader {
                 reply.send(Ok(cx.producers.fetch_checks(groups, cx.now.steady)))
             }
             LeaderCall::LocateConsumer(consumer, reply) => {
-                reply.send(Ok(self.members.seat(&consumer)))
+                reply.send(Ok(self.consumers.location(&consumer)))
             }
-            LeaderCall::LocateProducer(client, reply) => reply.send(Ok(cx.producers.seat(&client))),
-            LeaderCall::Consumers(group, reply) => reply.send(Ok(self.members.seats(&group))),
-            LeaderCall::Producers(group, reply) => reply.send(Ok(cx.producers.seats(&group))),
+            LeaderCall::LocateProducer(client, reply) => {
+                reply.send(Ok(cx.producers.location(&client)))
+            }
+            LeaderCall::Consumers(group, reply) => reply.send(Ok(self.consumers.locations(&group))),
+            LeaderCall::Producers(group, reply) => reply.send(Ok(cx.producers.locations(&group))),
 
             LeaderCall::Admin(op, reply) => {
                 // The operation is checked against the newest offsets, and may delete them.
@@ -252,9 +254,9 @@ impl Leader {
                 let done = admin::decide(cx, op);
                 cx.answer_when_applied(reply, done);
             }
-            LeaderCall::CatalogVersion((), reply) => reply.send(Ok(self.edition.get())),
+            LeaderCall::CatalogVersion((), reply) => reply.send(Ok(self.catalog_version.get())),
             LeaderCall::ReadCatalog((), reply) => {
-                reply.send(Ok(self.edition.read_catalog(cx.store)))
+                reply.send(Ok(self.catalog_version.read_catalog(cx.store)))
             }
             LeaderCall::CopyCatalog(copy, reply) => {
                 self.offsets.write(cx);
@@ -262,7 +264,7 @@ impl Leader {
                 cx.answer_when_applied(reply, Ok(outcome));
             }
             LeaderCall::MergeCatalog(outcome, reply) => {
-                let done = self.edition.merge(cx, outcome);
+                let done = self.catalog_version.merge(cx, outcome);
                 cx.answer_when_applied(reply, done);
             }
 
@@ -290,30 +292,30 @@ impl Leader {
     }
 
     /// Answers the sends that need wait no longer. A leader that rests keeps none waiting.
-    pub fn resume_sends(&mut self, env: &mut Env, is_resting: bool) {
-        self.waiting_sends.resume(&mut Context::new(env, &mut self.common), is_resting);
+    pub fn resume_sends(&mut self, env: &mut Env, writes_paused: bool) {
+        self.waiting_sends.resume(&mut Context::new(env, &mut self.common), writes_paused);
     }
 
     /// Ends the memberships and locks whose time is up.
     pub fn expire(&mut self, env: &mut Env) {
         let cx = &mut Context::new(env, &mut self.common);
-        self.members.expire(cx);
+        self.consumers.expire(cx);
         self.locks.expire(cx);
         cx.producers.expire(cx.now.steady);
         self.rates.sample(cx.proposals.catalog(), cx.now.steady);
     }
 
     /// Adds a bounded piece of the leader's own work to the waiting sends.
-    pub fn work(&mut self, env: &mut Env, is_resting: bool) -> Result<()> {
+    pub fn work(&mut self, env: &mut Env, writes_paused: bool) -> Result<()> {
         let cx = &mut Context::new(env, &mut self.common);
-        if is_resting || self.offsets.deadline().is_some_and(|at| cx.now.steady >= at) {
+        if writes_paused || self.offsets.deadline().is_some_and(|at| cx.now.steady >= at) {
             self.offsets.write(cx);
         }
-        if is_resting || self.broadcasts.deadline().is_some_and(|at| cx.now.steady >= at) {
+        if writes_paused || self.broadcasts.deadline().is_some_and(|at| cx.now.steady >= at) {
             self.broadcasts.write(cx);
         }
-        if !is_resting && !cx.proposals.is_backed_up() {
-            self.schedule.fire(cx, &self.changes)?;
+        if !writes_paused && !cx.proposals.is_backed_up() {
+            self.schedule.fire(cx, &self.timer_ops)?;
             self.evictor.step(cx)?;
             self.broadcasts.sweep(cx);
             raise_level_for_relocation(cx);
@@ -331,21 +333,22 @@ impl Leader {
     }
 
     /// A census begins. It is to make a plan only if retention is free to carry that out.
-    pub fn begin_census(&mut self, store: &Store, now: Now) -> Option<Orders> {
-        self.has_ordered_census = true;
+    pub fn begin_census(&mut self, store: &Store, now: Now) -> Option<PlanRequest> {
+        self.has_begun_census = true;
         self.common.proposals.intake.begin_census();
         // Unread data must not go for want of a level that the log is about to have.
         let is_rising = self.common.proposals.catalog().shard().format
             != store.catalog().shard().format
             || (store.catalog().shard().format < RELOCATION_LEVEL
                 && self.common.space.needs_relocation(&self.common.format_levels));
-        (self.retention.is_idle() && self.is_open() && !is_rising)
-            .then(|| self.common.space.take_orders(store, self.retention.is_expiry_due(now.steady)))
+        (self.retention.is_idle() && self.is_open() && !is_rising).then(|| {
+            self.common.space.take_plan_request(store, self.retention.is_expiry_due(now.steady))
+        })
     }
 
     pub fn finish_census(&mut self, census: Arc<Census>, plan: Option<Plan>, now: Now) {
         self.common.space.set_census(census);
-        if self.has_ordered_census {
+        if self.has_begun_census {
             self.common.proposals.intake.finish_census();
             plan.into_iter().for_each(|plan| self.retention.begin(plan, now.steady));
         }
@@ -365,7 +368,7 @@ impl Leader {
     }
 
     /// The transactions to check, each with a producer to ask. One with none waits for its next turn.
-    pub fn take_checks(&mut self, now: Now) -> impl Iterator<Item = (Seat, Bytes)> {
+    pub fn take_checks(&mut self, now: Now) -> impl Iterator<Item = (ClientLocation, Bytes)> {
         let producers = &mut self.common.producers;
         self.common.checks.drain(..).filter_map(move |check| producers.assign(check, now.steady))
     }
@@ -384,21 +387,21 @@ impl Leader {
         self.common.proposals.observe(record);
         self.schedule.observe(record);
         self.rates.observe(record);
-        self.edition.observe(record);
+        self.catalog_version.observe(record);
     }
 
     /// Goes on with all that waited for what is now applied.
     pub fn applied(&mut self, env: &mut Env) -> Result<()> {
         self.common.proposals.applied(env.store.applied().offset);
         self.schedule.applied();
-        self.edition.applied(env.store);
+        self.catalog_version.applied(env.store);
         self.retention.applied();
         self.measure_space(env);
-        self.changes.resume(&mut Context::new(env, &mut self.common))
+        self.timer_ops.resume(&mut Context::new(env, &mut self.common))
     }
 
     pub fn lost(&mut self, replica: &str, now: Now) {
-        self.members.lost(replica, now);
+        self.consumers.lost(replica, now);
         self.common.producers.lost(replica, now.steady);
     }
 
@@ -415,16 +418,17 @@ impl Leader {
     }
 
     pub fn catalog_version(&self) -> u64 {
-        self.edition.get()
+        self.catalog_version.get()
     }
 
     /// When the leader next has something to do, on the steady clock.
-    pub fn deadline(&self, now: Now, may_propose: bool, is_resting: bool) -> Duration {
+    pub fn deadline(&self, now: Now, may_propose: bool, writes_paused: bool) -> Duration {
         let unproposed = self.common.proposals.has_entries().then_some(Duration::ZERO);
         let own_work =
             [self.schedule.deadline(now), self.retention.deadline(), self.evictor.deadline()];
-        let own_work =
-            own_work.into_iter().filter(|_| !is_resting && !self.common.proposals.is_backed_up());
+        let own_work = own_work
+            .into_iter()
+            .filter(|_| !writes_paused && !self.common.proposals.is_backed_up());
         let writes =
             own_work.chain([unproposed, self.offsets.deadline(), self.broadcasts.deadline()]);
         let sends = self.waiting_sends.deadline(&self.common.space);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use tminus_protocol::names::FETCHED_CHECKS_PREFIX;
 
-use crate::api::{Producer, Seat};
+use crate::api::{ClientLocation, Producer};
 use crate::rules::clients::{GRACE, MAX_MEMBERS, SILENCE_LIMIT};
 
 /// A check that nobody fetches in this long gives way to the next one.
@@ -33,7 +33,7 @@ impl Producers {
     pub fn hear(&mut self, producer: Producer, now: Duration) {
         let deadline = now + SILENCE_LIMIT.saturating_sub(producer.silence);
         let is_outdated = |(old, until): &(Producer, Duration)| {
-            old.seat != producer.seat && (producer.groups.is_empty() || *until > deadline)
+            old.location != producer.location && (producer.groups.is_empty() || *until > deadline)
         };
         if self.clients.get(&producer.client).is_some_and(is_outdated) {
             return;
@@ -56,7 +56,9 @@ impl Producers {
 
     /// The replica may be gone, and its connections with it.
     pub fn lost(&mut self, replica: &str, now: Duration) {
-        for (_, until) in self.clients.values_mut().filter(|(it, _)| *it.seat.replica == *replica) {
+        for (_, until) in
+            self.clients.values_mut().filter(|(it, _)| *it.location.replica == *replica)
+        {
             *until = (now + GRACE).min(*until);
         }
     }
@@ -81,14 +83,14 @@ impl Producers {
         from.take_while(move |(name, _)| name == group).map(|(_, client)| client)
     }
 
-    pub fn seats(&self, group: &str) -> Vec<(String, Seat)> {
+    pub fn locations(&self, group: &str) -> Vec<(String, ClientLocation)> {
         self.in_group(group)
-            .filter_map(|client| Some((client.clone(), self.seat(client)?)))
+            .filter_map(|client| Some((client.clone(), self.location(client)?)))
             .collect()
     }
 
-    pub fn seat(&self, client: &str) -> Option<Seat> {
-        Some(self.clients.get(client)?.0.seat.clone())
+    pub fn location(&self, client: &str) -> Option<ClientLocation> {
+        Some(self.clients.get(client)?.0.location.clone())
     }
 
     /// Whether a check would reach any producer of the group.
@@ -101,7 +103,7 @@ impl Producers {
         &mut self,
         Check { group, turn, message }: Check,
         now: Duration,
-    ) -> Option<(Seat, Bytes)> {
+    ) -> Option<(ClientLocation, Bytes)> {
         if !group.starts_with(FETCHED_CHECKS_PREFIX) {
             return Some((self.pick(&group, turn)?, message.into()));
         }
@@ -123,10 +125,10 @@ impl Producers {
     }
 
     /// Successive turns give a group's producers in rotation, so a dead one cannot take them all.
-    fn pick(&self, group: &str, turn: u64) -> Option<Seat> {
+    fn pick(&self, group: &str, turn: u64) -> Option<ClientLocation> {
         let mut clients = self.in_group(group);
         let at = turn.checked_rem(clients.clone().count() as u64)?;
-        self.seat(clients.nth(at as usize)?)
+        self.location(clients.nth(at as usize)?)
     }
 }
 

@@ -4,14 +4,14 @@ use std::collections::{HashMap, HashSet, VecDeque};
 
 use bytes::Bytes;
 use tminus_store::metadata::Metadata;
-use tminus_store::{Catalog, ENTRY_HEADER_BYTES, Order, QueueId, Record, Store, TopicId};
+use tminus_store::{Catalog, ENTRY_HEADER_BYTES, QueueId, Record, Store, TimerKey, TopicId};
 
 use crate::api::Reply;
 use crate::space::intake::Intake;
 
 const ENTRY_BYTES: usize = 1 << 20;
 /// Each scan for due messages passes over the claimed ones.
-const MAX_CLAIMS: usize = 8192;
+const MAX_IN_FLIGHT: usize = 8192;
 /// Above what sends may fill, so that they cannot hold firing up.
 const MAX_BYTES: u64 = 96 << 20;
 
@@ -20,15 +20,15 @@ pub struct Proposals {
     catalog: Catalog,
     /// The ids of timers that unapplied records end. Each has one such record at most, so a race's
     /// loser is never written.
-    claims: HashSet<u64>,
+    in_flight: HashSet<u64>,
     /// Each topic's unapplied timers that no later one comes before: offset, and order.
-    timers: HashMap<TopicId, VecDeque<(u64, Order)>>,
+    timers: HashMap<TopicId, VecDeque<(u64, TimerKey)>>,
     closed: Vec<Bytes>,
     open: Vec<u8>,
     /// Where the entry that holds `open` will begin.
     open_at: u64,
     applied: u64,
-    parked_end: u64,
+    delayed_end: u64,
     pub intake: Intake,
     /// Where an unapplied level 1 trim will move some queues' starts, in order.
     pub unstated_starts: Vec<(QueueId, u64)>,
@@ -40,13 +40,13 @@ impl Proposals {
     pub fn new(store: &Store) -> Self {
         Self {
             catalog: store.catalog().clone(),
-            claims: HashSet::new(),
+            in_flight: HashSet::new(),
             timers: HashMap::new(),
             closed: Vec::new(),
             open: Vec::new(),
             open_at: store.applied().offset,
             applied: store.applied().offset,
-            parked_end: 0,
+            delayed_end: 0,
             intake: Intake::default(),
             unstated_starts: Vec::new(),
             waiting: VecDeque::new(),
@@ -57,12 +57,12 @@ impl Proposals {
         &self.catalog
     }
 
-    pub fn is_claimed(&self, id: u64) -> bool {
-        self.claims.contains(&id)
+    pub fn is_in_flight(&self, id: u64) -> bool {
+        self.in_flight.contains(&id)
     }
 
     /// The least due time and id among a topic's unapplied timers.
-    pub fn first_unapplied_timer(&self, topic: TopicId) -> Option<Order> {
+    pub fn first_unapplied_timer(&self, topic: TopicId) -> Option<TimerKey> {
         Some(self.timers.get(&topic)?.front()?.1)
     }
 
@@ -83,8 +83,8 @@ impl Proposals {
     }
 
     /// Once the log is applied up to here, the index knows every message parked so far.
-    pub fn parked_end(&self) -> u64 {
-        self.parked_end
+    pub fn delayed_end(&self) -> u64 {
+        self.delayed_end
     }
 
     pub fn write(&mut self, record: &Record) {
@@ -92,16 +92,16 @@ impl Proposals {
         record.encode(offset, &mut self.open);
         self.catalog.apply(record);
         if let Some(timer) = record.ends() {
-            assert!(self.claims.insert(timer.id), "two records end one timer");
+            assert!(self.in_flight.insert(timer.id), "two records end one timer");
         }
         self.intake.written(record);
-        if let Record::Parked { topic, due_ms, message, ends, .. } = *record {
+        if let Record::Delayed { topic, due_ms, message, ends, .. } = *record {
             let (timers, order) =
                 (self.timers.entry(topic).or_default(), (due_ms, message.log_offset));
             while timers.pop_back_if(|(_, earlier)| *earlier >= order).is_some() {}
             timers.push_back((offset, order));
             if ends.is_none_or(|old| old.topic != topic) {
-                self.parked_end = self.end();
+                self.delayed_end = self.end();
             }
         }
     }
@@ -155,7 +155,7 @@ impl Proposals {
             self.unstated_starts = Vec::new();
         }
         if let Some(timer) = record.ends() {
-            self.claims.remove(&timer.id);
+            self.in_flight.remove(&timer.id);
         }
     }
 
@@ -172,7 +172,7 @@ impl Proposals {
 
     /// So much waits for a majority that the leader should add no work of its own.
     pub fn is_backed_up(&self) -> bool {
-        self.claims.len() >= MAX_CLAIMS || self.end() - self.applied >= MAX_BYTES
+        self.in_flight.len() >= MAX_IN_FLIGHT || self.end() - self.applied >= MAX_BYTES
     }
 
     pub fn is_idle(&self) -> bool {

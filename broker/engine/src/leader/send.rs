@@ -7,7 +7,9 @@ use tminus_store::{QueueId, Record, TopicId};
 use super::context::Context;
 use super::schedule::timers::{Due, due_time};
 use super::schedule::transactions;
-use crate::api::{Answer, Delay, Draft, MessagePart, Place, Receipt, Refusal, Send, Stored};
+use crate::api::{
+    Answer, Delay, MessagePart, NewMessage, Place, Refusal, SendReceipt, SendRequest, Stored,
+};
 use crate::rules::catalog::{check_group, check_queue_number};
 use crate::space::intake::{Amount, RECORD_BYTES};
 
@@ -32,24 +34,30 @@ pub struct Checked {
 }
 
 /// About how much a send adds to the live data.
-pub fn amount(send: &Send) -> Amount {
+pub fn amount(send: &SendRequest) -> Amount {
     let mut amount = Amount::default();
-    for draft in &send.messages {
-        let bytes = RECORD_BYTES + send.topic.len() + draft.properties.len() + draft.body.len();
-        let is_delayed = send.is_transaction || draft.delay != Delay::None;
+    for new_message in &send.messages {
+        let bytes =
+            RECORD_BYTES + send.topic.len() + new_message.properties.len() + new_message.body.len();
+        let is_delayed = send.is_transaction || new_message.delay != Delay::None;
         amount.add(Amount::of_message(bytes as u64, is_delayed));
     }
     amount
 }
 
 /// Finds all that is wrong with a send itself, and adds the broker's properties to its messages.
-pub fn check(cx: &Context, send: &mut Send) -> Answer<Checked> {
-    let &mut Send { topic: ref name, queue, new_topic_queues, ref mut messages, is_transaction } =
-        send;
-    if !(1..=Send::MAX_MESSAGES).contains(&messages.len()) {
+pub fn check(cx: &Context, send: &mut SendRequest) -> Answer<Checked> {
+    let &mut SendRequest {
+        topic: ref name,
+        queue,
+        new_topic_queues,
+        ref mut messages,
+        is_transaction,
+    } = send;
+    if !(1..=SendRequest::MAX_MESSAGES).contains(&messages.len()) {
         return Err(Refusal::illegal(
             MessagePart::Other,
-            format!("a batch must have 1 to {} messages", Send::MAX_MESSAGES),
+            format!("a batch must have 1 to {} messages", SendRequest::MAX_MESSAGES),
         ));
     }
     if is_transaction && messages.len() > 1 {
@@ -93,11 +101,11 @@ pub fn check(cx: &Context, send: &mut Send) -> Answer<Checked> {
     // A producer learns only within 30 s that a queue is draining.
     check_queue_number(name, queues, queue)?;
 
-    let prepare = |draft| prepare(cx, draft, (name, queue), is_retry, is_transaction);
+    let prepare = |new_message| prepare(cx, new_message, (name, queue), is_retry, is_transaction);
     let dues = messages.iter_mut().map(prepare).collect::<Answer<Vec<_>>>()?;
     if messages.len() > 1 {
-        let keys = |draft: &Draft| {
-            properties::get(&draft.properties, properties::KEYS)
+        let keys = |new_message: &NewMessage| {
+            properties::get(&new_message.properties, properties::KEYS)
                 .map_or(0, |keys| properties::keys(keys).count())
         };
         if messages.iter().map(keys).sum::<usize>() > MAX_KEYS {
@@ -112,60 +120,60 @@ pub fn check(cx: &Context, send: &mut Send) -> Answer<Checked> {
 }
 
 /// Writes a send for which there is room.
-pub fn accept(cx: &mut Context, mut send: Send) -> Answer<Receipt> {
+pub fn accept(cx: &mut Context, mut send: SendRequest) -> Answer<SendReceipt> {
     let Checked { existing, queues, queue, dues } = check(cx, &mut send)?;
-    let Send { topic: name, messages, is_transaction, .. } = send;
+    let SendRequest { topic: name, messages, is_transaction, .. } = send;
     let topic = existing.map_or_else(|| cx.create_topic(&name, queues, Default::default()), Ok)?;
     let topic = if is_transaction { cx.ensure_topic(names::HALF_TOPIC)? } else { topic };
 
-    let store = |(draft, due): (&Draft, Option<Due>)| {
+    let store = |(new_message, due): (&NewMessage, Option<Due>)| {
         let id = cx.proposals.next_offset();
         let mut message = Message {
             queue_id: queue,
-            flag: draft.flag,
+            flag: new_message.flag,
             queue_offset: 0,
             log_offset: id,
-            sys_flag: draft.sys_flag,
-            born_ms: draft.born_ms,
-            born_host: draft.born_host,
+            sys_flag: new_message.sys_flag,
+            born_ms: new_message.born_ms,
+            born_host: new_message.born_host,
             store_ms: cx.now.wall_ms(),
-            reconsume_times: draft.reconsume_times,
-            body: &draft.body,
+            reconsume_times: new_message.reconsume_times,
+            body: &new_message.body,
             topic: &name,
-            properties: &draft.properties,
+            properties: &new_message.properties,
         };
         let Some((due_ms, level)) = due else {
             message.queue_offset = cx.proposals.catalog().next_offset(QueueId(topic, queue));
             cx.proposals.write(&Record::Message { topic, message, ends: None });
             return Stored { id, place: Place::Queued { offset: message.queue_offset } };
         };
-        if let Delay::Level(asked) = draft.delay {
-            cx.meters.sent_with_level(asked, level.into());
+        if let Delay::Level(asked) = new_message.delay {
+            cx.metrics.sent_with_level(asked, level.into());
         }
-        cx.proposals.write(&Record::Parked { topic, due_ms, level, message, ends: None });
-        Stored { id, place: Place::Parked { due_ms } }
+        cx.proposals.write(&Record::Delayed { topic, due_ms, level, message, ends: None });
+        Stored { id, place: Place::Pending { due_ms } }
     };
     let messages = messages.iter().zip(dues).map(store).collect();
-    Ok(Receipt { queue, messages, is_first: existing.is_none() })
+    Ok(SendReceipt { queue, messages, is_first: existing.is_none() })
 }
 
 /// Checks a message, fixes its due time, and adds the properties that RocketMQ's consumers expect.
 fn prepare(
     cx: &Context,
-    draft: &mut Draft,
+    new_message: &mut NewMessage,
     (topic, queue): (&str, u32),
     is_retry: bool,
     is_transaction: bool,
 ) -> Answer<Option<Due>> {
-    check_size(MessagePart::Body, draft.body.len(), MAX_BODY_BYTES)?;
+    check_size(MessagePart::Body, new_message.body.len(), MAX_BODY_BYTES)?;
     if !is_retry {
         check_size(
             MessagePart::Properties,
-            draft.properties.len(),
+            new_message.properties.len(),
             properties::MAX_BYTES - BROKER_PROPERTY_BYTES,
         )?;
     }
-    let (mut due, text) = (due_time(cx, draft.delay)?, &mut draft.properties);
+    let (mut due, text) = (due_time(cx, new_message.delay)?, &mut new_message.properties);
     if due.is_some() || is_transaction {
         properties::set(text, properties::REAL_TOPIC, topic);
         properties::set(text, properties::REAL_QID, queue);
@@ -174,7 +182,7 @@ fn prepare(
         if level == 0 {
             properties::set(text, properties::TIMER_OUT_MS, due_ms);
             properties::set(text, properties::TIMER_ENQUEUE_MS, cx.now.wall_ms());
-        } else if draft.delay != Delay::Level(level.into()) {
+        } else if new_message.delay != Delay::Level(level.into()) {
             properties::set(text, properties::DELAY, level);
         }
     }
@@ -183,7 +191,7 @@ fn prepare(
     }
     check_size(
         MessagePart::Properties,
-        draft.properties.len(),
+        new_message.properties.len(),
         properties::MAX_BYTES - FIRING_PROPERTY_BYTES,
     )?;
     Ok(due)

@@ -6,9 +6,9 @@ use std::time::Duration;
 use tminus_protocol::{names, properties};
 
 use super::context::Context;
-use super::disk_space::{Need, Space, Verdict};
+use super::disk_space::{Admission, Space, SpaceClass};
 use super::send;
-use crate::api::{Answer, Receipt, Refusal, Reply, Send};
+use crate::api::{Answer, Refusal, Reply, SendReceipt, SendRequest};
 use crate::space::intake::Amount;
 
 /// Stock clients give a send 3 s.
@@ -27,25 +27,25 @@ pub struct WaitingSends {
 }
 
 struct Waiting {
-    send: Send,
-    reply: Reply<Receipt>,
+    send: SendRequest,
+    reply: Reply<SendReceipt>,
     amount: Amount,
     arrived: Duration,
     /// A census of the log up to here knows all that consumers had reported when the send arrived.
     after: u64,
 }
 
-fn judge(cx: &mut Context, send: &Send, amount: Amount) -> Verdict {
-    let need = match names::retry_group(&send.topic) {
-        Some(_) => Need::Retry,
-        None if send.is_transaction => Need::Transaction,
-        None => Need::Send,
+fn check_send(cx: &mut Context, send: &SendRequest, amount: Amount) -> Admission {
+    let class = match names::retry_group(&send.topic) {
+        Some(_) => SpaceClass::Retry,
+        None if send.is_transaction => SpaceClass::Transaction,
+        None => SpaceClass::Send,
     };
     let (space, inputs) = cx.space_mut();
-    space.judge(&inputs, inputs.proposals.catalog().topic(&send.topic), amount, need)
+    space.check_send(&inputs, inputs.proposals.catalog().topic(&send.topic), amount, class)
 }
 
-fn accept(cx: &mut Context, send: Send, amount: Amount) -> Answer<Receipt> {
+fn accept(cx: &mut Context, send: SendRequest, amount: Amount) -> Answer<SendReceipt> {
     // The disk may have failed while the send waited.
     cx.check_disk()?;
     Space::check_unapplied(&cx.space_inputs())?;
@@ -62,12 +62,14 @@ impl WaitingSends {
     pub fn submit(
         &mut self,
         cx: &mut Context,
-        send: Send,
-        reply: Reply<Receipt>,
+        send: SendRequest,
+        reply: Reply<SendReceipt>,
         write_progress: impl FnOnce(&mut Context),
     ) {
         let amount = send::amount(&send);
-        if !self.by_topic.contains_key(&send.topic) && judge(cx, &send, amount) == Verdict::Accept {
+        if !self.by_topic.contains_key(&send.topic)
+            && check_send(cx, &send, amount) == Admission::Accept
+        {
             let receipt = accept(cx, send, amount);
             return cx.answer_when_applied(reply, receipt);
         }
@@ -102,7 +104,7 @@ impl WaitingSends {
     /// A change by key concerns the messages that were sent before it, so those cannot wait.
     pub fn hurry(&mut self, cx: &mut Context, topic: &str, key: &str) {
         let has_key = |waiting: &Waiting| {
-            let texts = waiting.send.messages.iter().map(|draft| &draft.properties);
+            let texts = waiting.send.messages.iter().map(|new_message| &new_message.properties);
             let keys = texts.filter_map(|text| properties::get(text, properties::KEYS));
             keys.flat_map(properties::keys).any(|own| own == key)
         };
@@ -116,19 +118,19 @@ impl WaitingSends {
     fn answer_first(&mut self, cx: &mut Context, topic: &str, is_final: bool) -> bool {
         let Some(sends) = self.by_topic.get_mut(topic) else { return false };
         let Some(first) = sends.front() else { return false };
-        let verdict = judge(cx, &first.send, first.amount);
+        let admission = check_send(cx, &first.send, first.amount);
         let is_counted = cx.space.has_counted(first.after);
-        let should_wait = match verdict {
-            Verdict::Accept => false,
-            Verdict::Paced | Verdict::NoRoom => true,
-            Verdict::NoHeadroom | Verdict::OverTopicLimit => !is_counted,
+        let should_wait = match admission {
+            Admission::Accept => false,
+            Admission::Paced | Admission::NoRoom => true,
+            Admission::NoHeadroom | Admission::OverTopicLimit => !is_counted,
         };
         if should_wait && !is_final && cx.now.steady < first.arrived + MAX_WAIT {
-            match verdict {
-                Verdict::Paced => self.is_paced = true,
+            match admission {
+                Admission::Paced => self.is_paced = true,
                 _ => self.needs_census |= !is_counted,
             }
-            if verdict == Verdict::NoRoom {
+            if admission == Admission::NoRoom {
                 cx.space.wanted_room = cx.space.wanted_room.max(first.amount.cost());
             }
             return false;
@@ -138,16 +140,16 @@ impl WaitingSends {
             self.by_topic.remove(topic);
         }
         self.bytes -= amount.bytes;
-        let answer = match (verdict, cx.proposals.catalog().topic(topic)) {
-            (Verdict::Accept | Verdict::Paced, _) => accept(cx, send, amount),
-            (Verdict::NoRoom, _) => Err(Refusal::Busy(
+        let answer = match (admission, cx.proposals.catalog().topic(topic)) {
+            (Admission::Accept | Admission::Paced, _) => accept(cx, send, amount),
+            (Admission::NoRoom, _) => Err(Refusal::Busy(
                 "the broker is freeing disk space more slowly than sends arrive".to_owned(),
             )),
             // The verdict takes all that has come since the last census for live, which is a guess.
             _ if !is_counted && !cx.space.was_counted_full() => Err(Refusal::Busy(
                 "the broker has yet to count how much of its disk is free".to_owned(),
             )),
-            (Verdict::OverTopicLimit, Some(topic)) if is_counted => {
+            (Admission::OverTopicLimit, Some(topic)) if is_counted => {
                 Err(cx.space.refuse_over_limit(&cx.space_inputs(), topic, amount.bytes))
             }
             (_, topic) => Err(cx.space.refuse_full(&cx.space_inputs(), topic)),

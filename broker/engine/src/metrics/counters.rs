@@ -62,7 +62,7 @@ pub struct RefusedSends {
 }
 
 #[derive(Debug, Default)]
-pub struct Meters {
+pub struct Metrics {
     /// From a send's arrival until its answer, if it is stored.
     pub sends: Histogram,
     pub refused_sends: RefusedSends,
@@ -83,7 +83,7 @@ pub struct Meters {
     pub relocated_bytes: AtomicU64,
 }
 
-impl Meters {
+impl Metrics {
     /// `given` is lower than `asked` if the table has no such level.
     pub fn sent_with_level(&self, asked: u32, given: u32) {
         self.used_levels[given as usize / 64].fetch_or(1 << (given % 64), Relaxed);
@@ -106,8 +106,8 @@ impl Meters {
             Record::Message { topic, ends: Some(timer), .. } if timer.topic == topic => {
                 self.lateness.observe(now.wall.saturating_sub(Duration::from_millis(timer.due_ms)));
             }
-            Record::Parked { ends: None, .. } => _ = self.parked.fetch_add(1, Relaxed),
-            Record::Withdrawn { outcome: Outcome::Cancelled, .. } => {
+            Record::Delayed { ends: None, .. } => _ = self.parked.fetch_add(1, Relaxed),
+            Record::Discarded { outcome: Outcome::Cancelled, .. } => {
                 _ = self.cancelled.fetch_add(1, Relaxed)
             }
             _ => {}

@@ -17,19 +17,20 @@ pub enum Flow {
     Stored(Option<String>),
     /// By a group from a topic, as its committed offsets advance.
     Consumed(Option<(String, String)>),
-    Parked,
+    #[serde(rename = "Parked")]
+    Delayed,
     Fired,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct History {
+pub struct RateHistory {
     pub total: u64,
     /// The total at some times of the leader's steady clock, oldest first.
     samples: Vec<(Duration, u64)>,
     now: Duration,
 }
 
-impl History {
+impl RateHistory {
     /// The count over the last stretch of time, which is rounded up to a sample.
     pub fn last(&self, period: Duration) -> u64 {
         let before = self.samples.iter().rfind(|(at, _)| *at + period <= self.now);
@@ -55,12 +56,12 @@ impl History {
 
 #[derive(Default)]
 pub struct Rates {
-    stored: History,
-    consumed: History,
-    parked: History,
-    fired: History,
-    by_topic: HashMap<TopicId, History>,
-    by_group: BTreeMap<String, HashMap<TopicId, History>>,
+    stored: RateHistory,
+    consumed: RateHistory,
+    parked: RateHistory,
+    fired: RateHistory,
+    by_topic: HashMap<TopicId, RateHistory>,
+    by_group: BTreeMap<String, HashMap<TopicId, RateHistory>>,
     next_sample: Duration,
 }
 
@@ -72,7 +73,7 @@ impl Rates {
                 self.fired.total += u64::from(ends.is_some());
                 self.by_topic.entry(*topic).or_default().total += 1;
             }
-            Record::Parked { ends: None, .. } => self.parked.total += 1,
+            Record::Delayed { ends: None, .. } => self.parked.total += 1,
             _ => {}
         }
     }
@@ -97,9 +98,9 @@ impl Rates {
         }
     }
 
-    pub fn history(&self, catalog: &Catalog, flow: &Flow, now: Duration) -> History {
+    pub fn history(&self, catalog: &Catalog, flow: &Flow, now: Duration) -> RateHistory {
         let find = || match flow {
-            Flow::Parked => Some(&self.parked),
+            Flow::Delayed => Some(&self.parked),
             Flow::Fired => Some(&self.fired),
             Flow::Stored(None) => Some(&self.stored),
             Flow::Consumed(None) => Some(&self.consumed),
@@ -108,7 +109,7 @@ impl Rates {
                 self.by_group.get(group)?.get(&catalog.topic(topic)?.id)
             }
         };
-        History { now, ..find().cloned().unwrap_or_default() }
+        RateHistory { now, ..find().cloned().unwrap_or_default() }
     }
 }
 
@@ -118,7 +119,7 @@ mod tests {
 
     #[test]
     fn a_day_of_steady_traffic_takes_few_samples_and_reads_within_a_sixteenth() {
-        let mut history = History::default();
+        let mut history = RateHistory::default();
         for second in 1..=100_000 {
             (history.total, history.now) = (history.total + 10, Duration::from_secs(second));
             history.sample(history.now);

@@ -18,9 +18,9 @@ use tokio::sync::oneshot::error::TryRecvError;
 
 use self::pulls::Pulls;
 use self::sessions::Sessions;
-use self::wakeups::Bells;
+use self::wakeups::Wakeups;
 use crate::api::{
-    Answer, LeaderCall, LeasedRead, QueueRange, ReadCall, Reading, Refusal, Reply, Snapshot,
+    Answer, LeaderCall, LeaseFetch, LeasedRead, QueueRange, ReadCall, Refusal, Reply, Snapshot,
     backlog,
 };
 use crate::clock::Now;
@@ -31,7 +31,7 @@ const MAX_WAITING: usize = 100_000;
 
 pub struct Reads {
     pub pulls: Pulls,
-    pub bells: Bells,
+    pub wakeups: Wakeups,
     waiting: VecDeque<Waiting>,
 }
 
@@ -47,7 +47,7 @@ impl Reads {
     pub fn new(auto_create_groups: bool) -> Self {
         Self {
             pulls: Pulls::new(auto_create_groups),
-            bells: Bells::default(),
+            wakeups: Wakeups::default(),
             waiting: VecDeque::new(),
         }
     }
@@ -55,7 +55,7 @@ impl Reads {
     /// Whether a copy that may be behind would give a true answer.
     pub fn needs_no_leader(&mut self, read: &ReadCall, store: &Store, sessions: &Sessions) -> bool {
         let catalog = store.catalog();
-        store.is_whole()
+        store.is_complete()
             && match read {
                 ReadCall::Pull(pull, _) => self.pulls.knows(store, sessions, pull),
                 ReadCall::Leased(read, _) => read.granted.applied <= store.applied().offset,
@@ -121,7 +121,7 @@ impl Reads {
                 reply.send(Ok(queue.map_or(QueueReader::empty(0), |it| store.queue(it, offsets))));
             }
             ReadCall::Leased(LeasedRead { receive, granted }, reply) => {
-                reply.send(Ok(Reading::new(store, receive, granted)))
+                reply.send(Ok(LeaseFetch::new(store, receive, granted)))
             }
             ReadCall::Snapshot((), reply) => {
                 let (readable, log) = (store.readable(), store.applied_log());

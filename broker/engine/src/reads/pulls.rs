@@ -7,7 +7,7 @@ use tminus_store::metadata::Metadata;
 use tminus_store::{QueueId, Record, Store};
 
 use super::sessions::Sessions;
-use super::subscriptions::Access;
+use super::subscriptions::Subscriptions;
 use crate::api::{Answer, Fetch, Found, Limits, Pull, Pulled, Refusal, Reply, Source};
 use crate::rules::catalog::{find_queue, is_new_to, reset_offset};
 
@@ -26,7 +26,7 @@ pub struct Pulls {
     count: u64,
     /// The queues that have grown or changed since held pulls were last woken.
     grown: BTreeSet<QueueId>,
-    access: Access,
+    access: Subscriptions,
     is_holding: bool,
 }
 
@@ -40,7 +40,12 @@ struct Cursor {
 
 impl Cursor {
     /// Access is checked each time, since it can change while the pull is held.
-    fn look(&self, store: &Store, sessions: &Sessions, access: &mut Access) -> Answer<Found> {
+    fn look(
+        &self,
+        store: &Store,
+        sessions: &Sessions,
+        access: &mut Subscriptions,
+    ) -> Answer<Found> {
         let (offset, (queue, filter)) =
             (self.pull.offset, access.check(store.catalog(), sessions, &self.pull)?);
         if queue != self.queue {

@@ -6,21 +6,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tminus_store::metadata::{Member, Metadata};
+use tminus_store::metadata::{ConsumerInfo, Metadata};
 use tminus_store::{Catalog, Record};
 
 use crate::api::{
-    Answer, Claim, ClientRequest, Consumer, Heartbeat, Join, LeaderCall, Producer,
-    ProducerHeartbeat, Refusal, Reply, Seat, Session, SessionId,
+    Answer, ClientLocation, ClientRequest, Consumer, Heartbeat, JoinGroups, LeaderCall, Producer,
+    ProducerHeartbeat, Reannounce, Refusal, Reply, Session, SessionId,
 };
 use crate::peers::Address;
 use crate::rules::clients::{MAX_MEMBERS, SILENCE_LIMIT, check_names};
-use crate::transport::messages::Message;
-use crate::transport::network::Post;
+use crate::transport::messages::PeerMessage;
+use crate::transport::network::PeerSender;
 
 /// Longer than a front end waits for a client.
 const ASK_LIMIT: Duration = Duration::from_secs(15);
-const CLAIMS_PER_CALL: usize = 1000;
+const CLIENTS_PER_CALL: usize = 1000;
 
 pub struct Sessions {
     /// With the time of the last heartbeat.
@@ -55,7 +55,7 @@ impl Sessions {
         replica: &Address,
         catalog: &Catalog,
         now: Duration,
-    ) -> Join {
+    ) -> JoinGroups {
         for (group, _) in &groups {
             let key = (session.id(), Consumer { group: group.clone(), client: client.clone() });
             let is_new = !self.consumers.contains_key(&key);
@@ -72,7 +72,7 @@ impl Sessions {
             self.by_group.insert((group.clone(), session.id()), session.clone());
             self.consumers.insert(key, (session.clone(), now));
         }
-        Join { seat: seat(replica, &*session), client, groups }
+        JoinGroups { location: location(replica, &*session), client, groups }
     }
 
     /// Returns what the leader is to be told.
@@ -86,8 +86,8 @@ impl Sessions {
         if groups.is_empty() {
             return self.retire(session.id());
         }
-        let seat = seat(replica, &*session);
-        let producer = Producer { client, groups, seat, silence: Duration::ZERO };
+        let location = location(replica, &*session);
+        let producer = Producer { client, groups, location, silence: Duration::ZERO };
         self.producers.insert(session.id(), (session, producer.clone(), now));
         Some(producer)
     }
@@ -145,23 +145,23 @@ impl Sessions {
 
     /// What a new leader must hear to know where these clients are.
     pub fn announce(&self, replica: &Address, now: Duration) -> Vec<LeaderCall> {
-        let claims = self.consumers.iter().map(|((_, consumer), (session, heard))| Claim {
+        let consumers = self.consumers.iter().map(|((_, consumer), (session, heard))| Reannounce {
             consumer: consumer.clone(),
-            seat: seat(replica, &**session),
+            location: location(replica, &**session),
             silence: now - *heard,
         });
         let producers = self
             .producers
             .values()
             .map(|(_, it, heard)| Producer { silence: now - *heard, ..it.clone() });
-        let (claims, producers) = (Vec::from_iter(claims), Vec::from_iter(producers));
-        let claims = claims
-            .chunks(CLAIMS_PER_CALL)
+        let (consumers, producers) = (Vec::from_iter(consumers), Vec::from_iter(producers));
+        let consumers = consumers
+            .chunks(CLIENTS_PER_CALL)
             .map(|some| LeaderCall::Reannounce(some.to_vec(), Reply::ignored()));
         let producers = producers
-            .chunks(CLAIMS_PER_CALL)
+            .chunks(CLIENTS_PER_CALL)
             .map(|some| LeaderCall::AnnounceProducers(some.to_vec(), Reply::ignored()));
-        claims.chain(producers).collect()
+        consumers.chain(producers).collect()
     }
 
     pub fn expire(&mut self, now: Duration) {
@@ -186,7 +186,7 @@ impl Sessions {
             _ => return,
         };
         // Java renews a subscription's version when it rebalances, so that alone must not ask it to.
-        let topics = |member: &Member| {
+        let topics = |member: &ConsumerInfo| {
             Vec::from_iter(member.subscriptions.iter().map(|it| it.topic.clone()))
         };
         let old = catalog.group(group).and_then(|group| group.members.get(client));
@@ -215,18 +215,18 @@ impl Sessions {
     /// Calls a client of another replica.
     pub fn ask(
         &mut self,
-        post: &Post,
-        ClientRequest { seat, request }: ClientRequest,
+        sender: &PeerSender,
+        ClientRequest { location, request }: ClientRequest,
         reply: Reply<Bytes>,
         now: Duration,
     ) {
-        if !post.network.is_connected(&seat.replica) {
+        if !sender.network.is_connected(&location.replica) {
             return reply.send(Err(Refusal::offline()));
         }
         self.next_id += 1;
-        let (id, session) = (self.next_id, seat.session);
+        let (id, session) = (self.next_id, location.session);
         self.asked.insert(id, (reply, now));
-        post.send(&seat.replica, Message::AskClient { id, session, request });
+        sender.send(&location.replica, PeerMessage::AskClient { id, session, request });
     }
 
     pub fn answered(&mut self, id: u64, answer: Answer<Bytes>) {
@@ -236,6 +236,6 @@ impl Sessions {
     }
 }
 
-fn seat(replica: &Address, session: &dyn Session) -> Seat {
-    Seat { replica: replica.clone(), session: session.id(), origin: session.origin() }
+fn location(replica: &Address, session: &dyn Session) -> ClientLocation {
+    ClientLocation { replica: replica.clone(), session: session.id(), origin: session.origin() }
 }

@@ -12,13 +12,13 @@ use crate::rules::catalog::{check_group, check_reads, find_queue};
 const MAX_PARSED: usize = 1024;
 
 #[derive(Default)]
-pub struct Access {
+pub struct Subscriptions {
     pub auto_create_groups: bool,
     /// SQL92 filters by their text, since parsing one costs more than a pull.
     parsed: HashMap<String, Filter>,
 }
 
-impl Access {
+impl Subscriptions {
     pub fn check(
         &mut self,
         catalog: &Catalog,

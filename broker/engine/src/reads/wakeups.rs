@@ -7,22 +7,22 @@ use tminus_store::metadata::Metadata;
 use tminus_store::{Catalog, Record};
 use tokio::sync::watch;
 
-use crate::api::Feed;
+use crate::api::GroupTopic;
 
 #[derive(Default)]
-pub struct Bells {
+pub struct Wakeups {
     by_topic: HashMap<String, watch::Sender<()>>,
     by_group: HashMap<String, watch::Sender<()>>,
     /// Bells that nobody listens to are dropped once there are this many.
     tidy_at: usize,
 }
 
-impl Bells {
+impl Wakeups {
     /// Its topic's bell and its group's, which ring for all that is applied from now on.
-    pub fn listen(&mut self, Feed { group, topic }: Feed) -> [watch::Receiver<()>; 2] {
+    pub fn listen(&mut self, GroupTopic { group, topic }: GroupTopic) -> [watch::Receiver<()>; 2] {
         if self.by_topic.len() + self.by_group.len() > self.tidy_at {
-            self.by_topic.retain(|_, bell| !bell.is_closed());
-            self.by_group.retain(|_, bell| !bell.is_closed());
+            self.by_topic.retain(|_, channel| !channel.is_closed());
+            self.by_group.retain(|_, channel| !channel.is_closed());
             self.tidy_at = 64 + 2 * (self.by_topic.len() + self.by_group.len());
         }
         [self.by_topic.entry(topic), self.by_group.entry(group)]
@@ -31,12 +31,13 @@ impl Bells {
 
     /// `catalog` is as it was before the record.
     pub fn observe(&self, record: &Record, catalog: &Catalog) {
-        let ring = |bell: Option<&watch::Sender<()>>| _ = bell.map(|bell| bell.send(()));
+        let ring =
+            |channel: Option<&watch::Sender<()>>| _ = channel.map(|channel| channel.send(()));
         let group = match record {
             _ if self.by_topic.is_empty() && self.by_group.is_empty() => None,
             Record::Message { message, .. } => {
                 ring(self.by_topic.get(message.topic));
-                names::lease_retry_feed(message.topic).map(|(group, _)| group)
+                names::lease_retry_source(message.topic).map(|(group, _)| group)
             }
             Record::Metadata(Metadata::Acked { group, .. }) => {
                 catalog.group(group).filter(|it| it.settings.ordered).map(|_| &**group)

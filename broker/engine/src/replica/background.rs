@@ -12,13 +12,13 @@ use crate::clock::Now;
 use crate::settings::Flush;
 
 const ASYNC_FLUSH_PERIOD: Duration = Duration::from_millis(200);
-const SYNC_PATIENCE: Duration = Duration::from_secs(2);
-const CHECKPOINT_PATIENCE: Duration = Duration::from_secs(10);
-const NOTE_PERIOD: Duration = Duration::from_secs(1);
+const SYNC_TIMEOUT: Duration = Duration::from_secs(2);
+const CHECKPOINT_TIMEOUT: Duration = Duration::from_secs(10);
+const SAVE_OFFSET_PERIOD: Duration = Duration::from_secs(1);
 const CHECKPOINT_PERIOD: Duration = Duration::from_secs(60);
 const CHECKPOINT_RETRY: Duration = Duration::from_secs(1);
 /// Writes wait when this many checkpoints' worth is unsaved, which bounds memory and replay.
-const MOST_CHECKPOINTS_BEHIND: f64 = 2.0;
+const MAX_CHECKPOINTS_BEHIND: f64 = 2.0;
 
 enum Checkpointing {
     /// The next is due at this time, if anything has changed.
@@ -29,17 +29,17 @@ enum Checkpointing {
     Saving(Duration),
 }
 
-pub struct Upkeep {
+pub struct Background {
     spawn: Spawn,
     pub flush: Flush,
     synced: u64,
     /// When the running sync began.
     syncing: Option<Duration>,
     next_async_sync: Duration,
-    noted: u64,
-    noted_level: u32,
+    saved_offset: u64,
+    saved_level: u32,
     /// `None` while a note is being saved.
-    next_note: Option<Duration>,
+    next_save: Option<Duration>,
     checkpointing: Checkpointing,
     checkpoint_fault: Option<String>,
     far_behind: bool,
@@ -48,7 +48,7 @@ pub struct Upkeep {
     read_ahead: ReadAhead,
 }
 
-impl Upkeep {
+impl Background {
     pub fn new(store: &Store, now: Now, spawn: Spawn) -> Self {
         Self {
             spawn,
@@ -57,9 +57,9 @@ impl Upkeep {
             synced: store.log().end(),
             syncing: None,
             next_async_sync: now.steady,
-            noted: store.state().get().synced,
-            noted_level: store.format_level(),
-            next_note: Some(now.steady + NOTE_PERIOD),
+            saved_offset: store.state().get().synced,
+            saved_level: store.format_level(),
+            next_save: Some(now.steady + SAVE_OFFSET_PERIOD),
             checkpointing: Checkpointing::Idle(now.steady + CHECKPOINT_PERIOD),
             checkpoint_fault: None,
             far_behind: false,
@@ -76,9 +76,9 @@ impl Upkeep {
 
     /// A disk can also fail by never answering.
     pub fn is_stalled(&self, now: Duration) -> bool {
-        let is_slow = matches!(self.checkpointing, Checkpointing::Saving(since) if now >= since + CHECKPOINT_PATIENCE);
+        let is_slow = matches!(self.checkpointing, Checkpointing::Saving(since) if now >= since + CHECKPOINT_TIMEOUT);
         (is_slow && self.far_behind)
-            || self.syncing.is_some_and(|since| now >= since + SYNC_PATIENCE)
+            || self.syncing.is_some_and(|since| now >= since + SYNC_TIMEOUT)
     }
 
     pub fn is_far_behind(&self) -> bool {
@@ -86,7 +86,7 @@ impl Upkeep {
     }
 
     /// Cuts the log back to `offset`, unless a sync is running: that would vouch for the old end.
-    pub fn cut(&mut self, store: &mut Store, offset: u64) -> Result<bool> {
+    pub fn truncate(&mut self, store: &mut Store, offset: u64) -> Result<bool> {
         if self.syncing.is_none() {
             let offset = offset.min(store.log().end());
             store.log_mut().truncate(offset)?;
@@ -136,7 +136,7 @@ impl Upkeep {
             self.checkpointing =
                 Checkpointing::Waiting(Box::new(store.begin_checkpoint()?), now.steady);
         } else {
-            self.far_behind = need >= MOST_CHECKPOINTS_BEHIND;
+            self.far_behind = need >= MAX_CHECKPOINTS_BEHIND;
         }
         self.checkpointing =
             match std::mem::replace(&mut self.checkpointing, Checkpointing::Saving(now.steady)) {
@@ -151,12 +151,12 @@ impl Upkeep {
         // An entry past the commit point may yet be replaced, so it is never noted.
         let safe = self.synced.min(store.applied().offset);
         // A new level is noted at once, so that an older program leaves the folder untouched.
-        let has_risen = store.format_level() > self.noted_level;
-        if (has_risen || safe > self.noted)
-            && self.next_note.take_if(|at| has_risen || now.steady >= *at).is_some()
+        let has_risen = store.format_level() > self.saved_level;
+        if (has_risen || safe > self.saved_offset)
+            && self.next_save.take_if(|at| has_risen || now.steady >= *at).is_some()
         {
-            (self.noted, self.noted_level) = (safe, store.format_level());
-            (self.spawn)(Job::Note(store.state().clone(), safe, self.noted_level));
+            (self.saved_offset, self.saved_level) = (safe, store.format_level());
+            (self.spawn)(Job::SaveSyncedOffset(store.state().clone(), safe, self.saved_level));
         }
         let is_wanted = self.compaction_wanted || store.needs_sweep(sweep_after);
         if is_wanted && !self.compacting && !stopping {
@@ -175,10 +175,10 @@ impl Upkeep {
     pub fn finish(&mut self, done: Done, store: &mut Store, now: Now) -> Result<()> {
         match done {
             Done::Synced(offset) => (self.synced, self.syncing) = (offset?, None),
-            Done::Noted(result) => {
-                self.next_note = Some(now.steady + NOTE_PERIOD);
+            Done::SavedSyncedOffset(result) => {
+                self.next_save = Some(now.steady + SAVE_OFFSET_PERIOD);
                 if tolerate(result)?.is_some() {
-                    self.noted = 0;
+                    self.saved_offset = 0;
                 }
             }
             Done::Checkpointed(checkpoint, result) => {
@@ -196,7 +196,7 @@ impl Upkeep {
                 self.read_ahead.finish(reading, now);
                 tolerate(result)?;
             }
-            Done::Backfilled(_) | Done::Census(_) | Done::ListedBatch(..) | Done::Scrubbed(_) => {}
+            Done::CatchUp(_) | Done::Census(_) | Done::ListedBatch(..) | Done::Scrubbed(_) => {}
             Done::Compacted(result) => {
                 self.compacting = false;
                 store.finish_compaction();

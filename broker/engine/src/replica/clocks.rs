@@ -13,7 +13,7 @@ use tminus_store::metadata::Replica;
 use tracing::{info, warn};
 
 use crate::clock::Now;
-use crate::metrics::counters::Meters;
+use crate::metrics::counters::Metrics;
 
 /// The wall clock and the steady clock are not read at one instant, so their difference wavers.
 const JITTER_MS: u64 = 20;
@@ -22,12 +22,12 @@ const STEP_REPORTED_FOR: Duration = Duration::from_secs(600);
 /// How far a wall clock is ahead of this replica's steady clock. A peer's is known only to within
 /// the round trip of the question.
 #[derive(Clone, Copy)]
-struct Lead {
+struct ClockOffset {
     least_ms: i64,
     most_ms: i64,
 }
 
-impl Lead {
+impl ClockOffset {
     /// The least that two clocks can differ by.
     fn distance_ms(self, other: Self) -> u64 {
         (self.least_ms - other.most_ms).max(other.least_ms - self.most_ms).max(0) as u64
@@ -53,12 +53,12 @@ enum Agreement {
 pub struct Clocks {
     own_id: u64,
     max_skew_ms: u64,
-    own_lead_ms: i64,
+    own_offset_ms: i64,
     voters: Vec<u64>,
     /// Each member's last answer, and when it was asked. It stands while that member is down, so that
     /// a restart does not leave two clocks with nobody to say which is right. A member that runs format
     /// level 1 tells no time, and is taken to agree with all.
-    answers: BTreeMap<u64, (Option<Lead>, Duration)>,
+    answers: BTreeMap<u64, (Option<ClockOffset>, Duration)>,
     agreement: Agreement,
     /// When this replica's clock last stepped while no other could correct it, and by how much.
     unchecked_step: Option<(Duration, i64)>,
@@ -69,7 +69,7 @@ impl Clocks {
         Self {
             own_id,
             max_skew_ms,
-            own_lead_ms: now.lead_ms(),
+            own_offset_ms: now.offset_ms(),
             voters: Vec::new(),
             answers: BTreeMap::new(),
             agreement: Agreement::Unknown,
@@ -78,15 +78,15 @@ impl Clocks {
     }
 
     /// Gives the shard's time for a reading of this replica's clock, which may have stepped.
-    pub fn read(&mut self, now: Now, meters: &Meters) -> Now {
-        let step_ms = now.lead_ms() - self.own_lead_ms;
+    pub fn read(&mut self, now: Now, metrics: &Metrics) -> Now {
+        let step_ms = now.offset_ms() - self.own_offset_ms;
         if step_ms.unsigned_abs() > JITTER_MS {
             if step_ms.unsigned_abs() > self.max_skew_ms {
                 warn!("{}", describe_step(step_ms));
                 self.unchecked_step = self.answers.is_empty().then_some((now.steady, step_ms));
-                meters.clock_steps.fetch_add(1, Relaxed);
+                metrics.clock_steps.fetch_add(1, Relaxed);
             }
-            self.own_lead_ms = now.lead_ms();
+            self.own_offset_ms = now.offset_ms();
             self.compare();
         }
         self.unchecked_step.take_if(|(at, _)| now.steady > *at + STEP_REPORTED_FOR);
@@ -95,7 +95,7 @@ impl Clocks {
 
     /// As [`Clocks::read`], for a clock that was read a moment ago too.
     pub fn correct(&self, now: Now) -> Now {
-        let now = self.other_lead_ms().map_or(now, |lead_ms| now.with_lead_ms(lead_ms));
+        let now = self.other_offset_ms().map_or(now, |offset_ms| now.with_offset_ms(offset_ms));
         match self.agreement {
             Agreement::Split { spread_ms, .. } => {
                 Now { doubt: Duration::from_millis(spread_ms), ..now }
@@ -104,10 +104,10 @@ impl Clocks {
         }
     }
 
-    fn other_lead_ms(&self) -> Option<i64> {
+    fn other_offset_ms(&self) -> Option<i64> {
         match self.agreement {
             Agreement::Unknown | Agreement::WithMajority => None,
-            Agreement::Outvoted(lead_ms) => Some(lead_ms),
+            Agreement::Outvoted(offset_ms) => Some(offset_ms),
             Agreement::Split { earliest_ms, .. } => earliest_ms,
         }
     }
@@ -125,8 +125,8 @@ impl Clocks {
     pub fn hear(&mut self, id: u64, asked: Duration, wall_ms: u64, now: Duration) {
         let is_newest = self.answers.get(&id).is_none_or(|(_, last)| *last <= asked);
         if is_newest && asked <= now && wall_ms < 1 << 60 {
-            let lead_at = |steady: Duration| wall_ms as i64 - steady.as_millis() as i64;
-            let lead = Lead { least_ms: lead_at(now), most_ms: lead_at(asked) };
+            let offset_at = |steady: Duration| wall_ms as i64 - steady.as_millis() as i64;
+            let lead = ClockOffset { least_ms: offset_at(now), most_ms: offset_at(asked) };
             self.answers.insert(id, (Some(lead), asked));
             self.compare();
         }
@@ -140,15 +140,15 @@ impl Clocks {
 
     /// What these members' clocks say of this replica's.
     fn agreement_among(&self, ids: &[u64]) -> Agreement {
-        let own = Lead { least_ms: self.own_lead_ms, most_ms: self.own_lead_ms };
+        let own = ClockOffset { least_ms: self.own_offset_ms, most_ms: self.own_offset_ms };
         let answer = |id: &u64| match *id == self.own_id {
             true => Some(Some(own)),
             false => self.answers.get(id).map(|(lead, _)| *lead),
         };
         let known = Vec::from_iter(ids.iter().filter_map(answer));
         let is_majority = |count: usize| 2 * count > ids.len();
-        let is_near = |a: Lead, b: Lead| a.distance_ms(b) <= self.max_skew_ms;
-        let has_majority = |lead: Lead| {
+        let is_near = |a: ClockOffset, b: ClockOffset| a.distance_ms(b) <= self.max_skew_ms;
+        let has_majority = |lead: ClockOffset| {
             is_majority(known.iter().filter(|it| it.is_none_or(|it| is_near(it, lead))).count())
         };
         let leads = || known.iter().flatten();
@@ -156,7 +156,7 @@ impl Clocks {
         match agreed {
             _ if !is_majority(known.len()) => Agreement::Unknown,
             _ if has_majority(own) => Agreement::WithMajority,
-            Some(lead_ms) => Agreement::Outvoted(lead_ms),
+            Some(offset_ms) => Agreement::Outvoted(offset_ms),
             None => {
                 let earlier = leads().filter(|lead| lead.most_ms < own.least_ms);
                 let earliest_ms = earlier.map(|lead| lead.least_ms).min();
@@ -207,7 +207,8 @@ impl Clocks {
 
     /// How far this replica's clock is ahead of the time that it goes by.
     pub fn skew_ms(&self) -> Option<i64> {
-        self.is_compared().then(|| self.other_lead_ms().map_or(0, |lead| self.own_lead_ms - lead))
+        self.is_compared()
+            .then(|| self.other_offset_ms().map_or(0, |lead| self.own_offset_ms - lead))
     }
 
     pub fn problem(&self) -> Option<Problem> {

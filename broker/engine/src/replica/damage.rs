@@ -8,7 +8,7 @@ use tminus_protocol::problem::{Problem, ProblemKind};
 use tminus_store::RELOCATION_LEVEL;
 use tracing::{error, warn};
 
-use super::Member;
+use super::ActiveReplica;
 use super::host::Host;
 use super::scrub::Scrubbed;
 
@@ -24,11 +24,11 @@ pub(super) struct Damage {
     trimmed_at: Option<Duration>,
 }
 
-impl Member {
+impl ActiveReplica {
     pub fn found_damage(&mut self, host: &Host, offset: u64) {
         let is_new = self.damage.as_ref().is_none_or(|known| offset > known.offset);
         if is_new && offset >= self.store.start().offset {
-            host.meters.damage_found.fetch_add(1, Relaxed);
+            host.metrics.damage_found.fetch_add(1, Relaxed);
             self.damage = Some(Damage { offset, trimmed_at: None });
             self.mend_damage(host.clock.now().steady);
             self.damage_problem(host).inspect(|problem| warn!("{}", problem.message));
@@ -37,7 +37,7 @@ impl Member {
 
     pub(super) fn finish_scrub(&mut self, host: &Host, step: Scrubbed) {
         self.scrubber.finish(&step, &self.store, host.clock.now().steady);
-        host.meters.scrubbed_bytes.fetch_add(step.bytes, Relaxed);
+        host.metrics.scrubbed_bytes.fetch_add(step.bytes, Relaxed);
         if let Some(cause) = step.fault {
             error!("the scrub has found a fault: {cause}");
             self.found_damage(host, step.reached.offset);
@@ -45,7 +45,7 @@ impl Member {
     }
 
     fn is_only_voter(&self) -> bool {
-        self.consensus.members().iter().all(|it| it.voter == (it.id == self.post.replica))
+        self.consensus.members().iter().all(|it| it.voter == (it.id == self.sender.replica))
     }
 
     /// Members and leaders change, so the remedy is chosen anew in each turn.
@@ -56,14 +56,15 @@ impl Member {
             trimmed_at.get_or_insert(now);
         }
         // It keeps its files, and its vote, until it is admitted afresh.
-        self.knock.is_damaged = trimmed_at.is_none() && !is_only_voter;
-        if let Some(office) = &mut self.office {
-            office
+        self.join_request.is_damaged = trimmed_at.is_none() && !is_only_voter;
+        if let Some(leadership) = &mut self.leadership {
+            leadership
                 .leader
                 .trim_past(Some(*offset).filter(|_| trimmed_at.is_none() && is_only_voter));
-            if self.knock.is_damaged {
-                office.should_go = true;
-                office.next_handover = office.next_handover.max(office.since + SHORTEST_TERM);
+            if self.join_request.is_damaged {
+                leadership.should_go = true;
+                leadership.next_handover =
+                    leadership.next_handover.max(leadership.since + SHORTEST_TERM);
             }
         }
         if trimmed_at.is_some_and(|at| now > at + REPORTED_FOR) {
@@ -78,16 +79,19 @@ impl Member {
             let is_recent = host.clock.now().steady <= self.replaced_damaged_log_at? + REPORTED_FOR;
             return is_recent.then(|| Problem::new(ProblemKind::LogDamaged, message));
         };
-        let format = self.office.as_ref().map(|office| office.leader.format(&self.store));
+        let format =
+            self.leadership.as_ref().map(|leadership| leadership.leader.format(&self.store));
         let held_back = format.and_then(|it| it.check(RELOCATION_LEVEL, "mending that").err());
         let state = match held_back {
             _ if trimmed_at.is_some() => {
-                let lost = host.meters.damaged_messages.load(Relaxed);
+                let lost = host.metrics.damaged_messages.load(Relaxed);
                 format!(
                     "it has saved all that was sound, and its log names the messages that were not: {lost} since it started"
                 )
             }
-            _ if self.knock.is_damaged => "it is asking the leader for a new copy".to_owned(),
+            _ if self.join_request.is_damaged => {
+                "it is asking the leader for a new copy".to_owned()
+            }
             Some(cause) => cause,
             None => "it is moving all that is sound out of the damaged file".to_owned(),
         };

@@ -5,27 +5,27 @@ use std::time::Duration;
 
 use crate::api::{Answer, LeaderCall, Refusal, RemoteCall, Reply, Request, Response};
 use crate::peers::Address;
-use crate::transport::messages::Message;
-use crate::transport::network::Post;
+use crate::transport::messages::PeerMessage;
+use crate::transport::network::PeerSender;
 
 /// Stock clients give a send 3 s, and should have time left to try again.
 const HOLD: Duration = Duration::from_secs(2);
 /// How long a leader that is no longer one gets to answer or return what it was sent.
-const FAREWELL: Duration = Duration::from_millis(250);
+const GRACE_PERIOD: Duration = Duration::from_millis(250);
 const ANSWER_LIMIT: Duration = Duration::from_secs(10);
 const SENT_BYTES: usize = 16 << 20;
 const MAX_BYTES: usize = 64 << 20;
 /// Beyond that, so that producers cannot crowd out heartbeats, locks and offsets.
 const CONSUMERS_BYTES: usize = 8 << 20;
 
-pub struct Relay {
+pub struct Forwarder {
     /// No leader has proposed these. By id, which is their order of arrival.
-    held: BTreeMap<u64, (Request, Errand)>,
+    held: BTreeMap<u64, (Request, PendingCall)>,
     /// With a copy of the request, if repeating it does no harm.
-    sent: BTreeMap<u64, (Option<Request>, Errand)>,
+    sent: BTreeMap<u64, (Option<Request>, PendingCall)>,
     /// The leader and term that all of `sent` went to, and until when it may answer if deposed.
     route: Option<(Address, u64)>,
-    farewell: Option<Duration>,
+    grace_until: Option<Duration>,
     /// Its leader has returned a call, so this term is over.
     ended_term: u64,
     next_id: u64,
@@ -33,20 +33,20 @@ pub struct Relay {
     sent_bytes: usize,
 }
 
-struct Errand {
+struct PendingCall {
     reply: Reply<Response>,
     arrived: Duration,
     bytes: usize,
 }
 
-impl Relay {
+impl Forwarder {
     /// An answer to an earlier process must not match a call of this one, so `first_id` is random.
     pub fn new(first_id: u64) -> Self {
         Self {
             held: BTreeMap::new(),
             sent: BTreeMap::new(),
             route: None,
-            farewell: None,
+            grace_until: None,
             ended_term: 0,
             next_id: first_id >> 1,
             held_bytes: 0,
@@ -66,22 +66,22 @@ impl Relay {
             return reply.send(Err(Refusal::Busy("too much is waiting for the leader".to_owned())));
         }
         self.next_id += 1;
-        self.hold(self.next_id, request, Errand { reply, arrived: now, bytes });
+        self.hold(self.next_id, request, PendingCall { reply, arrived: now, bytes });
     }
 
-    fn hold(&mut self, id: u64, request: Request, errand: Errand) {
-        self.held_bytes += errand.bytes;
-        self.held.insert(id, (request, errand));
+    fn hold(&mut self, id: u64, request: Request, call: PendingCall) {
+        self.held_bytes += call.bytes;
+        self.held.insert(id, (request, call));
     }
 
-    fn next_held(&mut self) -> Option<(u64, Request, Errand)> {
-        let (id, (request, errand)) = self.held.pop_first()?;
-        self.held_bytes -= errand.bytes;
-        Some((id, request, errand))
+    fn next_held(&mut self) -> Option<(u64, Request, PendingCall)> {
+        let (id, (request, call)) = self.held.pop_first()?;
+        self.held_bytes -= call.bytes;
+        Some((id, request, call))
     }
 
-    fn take_sent(&mut self, id: u64) -> Option<(Option<Request>, Errand)> {
-        self.sent.remove(&id).inspect(|(_, errand)| self.sent_bytes -= errand.bytes)
+    fn take_sent(&mut self, id: u64) -> Option<(Option<Request>, PendingCall)> {
+        self.sent.remove(&id).inspect(|(_, call)| self.sent_bytes -= call.bytes)
     }
 
     /// Whether there is a call that this replica could decide, if it leads.
@@ -90,29 +90,29 @@ impl Relay {
     }
 
     pub fn next_own(&mut self) -> Option<LeaderCall> {
-        let (_, request, errand) = self.has_own().then(|| self.next_held())??;
-        leader_call(request, errand.reply)
+        let (_, request, call) = self.has_own().then(|| self.next_held())??;
+        leader_call(request, call.reply)
     }
 
     /// Gives up what has waited too long, and forwards the rest if another replica leads.
-    pub fn turn(&mut self, post: &Post, leader: Option<(&Address, u64)>, now: Duration) {
+    pub fn turn(&mut self, sender: &PeerSender, leader: Option<(&Address, u64)>, now: Duration) {
         let is_same = self.route.as_ref().map(|(address, term)| (address, *term)) == leader;
         if is_same || self.sent.is_empty() {
-            self.farewell = None;
-        } else if now >= *self.farewell.get_or_insert(now + FAREWELL) {
+            self.grace_until = None;
+        } else if now >= *self.grace_until.get_or_insert(now + GRACE_PERIOD) {
             self.give_up(Duration::MAX);
         }
         if let Some(arrived_by) = now.checked_sub(ANSWER_LIMIT) {
             self.give_up(arrived_by);
         }
         while self.held.first_key_value().is_some_and(|(_, (_, it))| now >= it.arrived + HOLD)
-            && let Some((_, _, errand)) = self.next_held()
+            && let Some((_, _, call)) = self.next_held()
         {
             let cause = match leader {
                 Some(_) => "the shard's leader is out of reach, or is not keeping up",
                 None => "the shard has no leader that this replica can reach",
             };
-            errand.reply.send(Err(Refusal::Unavailable(cause.to_owned())));
+            call.reply.send(Err(Refusal::Unavailable(cause.to_owned())));
         }
         let Some((address, term)) = leader.filter(|(_, term)| *term > self.ended_term) else {
             return;
@@ -120,45 +120,45 @@ impl Relay {
         // Calls wait for those that an earlier leader may yet return, or they would overtake them.
         if self.held.is_empty()
             || !(is_same || self.sent.is_empty())
-            || !post.network.is_connected(address)
+            || !sender.network.is_connected(address)
         {
             return;
         }
         self.route = Some((address.clone(), term));
         while self.sent_bytes < SENT_BYTES
-            && let Some((id, request, errand)) = self.next_held()
+            && let Some((id, request, call)) = self.next_held()
         {
-            self.sent_bytes += errand.bytes;
-            self.sent.insert(id, (request.is_idempotent().then(|| request.clone()), errand));
-            post.send(address, Message::Forward { id, request });
+            self.sent_bytes += call.bytes;
+            self.sent.insert(id, (request.is_idempotent().then(|| request.clone()), call));
+            sender.send(address, PeerMessage::Forward { id, request });
         }
     }
 
     fn give_up(&mut self, arrived_by: Duration) {
-        while let Some((&id, (_, errand))) = self.sent.first_key_value()
-            && errand.arrived <= arrived_by
+        while let Some((&id, (_, call))) = self.sent.first_key_value()
+            && call.arrived <= arrived_by
         {
             match self.take_sent(id) {
-                Some((Some(request), errand)) => self.hold(id, request, errand),
-                Some((None, errand)) => errand.reply.send(Err(Refusal::InDoubt)),
+                Some((Some(request), call)) => self.hold(id, request, call),
+                Some((None, call)) => call.reply.send(Err(Refusal::InDoubt)),
                 None => {}
             }
         }
     }
 
     pub fn answered(&mut self, id: u64, answer: Answer<Response>) {
-        if let Some((_, errand)) = self.take_sent(id) {
-            errand.reply.send(answer);
+        if let Some((_, call)) = self.take_sent(id) {
+            call.reply.send(answer);
         }
     }
 
     /// A call that was repeated keeps its id, so only the leader that has it now can return it.
     pub fn returned(&mut self, from: &Address, id: u64, request: Request) {
         if let Some(&(_, term)) = self.route.as_ref().filter(|(leader, _)| leader == from)
-            && let Some((_, errand)) = self.take_sent(id)
+            && let Some((_, call)) = self.take_sent(id)
         {
             self.ended_term = term;
-            self.hold(id, request, errand);
+            self.hold(id, request, call);
         }
     }
 
@@ -169,8 +169,8 @@ impl Relay {
     }
 
     pub fn deadline(&self) -> Option<Duration> {
-        let held = self.held.first_key_value().map(|(_, (_, errand))| errand.arrived + HOLD);
-        held.into_iter().chain(self.farewell.filter(|_| !self.sent.is_empty())).min()
+        let held = self.held.first_key_value().map(|(_, (_, call))| call.arrived + HOLD);
+        held.into_iter().chain(self.grace_until.filter(|_| !self.sent.is_empty())).min()
     }
 }
 

@@ -8,10 +8,10 @@ use tminus_store::{FORMAT_LEVEL, Position};
 
 use super::jobs::Spawn;
 use crate::clock::Clock;
-use crate::metrics::counters::Meters;
+use crate::metrics::counters::Metrics;
 use crate::peers::Address;
 use crate::settings::Settings;
-use crate::transport::messages::Knock;
+use crate::transport::messages::JoinRequest;
 use crate::transport::network::Network;
 
 /// All that the engine touches outside itself.
@@ -23,15 +23,15 @@ pub struct Host {
     /// Each job must be run, and its result passed to [`Engine::finish`].
     pub spawn: Spawn,
     pub rng: fastrand::Rng,
-    pub meters: Arc<Meters>,
+    pub metrics: Arc<Metrics>,
     /// What the rest of the process has found wrong, for the engine to report with its own.
     pub problems: Vec<Problem>,
 }
 
 impl Host {
-    pub fn new_knock(&mut self, is_damaged: bool) -> Knock {
+    pub fn new_join_request(&mut self, is_damaged: bool) -> JoinRequest {
         let format_level = self.settings.max_format_level.min(FORMAT_LEVEL);
-        Knock { fresh: self.new_id(), is_damaged, reads_level: FORMAT_LEVEL, format_level }
+        JoinRequest { new_id: self.new_id(), is_damaged, reads_level: FORMAT_LEVEL, format_level }
     }
 
     pub fn new_id(&mut self) -> u64 {
@@ -56,7 +56,7 @@ impl Host {
 /// Why a member gives up its log, or its place.
 pub enum Exit {
     /// For a log that begins at `start`.
-    Begin {
+    CopyLog {
         group: u64,
         replica: u64,
         start: Position,
@@ -65,5 +65,5 @@ pub enum Exit {
     LostEntries,
     /// As the command at this address asked.
     Regroup(Address),
-    Stranger(Address),
+    ForeignGroup(Address),
 }

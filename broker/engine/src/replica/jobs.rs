@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use tminus_store::{Checkpoint, Compaction, LogSync, Result, StateFile};
 
-use super::read_ahead::Reading;
+use super::read_ahead::Prefetch;
 use super::scrub::{Scrub, Scrubbed};
-use crate::consensus::catch_up::{Backfill, Backfilled};
+use crate::consensus::catch_up::{CatchUpEntries, CatchUpRead};
 use crate::leader::retention::relocation::Relocation;
 use crate::space::census::{CensusDone, CensusJob};
 
@@ -15,11 +15,11 @@ pub type Spawn = Arc<dyn Fn(Job) + Send + Sync>;
 pub enum Job {
     Sync(LogSync),
     /// Saves the synced offset, which tells damage from a torn tail, and the log's format level.
-    Note(Arc<StateFile>, u64, u32),
+    SaveSyncedOffset(Arc<StateFile>, u64, u32),
     Checkpoint(Box<Checkpoint>),
     Compact(Compaction),
-    ReadAhead(Reading),
-    Backfill(Backfill),
+    ReadAhead(Prefetch),
+    CatchUp(CatchUpRead),
     Census(Box<CensusJob>),
     ListBatch(Box<Relocation>),
     Scrub(Scrub),
@@ -29,7 +29,9 @@ impl Job {
     pub fn run(self) -> Done {
         match self {
             Self::Sync(sync) => Done::Synced(sync.run()),
-            Self::Note(state, offset, level) => Done::Noted(state.note_synced(offset, level)),
+            Self::SaveSyncedOffset(state, offset, level) => {
+                Done::SavedSyncedOffset(state.note_synced(offset, level))
+            }
             Self::Census(census) => Done::Census(census.run().into()),
             Self::ListBatch(mut relocation) => {
                 let result = relocation.run();
@@ -44,7 +46,7 @@ impl Job {
                 Done::ReadAhead(reading, result)
             }
             Self::Scrub(step) => Done::Scrubbed(step.run()),
-            Self::Backfill(read) => Done::Backfilled(read.run()),
+            Self::CatchUp(read) => Done::CatchUp(read.run()),
             Self::Compact(compaction) => Done::Compacted(compaction.run()),
         }
     }
@@ -52,11 +54,11 @@ impl Job {
 
 pub enum Done {
     Synced(Result<u64>),
-    Noted(Result<()>),
+    SavedSyncedOffset(Result<()>),
     Checkpointed(Box<Checkpoint>, Result<()>),
     Compacted(Result<()>),
-    ReadAhead(Reading, Result<()>),
-    Backfilled(Backfilled),
+    ReadAhead(Prefetch, Result<()>),
+    CatchUp(CatchUpEntries),
     Census(Box<CensusDone>),
     ListedBatch(Box<Relocation>, Result<()>),
     Scrubbed(Scrubbed),

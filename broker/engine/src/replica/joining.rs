@@ -6,31 +6,31 @@ use std::time::Duration;
 use tminus_store::Position;
 
 use super::host::Host;
-use super::readiness::{HAS_LEADER, LEADERLESS, Standing};
+use super::readiness::{HAS_LEADER, LEADERLESS, Readiness};
 use crate::api::Refusal;
 use crate::consensus::elections::TICK;
 use crate::peers::Address;
-use crate::transport::messages::{Envelope, Knock, Message};
-use crate::transport::network::Post;
+use crate::transport::messages::{Envelope, JoinRequest, PeerMessage};
+use crate::transport::network::PeerSender;
 
 pub const NO_LOG: &str = "this replica has no usable log";
 
-pub struct Newcomer {
+pub struct Joining {
     /// With the ids that a damaged folder has, if they can be read.
-    post: Post,
+    sender: PeerSender,
     /// The group that the other copies have formed, if this damaged folder is one of a set of copies.
     copy_group: Option<u64>,
-    knock: Knock,
+    join_request: JoinRequest,
     /// The peers that have answered this knock by saying that they are empty too.
     empty: BTreeSet<Address>,
     /// The founder's knock that this replica last answered so.
     answered: u64,
-    next_knock: Duration,
+    next_request: Duration,
     led_at: Duration,
 }
 
-pub enum Entrance {
-    Found,
+pub enum JoinOutcome {
+    Bootstrap,
     Join {
         group: u64,
         replica: u64,
@@ -38,12 +38,12 @@ pub enum Entrance {
         was_damaged: bool,
     },
     /// The peer at this address leads a group that this replica's data is not of.
-    Stranger(Address),
+    ForeignGroup(Address),
     /// With what is sound of its damaged log, as the command at this address asked.
     Regroup(Address),
 }
 
-impl Newcomer {
+impl Joining {
     pub fn empty(host: &mut Host) -> Self {
         Self::new(host, (0, 0), false)
     }
@@ -55,36 +55,38 @@ impl Newcomer {
 
     fn new(host: &mut Host, (group, replica): (u64, u64), is_damaged: bool) -> Self {
         Self {
-            post: Post { network: host.network.clone(), group, replica },
+            sender: PeerSender { network: host.network.clone(), group, replica },
             copy_group: None,
-            knock: host.new_knock(is_damaged),
+            join_request: host.new_join_request(is_damaged),
             empty: BTreeSet::new(),
             answered: 0,
-            next_knock: Duration::ZERO,
+            next_request: Duration::ZERO,
             led_at: host.clock.now().steady,
         }
     }
 
     pub fn is_empty(&self) -> bool {
-        !self.knock.is_damaged
+        !self.join_request.is_damaged
     }
 
-    pub fn standing(&self) -> Standing {
-        Standing::Out(match self.knock.is_damaged {
+    pub fn readiness(&self) -> Readiness {
+        Readiness::Unready(match self.join_request.is_damaged {
             true => "its log is damaged, and it is waiting for a leader to give it a new one",
             false => "it is empty, and is waiting for a leader, or for every peer to be empty too",
         })
     }
 
-    pub fn turn(&mut self, host: &Host, now: Duration) -> Option<Entrance> {
-        if now >= self.next_knock {
-            self.next_knock = now + TICK;
+    pub fn turn(&mut self, host: &Host, now: Duration) -> Option<JoinOutcome> {
+        if now >= self.next_request {
+            self.next_request = now + TICK;
             host.connect();
-            host.others().for_each(|peer| self.post.send(peer, Message::Knock(self.knock)));
+            host.others().for_each(|peer| {
+                self.sender.send(peer, PeerMessage::JoinRequest(self.join_request))
+            });
         }
         // One peer that does not answer may hold the group's data.
-        let may_found = host.is_first() && host.others().all(|peer| self.empty.contains(peer));
-        (may_found && !self.knock.is_damaged).then_some(Entrance::Found)
+        let may_bootstrap = host.is_first() && host.others().all(|peer| self.empty.contains(peer));
+        (may_bootstrap && !self.join_request.is_damaged).then_some(JoinOutcome::Bootstrap)
     }
 
     pub fn receive(
@@ -92,43 +94,50 @@ impl Newcomer {
         host: &mut Host,
         from: &Address,
         envelope: Envelope,
-    ) -> Option<Entrance> {
+    ) -> Option<JoinOutcome> {
         if self.copy_group == Some(envelope.group) {
-            self.post.group = envelope.group;
+            self.sender.group = envelope.group;
         }
-        let is_stranger = ![0, envelope.group].contains(&self.post.group);
+        let is_foreign = ![0, envelope.group].contains(&self.sender.group);
         let now = host.clock.now().steady;
         match envelope.message {
-            Message::Regroup => {
+            PeerMessage::Regroup => {
                 let cause = match () {
-                    () if self.post.group == 0 => NO_LOG,
+                    () if self.sender.group == 0 => NO_LOG,
                     () if now < self.led_at + LEADERLESS => HAS_LEADER,
-                    () => return Some(Entrance::Regroup(from.clone())),
+                    () => return Some(JoinOutcome::Regroup(from.clone())),
                 };
-                self.post.send(from, Message::Regrouped(Err(Refusal::Invalid(cause.to_owned()))));
+                self.sender
+                    .send(from, PeerMessage::Regrouped(Err(Refusal::Invalid(cause.to_owned()))));
             }
             _ if host.settings.peers.position(from).is_none() => {}
-            Message::Knock(Knock { fresh, .. }) if !self.knock.is_damaged => {
+            PeerMessage::JoinRequest(JoinRequest { new_id, .. })
+                if !self.join_request.is_damaged =>
+            {
                 // It may found a group on this answer, so no older admission may be taken up.
-                if host.settings.peers.position(from) == Some(0) && self.answered != fresh {
-                    (self.answered, self.knock.fresh) = (fresh, host.new_id());
+                if host.settings.peers.position(from) == Some(0) && self.answered != new_id {
+                    (self.answered, self.join_request.new_id) = (new_id, host.new_id());
                 }
-                self.post.send(from, Message::Empty { fresh });
+                self.sender.send(from, PeerMessage::Empty { new_id });
             }
-            Message::Empty { fresh } if fresh == self.knock.fresh => {
+            PeerMessage::Empty { new_id } if new_id == self.join_request.new_id => {
                 self.empty.insert(from.clone());
             }
-            Message::Admit { fresh, start } if fresh == self.knock.fresh && !is_stranger => {
-                let was_damaged = self.knock.is_damaged;
-                return Some(Entrance::Join {
+            PeerMessage::JoinAccepted { new_id, start }
+                if new_id == self.join_request.new_id && !is_foreign =>
+            {
+                let was_damaged = self.join_request.is_damaged;
+                return Some(JoinOutcome::Join {
                     group: envelope.group,
-                    replica: fresh,
+                    replica: new_id,
                     start,
                     was_damaged,
                 });
             }
-            Message::Leads { .. } if is_stranger => return Some(Entrance::Stranger(from.clone())),
-            Message::Leads { .. } => self.led_at = now,
+            PeerMessage::Leads { .. } if is_foreign => {
+                return Some(JoinOutcome::ForeignGroup(from.clone()));
+            }
+            PeerMessage::Leads { .. } => self.led_at = now,
             _ => {}
         }
         if envelope.group != 0 {

@@ -9,44 +9,44 @@ use tminus_store::{Store, folder};
 use tracing::{info, warn};
 
 use super::host::Host;
-use super::readiness::{CURRENT, DIFFERS, Facts};
-use super::reconfigure::{self, Roster, Step, View};
-use super::{Member, Office};
+use super::readiness::{CURRENT, DIFFERS, ReadinessInputs};
+use super::reconfigure::{self, PeerTracker, Step, View};
+use super::{ActiveReplica, LeaderState};
 use crate::api::{Status, history_name};
 use crate::clock::Now;
 use crate::leader::context::Env;
 use crate::leader::format_level::own_level;
 use crate::leader::{Leader, PeerFacts};
 use crate::peers::Address;
-use crate::transport::messages::{Knock, Message, Report};
+use crate::transport::messages::{FollowerStatus, JoinRequest, PeerMessage};
 
 /// A replica that has had no leader for this long asks whether it is still a member.
-const KNOCK_AFTER: Duration = Duration::from_secs(1);
+const REJOIN_AFTER: Duration = Duration::from_secs(1);
 const SLOW_START: std::ops::Range<Duration> = Duration::from_secs(2)..Duration::from_secs(60);
 const PROBE_PERIOD: Duration = Duration::from_secs(1);
 /// A handover that takes longer is given up, and tried again as long after.
 const HANDOVER_LIMIT: Duration = Duration::from_secs(1);
 /// Far less than the broker's own sends leave free, so another program has filled the disk.
-const LEAST_FREE_BYTES: u64 = 64 << 10;
+const MIN_FREE_BYTES: u64 = 64 << 10;
 
 fn view<'a>(host: &'a Host, store: &'a Store, own: u64) -> View<'a> {
     let (address, peers) = (&host.settings.address, &host.settings.peers);
     View { own, address, members: store.catalog().replicas(), peers, now: host.clock.now().steady }
 }
 
-impl Member {
-    pub(super) fn take_office(&mut self, host: &Host, now: Now) {
+impl ActiveReplica {
+    pub(super) fn become_leader(&mut self, host: &Host, now: Now) {
         self.slow_start = Duration::ZERO;
         let term = self.consensus.term();
         if !self.is_alone(host) {
             info!(term, "this replica now leads");
         }
         let (expiry, peers) = (self.expiry(host, now), self.peer_facts(host));
-        let (settings, meters) = (&host.settings, &*host.meters);
-        let env = &mut Env { store: &mut self.store, settings, meters, now, expiry, fault: None };
-        self.office = Some(Office {
+        let (settings, metrics) = (&host.settings, &*host.metrics);
+        let env = &mut Env { store: &mut self.store, settings, metrics, now, expiry, fault: None };
+        self.leadership = Some(LeaderState {
             leader: Leader::new(env, self.census.last().cloned(), peers),
-            roster: Roster::new(now.steady),
+            tracker: PeerTracker::new(now.steady),
             term,
             since: now.steady,
             handover: None,
@@ -59,67 +59,72 @@ impl Member {
 
     /// What the other replicas' reports say. Outside office there are none.
     pub(super) fn peer_facts(&self, host: &Host) -> PeerFacts {
-        let mut view = view(host, &self.store, self.post.replica);
-        let no_reports = Roster::new(view.now);
-        let roster = self.office.as_ref().map_or(&no_reports, |office| &office.roster);
+        let mut view = view(host, &self.store, self.sender.replica);
+        let no_reports = PeerTracker::new(view.now);
+        let tracker =
+            self.leadership.as_ref().map_or(&no_reports, |leadership| &leadership.tracker);
         let used =
-            self.office.as_ref().map_or(0, |it| it.leader.space().counted_usage().used.total());
+            self.leadership.as_ref().map_or(0, |it| it.leader.space().counted_usage().used.total());
         let (capacities, copying_at) =
-            (roster.capacities(view, self.capacity.bytes, used), roster.copying_at(view));
+            (tracker.capacities(view, self.capacity.bytes, used), tracker.copying_at(view));
         // A replica that is being admitted must read the level too.
-        view.members = self.office.as_ref().map_or(view.members, |office| office.leader.replicas());
-        let support = roster.support(view, own_level(&self.store, &host.settings));
+        view.members = self
+            .leadership
+            .as_ref()
+            .map_or(view.members, |leadership| leadership.leader.replicas());
+        let support = tracker.support(view, own_level(&self.store, &host.settings));
         PeerFacts { capacities, support, copying_at }
     }
 
     /// Calls that a deposed leader had decided are dropped, which tells their callers of the doubt.
-    pub(super) fn check_office(&mut self, now: Duration) {
+    pub(super) fn check_leadership(&mut self, now: Duration) {
         self.consensus.notice_stall(now);
         let term = self.consensus.leads().then(|| self.consensus.term());
-        if self.office.take_if(|office| Some(office.term) != term).is_some() {
+        if self.leadership.take_if(|leadership| Some(leadership.term) != term).is_some() {
             warn!("this replica no longer leads");
         }
     }
 
     pub(super) fn keep_group(&mut self, host: &Host, now: Now) {
-        let is_tick = !self.is_deaf() && self.consensus.keep_time(now.steady);
+        let is_tick = !self.ignores_raft() && self.consensus.keep_time(now.steady);
         if is_tick {
-            self.lacks_room = self.store.free_bytes().is_ok_and(|free| free < LEAST_FREE_BYTES);
+            self.lacks_room = self.store.free_bytes().is_ok_and(|free| free < MIN_FREE_BYTES);
             host.connect();
             self.ask_time(now.steady);
         }
-        self.check_office(now.steady);
+        self.check_leadership(now.steady);
         // Its heartbeats would keep the others from electing one that can write its first entry,
         // and read what they lack.
-        let is_stumped = self.knock.is_damaged
+        let cannot_start_term = self.join_request.is_damaged
             && self.consensus.leading_for(now.steady) >= SLOW_START.start + self.slow_start;
         if self.consensus.leads()
-            && self.office.is_none()
+            && self.leadership.is_none()
             && self.store.catalog().voters() > 1
-            && (is_stumped || self.is_ailing(now.steady.saturating_sub(self.slow_start)))
+            && (cannot_start_term
+                || self.is_disk_unhealthy(now.steady.saturating_sub(self.slow_start)))
         {
             self.slow_start = (self.slow_start * 2).clamp(SLOW_START.start, SLOW_START.end);
             self.consensus.step_down();
         }
-        if is_tick && self.office.is_some() {
+        if is_tick && self.leadership.is_some() {
             self.lead(host);
         } else if is_tick {
             self.follow(host, now.steady);
         }
         if self.can_open(host)
-            && let Some(office) = &mut self.office
+            && let Some(leadership) = &mut self.leadership
         {
-            let view = view(host, &self.store, self.post.replica);
-            office
-                .leader
-                .open(office.roster.founders_level(view, own_level(&self.store, &host.settings)));
+            let view = view(host, &self.store, self.sender.replica);
+            leadership.leader.open(
+                leadership.tracker.bootstrap_level(view, own_level(&self.store, &host.settings)),
+            );
         }
         self.hand_over(host, now.steady);
     }
 
     /// So that a new group acknowledges nothing that only its founder has.
     fn can_open(&self, host: &Host) -> bool {
-        self.office.as_ref().is_some_and(|office| !office.leader.is_open())
+        self.leadership.as_ref().is_some_and(|leadership| !leadership.leader.is_open())
             && 2 * self.store.catalog().voters() > host.settings.peers.staying().count()
     }
 
@@ -128,91 +133,118 @@ impl Member {
     }
 
     fn ask_time(&self, now: Duration) {
-        let others = self.consensus.members().iter().filter(|it| it.id != self.post.replica);
+        let others = self.consensus.members().iter().filter(|it| it.id != self.sender.replica);
         for address in others.filter_map(|member| self.consensus.address(member.id)) {
-            self.post.send(address, Message::AskTime { asked: now });
+            self.sender.send(address, PeerMessage::AskTime { asked: now });
         }
     }
 
     fn follow(&mut self, host: &Host, now: Duration) {
         if let Some((leader, _)) = self.consensus.leader() {
             let is_recent = |at| now <= at + CURRENT;
-            let report = Report {
+            let report = FollowerStatus {
                 applied: self.store.applied().offset,
-                is_current: self.store.is_whole()
+                is_current: self.store.is_complete()
                     && self.consensus.caught_up_at().is_some_and(is_recent),
                 would_lead: self.stopping_since.is_none()
-                    && !self.judge.is_dismissed()
+                    && !self.readiness_tracker.is_being_removed()
                     && !self.lacks_room
                     && !self.clocks.is_outvoted()
-                    && !self.is_ailing(now),
+                    && !self.is_disk_unhealthy(now),
                 capacity: self.fault().is_none().then_some(self.capacity.bytes),
                 lacks_room: self.lacks_room,
                 format_level: own_level(&self.store, &host.settings),
                 tells_time: true,
                 problems: self.problems(host),
             };
-            self.post.send(leader, Message::Report(report));
+            self.sender.send(leader, PeerMessage::FollowerStatus(report));
         }
         let has_moved = self.consensus.members().iter().any(|member| {
-            member.id == self.post.replica && member.address != host.settings.address
+            member.id == self.sender.replica && member.address != host.settings.address
         });
-        let is_lost = self.consensus.differs() || self.consensus.leaderless_for(now) >= KNOCK_AFTER;
-        if (self.knock.is_damaged || has_moved || is_lost) && self.stopping_since.is_none() {
+        let is_lost =
+            self.consensus.differs() || self.consensus.leaderless_for(now) >= REJOIN_AFTER;
+        if (self.join_request.is_damaged || has_moved || is_lost) && self.stopping_since.is_none() {
             for peer in host.others() {
-                let is_damaged = self.knock.is_damaged || self.consensus.differs_from(peer);
-                self.post.send(peer, Message::Knock(Knock { is_damaged, ..self.knock }));
+                let is_damaged = self.join_request.is_damaged || self.consensus.differs_from(peer);
+                self.sender.send(
+                    peer,
+                    PeerMessage::JoinRequest(JoinRequest { is_damaged, ..self.join_request }),
+                );
             }
         }
     }
 
     fn lead(&mut self, host: &Host) {
         let (view, voters) =
-            (view(host, &self.store, self.post.replica), self.store.catalog().voters());
+            (view(host, &self.store, self.sender.replica), self.store.catalog().voters());
         let is_faulty = self.fault().is_some();
-        let Some(office) = &mut self.office else { return };
-        office.roster.forget_old(view.now);
-        office.roster.watch_members(view, office.leader.space().counted_usage());
-        office.is_heard = office.roster.hears_majority(view);
-        if view.now >= office.next_probe {
-            office.next_probe = view.now + PROBE_PERIOD;
-            office
-                .roster
+        let Some(leadership) = &mut self.leadership else { return };
+        leadership.tracker.forget_old(view.now);
+        leadership.tracker.watch_members(view, leadership.leader.space().counted_usage());
+        leadership.is_heard = leadership.tracker.hears_majority(view);
+        if view.now >= leadership.next_probe {
+            leadership.next_probe = view.now + PROBE_PERIOD;
+            leadership
+                .tracker
                 .absent(view)
-                .for_each(|peer| self.post.send(peer, Message::Leads { voters }));
+                .for_each(|peer| self.sender.send(peer, PeerMessage::Leads { voters }));
         }
         // One change at a time, so that each list shares a majority with the last.
-        if office.leader.replicas() != view.members || office.handover.is_some() || is_faulty {
+        if leadership.leader.replicas() != view.members
+            || leadership.handover.is_some()
+            || is_faulty
+        {
             return;
         }
-        match office.roster.next(view, office.leader.space().least_capacity()) {
-            Some(Step::Change(members)) => office.leader.change_replicas(members),
-            Some(Step::Dismiss(peer)) => self.post.send(&peer, Message::Dismiss),
-            Some(Step::HandOver) => office.should_go = true,
+        match leadership.tracker.next(view, leadership.leader.space().least_capacity()) {
+            Some(Step::Change(members)) => leadership.leader.change_replicas(members),
+            Some(Step::PrepareRemoval(peer)) => {
+                self.sender.send(&peer, PeerMessage::PrepareRemoval)
+            }
+            Some(Step::HandOver) => leadership.should_go = true,
             None => {}
         }
     }
 
-    pub(super) fn hear_report(&mut self, host: &Host, id: u64, report: Report) {
+    pub(super) fn hear_report(&mut self, host: &Host, id: u64, report: FollowerStatus) {
         if !report.tells_time {
             self.clocks.excuse(id, host.clock.now().steady);
         }
-        if let Some(office) = &mut self.office {
-            office.roster.hear(view(host, &self.store, self.post.replica), id, report);
+        if let Some(leadership) = &mut self.leadership {
+            leadership.tracker.hear(view(host, &self.store, self.sender.replica), id, report);
         }
     }
 
-    pub(super) fn hear_knock(&mut self, host: &Host, from: &Address, id: u64, knock: Knock) {
+    pub(super) fn hear_join_request(
+        &mut self,
+        host: &Host,
+        from: &Address,
+        id: u64,
+        join_request: JoinRequest,
+    ) {
         // Copies of a shard find each other so, since their log has only the original's addresses.
         if self.consensus.members().iter().any(|member| member.id == id) {
             self.consensus.note_sender(id, from);
         }
-        let view = view(host, &self.store, self.post.replica);
-        let Some(office) = &mut self.office else { return };
-        if view.members.iter().any(|member| member.id == knock.fresh) {
-            self.post.send(from, Message::Admit { fresh: knock.fresh, start: self.store.start() });
+        let view = view(host, &self.store, self.sender.replica);
+        let Some(leadership) = &mut self.leadership else { return };
+        if view.members.iter().any(|member| member.id == join_request.new_id) {
+            self.sender.send(
+                from,
+                PeerMessage::JoinAccepted {
+                    new_id: join_request.new_id,
+                    start: self.store.start(),
+                },
+            );
         } else {
-            office.roster.knock(view, from, id, knock, self.store.format_level());
+            leadership.tracker.join_request(
+                view,
+                from,
+                id,
+                join_request,
+                self.store.format_level(),
+            );
         }
     }
 
@@ -221,61 +253,64 @@ impl Member {
     fn hand_over(&mut self, host: &Host, now: Duration) {
         let must_go = self.stopping_since.is_some()
             || self.lacks_room
-            || self.is_ailing(now)
+            || self.is_disk_unhealthy(now)
             || self.clocks.is_outvoted();
-        let view = view(host, &self.store, self.post.replica);
-        let Some(office) = &mut self.office else { return };
+        let view = view(host, &self.store, self.sender.replica);
+        let Some(leadership) = &mut self.leadership else { return };
         // Its own disk would set the limit for a majority that has more room.
-        let is_squeezed = office.leader.space().is_squeezed()
-            && office.roster.successors(view).next().is_some_and(|it| {
-                office.roster.capacity(it).is_some_and(|bytes| bytes > self.capacity.bytes)
+        let is_squeezed = leadership.leader.space().is_squeezed()
+            && leadership.tracker.successors(view).next().is_some_and(|it| {
+                leadership.tracker.capacity(it).is_some_and(|bytes| bytes > self.capacity.bytes)
             });
-        match office.handover {
+        match leadership.handover {
             Some(since) if now >= since + HANDOVER_LIMIT => {
                 warn!("no follower has caught up in time to take over");
-                (office.handover, office.next_handover) = (None, now + HANDOVER_LIMIT);
+                (leadership.handover, leadership.next_handover) = (None, now + HANDOVER_LIMIT);
             }
-            None if (must_go || office.should_go || is_squeezed) && now >= office.next_handover => {
-                office.handover = office.roster.successors(view).next().map(|_| now);
+            None if (must_go || leadership.should_go || is_squeezed)
+                && now >= leadership.next_handover =>
+            {
+                leadership.handover = leadership.tracker.successors(view).next().map(|_| now);
             }
             _ => {}
         }
         if let Some((id, address)) = self.successor(host) {
             info!(peer = %address, "handing leadership over");
             self.consensus.hand_over(id);
-            self.office = None;
+            self.leadership = None;
         }
     }
 
     /// The follower that can take over now, if a handover is under way.
     fn successor(&self, host: &Host) -> Option<(u64, Address)> {
-        let office = self.office.as_ref().filter(|office| office.handover.is_some())?;
-        let view = view(host, &self.store, self.post.replica);
+        let leadership =
+            self.leadership.as_ref().filter(|leadership| leadership.handover.is_some())?;
+        let view = view(host, &self.store, self.sender.replica);
         // What a failing disk holds up will never be applied here.
-        let is_done = office.leader.is_idle() || self.is_ailing(view.now);
-        let mut successors = office.roster.successors(view);
+        let is_done = leadership.leader.is_idle() || self.is_disk_unhealthy(view.now);
+        let mut successors = leadership.tracker.successors(view);
         let successor = successors.find(|member| is_done && self.consensus.has_all(member.id))?;
         Some((successor.id, successor.address.clone()))
     }
 
-    pub(super) fn judge(&mut self, host: &Host, now: Duration) {
-        let is_own_vote = |member: &Replica| member.voter && member.id == self.post.replica;
-        let facts = Facts {
+    pub(super) fn readiness_tracker(&mut self, host: &Host, now: Duration) {
+        let is_own_vote = |member: &Replica| member.voter && member.id == self.sender.replica;
+        let facts = ReadinessInputs {
             is_alone: self.store.catalog().replicas().len() == 1 && self.consensus.leads(),
             is_voter: self.store.catalog().replicas().iter().any(is_own_vote),
-            is_whole: self.store.is_whole(),
+            is_complete: self.store.is_complete(),
             is_open: self.store.catalog().shard().format > 0,
-            has_list: !host.settings.copies_list || self.store.catalog().has_copied_list(),
-            leads: self.office.is_some(),
+            has_catalog: !host.settings.copies_catalog || self.store.catalog().has_copied_catalog(),
+            leads: self.leadership.is_some(),
             has_leader: self.consensus.leads() || self.consensus.leader().is_some(),
             differs: self.consensus.differs(),
             caught_up_at: self.consensus.caught_up_at(),
             stopping_since: self.stopping_since,
         };
-        let served = self.judge.standing.serves();
-        self.judge.update(facts, now);
-        self.reads.pulls.set_holding(self.judge.standing.serves());
-        if served && !self.judge.standing.serves() {
+        let served = self.readiness_tracker.readiness.serves();
+        self.readiness_tracker.update(facts, now);
+        self.reads.pulls.set_holding(self.readiness_tracker.readiness.serves());
+        if served && !self.readiness_tracker.readiness.serves() {
             self.sessions.clear();
         }
     }
@@ -288,11 +323,13 @@ impl Member {
     }
 
     pub(super) fn describe_replicas(&self, host: &Host) -> Vec<ReplicaStatus> {
-        let roster =
-            self.office.as_ref().map(|office| (&office.roster, self.store.applied().offset));
+        let tracker = self
+            .leadership
+            .as_ref()
+            .map(|leadership| (&leadership.tracker, self.store.applied().offset));
         reconfigure::describe(
-            view(host, &self.store, self.post.replica),
-            roster,
+            view(host, &self.store, self.sender.replica),
+            tracker,
             &self.problems(host),
         )
     }
@@ -301,15 +338,15 @@ impl Member {
         let pending_levels = self.store.schedule().counts().by_level.range(1..);
         let pending_levels = pending_levels.map(|(level, _)| u32::from(*level));
         Status {
-            used_levels: host.meters.used_levels().chain(pending_levels).collect(),
+            used_levels: host.metrics.used_levels().chain(pending_levels).collect(),
             pending: self.store.schedule().counts().messages,
             disk: self.usage().describe(self.census.last().map(|census| census.message_bytes)),
             format_level: self.store.catalog().shard().format,
-            leads: self.office.is_some(),
+            leads: self.leadership.is_some(),
             log_end: self.consensus.end(),
             replicas: self.describe_replicas(host),
-            history: history_name(self.post.group),
-            began_empty: self.store.start() == folder::first_position(self.post.group),
+            history: history_name(self.sender.group),
+            began_empty: self.store.start() == folder::first_position(self.sender.group),
             clock_skew_ms: self.clocks.skew_ms(),
             problems: self.problems(host),
             ..status

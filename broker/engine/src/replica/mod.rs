@@ -21,17 +21,17 @@ use std::time::Duration;
 use tminus_store::{Error, Result, Store};
 use tracing::{error, info};
 
-use self::background::Upkeep;
+use self::background::Background;
 use self::clocks::Clocks;
 use self::damage::Damage;
-use self::forwarder::Relay;
+use self::forwarder::Forwarder;
 use self::host::Host;
 use self::jobs::{Done, Job};
-use self::read_ahead::LEAD_MS;
-use self::readiness::Judge;
-use self::reconfigure::Roster;
+use self::read_ahead::READ_AHEAD_MS;
+use self::readiness::ReadinessTracker;
+use self::reconfigure::PeerTracker;
 use self::scrub::Scrubber;
-use crate::api::{Request, Seat};
+use crate::api::{ClientLocation, Request};
 use crate::clock::Now;
 use crate::consensus::Consensus;
 use crate::expiry::{Expiry, TrustedClock};
@@ -43,22 +43,22 @@ use crate::reads::sessions::Sessions;
 use crate::settings::Flush;
 use crate::space::census::CensusTaker;
 use crate::space::usage::{OwnCapacity, Usage};
-use crate::transport::messages::{Knock, Message};
-use crate::transport::network::Post;
+use crate::transport::messages::{JoinRequest, PeerMessage};
+use crate::transport::network::PeerSender;
 
 /// The wall clock can step, so no sleep is longer.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 const WRITE_RETRY: Duration = Duration::from_millis(100);
 
-pub struct Member {
+pub struct ActiveReplica {
     pub store: Store,
-    pub judge: Judge,
+    pub readiness_tracker: ReadinessTracker,
     pub is_ending: bool,
     /// When this log took the place of a damaged one.
     pub replaced_damaged_log_at: Option<Duration>,
-    post: Post,
+    sender: PeerSender,
     consensus: Consensus,
-    upkeep: Upkeep,
+    background: Background,
     capacity: OwnCapacity,
     census: CensusTaker,
     clocks: Clocks,
@@ -67,14 +67,14 @@ pub struct Member {
     damage: Option<Damage>,
     reads: Reads,
     sessions: Sessions,
-    relay: Relay,
+    forwarder: Forwarder,
     /// Present once this replica has applied the first entry of its own term as leader.
-    office: Option<Office>,
+    leadership: Option<LeaderState>,
     /// Other replicas' calls, while this one leads and cannot decide them yet.
     arrivals: VecDeque<(Address, u64, Request)>,
     /// The leader's term when it was last told of this replica's consumers.
     announced: Option<u64>,
-    knock: Knock,
+    join_request: JoinRequest,
     /// The extra time that its first sync as leader gets. It grows, since every disk may be slow.
     slow_start: Duration,
     /// Why the log cannot be written, and when to try again.
@@ -85,9 +85,9 @@ pub struct Member {
     next_turn: Duration,
 }
 
-pub struct Office {
+pub struct LeaderState {
     leader: Leader,
-    roster: Roster,
+    tracker: PeerTracker,
     term: u64,
     since: Duration,
     /// When it stopped deciding calls in order to hand over.
@@ -100,13 +100,16 @@ pub struct Office {
     is_heard: bool,
 }
 
-impl Member {
+impl ActiveReplica {
     pub fn open(host: &mut Host) -> Result<Self> {
         let (store, tail) = Store::open(host.disk.clone(), host.settings.store)?;
         history::note_address(&store, &tail, &host.settings)?;
         let (state, now) = (store.state().get(), host.clock.now());
-        let post =
-            Post { network: host.network.clone(), group: state.group, replica: state.replica };
+        let sender = PeerSender {
+            network: host.network.clone(),
+            group: state.group,
+            replica: state.replica,
+        };
         let mut capacity = OwnCapacity::default();
         capacity.refresh(&store, &host.settings, false, now.steady);
         Ok(Self {
@@ -119,24 +122,24 @@ impl Member {
             consensus: Consensus::new(
                 &store,
                 tail,
-                post.clone(),
+                sender.clone(),
                 host.settings.size_bytes,
                 host.new_id(),
                 now.steady,
             ),
-            upkeep: Upkeep::new(&store, now, host.spawn.clone()),
+            background: Background::new(&store, now, host.spawn.clone()),
             store,
-            judge: Judge::new(),
+            readiness_tracker: ReadinessTracker::new(),
             is_ending: false,
             replaced_damaged_log_at: None,
-            post,
+            sender,
             reads: Reads::new(host.settings.auto_create_groups),
             sessions: Sessions::new(host.new_id()),
-            relay: Relay::new(host.new_id()),
-            office: None,
+            forwarder: Forwarder::new(host.new_id()),
+            leadership: None,
             arrivals: VecDeque::new(),
             announced: None,
-            knock: host.new_knock(false),
+            join_request: host.new_join_request(false),
             slow_start: Duration::ZERO,
             write_fault: None,
             lacks_room: false,
@@ -147,9 +150,9 @@ impl Member {
 
     pub fn finish(&mut self, host: &Host, done: Done) -> Result<()> {
         let now = host.clock.now();
-        match (done, &mut self.office) {
-            (Done::Backfilled(read), _) => {
-                if let Err(cause) = self.consensus.backfilled(read, now.steady) {
+        match (done, &mut self.leadership) {
+            (Done::CatchUp(read), _) => {
+                if let Err(cause) = self.consensus.caught_up_with(read, now.steady) {
                     error!("cannot send a follower what it lacks: {cause}");
                     self.found_damage(
                         host,
@@ -161,23 +164,23 @@ impl Member {
                 }
             }
             (Done::Scrubbed(step), _) => self.finish_scrub(host, step),
-            (Done::Census(done), office) => {
+            (Done::Census(done), leadership) => {
                 let found = self.census.finish(*done, &self.store, now.steady)?;
-                if let Some(((census, plan), office)) = found.zip(office.as_mut()) {
-                    office.leader.finish_census(census, plan, now);
+                if let Some(((census, plan), leadership)) = found.zip(leadership.as_mut()) {
+                    leadership.leader.finish_census(census, plan, now);
                 }
             }
-            (Done::ListedBatch(batch, result), Some(office)) => {
-                office.leader.listed(batch, result, now)?
+            (Done::ListedBatch(batch, result), Some(leadership)) => {
+                leadership.leader.listed(batch, result, now)?
             }
-            (done, _) => self.upkeep.finish(done, &mut self.store, now)?,
+            (done, _) => self.background.finish(done, &mut self.store, now)?,
         }
         Ok(())
     }
 
     /// The shard's time, which is not this replica's own if that is wrong.
     fn now(&mut self, host: &Host) -> Now {
-        self.clocks.read(host.clock.now(), &host.meters)
+        self.clocks.read(host.clock.now(), &host.metrics)
     }
 
     pub fn turn(&mut self, host: &Host) -> Result<Duration> {
@@ -185,12 +188,17 @@ impl Member {
         let now = self.now(host);
         // Another replica must never be given, or told of, what a power cut could take back.
         let is_async = host.settings.flush == Flush::Async && self.is_alone(host);
-        self.upkeep.flush = if is_async { Flush::Async } else { Flush::Sync };
+        self.background.flush = if is_async { Flush::Async } else { Flush::Sync };
         // Withholding acknowledgements is how a follower slows its leader down.
-        if self.consensus.leads() || !self.upkeep.is_far_behind() {
-            self.consensus.persisted(self.upkeep.synced());
+        if self.consensus.leads() || !self.background.is_far_behind() {
+            self.consensus.persisted(self.background.synced());
         }
-        self.capacity.refresh(&self.store, &host.settings, self.upkeep.is_compacting(), now.steady);
+        self.capacity.refresh(
+            &self.store,
+            &host.settings,
+            self.background.is_compacting(),
+            now.steady,
+        );
         self.mend_damage(now.steady);
         self.keep_group(host, now);
         self.route(host, now)?;
@@ -198,21 +206,25 @@ impl Member {
         self.write(now)?;
         // The next sync runs while the last one's entries are applied.
         let is_stopping = self.is_stopping();
-        self.upkeep.sync(&mut self.store, now, is_stopping);
+        self.background.sync(&mut self.store, now, is_stopping);
         self.apply(host, now)?;
         let sweep_after = self.usage().sweep_after();
-        self.upkeep.checkpoint(&mut self.store, now, is_stopping, sweep_after)?;
+        self.background.checkpoint(&mut self.store, now, is_stopping, sweep_after)?;
         self.take_census(host, now);
         if let Some(step) = self.scrubber.begin(&self.store, now.steady) {
             (host.spawn)(Job::Scrub(step));
         }
-        for read in self.consensus.backfill(&self.store, now.steady) {
-            (host.spawn)(Job::Backfill(read));
+        for read in self.consensus.start_catch_ups(&self.store, now.steady) {
+            (host.spawn)(Job::CatchUp(read));
         }
-        if let Some(office) = &self.office {
-            self.upkeep.read_ahead(&self.store, now, office.leader.due_by(now.wall_ms() + LEAD_MS));
+        if let Some(leadership) = &self.leadership {
+            self.background.read_ahead(
+                &self.store,
+                now,
+                leadership.leader.due_by(now.wall_ms() + READ_AHEAD_MS),
+            );
         }
-        self.judge(host, now.steady);
+        self.readiness_tracker(host, now.steady);
         self.sessions.expire(now.steady);
         self.reads.resume(&self.store, &self.sessions, now);
         self.reads.pulls.expire(&self.store, now.steady);
@@ -225,7 +237,7 @@ impl Member {
     pub fn wants_earlier_turn(&self, host: &Host) -> bool {
         let now = self.clocks.correct(host.clock.now());
         // The two clocks drift apart a little.
-        !self.relay.is_empty()
+        !self.forwarder.is_empty()
             || now.steady + self.sleep(host, now) + Duration::from_millis(1) < self.next_turn
     }
 
@@ -235,8 +247,8 @@ impl Member {
 
     /// As the last census found it.
     fn usage(&self) -> Usage {
-        match &self.office {
-            Some(office) => office.leader.space().counted_usage(),
+        match &self.leadership {
+            Some(leadership) => leadership.leader.space().counted_usage(),
             None => {
                 let live = self.census.last().map(|census| census.live);
                 Usage::measure(&self.store, self.capacity.bytes, live)
@@ -245,7 +257,7 @@ impl Member {
     }
 
     fn is_census_urgent(&self) -> bool {
-        self.office.as_ref().is_some_and(|office| office.leader.needs_census())
+        self.leadership.as_ref().is_some_and(|leadership| leadership.leader.needs_census())
     }
 
     fn census_deadline(&self, host: &Host) -> Option<Duration> {
@@ -256,11 +268,17 @@ impl Member {
     fn take_census(&mut self, host: &Host, now: Now) {
         if self.census_deadline(host).is_some_and(|at| now.steady >= at) {
             let (expiry, is_urgent) = (self.expiry(host, now), self.is_census_urgent());
-            let office = self.office.as_mut().filter(|_| self.clocks.is_compared());
-            let orders = office.and_then(|it| it.leader.begin_census(&self.store, now));
+            let leadership = self.leadership.as_mut().filter(|_| self.clocks.is_compared());
+            let plan_request = leadership.and_then(|it| it.leader.begin_census(&self.store, now));
             let capacity = self.capacity.bytes;
-            let job =
-                self.census.begin(&self.store, &host.settings, expiry, capacity, is_urgent, orders);
+            let job = self.census.begin(
+                &self.store,
+                &host.settings,
+                expiry,
+                capacity,
+                is_urgent,
+                plan_request,
+            );
             (host.spawn)(Job::Census(job.into()));
         }
     }
@@ -269,65 +287,71 @@ impl Member {
     fn is_alone(&self, host: &Host) -> bool {
         let members = self.store.catalog().replicas();
         !host.settings.peers.are_several()
-            && matches!(members, [only] if only.id == self.post.replica)
-            && self.office.as_ref().is_none_or(|office| office.leader.replicas().len() == 1)
+            && matches!(members, [only] if only.id == self.sender.replica)
+            && self
+                .leadership
+                .as_ref()
+                .is_none_or(|leadership| leadership.leader.replicas().len() == 1)
     }
 
     /// It has stopped serving for good, and starts no more work of its own.
     fn is_stopping(&self) -> bool {
-        self.stopping_since.is_some() && !self.judge.standing.serves()
+        self.stopping_since.is_some() && !self.readiness_tracker.readiness.serves()
     }
 
     fn fault(&self) -> Option<&str> {
-        fault(&self.write_fault, &self.upkeep)
+        fault(&self.write_fault, &self.background)
     }
 
-    fn is_ailing(&self, now: Duration) -> bool {
-        self.fault().is_some() || self.upkeep.is_stalled(now)
+    fn is_disk_unhealthy(&self, now: Duration) -> bool {
+        self.fault().is_some() || self.background.is_stalled(now)
     }
 
     /// It is about to exit, and a leader's next entries would only keep it from settling.
-    fn is_deaf(&self) -> bool {
-        self.is_ending && self.office.is_none()
+    fn ignores_raft(&self) -> bool {
+        self.is_ending && self.leadership.is_none()
     }
 
     /// While a sync runs, writers gather to share the next one.
     fn may_propose(&self) -> bool {
-        self.write_fault.is_none() && !self.upkeep.holds_writes()
+        self.write_fault.is_none() && !self.background.holds_writes()
     }
 
     /// The leader's own work, and its proposals.
     fn decide(&mut self, host: &Host, now: Now) -> Result<()> {
         let (may_propose, is_stopping) = (self.may_propose(), self.is_stopping());
         let (expiry, peers) = (self.expiry(host, now), self.peer_facts(host));
-        let Some(office) = &mut self.office else { return Ok(()) };
-        let is_resting = is_stopping || office.handover.is_some();
+        let Some(leadership) = &mut self.leadership else { return Ok(()) };
+        let writes_paused = is_stopping || leadership.handover.is_some();
         let env = &mut Env {
             store: &mut self.store,
             settings: &host.settings,
-            meters: &host.meters,
+            metrics: &host.metrics,
             now,
             expiry,
-            fault: fault(&self.write_fault, &self.upkeep),
+            fault: fault(&self.write_fault, &self.background),
         };
-        office.leader.hear(env, peers);
-        office.leader.resume_sends(env, is_resting);
+        leadership.leader.hear(env, peers);
+        leadership.leader.resume_sends(env, writes_paused);
         env.fault = None;
-        office.leader.expire(env);
+        leadership.leader.expire(env);
         if may_propose {
-            office.leader.work(env, is_resting || !self.clocks.is_compared())?;
-            office.leader.take_proposals().for_each(|records| self.consensus.propose(records));
+            leadership.leader.work(env, writes_paused || !self.clocks.is_compared())?;
+            leadership.leader.take_proposals().for_each(|records| self.consensus.propose(records));
         }
-        if let Some(relocation) = office.leader.take_relocation() {
+        if let Some(relocation) = leadership.leader.take_relocation() {
             (host.spawn)(Job::ListBatch(relocation));
         }
-        for (Seat { replica, session, .. }, message) in office.leader.take_checks(now) {
+        for (ClientLocation { replica, session, .. }, message) in leadership.leader.take_checks(now)
+        {
             match replica == host.settings.address {
                 true => self.sessions.check_transaction(session, message),
-                false => self.post.send(&replica, Message::CheckTransaction { session, message }),
+                false => {
+                    self.sender.send(&replica, PeerMessage::CheckTransaction { session, message })
+                }
             }
         }
-        if let Some(offset) = office.leader.take_damage() {
+        if let Some(offset) = leadership.leader.take_damage() {
             self.found_damage(host, offset);
         }
         Ok(())
@@ -336,10 +360,10 @@ impl Member {
     fn write(&mut self, now: Now) -> Result<()> {
         self.consensus.collect(self.store.state())?;
         if let Some(offset) = self.consensus.replaced() {
-            if !self.upkeep.cut(&mut self.store, offset)? {
+            if !self.background.truncate(&mut self.store, offset)? {
                 return Ok(());
             }
-            self.consensus.was_cut();
+            self.consensus.was_truncated();
         }
         if self.write_fault.as_ref().is_some_and(|(_, retry_at)| now.steady < *retry_at) {
             return Ok(());
@@ -357,7 +381,7 @@ impl Member {
             Ok(()) if self.write_fault.take().is_some() => info!("the disk takes writes again"),
             Ok(()) => {}
         }
-        if self.upkeep.flush == Flush::Async {
+        if self.background.flush == Flush::Async {
             self.consensus.persisted(self.store.log().end());
             self.consensus.collect(self.store.state())?;
         }
@@ -369,11 +393,11 @@ impl Member {
         while let Some(entry) = self.consensus.next_committed() {
             self.store.apply(&entry, |record, catalog| {
                 self.reads.pulls.observe(record);
-                self.reads.bells.observe(record, catalog);
+                self.reads.wakeups.observe(record, catalog);
                 self.sessions.observe(record, catalog);
-                if let Some(office) = &mut self.office {
-                    office.leader.observe(record);
-                    host.meters.observe(record, now);
+                if let Some(leadership) = &mut self.leadership {
+                    leadership.leader.observe(record);
+                    host.metrics.observe(record, now);
                 }
             })?;
             self.consensus.compare_applied(&self.store);
@@ -388,34 +412,34 @@ impl Member {
             expiry: self.expiry(host, now),
             store: &mut self.store,
             settings: &host.settings,
-            meters: &host.meters,
+            metrics: &host.metrics,
             now,
             fault: None,
         };
-        match &mut self.office {
-            Some(office) => office.leader.applied(env)?,
-            None if self.consensus.may_decide() => self.take_office(host, now),
+        match &mut self.leadership {
+            Some(leadership) => leadership.leader.applied(env)?,
+            None if self.consensus.may_decide() => self.become_leader(host, now),
             None => {}
         }
         Ok(())
     }
 
     fn sleep(&self, host: &Host, now: Now) -> Duration {
-        let is_resting = |office: &Office| {
-            self.is_stopping() || office.handover.is_some() || !self.clocks.is_compared()
+        let writes_paused = |leadership: &LeaderState| {
+            self.is_stopping() || leadership.handover.is_some() || !self.clocks.is_compared()
         };
-        let leader = self.office.as_ref();
+        let leader = self.leadership.as_ref();
         let deadlines = [
-            leader.map(|it| it.leader.deadline(now, self.may_propose(), is_resting(it))),
+            leader.map(|it| it.leader.deadline(now, self.may_propose(), writes_paused(it))),
             (self.consensus.has_work() || self.has_work(host)).then_some(Duration::ZERO),
-            (!self.is_deaf() && (!self.is_alone(host) || leader.is_none()))
+            (!self.ignores_raft() && (!self.is_alone(host) || leader.is_none()))
                 .then(|| self.consensus.deadline()),
             self.write_fault.as_ref().map(|(_, retry_at)| *retry_at),
-            self.upkeep.deadline(&self.store),
+            self.background.deadline(&self.store),
             self.census_deadline(host),
             self.scrubber.deadline(),
             self.reads.pulls.deadline(),
-            self.relay.deadline(),
+            self.forwarder.deadline(),
         ];
         let deadline = deadlines.into_iter().flatten().min();
         deadline.map_or(LONGEST_SLEEP, |at| at.saturating_sub(now.steady).min(LONGEST_SLEEP))
@@ -424,13 +448,14 @@ impl Member {
     pub fn begin_stop(&mut self, host: &Host) {
         let now = host.clock.now().steady;
         self.stopping_since.get_or_insert(now);
-        self.judge(host, now);
+        self.readiness_tracker(host, now);
     }
 
     pub fn is_settled(&self) -> bool {
-        let is_idle = self.office.as_ref().is_none_or(|office| office.leader.is_idle());
-        let is_stuck = self.upkeep.fault().is_some();
-        self.write_fault.is_some() || ((is_idle || is_stuck) && self.upkeep.is_settled(&self.store))
+        let is_idle = self.leadership.as_ref().is_none_or(|leadership| leadership.leader.is_idle());
+        let is_stuck = self.background.fault().is_some();
+        self.write_fault.is_some()
+            || ((is_idle || is_stuck) && self.background.is_settled(&self.store))
     }
 
     pub fn close(mut self) {
@@ -441,7 +466,7 @@ impl Member {
 /// Why the disk takes no writes, if it does not.
 pub fn fault<'a>(
     write_fault: &'a Option<(String, Duration)>,
-    upkeep: &'a Upkeep,
+    background: &'a Background,
 ) -> Option<&'a str> {
-    write_fault.as_ref().map(|(cause, _)| cause.as_str()).or_else(|| upkeep.fault())
+    write_fault.as_ref().map(|(cause, _)| cause.as_str()).or_else(|| background.fault())
 }

@@ -5,12 +5,12 @@ use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use tminus_store::{LogReader, Order, Result, ScheduleReader, Store, TopicId};
+use tminus_store::{LogReader, Result, ScheduleReader, Store, TimerKey, TopicId};
 
 use crate::clock::Now;
 
 /// Longer than the engine's longest sleep.
-pub const LEAD_MS: u64 = 3000;
+pub const READ_AHEAD_MS: u64 = 3000;
 const PERIOD: Duration = Duration::from_millis(200);
 /// While a topic has more due than one job covers, firing may be about to catch up.
 const BUSY_PERIOD: Duration = Duration::from_millis(50);
@@ -32,32 +32,32 @@ pub struct ReadAhead {
 #[derive(Clone, Copy, Default)]
 struct Mark {
     /// The last timer that has been read.
-    read: Option<Order>,
+    read: Option<TimerKey>,
     /// Where the firing was, if the window from there is full.
-    full_from: Option<Order>,
+    full_from: Option<TimerKey>,
 }
 
-pub struct Reading {
+pub struct Prefetch {
     log: LogReader,
     index: ScheduleReader,
     until_ms: u64,
     /// Each topic, where its firing is, and how far it has been read.
-    topics: Vec<(TopicId, Order, Mark)>,
+    topics: Vec<(TopicId, TimerKey, Mark)>,
     is_cut_short: bool,
 }
 
 impl ReadAhead {
-    /// `topics` are those that may have something due within [`LEAD_MS`].
+    /// `topics` are those that may have something due within [`READ_AHEAD_MS`].
     pub fn begin(
         &mut self,
         store: &Store,
         now: Now,
         topics: impl Iterator<Item = TopicId>,
-    ) -> Option<Reading> {
+    ) -> Option<Prefetch> {
         if self.is_running || now.steady < self.next {
             return None;
         }
-        let oldest = store.spans().iter().find(|span| span.pending_bytes > 0)?;
+        let oldest = store.segment_stats().iter().find(|segment| segment.pending_bytes > 0)?;
         if store.log().is_recent(oldest.start.offset) {
             return None;
         }
@@ -74,18 +74,18 @@ impl ReadAhead {
         }
         self.is_running = true;
         let (log, index, until_ms) =
-            (store.log().clone(), store.schedule_reader(), now.wall_ms() + LEAD_MS);
-        Some(Reading { log, index, until_ms, topics, is_cut_short: false })
+            (store.log().clone(), store.schedule_reader(), now.wall_ms() + READ_AHEAD_MS);
+        Some(Prefetch { log, index, until_ms, topics, is_cut_short: false })
     }
 
-    pub fn finish(&mut self, reading: Reading, now: Now) {
+    pub fn finish(&mut self, reading: Prefetch, now: Now) {
         self.marks = reading.topics.into_iter().map(|(topic, _, mark)| (topic, mark)).collect();
         self.is_running = false;
         self.next = now.steady + if reading.is_cut_short { BUSY_PERIOD } else { PERIOD };
     }
 }
 
-impl Reading {
+impl Prefetch {
     pub fn run(&mut self) -> Result<()> {
         let share = (WINDOW_PAGES / self.topics.len() as u64).max(1);
         let mut reads = 0;
@@ -101,7 +101,7 @@ impl Reading {
                     self.log.read_ahead(timer.location, timer.size as usize);
                     reads += 1;
                     if reads % READS_PER_PAUSE == 0
-                        && timer.due_ms >= self.until_ms - LEAD_MS + URGENT_MS
+                        && timer.due_ms >= self.until_ms - READ_AHEAD_MS + URGENT_MS
                     {
                         std::thread::sleep(PAUSE);
                     }

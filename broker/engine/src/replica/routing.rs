@@ -9,23 +9,23 @@ use tracing::{error, warn};
 use super::forwarder::leader_call;
 use super::host::{Exit, Host};
 use super::readiness::{HAS_LEADER, LEADERLESS};
-use super::{Member, fault};
+use super::{ActiveReplica, fault};
 use crate::api::{
-    ClosedSession, Commit, LeaderCall, LocalCall, ReadCall, Refusal, Reply, SessionCall, ShardView,
-    backlog,
+    ClosedSession, LeaderCall, LocalCall, OffsetCommit, ReadCall, Refusal, Reply, SessionCall,
+    ShardView, backlog,
 };
 use crate::clock::Now;
-use crate::consensus::inbound::Unfit;
+use crate::consensus::inbound::NeedsNewLog;
 use crate::leader::context::Env;
 use crate::peers::Address;
 use crate::reads::broadcasts;
-use crate::transport::messages::{Envelope, Message, with_illegal_part};
+use crate::transport::messages::{Envelope, PeerMessage, with_illegal_part};
 
-impl Member {
+impl ActiveReplica {
     /// The time at which a call arrives. A leader that was deposed meanwhile finds that out first.
     fn arrive(&mut self, host: &Host) -> Now {
         let now = self.now(host);
-        self.check_office(now.steady);
+        self.check_leadership(now.steady);
         now
     }
 
@@ -66,14 +66,14 @@ impl Member {
                 )
             }
             SessionCall::AskClient(asked, reply) => {
-                match asked.seat.replica == *address {
-                    true => self.sessions.ask_own(asked.seat.session, asked.request, reply),
-                    false => self.sessions.ask(&self.post, asked, reply, now.steady),
+                match asked.location.replica == *address {
+                    true => self.sessions.ask_own(asked.location.session, asked.request, reply),
+                    false => self.sessions.ask(&self.sender, asked, reply, now.steady),
                 }
                 return Ok(());
             }
-            SessionCall::Listen(feed, reply) => {
-                reply.send(Ok(self.reads.bells.listen(feed)));
+            SessionCall::Listen(group_topic, reply) => {
+                reply.send(Ok(self.reads.wakeups.listen(group_topic)));
                 return Ok(());
             }
         };
@@ -84,8 +84,8 @@ impl Member {
         let now = self.arrive(host);
         match call {
             LocalCall::VersionIfLeading((), reply) => {
-                let office = self.office.as_ref().filter(|_| self.is_deciding());
-                reply.send(Ok(office.map(|office| office.leader.catalog_version())));
+                let leadership = self.leadership.as_ref().filter(|_| self.is_deciding());
+                reply.send(Ok(leadership.map(|leadership| leadership.leader.catalog_version())));
             }
             LocalCall::View((), reply) => reply.send(Ok(ShardView {
                 store: self.store.view(),
@@ -103,7 +103,7 @@ impl Member {
         {
             // A pull is served whether or not its progress can be kept.
             let (group, queue) = (pull.group.clone(), pull.queue.clone());
-            let commit = Commit { group, queue, offset, wait: false };
+            let commit = OffsetCommit { group, queue, offset, wait: false };
             self.submit(host, now, LeaderCall::CommitOffset(commit, Reply::ignored()))?;
         }
         if let ReadCall::Pull(pull, _) = &read
@@ -114,7 +114,7 @@ impl Member {
         if self.is_deciding() || self.reads.needs_no_leader(&read, &self.store, &self.sessions) {
             self.reads.serve(read, &self.store, &self.sessions, now);
         } else if let Some(question) = self.reads.defer(read, now.steady) {
-            self.relay.submit(question, now.steady);
+            self.forwarder.submit(question, now.steady);
         }
         Ok(())
     }
@@ -125,19 +125,19 @@ impl Member {
         let is_open = self.store.catalog().shard().format > 0;
         is_open
             && self.clocks.is_compared()
-            && self.office.as_ref().is_some_and(|it| it.handover.is_none() && it.is_heard)
+            && self.leadership.as_ref().is_some_and(|it| it.handover.is_none() && it.is_heard)
     }
 
     /// This replica is in office, or knows another that leads.
     fn has_decider(&self) -> bool {
-        self.office.is_some() || self.consensus.leader().is_some()
+        self.leadership.is_some() || self.consensus.leader().is_some()
     }
 
     fn submit(&mut self, host: &Host, now: Now, call: LeaderCall) -> Result<()> {
-        if self.is_deciding() && self.relay.is_empty() {
+        if self.is_deciding() && self.forwarder.is_empty() {
             return self.decide_call(host, now, call);
         }
-        self.relay.submit(call, now.steady);
+        self.forwarder.submit(call, now.steady);
         Ok(())
     }
 
@@ -154,16 +154,16 @@ impl Member {
             call => call,
         };
         let expiry = self.expiry(host, now);
-        let fault = fault(&self.write_fault, &self.upkeep);
+        let fault = fault(&self.write_fault, &self.background);
         let env = &mut Env {
             store: &mut self.store,
             settings: &host.settings,
-            meters: &host.meters,
+            metrics: &host.metrics,
             now,
             expiry,
             fault,
         };
-        self.office.as_mut().expect("only a leader decides").leader.call(env, call)
+        self.leadership.as_mut().expect("only a leader decides").leader.call(env, call)
     }
 
     /// Moves on the calls that wait: for this replica as leader, or for another.
@@ -171,12 +171,12 @@ impl Member {
         let term = self.has_decider().then(|| self.consensus.term());
         if std::mem::replace(&mut self.announced, term) != term && term.is_some() {
             for call in self.sessions.announce(&host.settings.address, now.steady) {
-                self.relay.submit(call, now.steady);
+                self.forwarder.submit(call, now.steady);
             }
         }
-        self.relay.turn(&self.post, self.consensus.leader(), now.steady);
+        self.forwarder.turn(&self.sender, self.consensus.leader(), now.steady);
         while self.is_deciding()
-            && let Some(call) = self.relay.next_own()
+            && let Some(call) = self.forwarder.next_own()
         {
             self.decide_call(host, now, call)?;
         }
@@ -184,7 +184,7 @@ impl Member {
     }
 
     pub(super) fn has_calls_to_decide(&self) -> bool {
-        self.is_deciding() && (self.relay.has_own() || !self.arrivals.is_empty())
+        self.is_deciding() && (self.forwarder.has_own() || !self.arrivals.is_empty())
     }
 
     fn take_arrivals(&mut self, host: &Host, now: Now) -> Result<()> {
@@ -192,12 +192,12 @@ impl Member {
             && let Some((from, id, request)) = self.arrivals.pop_front()
         {
             if !self.consensus.leads() {
-                self.post.send(&from, Message::Return { id, request });
+                self.sender.send(&from, PeerMessage::Return { id, request });
                 continue;
             }
-            let post = self.post.clone();
+            let sender = self.sender.clone();
             let reply =
-                Reply::callback(move |answer| post.send(&from, Message::answer(id, answer)));
+                Reply::callback(move |answer| sender.send(&from, PeerMessage::answer(id, answer)));
             if let Some(call) = leader_call(request, reply) {
                 self.decide_call(host, now, call)?;
             }
@@ -219,80 +219,89 @@ impl Member {
         envelope: Envelope,
     ) -> Result<Option<Exit>> {
         let (Envelope { group, replica, message }, now) = (envelope, self.now(host));
-        let own = (self.post.group, self.post.replica);
-        self.check_office(now.steady);
+        let own = (self.sender.group, self.sender.replica);
+        self.check_leadership(now.steady);
         match message {
-            Message::Regroup => return Ok(self.regroup(from, now.steady)),
+            PeerMessage::Regroup => return Ok(self.regroup(from, now.steady)),
             _ if !self.knows(host, from) => {}
-            Message::Knock(knock) if [0, own.0].contains(&group) => {
-                self.hear_knock(host, from, replica, knock);
+            PeerMessage::JoinRequest(join_request) if [0, own.0].contains(&group) => {
+                self.hear_join_request(host, from, replica, join_request);
             }
-            Message::Leads { voters } if group != own.0 => return Ok(self.meet(host, from, voters)),
+            PeerMessage::Leads { voters } if group != own.0 => {
+                return Ok(self.meet(host, from, voters));
+            }
             _ if group != own.0 => {}
-            Message::Raft(_) if self.is_deaf() => {}
-            Message::Raft(message) => {
+            PeerMessage::Raft(_) if self.ignores_raft() => {}
+            PeerMessage::Raft(message) => {
                 match self.consensus.step((replica, from), message, now.steady) {
-                    Ok(()) => self.check_office(now.steady),
-                    Err(Unfit::LostEntries) => {
+                    Ok(()) => self.check_leadership(now.steady),
+                    Err(NeedsNewLog::LostEntries) => {
                         self.store.state().update(|state| state.lacking = true)?;
                         return Ok(Some(Exit::LostEntries));
                     }
-                    Err(Unfit::Behind(start)) => {
+                    Err(NeedsNewLog::Behind(start)) => {
                         warn!("the leader has trimmed the entries that this replica needs next");
-                        let was_damaged = self.knock.is_damaged;
-                        return Ok(Some(Exit::Begin { group, replica: own.1, start, was_damaged }));
+                        let was_damaged = self.join_request.is_damaged;
+                        return Ok(Some(Exit::CopyLog {
+                            group,
+                            replica: own.1,
+                            start,
+                            was_damaged,
+                        }));
                     }
                 }
             }
-            Message::Admit { fresh, start } if fresh == self.knock.fresh => {
-                return Ok(Some(Exit::Begin {
+            PeerMessage::JoinAccepted { new_id, start } if new_id == self.join_request.new_id => {
+                return Ok(Some(Exit::CopyLog {
                     group,
-                    replica: fresh,
+                    replica: new_id,
                     start,
-                    was_damaged: self.knock.is_damaged,
+                    was_damaged: self.join_request.is_damaged,
                 }));
             }
-            Message::AskTime { asked } => {
-                self.post.send(from, Message::Time { asked, wall_ms: host.clock.now().wall_ms() });
+            PeerMessage::AskTime { asked } => {
+                self.sender
+                    .send(from, PeerMessage::Time { asked, wall_ms: host.clock.now().wall_ms() });
             }
-            Message::Time { asked, wall_ms } => {
+            PeerMessage::Time { asked, wall_ms } => {
                 self.clocks.hear(replica, asked, wall_ms, now.steady)
             }
-            Message::Report(report) => self.hear_report(host, replica, report),
-            Message::Dismiss => self.judge.dismiss(now.steady),
-            Message::Forward { id, request } => {
+            PeerMessage::FollowerStatus(report) => self.hear_report(host, replica, report),
+            PeerMessage::PrepareRemoval => self.readiness_tracker.prepare_removal(now.steady),
+            PeerMessage::Forward { id, request } => {
                 self.arrivals.push_back((from.clone(), id, request));
                 self.take_arrivals(host, now)?;
             }
-            Message::Answer { id, answer, illegal_part } => {
-                self.relay.answered(id, with_illegal_part(answer, illegal_part))
+            PeerMessage::Answer { id, answer, illegal_part } => {
+                self.forwarder.answered(id, with_illegal_part(answer, illegal_part))
             }
-            Message::Return { id, request } => self.relay.returned(from, id, request),
-            Message::AskClient { id, session, request } => {
-                let (post, from) = (self.post.clone(), from.clone());
-                let reply = move |answer| post.send(&from, Message::ClientAnswer { id, answer });
+            PeerMessage::Return { id, request } => self.forwarder.returned(from, id, request),
+            PeerMessage::AskClient { id, session, request } => {
+                let (sender, from) = (self.sender.clone(), from.clone());
+                let reply =
+                    move |answer| sender.send(&from, PeerMessage::ClientAnswer { id, answer });
                 self.sessions.ask_own(session, request, Reply::callback(reply));
             }
-            Message::CheckTransaction { session, message } => {
+            PeerMessage::CheckTransaction { session, message } => {
                 self.sessions.check_transaction(session, message)
             }
-            Message::ClientAnswer { id, answer } => self.sessions.answered(id, answer),
-            Message::Knock(_)
-            | Message::Empty { .. }
-            | Message::Admit { .. }
-            | Message::Leads { .. }
-            | Message::Regrouped(_) => {}
+            PeerMessage::ClientAnswer { id, answer } => self.sessions.answered(id, answer),
+            PeerMessage::JoinRequest(_)
+            | PeerMessage::Empty { .. }
+            | PeerMessage::JoinAccepted { .. }
+            | PeerMessage::Leads { .. }
+            | PeerMessage::Regrouped(_) => {}
         }
         Ok(None)
     }
 
     pub fn lost(&mut self, host: &Host, peer: &Address) {
         let now = host.clock.now();
-        self.relay.lost(peer);
+        self.forwarder.lost(peer);
         self.consensus.lost(peer, now.steady);
         self.announced = self.announced.filter(|_| self.has_decider());
-        if let Some(office) = &mut self.office {
-            office.leader.lost(peer, now);
+        if let Some(leadership) = &mut self.leadership {
+            leadership.leader.lost(peer, now);
         }
     }
 
@@ -306,9 +315,9 @@ impl Member {
         if self.consensus.is_voter()
             && rank(voters, leader) > rank(self.store.catalog().voters(), &host.settings.address)
         {
-            return Some(Exit::Stranger(leader.clone()));
+            return Some(Exit::ForeignGroup(leader.clone()));
         }
-        if self.judge.meet_strangers(host.clock.now().steady) {
+        if self.readiness_tracker.meet_foreign_group(host.clock.now().steady) {
             error!("{leader} leads another group than the one whose data this replica holds");
         }
         None
@@ -316,13 +325,13 @@ impl Member {
 
     fn regroup(&self, command: &Address, now: Duration) -> Option<Exit> {
         let cause = match () {
-            () if !self.store.is_whole() || !self.consensus.is_voter() => {
+            () if !self.store.is_complete() || !self.consensus.is_voter() => {
                 "this replica has only a part of the log"
             }
             () if self.consensus.leaderless_for(now) < LEADERLESS => HAS_LEADER,
             () => return Some(Exit::Regroup(command.clone())),
         };
-        self.post.send(command, Message::Regrouped(Err(Refusal::Invalid(cause.to_owned()))));
+        self.sender.send(command, PeerMessage::Regrouped(Err(Refusal::Invalid(cause.to_owned()))));
         None
     }
 }

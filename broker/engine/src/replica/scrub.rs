@@ -10,9 +10,9 @@ const STEP_BYTES: u64 = 1 << 20;
 const STEP_PAUSE: Duration = Duration::from_millis(250);
 /// A replica that has just started has more urgent reads.
 const FIRST_PAUSE: Duration = Duration::from_secs(5);
-/// After a pass the scrub rests for this many times as long as the pass took, and at least for `LEAST_REST`.
+/// After a pass the scrub rests for this many times as long as the pass took, and at least for `MIN_REST`.
 const REST_FACTOR: u32 = 10;
-const LEAST_REST: Duration = Duration::from_secs(30);
+const MIN_REST: Duration = Duration::from_secs(30);
 
 pub struct Scrubber {
     /// When the running pass began, and how far it has got.
@@ -73,7 +73,7 @@ impl Scrubber {
         let next = match step.fault {
             // Nothing says where the next entry begins, until the next file does.
             Some(_) => {
-                let mut starts = store.spans().iter().map(|span| span.start);
+                let mut starts = store.segment_stats().iter().map(|segment| segment.start);
                 starts.find(|start| start.offset > step.reached.offset)
             }
             None => (step.bytes >= STEP_BYTES).then_some(step.reached),
@@ -81,7 +81,7 @@ impl Scrubber {
         self.pass = next.map(|position| (began, position));
         self.next_step = Some(match next {
             Some(_) => now + STEP_PAUSE,
-            None => now + LEAST_REST.max((now - began) * REST_FACTOR),
+            None => now + MIN_REST.max((now - began) * REST_FACTOR),
         });
     }
 }

@@ -11,7 +11,7 @@ use tracing::warn;
 
 use super::blocks::Summaries;
 use super::counts::{Census, Rules, count};
-use super::plan::{self, Orders, Plan};
+use super::plan::{self, Plan, PlanRequest};
 use crate::expiry::Expiry;
 use crate::settings::Settings;
 
@@ -30,7 +30,7 @@ pub struct CensusJob {
     summaries: Summaries,
     rules: Rules,
     capacity: u64,
-    orders: Option<Orders>,
+    plan_request: Option<PlanRequest>,
 }
 
 pub struct CensusDone {
@@ -42,13 +42,13 @@ pub struct CensusDone {
 
 impl CensusJob {
     pub fn run(self) -> CensusDone {
-        let Self { view, mut summaries, rules, capacity, orders } = self;
+        let Self { view, mut summaries, rules, capacity, plan_request } = self;
         let items =
             view.queue_ids().len() + view.catalog.topics().len() + view.catalog.groups().len();
         let work = Cell::new(items as u64 * ITEM_WORK);
         let found = summaries.refresh(&view, capacity / 16, &work).and_then(|queues| {
             let (census, counts) = count(&queues, rules, capacity)?;
-            let plan = orders.map(|it| plan::make(&queues, rules, it, &census, counts));
+            let plan = plan_request.map(|it| plan::make(&queues, rules, it, &census, counts));
             Ok((census, plan.transpose()?.flatten()))
         });
         let log_start = view.readable.start;
@@ -84,7 +84,7 @@ impl CensusTaker {
         settings: &Settings,
         is_urgent: bool,
     ) -> Option<Duration> {
-        if self.summaries.is_none() || !store.is_whole() {
+        if self.summaries.is_none() || !store.is_complete() {
             return None;
         }
         let Some((ended, work)) = self.ended else { return Some(Duration::ZERO) };
@@ -107,7 +107,7 @@ impl CensusTaker {
         expiry: Expiry,
         capacity: u64,
         is_urgent: bool,
-        orders: Option<Orders>,
+        plan_request: Option<PlanRequest>,
     ) -> CensusJob {
         self.began = (store.applied().offset, is_urgent);
         CensusJob {
@@ -119,7 +119,7 @@ impl CensusTaker {
                 when_full: settings.when_full,
             },
             capacity,
-            orders,
+            plan_request,
         }
     }
 

@@ -70,9 +70,10 @@ pub fn count(queues: &Queues, rules: Rules, capacity: u64) -> Result<(Census, Ve
     let mut holdings = Holdings::new();
     let mut counts = Vec::new();
     let all_readers = Readers::new(&view.catalog, ALL_TOPICS, rules.keeps_unread);
-    let expired_spans = &view.spans[..rules.expiry.count_expired(&view.spans)];
-    let expired_spans = expired_spans.iter().rposition(|span| span.stored.is_some());
-    let expired_log_end = expired_spans.map_or(0, |last| view.spans[last + 1].start.offset);
+    let expired_segments = &view.segment_stats[..rules.expiry.count_expired(&view.segment_stats)];
+    let expired_segments = expired_segments.iter().rposition(|segment| segment.stored.is_some());
+    let expired_log_end =
+        expired_segments.map_or(0, |last| view.segment_stats[last + 1].start.offset);
 
     for ids in Vec::from_iter(view.queue_ids()).chunk_by(|a, b| a.0 == b.0) {
         let Some(topic) = view.catalog.topic_by_id(ids[0].0) else { continue };
@@ -108,7 +109,7 @@ pub fn count(queues: &Queues, rules: Rules, capacity: u64) -> Result<(Census, Ve
                 young.min((capacity / SMALL_TOPICS_DIVISOR).saturating_sub(pending));
         }
     } else {
-        let Range { start: first_live, end: kept } = deletable_stretch(queues, &counts, rules)?;
+        let Range { start: first_live, end: kept } = deletable_range(queues, &counts, rules)?;
         let freed = |offset| deletion::freed_before(view, offset);
         let pinned = freed(view.readable.end) - freed(first_live);
         let unread = census.message_bytes - view.schedule.counts().bytes;
@@ -120,11 +121,7 @@ pub fn count(queues: &Queues, rules: Rules, capacity: u64) -> Result<(Census, Ve
 }
 
 /// For a log that cannot relocate: from its first unread record, to the first that may not be deleted.
-pub fn deletable_stretch(
-    queues: &Queues,
-    counts: &[QueueCount],
-    rules: Rules,
-) -> Result<Range<u64>> {
+pub fn deletable_range(queues: &Queues, counts: &[QueueCount], rules: Rules) -> Result<Range<u64>> {
     let end = queues.view.readable.end;
     let mut stretch = end..end;
     for count in counts.iter().filter(|count| count.live_bytes > 0) {

@@ -3,7 +3,7 @@
 use tminus_store::{RELOCATION_LEVEL, Result, StoreView};
 
 use super::blocks::Queues;
-use super::counts::{Census, QueueCount, Rules, deletable_stretch};
+use super::counts::{Census, QueueCount, Rules, deletable_range};
 use super::usage::Usage;
 use crate::settings::WhenFull;
 
@@ -111,10 +111,14 @@ fn from_log_start(
     counts: &mut [QueueCount],
     excess: u64,
 ) -> Result<u64> {
-    let (view, stretch) = (queues.view, deletable_stretch(queues, counts, rules)?);
+    let (view, stretch) = (queues.view, deletable_range(queues, counts, rules)?);
     let freed =
         |offset| freed_before(view, offset).saturating_sub(freed_before(view, stretch.start));
-    let points = view.spans.iter().map(|span| span.start.offset).filter(|it| *it <= stretch.end);
+    let points = view
+        .segment_stats
+        .iter()
+        .map(|segment| segment.start.offset)
+        .filter(|it| *it <= stretch.end);
     let points = Vec::from_iter(points);
     let enough = points.partition_point(|point| freed(*point) < excess);
     let Some(&point) = points.get(enough).or(points.last()) else { return Ok(0) };
@@ -126,10 +130,15 @@ fn from_log_start(
 
 /// What a trim at a log offset would free if only pending messages were relocated.
 pub fn freed_before(view: &StoreView, offset: u64) -> u64 {
-    let ends = view.spans.iter().skip(1).map(|next| next.start.offset).chain([view.readable.end]);
-    let spans = view.spans.iter().zip(ends).take_while(|(span, _)| span.start.offset < offset);
-    let freed = spans.map(|(span, end)| {
-        (end.min(offset) - span.start.offset).saturating_sub(span.pending_bytes)
+    let ends =
+        view.segment_stats.iter().skip(1).map(|next| next.start.offset).chain([view.readable.end]);
+    let segment_stats = view
+        .segment_stats
+        .iter()
+        .zip(ends)
+        .take_while(|(segment, _)| segment.start.offset < offset);
+    let freed = segment_stats.map(|(segment, end)| {
+        (end.min(offset) - segment.start.offset).saturating_sub(segment.pending_bytes)
     });
     freed.sum()
 }

@@ -39,12 +39,12 @@ impl Amount {
 }
 
 #[derive(Default)]
-struct Tally {
+struct Amounts {
     total: Amount,
     bytes_by_topic: HashMap<TopicId, u64>,
 }
 
-impl Tally {
+impl Amounts {
     fn add(&mut self, topic: TopicId, amount: Amount) {
         self.total.add(amount);
         *self.bytes_by_topic.entry(topic).or_default() += amount.bytes;
@@ -61,16 +61,16 @@ impl Tally {
 /// A message moves through the three tallies in their order, and leaves when a census has it.
 #[derive(Default)]
 pub struct Intake {
-    unapplied: Tally,
-    applied: Tally,
-    in_running_census: Tally,
+    unapplied: Amounts,
+    applied: Amounts,
+    in_running_census: Amounts,
 }
 
 /// A firing or a copy adds no live data.
 fn new_message(record: &Record) -> Option<(TopicId, Amount)> {
     let (topic, message, is_delayed) = match record {
         Record::Message { topic, message, ends: None } => (topic, message, false),
-        Record::Parked { topic, message, ends: None, .. } => (topic, message, true),
+        Record::Delayed { topic, message, ends: None, .. } => (topic, message, true),
         _ => return None,
     };
     let bytes = RECORD_BYTES + message.topic.len() + message.properties.len() + message.body.len();
@@ -93,7 +93,7 @@ impl Intake {
     }
 
     pub fn begin_census(&mut self) {
-        let Tally { total, bytes_by_topic } = std::mem::take(&mut self.applied);
+        let Amounts { total, bytes_by_topic } = std::mem::take(&mut self.applied);
         // The last census may have failed, and left its part here.
         self.in_running_census.total.add(total);
         for (topic, bytes) in bytes_by_topic {
@@ -102,7 +102,7 @@ impl Intake {
     }
 
     pub fn finish_census(&mut self) {
-        self.in_running_census = Tally::default();
+        self.in_running_census = Amounts::default();
         self.unapplied.bytes_by_topic.retain(|_, bytes| *bytes > 0);
     }
 

@@ -12,7 +12,7 @@ use super::usage::Usage;
 
 /// What the leader asks of a census.
 #[derive(Clone, Copy)]
-pub struct Orders {
+pub struct PlanRequest {
     /// The census fills in what is live.
     pub usage: Usage,
     /// The capacity of the smallest voter, for whose sake dead data goes early too.
@@ -74,17 +74,17 @@ struct Fate {
 pub fn make(
     queues: &Queues,
     rules: Rules,
-    orders: Orders,
+    plan_request: PlanRequest,
     census: &Census,
     mut counts: Vec<QueueCount>,
 ) -> Result<Option<Plan>> {
     let view = queues.view;
     let relocates = view.catalog.shard().format >= RELOCATION_LEVEL;
-    let mut usage = orders.usage;
+    let mut usage = plan_request.usage;
     usage.live = census.live;
 
     let unread_from = Vec::from_iter(counts.iter().map(|count| count.live_from));
-    let deleted = match orders.shortage {
+    let deleted = match plan_request.shortage {
         Some((shortage, capacity)) => {
             let excess = deletion::excess(usage.with_capacity(capacity), shortage, census);
             deletion::choose(queues, rules, census, &mut counts, excess)?
@@ -95,10 +95,14 @@ pub fn make(
     // Without stated starts, only the trim itself deletes anything.
     let must_free =
         (!relocates && deleted > 0).then(|| usage.used.log.saturating_sub(usage.live.bytes));
-    let wanted = must_free.max(wanted_bytes(usage, orders.smallest_capacity, orders.wanted_room));
+    let wanted = must_free.max(wanted_bytes(
+        usage,
+        plan_request.smallest_capacity,
+        plan_request.wanted_room,
+    ));
 
     let spared = match relocates && wanted.is_some() {
-        true => small_topics(queues, &counts, usage.capacity.min(orders.smallest_capacity))?,
+        true => small_topics(queues, &counts, usage.capacity.min(plan_request.smallest_capacity))?,
         false => BTreeSet::new(),
     };
     let fate = |(count, unread_from): (QueueCount, u64)| {
@@ -115,14 +119,15 @@ pub fn make(
     let fates = Vec::from_iter(counts.into_iter().zip(unread_from).map(fate));
 
     let mut plan = Plan { format_level: view.catalog.shard().format, ..Plan::default() };
-    let cuts = Cuts { queues, fates: &fates, usage, free_bytes: orders.free_bytes, relocates };
-    let spans = match (wanted, orders.damaged_at.filter(|_| relocates)) {
+    let cuts =
+        TrimPoints { queues, fates: &fates, usage, free_bytes: plan_request.free_bytes, relocates };
+    let segment_stats = match (wanted, plan_request.damaged_at.filter(|_| relocates)) {
         (Some(wanted), _) => cuts.to_make_room(wanted, &mut plan.closes_file)?,
         (None, Some(offset)) => cuts.towards(offset, &mut plan.closes_file)?,
-        (None, None) => cuts.of_expired(rules.expiry.count_expired(&view.spans))?,
+        (None, None) => cuts.of_expired(rules.expiry.count_expired(&view.segment_stats))?,
     };
-    plan.trim_point = (spans > 0).then(|| view.spans[spans].start);
-    if plan.trim_point.is_some() || (relocates && (deleted > 0 || orders.is_expiry_due)) {
+    plan.trim_point = (segment_stats > 0).then(|| view.segment_stats[segment_stats].start);
+    if plan.trim_point.is_some() || (relocates && (deleted > 0 || plan_request.is_expiry_due)) {
         fates.iter().try_for_each(|fate| add_queue(&mut plan, queues, fate, relocates))?;
     }
     Ok((plan.trim_point.is_some() || !plan.starts.is_empty() || plan.closes_file).then_some(plan))
@@ -183,7 +188,7 @@ fn add_queue(plan: &mut Plan, queues: &Queues, fate: &Fate, relocates: bool) -> 
 }
 
 /// Chooses how many of the log's first spans a trim takes.
-struct Cuts<'a> {
+struct TrimPoints<'a> {
     queues: &'a Queues<'a>,
     fates: &'a [Fate],
     usage: Usage,
@@ -193,13 +198,13 @@ struct Cuts<'a> {
 
 /// What a trim of the first so many spans would do.
 #[derive(Clone, Copy)]
-struct Cut {
-    spans: usize,
+struct TrimPoint {
+    segment_stats: usize,
     removed: u64,
     copied: u64,
 }
 
-impl Cuts<'_> {
+impl TrimPoints<'_> {
     /// The most that one trim may copy.
     fn budget(&self) -> u64 {
         let free = self.free_bytes.saturating_sub(self.usage.live.snapshot_bytes);
@@ -207,12 +212,13 @@ impl Cuts<'_> {
     }
 
     /// The possible cuts within the first `count` spans, the shortest first.
-    fn candidates(&self, count: usize) -> Result<Vec<Cut>> {
+    fn candidates(&self, count: usize) -> Result<Vec<TrimPoint>> {
         let view = self.queues.view;
-        let Some(horizon) = view.spans.get(count).filter(|_| count > 0) else {
+        let Some(horizon) = view.segment_stats.get(count).filter(|_| count > 0) else {
             return Ok(Vec::new());
         };
-        let span_of = |location| view.spans.partition_point(|it| it.start.offset <= location) - 1;
+        let segment_of =
+            |location| view.segment_stats.partition_point(|it| it.start.offset <= location) - 1;
         let mut queued = vec![0; count];
         for Fate { count: QueueCount { id, offsets, .. }, kept_from, .. } in self.fates {
             self.queues.walk_before(
@@ -220,8 +226,8 @@ impl Cuts<'_> {
                 *kept_from..offsets.end,
                 horizon.start.offset,
                 |block| {
-                    let at = span_of(block.least_location);
-                    if at != span_of(block.greatest_location) {
+                    let at = segment_of(block.least_location);
+                    if at != segment_of(block.greatest_location) {
                         return Step::Split;
                     }
                     queued[at] += block.bytes;
@@ -234,9 +240,9 @@ impl Cuts<'_> {
             if bytes > 0 && !self.relocates {
                 break;
             }
-            copied += bytes + view.spans[at].pending_bytes;
-            let removed = view.spans[at + 1].start.offset - view.readable.start;
-            cuts.push(Cut { spans: at + 1, removed, copied });
+            copied += bytes + view.segment_stats[at].pending_bytes;
+            let removed = view.segment_stats[at + 1].start.offset - view.readable.start;
+            cuts.push(TrimPoint { segment_stats: at + 1, removed, copied });
         }
         Ok(cuts)
     }
@@ -244,30 +250,35 @@ impl Cuts<'_> {
     /// While room is short, a trim goes on whether or not it pays: the dead data lies further on.
     fn to_make_room(&self, wanted: u64, closes_file: &mut bool) -> Result<usize> {
         let (view, budget) = (self.queues.view, self.budget());
-        let closed = view.spans.len().saturating_sub(1);
+        let closed = view.segment_stats.len().saturating_sub(1);
         let reach = view.readable.start + wanted + budget;
-        let count = view.spans.partition_point(|span| span.start.offset < reach).min(closed);
-        let mut chosen = Cut { spans: 0, removed: 0, copied: 0 };
+        let count =
+            view.segment_stats.partition_point(|segment| segment.start.offset < reach).min(closed);
+        let mut chosen = TrimPoint { segment_stats: 0, removed: 0, copied: 0 };
         for cut in self.candidates(count)?.into_iter().take_while(|cut| cut.copied <= budget) {
             if chosen.removed - chosen.copied < wanted {
                 chosen = cut;
             }
         }
-        let last_bytes = view.spans.last().map_or(0, |last| view.readable.end - last.start.offset);
-        *closes_file = chosen.spans == closed
+        let last_bytes =
+            view.segment_stats.last().map_or(0, |last| view.readable.end - last.start.offset);
+        *closes_file = chosen.segment_stats == closed
             && chosen.removed - chosen.copied < wanted
             && last_bytes >= self.usage.capacity / 128;
-        Ok(chosen.spans)
+        Ok(chosen.segment_stats)
     }
 
     /// As much as one trim can take of the spans up to the one that holds a damaged offset.
     fn towards(&self, damaged_at: u64, closes_file: &mut bool) -> Result<usize> {
         let (view, budget) = (self.queues.view, self.budget());
-        let wanted = view.spans.partition_point(|span| span.start.offset <= damaged_at);
-        let reach =
-            view.spans.partition_point(|span| span.start.offset <= view.readable.start + budget);
-        *closes_file = wanted == view.spans.len();
-        let cuts = self.candidates(wanted.min(reach).min(view.spans.len().saturating_sub(1)))?;
+        let wanted =
+            view.segment_stats.partition_point(|segment| segment.start.offset <= damaged_at);
+        let reach = view
+            .segment_stats
+            .partition_point(|segment| segment.start.offset <= view.readable.start + budget);
+        *closes_file = wanted == view.segment_stats.len();
+        let cuts =
+            self.candidates(wanted.min(reach).min(view.segment_stats.len().saturating_sub(1)))?;
         Ok(cuts.partition_point(|cut| cut.copied <= budget))
     }
 
@@ -275,17 +286,18 @@ impl Cuts<'_> {
     /// the next one due, and an idle broker would never rest.
     fn of_expired(&self, count: usize) -> Result<usize> {
         let (cuts, budget) = (self.candidates(count)?, self.budget());
-        let gain = |cut: &Cut| {
+        let gain = |cut: &TrimPoint| {
             // A lap needs one snapshot of the metadata, but at level 1 each of its trims needs one.
             let snapshots = if self.relocates { 1 } else { 1 + 2 * cut.copied / budget.max(1) };
             cut.removed as i64
                 - 2 * (cut.copied + snapshots * self.usage.live.snapshot_bytes) as i64
         };
         if let Some(best) = cuts.iter().max_by_key(|cut| gain(cut)).filter(|cut| gain(cut) >= 0) {
-            return Ok(cuts[..best.spans].partition_point(|cut| cut.copied <= budget));
+            return Ok(cuts[..best.segment_stats].partition_point(|cut| cut.copied <= budget));
         }
         let free = cuts.partition_point(|cut| cut.copied == 0);
-        let has_messages = self.queues.view.spans[..free].iter().any(|span| span.stored.is_some());
+        let has_messages =
+            self.queues.view.segment_stats[..free].iter().any(|segment| segment.stored.is_some());
         Ok(if has_messages { free } else { 0 })
     }
 }

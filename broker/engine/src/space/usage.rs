@@ -43,7 +43,7 @@ pub struct Usage {
     pub live: Live,
     pending_bytes: u64,
     pending_messages: u64,
-    largest_span: u64,
+    largest_segment: u64,
     /// The index has had so much trimmed from under it that its size says little of what is live.
     has_index_garbage: bool,
 }
@@ -58,7 +58,7 @@ impl Usage {
             live: live.unwrap_or(Live { bytes: used.log, ..Live::default() }),
             pending_bytes: pending.bytes,
             pending_messages: pending.messages,
-            largest_span: store.largest_span_bytes(),
+            largest_segment: store.largest_segment_bytes(),
             has_index_garbage: store.is_sweeping() || store.needs_sweep(capacity / 32),
         }
     }
@@ -75,7 +75,7 @@ impl Usage {
     /// Kept free for the copies that one trim makes. Space comes back in whole files, and a
     /// follower's files end elsewhere than its leader's, so it is at least two files' worth.
     pub fn relocation_bytes(&self) -> u64 {
-        let files = 2 * self.largest_span.min(self.live.bytes);
+        let files = 2 * self.largest_segment.min(self.live.bytes);
         files.max(MAX_RELOCATION_BYTES.min(self.capacity / 32))
     }
 

@@ -16,14 +16,15 @@ pub struct Envelope {
     /// The sender's ids, or zeros if it has none.
     pub group: u64,
     pub replica: u64,
-    pub message: Message,
+    pub message: PeerMessage,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Message {
+pub enum PeerMessage {
     Raft(RaftMessage),
     /// To the leader, at each tick.
-    Report(Report),
+    #[serde(rename = "Report")]
+    FollowerStatus(FollowerStatus),
     /// To every other member, at each tick, with the sender's steady time.
     AskTime {
         asked: Duration,
@@ -33,14 +34,18 @@ pub enum Message {
         wall_ms: u64,
     },
     /// To every peer, from a replica that has no leader or needs a new copy of the log.
-    Knock(Knock),
+    #[serde(rename = "Knock")]
+    JoinRequest(JoinRequest),
     /// The answer to a knock, from a replica that has never held data.
     Empty {
-        fresh: u64,
+        #[serde(rename = "fresh")]
+        new_id: u64,
     },
-    /// The group has committed the id `fresh`, and dropped the knocker's old one.
-    Admit {
-        fresh: u64,
+    /// The group has committed the id `new_id`, and dropped the knocker's old one.
+    #[serde(rename = "Admit")]
+    JoinAccepted {
+        #[serde(rename = "fresh")]
+        new_id: u64,
         start: Position,
     },
     /// From a leader, to listed peers that do not follow it.
@@ -48,7 +53,8 @@ pub enum Message {
         voters: usize,
     },
     /// The leader will soon remove the receiver, which should shed its clients.
-    Dismiss,
+    #[serde(rename = "Dismiss")]
+    PrepareRemoval,
     /// A client's call, for the leader to decide.
     Forward {
         id: u64,
@@ -85,7 +91,7 @@ pub enum Message {
     Regrouped(Answer<()>),
 }
 
-/// Puts a [`Message::Answer`] together again.
+/// Puts a [`PeerMessage::Answer`] together again.
 pub fn with_illegal_part(
     mut answer: Answer<Response>,
     part: Option<MessagePart>,
@@ -96,7 +102,7 @@ pub fn with_illegal_part(
     answer
 }
 
-impl Message {
+impl PeerMessage {
     pub fn answer(id: u64, answer: Answer<Response>) -> Self {
         let illegal_part = match &answer {
             Err(Refusal::IllegalMessage(illegal)) => Some(illegal.part),
@@ -107,7 +113,7 @@ impl Message {
 
     /// Whether someone waits for this very message. Any other is repeated while it matters.
     pub fn is_part_of_call(&self) -> bool {
-        use Message::*;
+        use PeerMessage::*;
         matches!(
             self,
             Forward { .. } | Answer { .. } | Return { .. } | AskClient { .. } | ClientAnswer { .. }
@@ -116,7 +122,7 @@ impl Message {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Report {
+pub struct FollowerStatus {
     pub applied: u64,
     /// Its log is whole, and it has caught up.
     pub is_current: bool,
@@ -130,7 +136,7 @@ pub struct Report {
     /// The highest format level that it agrees to.
     #[serde(default = "first_level", skip_serializing_if = "is_first_level")]
     pub format_level: u32,
-    /// It answers [`Message::AskTime`].
+    /// It answers [`PeerMessage::AskTime`].
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub tells_time: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -147,9 +153,10 @@ fn is_first_level(level: &u32) -> bool {
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Knock {
+pub struct JoinRequest {
     /// The id that it would join under.
-    pub fresh: u64,
+    #[serde(rename = "fresh")]
+    pub new_id: u64,
     pub is_damaged: bool,
     /// The highest format level that it reads, and the highest that it agrees to for a new log.
     #[serde(default = "first_level", skip_serializing_if = "is_first_level")]
@@ -167,7 +174,7 @@ mod tests {
     #[test]
     fn what_earlier_versions_send_is_read_and_written_alike() {
         for line in include_str!("messages.jsonl").lines() {
-            let message: Message = serde_json::from_str(line).expect(line);
+            let message: PeerMessage = serde_json::from_str(line).expect(line);
             let bytes =
                 rmp_serde::to_vec_named(&Envelope { group: 1, replica: 2, message }).unwrap();
             let Envelope { message, .. } = rmp_serde::from_slice(&bytes).expect(line);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::messages::{Envelope, Message};
+use super::messages::{Envelope, PeerMessage};
 use crate::peers::Address;
 
 /// The network as a parameter. It may lose and reorder messages, but never repeats one.
@@ -18,14 +18,14 @@ pub trait Network: Send + Sync {
 
 /// The network, with this replica's ids filled in.
 #[derive(Clone)]
-pub struct Post {
+pub struct PeerSender {
     pub network: Arc<dyn Network>,
     pub group: u64,
     pub replica: u64,
 }
 
-impl Post {
-    pub fn send(&self, to: &Address, message: Message) {
+impl PeerSender {
+    pub fn send(&self, to: &Address, message: PeerMessage) {
         self.network.send(to, Envelope { group: self.group, replica: self.replica, message });
     }
 }

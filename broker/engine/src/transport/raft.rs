@@ -7,14 +7,20 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
     Append,
-    Appended,
+    #[serde(rename = "Appended")]
+    AppendResponse,
     Heartbeat,
-    Alive,
+    #[serde(rename = "Alive")]
+    HeartbeatResponse,
     PreVote,
-    PreVoted,
-    Vote,
-    Voted,
-    TakeOver,
+    #[serde(rename = "PreVoted")]
+    PreVoteResponse,
+    #[serde(rename = "Vote")]
+    RequestVote,
+    #[serde(rename = "Voted")]
+    VoteResponse,
+    #[serde(rename = "TakeOver")]
+    TimeoutNow,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -2,14 +2,14 @@
 
 use tminus_engine::api::{Delay, Pull, ReadCall, SessionCall, SessionId};
 use tminus_engine::settings::Settings;
-use tminus_store::metadata::Member;
+use tminus_store::metadata::ConsumerInfo;
 
 use crate::groups::{client, heartbeat, member};
 use crate::space::{fill, small_disk, traffic};
 use crate::world::*;
 
 fn join(world: &mut World, id: SessionId) {
-    heartbeat(world, &client(id), "everyone", Member { broadcast: true, ..member(1) });
+    heartbeat(world, &client(id), "everyone", ConsumerInfo { broadcast: true, ..member(1) });
 }
 
 fn pull(world: &mut World, id: SessionId, offset: u64) {
@@ -32,7 +32,7 @@ fn what_every_member_has_pulled_takes_no_room() {
     let mut world = small_disk(settings());
     (1..=2).for_each(|id| join(&mut world, id));
     for number in 0..4000 {
-        world.try_send("a", draft(number, 1000, Delay::None)).unwrap();
+        world.try_send("a", new_message(number, 1000, Delay::None)).unwrap();
         (1..=2).for_each(|id| pull(&mut world, id, number + 1));
     }
     let (count, _) = fill(&mut world, "a", Delay::None);

@@ -1,7 +1,7 @@
 //! Cancelling and rescheduling.
 
 use tminus_engine::api::{
-    Action, Answer, Change, Changed, Delay, Draft, LeaderCall, Refusal, Stored, Target,
+    Action, Answer, Delay, LeaderCall, NewMessage, Refusal, Stored, Target, TimerOp, TimerOpResult,
 };
 use tminus_engine::settings::Settings;
 use tminus_protocol::duration::DAY_MS;
@@ -10,17 +10,17 @@ use tminus_store::Outcome;
 
 use crate::world::*;
 
-fn submit(world: &mut World, target: Target, action: Action) -> Pending<Changed> {
-    world.submit(LeaderCall::TimerOp, Change { topic: "a".to_owned(), target, action })
+fn submit(world: &mut World, target: Target, action: Action) -> Pending<TimerOpResult> {
+    world.submit(LeaderCall::TimerOp, TimerOp { topic: "a".to_owned(), target, action })
 }
 
-fn change(world: &mut World, target: Target, action: Action) -> Answer<Changed> {
+fn change(world: &mut World, target: Target, action: Action) -> Answer<TimerOpResult> {
     let mut pending = submit(world, target, action);
     world.settle();
     pending.try_recv().unwrap()
 }
 
-fn cancel(world: &mut World, target: Target) -> Changed {
+fn cancel(world: &mut World, target: Target) -> TimerOpResult {
     change(world, target, Action::Cancel).unwrap()
 }
 
@@ -28,8 +28,8 @@ fn order(number: u64) -> Target {
     Target::Key(format!("order-{number}"))
 }
 
-fn before(stored: Stored, outcome: Outcome) -> Changed {
-    Changed::Before { id: stored.id, outcome }
+fn before(stored: Stored, outcome: Outcome) -> TimerOpResult {
+    TimerOpResult::Before { id: stored.id, outcome }
 }
 
 #[test]
@@ -41,7 +41,7 @@ fn of_a_hundred_timeouts_the_forty_that_were_not_cancelled_arrive() {
     for number in 20..80 {
         let id = sent[number as usize].id;
         let target = if number % 2 == 0 { by_id(id) } else { order(number) };
-        assert_eq!(cancel(&mut world, target), Changed::Now { count: 1, id, due_ms: None });
+        assert_eq!(cancel(&mut world, target), TimerOpResult::Now { count: 1, id, due_ms: None });
     }
     world.reboot();
     world.run_for("1m");
@@ -51,7 +51,7 @@ fn of_a_hundred_timeouts_the_forty_that_were_not_cancelled_arrive() {
     for unknown in
         [order(100), Target::Key("order-".to_owned()), by_id(sent[1].id + 1), by_id(u64::MAX)]
     {
-        assert_eq!(cancel(&mut world, unknown), Changed::Unknown);
+        assert_eq!(cancel(&mut world, unknown), TimerOpResult::Unknown);
     }
 }
 
@@ -60,10 +60,10 @@ fn an_id_counts_only_with_its_own_topic_and_unique_key() {
     let mut world = World::new(settings());
     let (mine, other) =
         (world.send("a", 0..1, Delay::Level(5))[0], world.send("b", 0..1, Delay::Level(5))[0]);
-    assert_eq!(cancel(&mut world, by_id(other.id)), Changed::Unknown);
+    assert_eq!(cancel(&mut world, by_id(other.id)), TimerOpResult::Unknown);
     assert_eq!(
         cancel(&mut world, Target::Id { id: mine.id, unique_key: Some("stranger".into()) }),
-        Changed::Unknown
+        TimerOpResult::Unknown
     );
     assert_eq!(world.pending(), 2);
 }
@@ -78,7 +78,7 @@ fn the_loser_of_a_race_with_the_firing_is_told_once_the_winner_is_committed() {
     let mut loser = submit(&mut world, order(1), Action::Cancel);
     assert!(winner.try_recv().is_err() && loser.try_recv().is_err());
     world.settle();
-    assert!(matches!(winner.try_recv(), Ok(Ok(Changed::Now { .. }))));
+    assert!(matches!(winner.try_recv(), Ok(Ok(TimerOpResult::Now { .. }))));
     assert_eq!(loser.try_recv().unwrap(), Ok(before(sent[1], Outcome::Delivered)));
     world.rebuild_indexes();
     assert_eq!(world.numbers("a"), [1]);
@@ -87,16 +87,16 @@ fn the_loser_of_a_race_with_the_firing_is_told_once_the_winner_is_committed() {
     world.run_for("30s");
     world.rebuild_indexes();
     assert_eq!((world.bounds(queue("a", 0)), world.pending()), (1..1, 0));
-    assert_eq!(cancel(&mut world, order(0)), Changed::Unknown);
+    assert_eq!(cancel(&mut world, order(0)), TimerOpResult::Unknown);
 }
 
 #[test]
 fn a_cancellation_by_key_takes_the_sends_before_it_and_none_after() {
     let mut world = World::new(settings());
     let send = |world: &mut World, number| {
-        let message = Draft {
+        let message = NewMessage {
             properties: "KEYS\u{1}order-0".to_owned(),
-            ..draft(number, 8, Delay::Level(1))
+            ..new_message(number, 8, Delay::Level(1))
         };
         world.submit(LeaderCall::Send, send_of("a", 0, vec![message]))
     };
@@ -104,22 +104,22 @@ fn a_cancellation_by_key_takes_the_sends_before_it_and_none_after() {
     let mut answer = submit(&mut world, order(0), Action::Cancel);
     send(&mut world, 2);
     world.run_for("1s");
-    assert!(matches!(answer.try_recv(), Ok(Ok(Changed::Now { count: 1, .. }))));
+    assert!(matches!(answer.try_recv(), Ok(Ok(TimerOpResult::Now { count: 1, .. }))));
     assert_eq!(world.numbers("a"), [2]);
 }
 
 #[test]
 fn a_key_with_many_messages_is_changed_in_full() {
     let mut world = World::new(settings());
-    let shared = |number| Draft {
+    let shared = |number| NewMessage {
         properties: "KEYS\u{1}order-0".to_owned(),
-        ..draft(number, 500, Delay::Level(1))
+        ..new_message(number, 500, Delay::Level(1))
     };
     world.call(LeaderCall::Send, send_of("a", 0, (0..3000).map(shared).collect())).unwrap();
     let later = change(&mut world, order(0), Action::Reschedule(Delay::Level(2)));
-    assert!(matches!(later, Ok(Changed::Now { count: 3000, .. })), "{later:?}");
+    assert!(matches!(later, Ok(TimerOpResult::Now { count: 3000, .. })), "{later:?}");
     world.run_for("4s");
-    assert!(matches!(cancel(&mut world, order(0)), Changed::Now { count: 3000, .. }));
+    assert!(matches!(cancel(&mut world, order(0)), TimerOpResult::Now { count: 3000, .. }));
     world.run_for("4s");
     assert_eq!((world.numbers("a").len(), world.pending()), (0, 0));
 }
@@ -131,7 +131,7 @@ fn a_rescheduled_message_fires_once_at_its_new_time() {
     let later = change(&mut world, order(0), Action::Reschedule(Delay::AfterMs(2_400_000)));
     assert_eq!(
         later,
-        Ok(Changed::Now { count: 1, id: sent[0].id, due_ms: Some(start + 2_400_000) })
+        Ok(TimerOpResult::Now { count: 1, id: sent[0].id, due_ms: Some(start + 2_400_000) })
     );
     change(&mut world, by_id(sent[2].id), Action::Reschedule(Delay::AfterMs(0))).unwrap();
     let too_far = change(&mut world, order(1), Action::Reschedule(Delay::AfterMs(367 * DAY_MS)));
@@ -163,7 +163,7 @@ fn ids_and_cancellations_hold_while_the_log_moves_on_under_them() {
     }
     assert_eq!(
         cancel(&mut world, by_id(sent[1].id)),
-        Changed::Now { count: 1, id: sent[1].id, due_ms: None }
+        TimerOpResult::Now { count: 1, id: sent[1].id, due_ms: None }
     );
     world.step_wall_clock(10 * DAY_MS as i64);
     world.run_for("1s");

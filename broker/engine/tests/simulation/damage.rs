@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use tminus_engine::api::{Action, Change, Delay, LeaderCall, Pull, ReadCall, Status};
+use tminus_engine::api::{Action, Delay, LeaderCall, Pull, ReadCall, Status, TimerOp};
 use tminus_engine::settings::Settings;
 use tminus_protocol::problem::ProblemKind;
 use tminus_store::disk::{Disk, SimDisk};
@@ -75,10 +75,10 @@ fn the_scrub_finds_any_flipped_bit_and_the_log_is_mended_at_the_cost_of_its_mess
         let offset = fastrand::Rng::with_seed(seed).u64(world.store().readable());
         spoil(&world.disk, offset..offset + 1);
         world.run_for("1m");
-        let Status { problems, meters, .. } = world.status();
+        let Status { problems, metrics, .. } = world.status();
         assert_eq!(problems[0].kind, ProblemKind::LogDamaged);
         assert!(is_sound(&world) && world.store().start().offset > offset, "{problems:?}");
-        let lost = meters.damaged_messages.load(Relaxed);
+        let lost = metrics.damaged_messages.load(Relaxed);
         assert!(
             lost <= 1 && problems[0].message.contains(&format!("not: {lost} ")),
             "{problems:?}"
@@ -97,7 +97,7 @@ fn a_damaged_message_counts_as_deleted_unread_only_if_it_was_unread() {
     }
     world.run_for("1m");
     assert_eq!(
-        (world.lost("now", "shop"), world.status().meters.damaged_messages.load(Relaxed)),
+        (world.lost("now", "shop"), world.status().metrics.damaged_messages.load(Relaxed)),
         (1, 2)
     );
     assert_eq!(readable(&mut world, "now"), Vec::from_iter(1..COUNT - 1));
@@ -165,7 +165,7 @@ fn a_salvage_does_without_the_state_file_and_a_log_file_and_fires_nothing_that_w
     let sent = world.send("a", 0..3, HOUR);
     world.send("a", 3..4, Delay::AfterMs(1));
     let change =
-        Change { topic: "a".to_owned(), target: by_id(sent[0].id), action: Action::Cancel };
+        TimerOp { topic: "a".to_owned(), target: by_id(sent[0].id), action: Action::Cancel };
     world.call(LeaderCall::TimerOp, change).unwrap();
     world.run_for("2s");
     world.cut_power();
@@ -175,12 +175,12 @@ fn a_salvage_does_without_the_state_file_and_a_log_file_and_fires_nothing_that_w
     assert_eq!(salvage(&world.disk).unwrap().recreated, ["the topic filler"]);
     world.start().unwrap();
     let change =
-        Change { topic: "a".to_owned(), target: by_id(sent[1].id), action: Action::Cancel };
+        TimerOp { topic: "a".to_owned(), target: by_id(sent[1].id), action: Action::Cancel };
     world.call(LeaderCall::TimerOp, change).unwrap();
     world.step_wall_clock(3_600_000);
     world.run_for("2s");
     assert_eq!(world.numbers("a"), [3, 2]);
-    assert_eq!(world.status().meters.clock_steps.load(Relaxed), 1);
+    assert_eq!(world.status().metrics.clock_steps.load(Relaxed), 1);
     assert!(world.status().problems[0].message.contains("stepped forward by 1h"));
     world.run_for("11m");
     assert!(world.status().problems.is_empty());

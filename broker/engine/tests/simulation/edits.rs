@@ -3,40 +3,40 @@
 use std::time::Duration;
 
 use tminus_engine::api::{
-    Action, Answer, Commit, Consumer, Delay, Edit, Found, LeaderCall, Lock, Pull, Pulled, ReadCall,
-    Refusal, Reset, Resume, SessionCall,
+    Action, AdminOp, Answer, Consumer, Delay, Found, LeaderCall, Lock, OffsetCommit, OffsetQuery,
+    OffsetReset, Pull, Pulled, ReadCall, Refusal, SessionCall,
 };
 use tminus_engine::metrics::rates::Flow;
 use tminus_engine::settings::Settings;
 use tminus_protocol::names::{HALF_TOPIC, TRACE_TOPIC};
-use tminus_store::metadata::{GroupSettings, Member, TopicSettings};
+use tminus_store::metadata::{ConsumerInfo, GroupSettings, TopicSettings};
 
 use crate::groups::{client, heartbeat, member};
 use crate::transactions;
 use crate::world::*;
 
-pub fn edit(world: &mut World, edit: Edit) -> Answer<()> {
+pub fn edit(world: &mut World, edit: AdminOp) -> Answer<()> {
     world.call(LeaderCall::Admin, edit)
 }
 
-pub fn topic(name: &str, queues: u32, settings: TopicSettings) -> Edit {
-    Edit::Topic { name: name.to_owned(), queues, settings }
+pub fn topic(name: &str, queues: u32, settings: TopicSettings) -> AdminOp {
+    AdminOp::Topic { name: name.to_owned(), queues, settings }
 }
 
-pub fn deletion(name: &str) -> Edit {
-    Edit::DeleteTopic { name: name.to_owned() }
+pub fn deletion(name: &str) -> AdminOp {
+    AdminOp::DeleteTopic { name: name.to_owned() }
 }
 
-pub fn group(settings: GroupSettings) -> Edit {
-    Edit::Group { name: "reader".to_owned(), settings }
+pub fn group(settings: GroupSettings) -> AdminOp {
+    AdminOp::Group { name: "reader".to_owned(), settings }
 }
 
-pub fn group_deletion(with_offsets: bool) -> Edit {
-    Edit::DeleteGroup { name: "reader".to_owned(), with_offsets }
+pub fn group_deletion(with_offsets: bool) -> AdminOp {
+    AdminOp::DeleteGroup { name: "reader".to_owned(), with_offsets }
 }
 
-fn reset_to(offset: u64, may_skip: bool) -> Reset {
-    Reset {
+fn reset_to(offset: u64, may_skip: bool) -> OffsetReset {
+    OffsetReset {
         group: "reader".to_owned(),
         topic: "a".to_owned(),
         offsets: vec![(0, offset)],
@@ -44,12 +44,13 @@ fn reset_to(offset: u64, may_skip: bool) -> Reset {
     }
 }
 
-fn commit_of(number: u32, offset: u64) -> Commit {
-    Commit { group: "reader".to_owned(), queue: queue("a", number), offset, wait: true }
+fn commit_of(number: u32, offset: u64) -> OffsetCommit {
+    OffsetCommit { group: "reader".to_owned(), queue: queue("a", number), offset, wait: true }
 }
 
 fn resume(world: &mut World) -> Option<u64> {
-    let resume = Resume { group: "reader".to_owned(), queue: queue("a", 0), committed_only: true };
+    let resume =
+        OffsetQuery { group: "reader".to_owned(), queue: queue("a", 0), committed_only: true };
     world.call(LeaderCall::QueryOffset, resume).unwrap()
 }
 
@@ -102,14 +103,14 @@ fn a_held_pull_hears_that_its_topic_is_deleted() {
 fn a_queue_goes_only_once_it_has_drained_and_its_pending_messages_move() {
     let mut world = World::new(settings());
     for (number, delay) in [(0, Delay::None), (1, Delay::AfterMs(5000))] {
-        let send = send_of("a", 1, vec![draft(number, 8, delay)]);
+        let send = send_of("a", 1, vec![new_message(number, 8, delay)]);
         world.call(LeaderCall::Send, send).unwrap();
     }
     let shrink = |world: &mut World| edit(world, topic("a", 1, TopicSettings::default()));
     assert_refused(shrink(&mut world), "no group has consumed all of queue 1");
     world.commit("reader", "a", 0);
     assert_refused(shrink(&mut world), "the group reader has not consumed all of queue 1");
-    world.call(LeaderCall::CommitOffset, Commit { wait: false, ..commit_of(1, 1) }).unwrap();
+    world.call(LeaderCall::CommitOffset, OffsetCommit { wait: false, ..commit_of(1, 1) }).unwrap();
     heartbeat(&mut world, &client(1), "other", member(1));
     assert_refused(shrink(&mut world), "the group other has not");
     world.call(SessionCall::Disconnect, 1).unwrap();
@@ -125,11 +126,14 @@ fn a_group_starts_at_the_first_message_of_an_added_queue_however_old() {
     world.commit("reader", "a", 1);
     edit(&mut world, topic("a", 3, TopicSettings::default())).unwrap();
     for wait in ["10s", "1ms"] {
-        world.call(LeaderCall::Send, send_of("a", 2, vec![draft(0, 8, Delay::None)])).unwrap();
+        world
+            .call(LeaderCall::Send, send_of("a", 2, vec![new_message(0, 8, Delay::None)]))
+            .unwrap();
         world.run_for(wait);
     }
     assert_eq!(world.bounds(queue("a", 2)), 1..2);
-    let resume = Resume { group: "reader".to_owned(), queue: queue("a", 2), committed_only: false };
+    let resume =
+        OffsetQuery { group: "reader".to_owned(), queue: queue("a", 2), committed_only: false };
     assert_eq!(world.call(LeaderCall::QueryOffset, resume), Ok(Some(0)));
 }
 
@@ -138,7 +142,7 @@ fn a_running_consumer_and_an_open_transaction_carry_nothing_over_to_a_new_topic(
     let mut world = World::new(settings());
     world.send("a", 0..10, Delay::None);
     world.commit("reader", "a", 10);
-    let send = transactions::half(send_of("a", 0, vec![draft(99, 8, Delay::None)]));
+    let send = transactions::half(send_of("a", 0, vec![new_message(99, 8, Delay::None)]));
     let id = world.call(LeaderCall::Send, send).unwrap().messages[0].id;
     edit(&mut world, deletion("a")).unwrap();
     world.send("a", 10..13, Delay::None);
@@ -157,7 +161,7 @@ fn a_read_only_topic_takes_no_sends_and_still_fires() {
     world.send("a", 0..1, Delay::AfterMs(1000));
     edit(&mut world, topic("a", 2, TopicSettings { no_writes: true, ..Default::default() }))
         .unwrap();
-    assert_refused(world.try_send("a", draft(1, 8, Delay::None)), "may not be written");
+    assert_refused(world.try_send("a", new_message(1, 8, Delay::None)), "may not be written");
     world.run_for("2s");
     assert_eq!(world.numbers("a"), [0]);
     edit(&mut world, topic("a", 2, TopicSettings { no_reads: true, ..Default::default() }))
@@ -173,7 +177,7 @@ fn a_groups_settings_stop_its_pulls() {
     assert_refused(pull(&mut world, 0), "may not consume");
     edit(&mut world, group(GroupSettings { no_broadcast: true, ..Default::default() })).unwrap();
     assert!(pull(&mut world, 0).is_ok());
-    heartbeat(&mut world, &client(1), "reader", Member { broadcast: true, ..member(1) });
+    heartbeat(&mut world, &client(1), "reader", ConsumerInfo { broadcast: true, ..member(1) });
     assert_refused(pull(&mut world, 0), "by broadcast");
     assert_refused(
         world.call(LeaderCall::ResetOffsets, reset_to(0, true)),
@@ -247,7 +251,7 @@ fn a_reset_that_retention_has_passed_ends_at_the_first_message() {
 fn without_auto_creation_only_what_was_created_can_be_used() {
     let mut world =
         World::new(Settings { auto_create_topics: false, auto_create_groups: false, ..settings() });
-    let send = |world: &mut World, topic| world.try_send(topic, draft(0, 8, Delay::None));
+    let send = |world: &mut World, topic| world.try_send(topic, new_message(0, 8, Delay::None));
     assert_refused(send(&mut world, "a"), "the topic \"a\" does not exist");
     edit(&mut world, topic("a", 1, TopicSettings::default())).unwrap();
     assert!(send(&mut world, "a").is_ok() && send(&mut world, TRACE_TOPIC).is_ok());
@@ -311,14 +315,14 @@ fn any_edits_give_the_same_catalog_after_trims_restarts_and_rebuilds() {
                 6 => {
                     _ = world.submit(
                         LeaderCall::CommitOffset,
-                        Commit { wait: false, ..commit_of(0, step) },
+                        OffsetCommit { wait: false, ..commit_of(0, step) },
                     )
                 }
                 7 => heartbeat(
                     &mut world,
                     &client(1),
                     "reader",
-                    Member { broadcast: rng.u8(..4) == 0, ..member(1) },
+                    ConsumerInfo { broadcast: rng.u8(..4) == 0, ..member(1) },
                 ),
                 8 => _ = world.call(SessionCall::Disconnect, 1),
                 9 if rng.bool() => _ = world.call(LeaderCall::Lock, lock),

@@ -26,7 +26,7 @@ fn messages_due_while_writes_fail_arrive_once_they_work() {
     world.run_for("4s");
     world.disk.fail_writes(true);
     world.run_for("31s");
-    let refusal = world.try_send("a", draft(0, 8, Delay::None)).unwrap_err();
+    let refusal = world.try_send("a", new_message(0, 8, Delay::None)).unwrap_err();
     assert!(
         matches!(&refusal, Refusal::Unavailable(why) if why.contains("writes are failing")),
         "{refusal}"
@@ -43,11 +43,11 @@ fn a_write_cut_short_by_another_programs_files_is_finished_later() {
     let mut world = World::new(settings());
     world.send("a", 0..1, Delay::None);
     world.disk.set_capacity(world.disk.used_bytes() + 500);
-    let send = send_of("a", 0, vec![draft(1, 5000, Delay::None)]);
+    let send = send_of("a", 0, vec![new_message(1, 5000, Delay::None)]);
     let mut caught = world.submit(LeaderCall::Send, send);
     world.run_for("70s");
     assert!(caught.try_recv().is_err());
-    assert!(world.try_send("a", draft(9, 8, Delay::None)).is_err());
+    assert!(world.try_send("a", new_message(9, 8, Delay::None)).is_err());
     world.disk.set_capacity(1 << 30);
     world.run_for("1s");
     caught.try_recv().unwrap().unwrap();
@@ -61,7 +61,7 @@ fn a_failed_sync_stops_the_broker_and_acknowledges_nothing() {
     let mut world = World::new(settings());
     world.settle();
     world.disk.fail_syncs(true);
-    let send = send_of("a", 0, vec![draft(0, 8, Delay::None)]);
+    let send = send_of("a", 0, vec![new_message(0, 8, Delay::None)]);
     let mut pending = world.submit(LeaderCall::Send, send);
     assert!(matches!(world.step(), Err(Fatal::Store(Error::Sync { .. }))));
     assert!(pending.try_recv().is_err());
@@ -72,7 +72,7 @@ fn a_restart_after_a_failed_sync_puts_on_the_disk_what_only_the_page_cache_had()
     let mut world = World::new(settings());
     world.send("a", 0..1, Delay::None);
     world.disk.fail_syncs(true);
-    let send = send_of("a", 0, vec![draft(1, 8, Delay::None)]);
+    let send = send_of("a", 0, vec![new_message(1, 8, Delay::None)]);
     world.submit(LeaderCall::Send, send);
     world.step().unwrap_err();
     world.disk.fail_syncs(false);
@@ -144,7 +144,7 @@ fn a_damaged_waiting_message_is_counted_and_blocks_nothing() {
     flip(&world, FIRST_FILE, sent[1].id + 150);
     world.run_for("1s");
     assert_eq!(world.numbers("a"), [0, 2]);
-    assert_eq!((world.pending(), world.status().meters.undeliverable.load(Relaxed)), (0, 1));
+    assert_eq!((world.pending(), world.status().metrics.undeliverable.load(Relaxed)), (0, 1));
 }
 
 #[test]
@@ -181,7 +181,7 @@ fn failing_checkpoints_refuse_sends_and_do_not_hold_up_a_stop() {
     world.disk.fail_flushes(true);
     let mut count = 0;
     let refusal = loop {
-        match world.try_send("a", draft(count, 1000, Delay::None)) {
+        match world.try_send("a", new_message(count, 1000, Delay::None)) {
             Ok(_) => count += 1,
             Err(refusal) => break refusal,
         }
@@ -200,7 +200,7 @@ fn failing_checkpoints_refuse_sends_and_do_not_hold_up_a_stop() {
 fn sends_get_a_busy_answer_while_a_sync_never_ends() {
     let mut world = World::new(settings());
     let is_busy = (0..20).any(|number| {
-        let send = send_of("a", 0, vec![draft(number, 4 << 20, Delay::None)]);
+        let send = send_of("a", 0, vec![new_message(number, 4 << 20, Delay::None)]);
         let mut pending = world.submit(LeaderCall::Send, send);
         world.turn().unwrap();
         matches!(pending.try_recv(), Ok(Err(Refusal::Busy(_))))
@@ -222,5 +222,5 @@ fn an_unreadable_waiting_message_blocks_nothing_and_is_given_up_only_after_ten_m
     world.run_for("10m");
     assert_eq!((world.numbers("a"), world.pending()), (vec![0, 2, 1, 4], 1));
     world.run_for("2m");
-    assert_eq!((world.pending(), world.status().meters.undeliverable.load(Relaxed)), (0, 1));
+    assert_eq!((world.pending(), world.status().metrics.undeliverable.load(Relaxed)), (0, 1));
 }

@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tminus_engine::api::{
-    Action, CatalogCopy, Change, Consumer, Delay, Edit, LeaderCall, Lock, Pull, ReadCall, Reset,
-    SessionCall, Target, Ticket, Verdict,
+    AckAction, Action, AdminOp, CatalogCopy, Consumer, Delay, LeaderCall, Lock, OffsetReset, Pull,
+    ReadCall, ReceiptHandle, SessionCall, Target, TimerOp,
 };
 use tminus_engine::settings::Settings;
 use tminus_store::backup::{self, Backup, Origin};
 use tminus_store::disk::{Disk, OsDisk};
-use tminus_store::metadata::{Member, Metadata};
+use tminus_store::metadata::{ConsumerInfo, Metadata};
 use tminus_store::{ENTRY_HEADER_BYTES, FORMAT_LEVEL, Options, Record, Store};
 
 use crate::edits::{deletion, edit};
@@ -62,9 +62,10 @@ fn write_this_levels_folder() {
     let damaged = world.send("kept", 1..3, Delay::None)[0];
     world.commit("late", "kept", 0);
     flip(&world, FIRST_FILE, damaged.id + 150);
-    edit(&mut world, Edit::TopicLimit { name: "kept".into(), max_bytes: Some(1 << 20) }).unwrap();
+    edit(&mut world, AdminOp::TopicLimit { name: "kept".into(), max_bytes: Some(1 << 20) })
+        .unwrap();
     for (id, group) in [(2, "everyone"), (3, "away")] {
-        let mut member = Member { broadcast: true, ..member(1) };
+        let mut member = ConsumerInfo { broadcast: true, ..member(1) };
         member.subscriptions[0].topic = "kept".into();
         heartbeat(&mut world, &client(id), group, member);
         let pull = Pull { session: id, group: group.into(), ..pull_of(queue("kept", 0), 3) };
@@ -79,12 +80,12 @@ fn write_this_levels_folder() {
     world.send("a", 0..3, Delay::None);
     world.send("a", 3..4, Delay::Level(1));
     let cancelled = world.send("a", 101..102, Delay::Level(18))[0];
-    let cancel = Change { topic: "a".into(), target: by_id(cancelled.id), action: Action::Cancel };
+    let cancel = TimerOp { topic: "a".into(), target: by_id(cancelled.id), action: Action::Cancel };
     world.call(LeaderCall::TimerOp, cancel).unwrap();
-    let send = half(send_of("a", 0, vec![draft(102, 8, Delay::None)]));
+    let send = half(send_of("a", 0, vec![new_message(102, 8, Delay::None)]));
     world.call(LeaderCall::Send, send).unwrap();
     let granted = world.call(LeaderCall::GrantLeases, ask(2, "10m")).unwrap();
-    settle_ticket(&mut world, granted.tickets[1].0, Verdict::Ack);
+    settle_ticket(&mut world, granted.receipts[1].0, AckAction::Ack);
     for name in ["stays", "goes"] {
         heartbeat(&mut world, &client(1), name, member(1));
         let lock = Lock {
@@ -98,10 +99,14 @@ fn write_this_levels_folder() {
         }
     }
     world.commit("stays", "a", 3);
-    let reset =
-        Reset { group: "stays".into(), topic: "a".into(), offsets: vec![(0, 1)], may_skip: true };
+    let reset = OffsetReset {
+        group: "stays".into(),
+        topic: "a".into(),
+        offsets: vec![(0, 1)],
+        may_skip: true,
+    };
     world.call(LeaderCall::ResetOffsets, reset).unwrap();
-    edit(&mut world, Edit::DeleteGroup { name: "goes".into(), with_offsets: true }).unwrap();
+    edit(&mut world, AdminOp::DeleteGroup { name: "goes".into(), with_offsets: true }).unwrap();
     edit(&mut world, deletion("expired")).unwrap();
     world.call(LeaderCall::CopyCatalog, CatalogCopy::read(&Default::default(), 0)).unwrap();
     world.run_for("3s");
@@ -127,8 +132,8 @@ fn kinds(store: &Store) -> BTreeSet<String> {
                     serde_json::to_string(&it).unwrap().split('"').nth(1).unwrap().to_owned()
                 }
                 Record::Message { ends, .. } => ends.map_or("message", |_| "fired").to_owned(),
-                Record::Parked { ends, .. } => ends.map_or("parked", |_| "carried").to_owned(),
-                Record::Withdrawn { .. } => "withdrawn".to_owned(),
+                Record::Delayed { ends, .. } => ends.map_or("parked", |_| "carried").to_owned(),
+                Record::Discarded { .. } => "withdrawn".to_owned(),
                 Record::Relocated { fired_by, .. } => {
                     fired_by.map_or("relocated", |_| "relocatedFired").to_owned()
                 }
@@ -170,11 +175,11 @@ fn check(mut world: World, level: u32) {
     assert!(catalog.group("goes").is_none() && catalog.topic("expired").is_none());
     assert_eq!(take(&mut world, 9, "2h"), [(2, 1), (3, 1)]);
     let (_, leases) = catalog.group("shop").unwrap().leases.first_key_value().unwrap();
-    let ticket =
-        Ticket { is_retry: false, queue: 0, offset: 0, token: leases.get(0).unwrap().token };
-    settle_ticket(&mut world, ticket, Verdict::HideMs(0));
+    let receipt =
+        ReceiptHandle { is_retry: false, queue: 0, offset: 0, token: leases.get(0).unwrap().token };
+    settle_ticket(&mut world, receipt, AckAction::HideMs(0));
     assert_eq!(take(&mut world, 9, "2h"), [(0, 2)]);
-    let commit = Change { target: Target::Key("order-102".into()), ..end(0, Action::Commit) };
+    let commit = TimerOp { target: Target::Key("order-102".into()), ..end(0, Action::Commit) };
     world.call(LeaderCall::TimerOp, commit).unwrap();
     world.run_for("59m49s");
     assert_eq!(world.numbers("a"), [0, 1, 2, 3, 102]);

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tminus_engine::api::{
-    Delay, Filter, Found, Heartbeat, LeaderCall, Pull, QueueRange, ReadCall, Refusal, Reply,
-    Resume, Selection, Session, SessionCall, SessionId,
+    Delay, Filter, Found, Heartbeat, LeaderCall, OffsetQuery, Pull, QueueRange, ReadCall, Refusal,
+    Reply, Selection, Session, SessionCall, SessionId,
 };
 use tminus_engine::settings::Settings;
-use tminus_store::metadata::{Member, Subscription};
+use tminus_store::metadata::{ConsumerInfo, Subscription};
 
 use crate::world::*;
 
@@ -42,13 +42,13 @@ pub fn client(id: SessionId) -> Arc<Client> {
     Arc::new(Client { id, ..Client::default() })
 }
 
-pub fn member(version: i64) -> Member {
+pub fn member(version: i64) -> ConsumerInfo {
     let subscription =
         Subscription { topic: "a".into(), language: "TAG".into(), expression: "*".into(), version };
-    Member { subscriptions: vec![subscription], ..Member::default() }
+    ConsumerInfo { subscriptions: vec![subscription], ..ConsumerInfo::default() }
 }
 
-pub fn heartbeat(world: &mut World, session: &Arc<Client>, group: &str, member: Member) {
+pub fn heartbeat(world: &mut World, session: &Arc<Client>, group: &str, member: ConsumerInfo) {
     let (client, groups) = (format!("c{}", session.id), vec![(group.to_owned(), member)]);
     world
         .call(SessionCall::Heartbeat, Heartbeat { session: session.clone(), client, groups })
@@ -60,7 +60,8 @@ fn members(world: &mut World) -> Vec<String> {
 }
 
 fn resume(world: &mut World, group: &str) -> Option<u64> {
-    let resume = Resume { group: group.to_owned(), queue: queue("a", 0), committed_only: false };
+    let resume =
+        OffsetQuery { group: group.to_owned(), queue: queue("a", 0), committed_only: false };
     world.call(LeaderCall::QueryOffset, resume).unwrap()
 }
 
@@ -104,7 +105,7 @@ fn a_group_with_no_offset_starts_where_it_cannot_miss_its_own_messages() {
     heartbeat(&mut world, &client(1), "older", member(1));
     world.send("a", 0..5, Delay::None);
     heartbeat(&mut world, &client(2), "newer", member(1));
-    heartbeat(&mut world, &client(3), "timed", Member { starts_at_time: true, ..member(1) });
+    heartbeat(&mut world, &client(3), "timed", ConsumerInfo { starts_at_time: true, ..member(1) });
     let starts = |world: &mut World| ["older", "newer", "timed"].map(|group| resume(world, group));
     assert_eq!(starts(&mut world), [Some(0), Some(0), None]);
     world.run_for("25s");

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use tminus_engine::api::{
-    Delay, Delivery, Edit, Feed, Filter, FilterText, LeaderCall, LeasedRead, ReadCall, Receive,
-    Reset, Settle, Settled, Sorted, Ticket, Verdict, own_keys,
+    AckAction, AckOutcome, AdminOp, Delay, Delivery, Filter, FilterText, GroupTopic, LeaderCall,
+    LeaseAcks, LeaseFetched, LeasedRead, OffsetReset, ReadCall, ReceiptHandle, Receive, own_keys,
 };
 use tminus_engine::settings::Settings;
 use tminus_protocol::message::Message;
@@ -15,38 +15,40 @@ use tminus_store::metadata::GroupSettings;
 use crate::edits::{deletion, edit};
 use crate::world::*;
 
-pub fn feed() -> Feed {
-    Feed { group: "shop".to_owned(), topic: "a".to_owned() }
+pub fn group_topic() -> GroupTopic {
+    GroupTopic { group: "shop".to_owned(), topic: "a".to_owned() }
 }
 
 pub fn ask(count: usize, invisible: &str) -> Receive {
     let (invisible_ms, filter) = (time(invisible).as_millis() as u64, Default::default());
-    Receive { feed: feed(), count, invisible_ms, renews: false, filter }
+    Receive { group_topic: group_topic(), count, invisible_ms, renews: false, filter }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Got {
     number: u64,
     attempt: u32,
-    ticket: Ticket,
+    receipt: ReceiptHandle,
 }
 
 /// The steps of `Handle::receive`, which needs a runtime.
 fn receive(world: &mut World, receive: Receive) -> Vec<Got> {
     loop {
         let granted = world.call(LeaderCall::GrantLeases, receive.clone()).unwrap();
-        let is_all = granted.tickets.is_empty();
+        let is_all = granted.receipts.is_empty();
         let reading =
             world.call(ReadCall::Leased, LeasedRead { receive: receive.clone(), granted }).unwrap();
-        let Sorted { deliveries, verdicts, fault } = reading
+        let LeaseFetched { deliveries, actions, fault } = reading
             .run(&Filter::parse(&receive.filter.language, &receive.filter.expression).unwrap());
         assert!(fault.is_none(), "{fault:?}");
-        world.call(LeaderCall::AckLeases, Settle { feed: feed(), verdicts }).unwrap();
-        let got = |Delivery { ticket, attempt, message }| {
+        world
+            .call(LeaderCall::AckLeases, LeaseAcks { group_topic: group_topic(), actions })
+            .unwrap();
+        let got = |Delivery { receipt, attempt, message }| {
             let message = Message::decode(&mut &message[..]).unwrap();
             let number = u64::from_be_bytes(*message.body.first_chunk().unwrap());
             assert_eq!(Vec::from_iter(own_keys(message.properties)), [format!("order-{number}")]);
-            Got { number, attempt, ticket }
+            Got { number, attempt, receipt }
         };
         if is_all || !deliveries.is_empty() {
             return deliveries.into_iter().map(got).collect();
@@ -54,16 +56,18 @@ fn receive(world: &mut World, receive: Receive) -> Vec<Got> {
     }
 }
 
-fn settle(world: &mut World, got: Got, verdict: Verdict) -> Settled {
-    settle_ticket(world, got.ticket, verdict)
+fn settle(world: &mut World, got: Got, action: AckAction) -> AckOutcome {
+    settle_ticket(world, got.receipt, action)
 }
 
 /// The steps of `Handle::settle`.
-pub fn settle_ticket(world: &mut World, ticket: Ticket, verdict: Verdict) -> Settled {
-    let settle = Settle { feed: feed(), verdicts: vec![(ticket, verdict)] };
+pub fn settle_ticket(world: &mut World, receipt: ReceiptHandle, action: AckAction) -> AckOutcome {
+    let settle = LeaseAcks { group_topic: group_topic(), actions: vec![(receipt, action)] };
     let answer = world.call(LeaderCall::AckLeases, settle.clone()).unwrap().remove(0);
-    match (answer.unwrap(), settle.change(ticket, verdict)) {
-        (Settled::Absent, Some(change)) => world.call(LeaderCall::TimerOp, change).unwrap().into(),
+    match (answer.unwrap(), settle.change(receipt, action)) {
+        (AckOutcome::Absent, Some(change)) => {
+            world.call(LeaderCall::TimerOp, change).unwrap().into()
+        }
         (settled, _) => settled,
     }
 }
@@ -74,11 +78,11 @@ pub fn take(world: &mut World, count: usize, invisible: &str) -> Vec<(u64, u32)>
 }
 
 fn set_group(world: &mut World, settings: GroupSettings) {
-    edit(world, Edit::Group { name: "shop".to_owned(), settings }).unwrap();
+    edit(world, AdminOp::Group { name: "shop".to_owned(), settings }).unwrap();
 }
 
 /// The group's offset in the first queue, and how many leases it has in all.
-fn standing(world: &World) -> (u64, usize) {
+fn readiness(world: &World) -> (u64, usize) {
     let catalog = world.store().catalog();
     let group = catalog.group("shop").unwrap();
     let held = group.leases.values().map(|leases| leases.iter().len()).sum();
@@ -90,17 +94,17 @@ fn a_lease_and_an_acknowledgement_each_outlast_a_power_cut_and_a_rebuild() {
     let mut world = World::new(settings());
     world.send("a", 0..4, Delay::None);
     let got = receive(&mut world, ask(3, "10s"));
-    assert_eq!(settle(&mut world, got[1], Verdict::Ack), Settled::Done);
+    assert_eq!(settle(&mut world, got[1], AckAction::Ack), AckOutcome::Done);
     world.reboot();
-    assert_eq!(settle(&mut world, got[2], Verdict::HideMs(15_000)), Settled::Done);
+    assert_eq!(settle(&mut world, got[2], AckAction::HideMs(15_000)), AckOutcome::Done);
     world.rebuild_indexes();
     assert_eq!(take(&mut world, 9, "1h"), [(3, 1)]);
     world.run_for("9999ms");
     assert_eq!(take(&mut world, 9, "1h"), []);
     world.run_for("1ms");
     assert_eq!(take(&mut world, 9, "1h"), [(0, 2)]);
-    assert_eq!(settle(&mut world, got[0], Verdict::Ack), Settled::Superseded);
-    assert_eq!(settle(&mut world, got[1], Verdict::Ack), Settled::Absent);
+    assert_eq!(settle(&mut world, got[0], AckAction::Ack), AckOutcome::Superseded);
+    assert_eq!(settle(&mut world, got[1], AckAction::Ack), AckOutcome::Absent);
     world.run_for("5s");
     assert_eq!(take(&mut world, 9, "1h"), [(2, 2)]);
 }
@@ -115,16 +119,16 @@ fn a_lingering_lease_lets_the_offset_pass_and_its_receipt_still_works_after_rete
         world.run_for("1s");
     }
     assert!(world.store().readable().start > first.id);
-    assert_eq!((standing(&world), world.pending()), ((3, 0), 3));
+    assert_eq!((readiness(&world), world.pending()), ((3, 0), 3));
     world.reboot();
-    assert_eq!(settle(&mut world, got[0], Verdict::Ack), Settled::Done);
-    assert_eq!(settle(&mut world, got[1], Verdict::HideMs(1000)), Settled::Done);
+    assert_eq!(settle(&mut world, got[0], AckAction::Ack), AckOutcome::Done);
+    assert_eq!(settle(&mut world, got[1], AckAction::HideMs(1000)), AckOutcome::Done);
     world.run_for("1s");
     let again = receive(&mut world, ask(9, "1h"))[0];
     assert_eq!((again.number, again.attempt), (1, 2));
-    assert_eq!(settle(&mut world, got[1], Verdict::Ack), Settled::Superseded);
+    assert_eq!(settle(&mut world, got[1], AckAction::Ack), AckOutcome::Superseded);
     world.run_for("1m");
-    assert_eq!(settle(&mut world, again, Verdict::Ack), Settled::Done);
+    assert_eq!(settle(&mut world, again, AckAction::Ack), AckOutcome::Done);
     world.run_for("58m38s");
     assert_eq!(take(&mut world, 9, "1h"), []);
     world.run_for("1s");
@@ -145,12 +149,12 @@ fn a_message_that_retention_is_deleting_is_not_leased() {
             world.send("b", 0..50, Delay::None);
             world.run_for("1s");
         }
-        let (ticket, _) = granted.tickets.first()?;
-        Some(settle_ticket(&mut world, *ticket, Verdict::Ack))
+        let (receipt, _) = granted.receipts.first()?;
+        Some(settle_ticket(&mut world, *receipt, AckAction::Ack))
     };
     let mut outcomes = Vec::from_iter((1..10).map(outlasts));
     outcomes.dedup();
-    assert_eq!(outcomes, [Some(Settled::Done), None]);
+    assert_eq!(outcomes, [Some(AckOutcome::Done), None]);
 }
 
 #[test]
@@ -164,7 +168,7 @@ fn attempts_are_counted_across_evictions_and_end_in_one_dead_letter() {
     }
     assert_eq!(take(&mut world, 9, "5s"), []);
     let dead = world.read("%DLQ%shop");
-    assert_eq!((dead.len(), standing(&world), world.pending()), (1, (1, 0), 0));
+    assert_eq!((dead.len(), readiness(&world), world.pending()), (1, (1, 0), 0));
     assert!(!dead[0].properties.contains("TMINUS_"));
     assert_eq!(properties::get(&dead[0].properties, properties::RETRY_TOPIC), Some("a"));
 }
@@ -178,7 +182,7 @@ fn a_fifo_queue_waits_for_its_message_and_no_other_does() {
     );
     world.send("a", 0..3, Delay::None);
     assert_eq!(take(&mut world, 2, "2m"), [(0, 1), (1, 1)]);
-    let other = send_of("a", 1, vec![draft(9, 8, Delay::None)]);
+    let other = send_of("a", 1, vec![new_message(9, 8, Delay::None)]);
     world.call(LeaderCall::Send, other).unwrap();
     assert_eq!(take(&mut world, 9, "1h"), [(9, 1)]);
     world.run_for("119s");
@@ -189,7 +193,7 @@ fn a_fifo_queue_waits_for_its_message_and_no_other_does() {
     world.run_for("1s");
     let second = receive(&mut world, ask(9, "1s"));
     assert_eq!((second.len(), second[0].number, world.numbers("%DLQ%shop")), (1, 1, vec![0]));
-    settle(&mut world, second[0], Verdict::Ack);
+    settle(&mut world, second[0], AckAction::Ack);
     assert_eq!(take(&mut world, 9, "1s"), [(2, 1)]);
 }
 
@@ -199,14 +203,14 @@ fn only_renewed_leases_stay_hidden_and_a_failed_message_is_not_renewed() {
     world.send("a", 0..3, Delay::None);
     let push = |count| Receive { renews: true, ..ask(count, "1m") };
     let (kept, _lost) = (receive(&mut world, push(2)), receive(&mut world, push(1)));
-    settle(&mut world, kept[1], Verdict::HideMs(20_000));
+    settle(&mut world, kept[1], AckAction::HideMs(20_000));
     for _ in 0..30 {
-        assert_eq!(settle(&mut world, kept[0], Verdict::RenewMs(60_000)), Settled::Done);
-        assert_ne!(settle(&mut world, kept[1], Verdict::RenewMs(60_000)), Settled::Done);
+        assert_eq!(settle(&mut world, kept[0], AckAction::RenewMs(60_000)), AckOutcome::Done);
+        assert_ne!(settle(&mut world, kept[1], AckAction::RenewMs(60_000)), AckOutcome::Done);
         world.run_for("10s");
     }
     assert_eq!(take(&mut world, 9, "1h"), [(1, 2), (2, 2)]);
-    settle(&mut world, kept[0], Verdict::RenewMs(0));
+    settle(&mut world, kept[0], AckAction::RenewMs(0));
     assert_eq!(take(&mut world, 9, "1h"), [(0, 2)]);
 }
 
@@ -214,9 +218,9 @@ fn only_renewed_leases_stay_hidden_and_a_failed_message_is_not_renewed() {
 fn a_filter_settles_what_it_passes_over_even_if_the_hash_is_the_same() {
     let mut world = World::new(settings());
     for (number, tag) in (0..).zip(["Aa", "BB", "other", "Aa"]) {
-        let mut draft = draft(number, 8, Delay::None);
-        properties::set(&mut draft.properties, properties::TAGS, tag);
-        world.try_send("a", draft).unwrap();
+        let mut new_message = new_message(number, 8, Delay::None);
+        properties::set(&mut new_message.properties, properties::TAGS, tag);
+        world.try_send("a", new_message).unwrap();
     }
     let got = receive(
         &mut world,
@@ -225,7 +229,7 @@ fn a_filter_settles_what_it_passes_over_even_if_the_hash_is_the_same() {
             ..ask(9, "10s")
         },
     );
-    assert_eq!((got.len(), got[0].number, standing(&world)), (1, 1, (1, 1)));
+    assert_eq!((got.len(), got[0].number, readiness(&world)), (1, 1, (1, 1)));
 }
 
 #[test]
@@ -246,15 +250,22 @@ fn a_reset_and_a_deletion_each_end_the_leases() {
     let mut world = World::new(settings());
     world.send("a", 0..2, Delay::None);
     let old = receive(&mut world, ask(2, "1h"));
-    let reset =
-        Reset { group: "shop".into(), topic: "a".into(), offsets: vec![(0, 1)], may_skip: true };
+    let reset = OffsetReset {
+        group: "shop".into(),
+        topic: "a".into(),
+        offsets: vec![(0, 1)],
+        may_skip: true,
+    };
     world.call(LeaderCall::ResetOffsets, reset).unwrap();
     assert_eq!(take(&mut world, 9, "1h"), [(1, 1)]);
-    assert_eq!(settle(&mut world, old[1], Verdict::Ack), Settled::Superseded);
+    assert_eq!(settle(&mut world, old[1], AckAction::Ack), AckOutcome::Superseded);
     world.run_for("1m");
     edit(&mut world, deletion("a")).unwrap();
     world.run_for("2s");
-    assert!(world.pending() == 0 && world.store().catalog().topic(&feed().retry_topic()).is_none());
+    assert!(
+        world.pending() == 0
+            && world.store().catalog().topic(&group_topic().retry_topic()).is_none()
+    );
 }
 
 #[test]
@@ -264,8 +275,8 @@ fn a_group_that_is_deleted_with_its_offsets_kept_keeps_all_its_progress() {
     assert_eq!(take(&mut world, 1, "2m"), [(0, 1)]);
     world.run_for("1m");
     let got = receive(&mut world, ask(2, "10s"));
-    settle(&mut world, got[1], Verdict::Ack);
-    edit(&mut world, Edit::DeleteGroup { name: "shop".into(), with_offsets: false }).unwrap();
+    settle(&mut world, got[1], AckAction::Ack);
+    edit(&mut world, AdminOp::DeleteGroup { name: "shop".into(), with_offsets: false }).unwrap();
     world.run_for("1m");
     assert_eq!(BTreeSet::from_iter(take(&mut world, 9, "1h")), [(0, 2), (1, 2)].into());
 }
@@ -291,12 +302,13 @@ fn random_receives_agree_with_a_model_through_power_cuts_and_retention() {
                     sent += 3;
                 }
                 (3..6, Some((got, until_ms))) => {
-                    let verdict = if world.rng.bool() { Verdict::Ack } else { Verdict::HideMs(ms) };
-                    match (settle(&mut world, got, verdict), verdict) {
-                        (Settled::Done, Verdict::Ack) => drop(held.remove(&got.number)),
-                        (Settled::Done, _) => drop(held.insert(got.number, (got, now_ms + ms))),
+                    let action =
+                        if world.rng.bool() { AckAction::Ack } else { AckAction::HideMs(ms) };
+                    match (settle(&mut world, got, action), action) {
+                        (AckOutcome::Done, AckAction::Ack) => drop(held.remove(&got.number)),
+                        (AckOutcome::Done, _) => drop(held.insert(got.number, (got, now_ms + ms))),
                         (settled, _) => assert!(
-                            settled == Settled::Superseded && until_ms <= now_ms,
+                            settled == AckOutcome::Superseded && until_ms <= now_ms,
                             "seed {seed}"
                         ),
                     }

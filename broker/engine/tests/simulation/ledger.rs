@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use tminus_engine::api::{Commit, Delay, LeaderCall, Place, Receipt, Resume, Stored};
+use tminus_engine::api::{
+    Delay, LeaderCall, OffsetCommit, OffsetQuery, Place, SendReceipt, Stored,
+};
 use tminus_engine::clock::Clock;
 
 use crate::world::*;
@@ -13,7 +15,7 @@ pub const QUEUES: [(&str, u32); 4] = [("a", 0), ("a", 1), ("b", 0), ("b", 1)];
 pub struct Ledger {
     /// By number: the earliest time that each message may be seen, in microseconds.
     not_before: Vec<u128>,
-    sends: Vec<(std::ops::Range<u64>, Pending<Receipt>)>,
+    sends: Vec<(std::ops::Range<u64>, Pending<SendReceipt>)>,
     commits: Vec<(usize, u64, Pending<()>)>,
     batches: Vec<std::ops::Range<u64>>,
     pub acknowledged: BTreeMap<u64, Stored>,
@@ -34,10 +36,10 @@ impl Ledger {
             Delay::AfterMs(ms) => now + 1000 * u128::from(ms),
             Delay::AtMs(ms) => 1000 * u128::from(ms),
         }));
-        let drafts = (first..)
+        let new_messages = (first..)
             .zip(delays)
-            .map(|(number, delay)| draft(number, world.rng.usize(..300), *delay));
-        let send = send_of(QUEUES[to].0, QUEUES[to].1, drafts.collect());
+            .map(|(number, delay)| new_message(number, world.rng.usize(..300), *delay));
+        let send = send_of(QUEUES[to].0, QUEUES[to].1, new_messages.collect());
         let numbers = first..self.not_before.len() as u64;
         self.batches.push(numbers.clone());
         self.sends.push((numbers, world.submit(LeaderCall::Send, send)));
@@ -45,7 +47,7 @@ impl Ledger {
 
     pub fn commit(&mut self, world: &mut World, at: usize) {
         let (offset, queue) = (self.shown[at].len() as u64, queue(QUEUES[at].0, QUEUES[at].1));
-        let commit = Commit { group: "reader".to_owned(), queue, offset, wait: true };
+        let commit = OffsetCommit { group: "reader".to_owned(), queue, offset, wait: true };
         self.commits.push((at, offset, world.submit(LeaderCall::CommitOffset, commit)));
     }
 
@@ -104,7 +106,7 @@ impl Ledger {
         for (at, (topic, number)) in QUEUES.into_iter().enumerate() {
             let retained = world.read_from(queue(topic, number), 0);
             assert!(self.shown[at].ends_with(&retained), "{topic}/{number} changed");
-            let resume = Resume {
+            let resume = OffsetQuery {
                 group: "reader".to_owned(),
                 queue: queue(topic, number),
                 committed_only: true,
@@ -119,7 +121,7 @@ impl Ledger {
         for (number, stored) in &self.acknowledged {
             let store_ms = self.delivered.get(number).unwrap_or_else(|| panic!("{number} is lost"));
             assert!(
-                !matches!(stored.place, Place::Parked { due_ms } if *store_ms < due_ms),
+                !matches!(stored.place, Place::Pending { due_ms } if *store_ms < due_ms),
                 "{number} was early"
             );
         }

@@ -11,7 +11,7 @@ use crate::replicas::shard::{Shard, outcome};
 use crate::world::*;
 
 fn later_shard() -> World {
-    World::new(Settings { copies_list: true, retention_ms: 3000, ..settings() })
+    World::new(Settings { copies_catalog: true, retention_ms: 3000, ..settings() })
 }
 
 fn create(first: &mut World, name: &str, queues: u32) {
@@ -214,7 +214,7 @@ fn lists_and_offers_in_any_order_delete_just_what_was_deleted() {
     for seed in 0..20 * seeds() {
         let mut rng = fastrand::Rng::with_seed(seed);
         let mut first = World::new(settings());
-        let mut later = World::new(Settings { copies_list: true, ..settings() });
+        let mut later = World::new(Settings { copies_catalog: true, ..settings() });
         let mut lists = vec![list(&mut first)];
         let mut offers = vec![copy(&mut later, &lists[0])];
         let (mut sent, mut is_deleted) = ([Vec::new(), Vec::new()], [false; 2]);

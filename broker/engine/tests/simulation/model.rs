@@ -6,7 +6,8 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use tminus_engine::api::{
-    Action, Change, Changed, Delay, Draft, LeaderCall, Place, ReadCall, Receipt, Stored, Target,
+    Action, Delay, LeaderCall, NewMessage, Place, ReadCall, SendReceipt, Stored, Target, TimerOp,
+    TimerOpResult,
 };
 use tminus_engine::settings::Settings;
 use tminus_protocol::pending::Counts;
@@ -49,8 +50,8 @@ enum Op {
 }
 
 enum InFlight {
-    Send(Pending<Receipt>),
-    Change(Pending<Changed>),
+    Send(Pending<SendReceipt>),
+    Change(Pending<TimerOpResult>),
 }
 
 struct Model {
@@ -186,7 +187,7 @@ impl Model {
                 let send = send_of(
                     TOPICS[topic],
                     0,
-                    vec![Draft { properties, ..draft(number as u64, 60, delay) }],
+                    vec![NewMessage { properties, ..new_message(number as u64, 60, delay) }],
                 );
                 InFlight::Send(self.world.submit(LeaderCall::Send, send))
             }
@@ -194,7 +195,7 @@ impl Model {
                 let target = number.map_or(Target::Key(format!("key-{key}")), |number| {
                     by_id(self.messages[number].id)
                 });
-                let change = Change { topic: TOPICS[topic].to_owned(), target, action };
+                let change = TimerOp { topic: TOPICS[topic].to_owned(), target, action };
                 InFlight::Change(self.world.submit(LeaderCall::TimerOp, change))
             }
         }
@@ -237,8 +238,8 @@ impl Model {
             {
                 let (reply, pending) = tokio::sync::oneshot::channel();
                 let messages =
-                    vec![Stored { id: timer.id, place: Place::Parked { due_ms: timer.due_ms } }];
-                reply.send(Ok(Receipt { is_first: false, queue: 0, messages })).unwrap();
+                    vec![Stored { id: timer.id, place: Place::Pending { due_ms: timer.due_ms } }];
+                reply.send(Ok(SendReceipt { is_first: false, queue: 0, messages })).unwrap();
                 *call = InFlight::Send(pending);
                 return false;
             }
@@ -329,7 +330,7 @@ impl Model {
         &mut self,
         targets: &[usize],
         (action, now_ms): (Action, u64),
-        answer: Changed,
+        answer: TimerOpResult,
         fired: &[usize],
         is_retry: bool,
     ) {
@@ -370,7 +371,7 @@ impl Model {
                 .expect("it names a target")
         };
         match answer {
-            Changed::Now { count, id, due_ms } => {
+            TimerOpResult::Now { count, id, due_ms } => {
                 let most = won.len() + if is_to_now { lost.len() } else { 0 };
                 assert!(
                     (if is_retry { 1 } else { won.len() }..=most).contains(&(count as usize)),
@@ -382,7 +383,7 @@ impl Model {
                 );
                 assert_eq!(due_ms.is_none(), action == Action::Cancel);
             }
-            Changed::Before { id, outcome } => {
+            TimerOpResult::Before { id, outcome } => {
                 assert!(won.is_empty() || is_retry, "{answer:?}, but {won:?} were pending");
                 let state = |at: usize| match &self.messages[at] {
                     known if known.outcome == Outcome::Pending && fired.contains(&at) => {
@@ -396,7 +397,7 @@ impl Model {
                     self.note("a firing beat a change");
                 }
             }
-            Changed::Unknown => {
+            TimerOpResult::Unknown => {
                 assert!(
                     targets.iter().all(|at| self.may_be_forgotten(&self.messages[*at])),
                     "unknown: {targets:?}"

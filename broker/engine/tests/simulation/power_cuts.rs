@@ -196,7 +196,7 @@ fn a_copy_of_the_first_shards_list_survives_a_cut_at_every_write() {
     let mut outcomes = BTreeSet::new();
     for seed in 0..10 * seeds() {
         for cut_after in 0.. {
-            let mut world = World::off(Settings { copies_list: true, ..small() }, seed);
+            let mut world = World::off(Settings { copies_catalog: true, ..small() }, seed);
             world.start().unwrap();
             world.disk.cut_power_after(cut_after);
             let mut answer = world.submit(LeaderCall::CopyCatalog, list.clone());
@@ -205,7 +205,7 @@ fn a_copy_of_the_first_shards_list_survives_a_cut_at_every_write() {
             let is_acknowledged = matches!(answer.try_recv(), Ok(Ok(_)));
             world.rng.seed(seed << 32 | cut_after);
             world.reboot();
-            let is_noted = world.store().catalog().has_copied_list();
+            let is_noted = world.store().catalog().has_copied_catalog();
             assert!(is_noted || !is_acknowledged, "seed {seed}, cut after {cut_after}");
             if !is_noted {
                 world.call(LeaderCall::CopyCatalog, list.clone()).unwrap();

@@ -4,14 +4,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use tminus_engine::api::{
-    Action, Call, Change, Changed, Consumer, Delay, Edit, Heartbeat, LeaderCall, Lock, Reply,
-    Reset, SessionCall, Settle, Settled, Ticket, Verdict,
+    AckAction, AckOutcome, Action, AdminOp, Call, Consumer, Delay, Heartbeat, LeaderCall,
+    LeaseAcks, Lock, OffsetReset, ReceiptHandle, Reply, SessionCall, TimerOp, TimerOpResult,
 };
 use tminus_protocol::names::HALF_TOPIC;
 
 use crate::edits::deletion;
 use crate::groups::{client, member};
-use crate::leases::{ask, feed, settle_ticket};
+use crate::leases::{ask, group_topic, settle_ticket};
 use crate::transactions::{end, half};
 use crate::world::*;
 
@@ -34,7 +34,7 @@ struct Facts {
     /// Those that are stored and not yet decided: number, id, and whether it is a transaction's.
     undecided: Vec<(u64, u64, bool)>,
     is_delivered: BTreeMap<u64, Option<bool>>,
-    is_leased: BTreeMap<Ticket, Option<bool>>,
+    is_leased: BTreeMap<ReceiptHandle, Option<bool>>,
     /// With a lock on a queue, for a group of its own.
     is_member: BTreeMap<u64, Option<bool>>,
     /// A topic of its own, and a group that was reset in it.
@@ -67,7 +67,7 @@ impl Promises {
             0 | 1 => {
                 let is_half = world.rng.bool();
                 let delay = if is_half { Delay::None } else { Delay::AfterMs(3_600_000) };
-                let send = send_of(TOPIC, 0, vec![draft(number, 8, delay)]);
+                let send = send_of(TOPIC, 0, vec![new_message(number, 8, delay)]);
                 let send = if is_half { half(send) } else { send };
                 self.ask(world, LeaderCall::Send, send, move |facts, receipt| {
                     facts.undecided.push((number, receipt.messages[0].id, is_half));
@@ -79,27 +79,32 @@ impl Promises {
                 let go =
                     if is_half { Action::Commit } else { Action::Reschedule(Delay::AfterMs(100)) };
                 let change = end(id, if delivers { go } else { Action::Cancel });
-                let change =
-                    Change { topic: if is_half { HALF_TOPIC } else { TOPIC }.to_owned(), ..change };
+                let change = TimerOp {
+                    topic: if is_half { HALF_TOPIC } else { TOPIC }.to_owned(),
+                    ..change
+                };
                 self.facts.is_delivered.insert(number, None);
                 self.ask(world, LeaderCall::TimerOp, change, move |facts, changed| {
-                    assert!(matches!(changed, Changed::Now { count: 1, .. }));
+                    assert!(matches!(changed, TimerOpResult::Now { count: 1, .. }));
                     facts.is_delivered.insert(number, Some(delivers));
                 });
             }
             3 => self.ask(world, LeaderCall::GrantLeases, ask(2, "1h"), |facts, granted| {
                 facts
                     .is_leased
-                    .extend(granted.tickets.iter().map(|(ticket, _)| (*ticket, Some(true))));
+                    .extend(granted.receipts.iter().map(|(receipt, _)| (*receipt, Some(true))));
             }),
-            4 if let Some((&ticket, fact)) =
+            4 if let Some((&receipt, fact)) =
                 self.facts.is_leased.iter_mut().rfind(|(_, it)| **it == Some(true)) =>
             {
                 *fact = None;
-                let settle = Settle { feed: feed(), verdicts: vec![(ticket, Verdict::Ack)] };
+                let settle = LeaseAcks {
+                    group_topic: group_topic(),
+                    actions: vec![(receipt, AckAction::Ack)],
+                };
                 self.ask(world, LeaderCall::AckLeases, settle, move |facts, answers| {
                     // Otherwise it was evicted, and this test does not follow it.
-                    facts.is_leased.insert(ticket, Some(answers[0] != Ok(Settled::Done)));
+                    facts.is_leased.insert(receipt, Some(answers[0] != Ok(AckOutcome::Done)));
                 });
             }
             _ if let Some((&old, fact)) =
@@ -135,17 +140,17 @@ impl Promises {
             let name = format!("e{number}");
             *fact = None;
             drop(world.submit(LeaderCall::Admin, deletion(&name)));
-            let edit = Edit::DeleteGroup { name, with_offsets: true };
+            let edit = AdminOp::DeleteGroup { name, with_offsets: true };
             let then = move |facts: &mut Facts, ()| _ = facts.exists.insert(number, Some(false));
             return self.ask(world, LeaderCall::Admin, edit, then);
         }
         let name = format!("e{number}");
-        let send = send_of(&name, 0, vec![draft(number, 8, Delay::None)]);
+        let send = send_of(&name, 0, vec![new_message(number, 8, Delay::None)]);
         drop(world.submit(LeaderCall::Send, send));
-        let group = Edit::Group { name: name.clone(), settings: Default::default() };
+        let group = AdminOp::Group { name: name.clone(), settings: Default::default() };
         drop(world.submit(LeaderCall::Admin, group));
         let reset =
-            Reset { group: name.clone(), topic: name, offsets: vec![(0, 0)], may_skip: true };
+            OffsetReset { group: name.clone(), topic: name, offsets: vec![(0, 0)], may_skip: true };
         let then = move |facts: &mut Facts, _| _ = facts.exists.insert(number, Some(true));
         self.ask(world, LeaderCall::ResetOffsets, reset, then);
     }
@@ -178,11 +183,11 @@ impl Promises {
             let has = [catalog.topic(&name).is_some(), catalog.group(&name).is_some(), is_reset];
             assert!(exists.is_none_or(|it| has == [it; 3]), "{name}: {has:?}");
         }
-        for (ticket, is_leased) in &self.facts.is_leased {
-            let settled = settle_ticket(world, *ticket, Verdict::Ack);
+        for (receipt, is_leased) in &self.facts.is_leased {
+            let settled = settle_ticket(world, *receipt, AckAction::Ack);
             assert!(
-                is_leased.is_none_or(|it| it == (settled == Settled::Done)),
-                "{ticket}: {settled:?}"
+                is_leased.is_none_or(|it| it == (settled == AckOutcome::Done)),
+                "{receipt}: {settled:?}"
             );
         }
     }
@@ -195,12 +200,15 @@ impl Promises {
             assert!(fact.is_none_or(|it| it == delivered.contains(number)), "{number}: {fact:?}");
         }
         for &(number, id, is_half) in &self.facts.undecided {
-            let change = Change {
+            let change = TimerOp {
                 topic: if is_half { HALF_TOPIC } else { TOPIC }.to_owned(),
                 ..end(id, Action::Cancel)
             };
             let changed = world.call(LeaderCall::TimerOp, change);
-            assert!(matches!(changed, Ok(Changed::Now { .. })), "{number} is no longer pending");
+            assert!(
+                matches!(changed, Ok(TimerOpResult::Now { .. })),
+                "{number} is no longer pending"
+            );
         }
     }
 

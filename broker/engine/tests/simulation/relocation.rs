@@ -3,7 +3,8 @@
 use std::ops::ControlFlow;
 
 use tminus_engine::api::{
-    Action, Change, Changed, Delay, Edit, LeaderCall, Place, ReadCall, Settled, Target, Verdict,
+    AckAction, AckOutcome, Action, AdminOp, Delay, LeaderCall, Place, ReadCall, Target, TimerOp,
+    TimerOpResult,
 };
 use tminus_store::Outcome;
 use tminus_store::metadata::GroupSettings;
@@ -57,9 +58,12 @@ fn its_order_offset_id_time_keys_and_outcome_stay() {
         let last_ms = expected.last().unwrap().store_ms;
         assert_eq!(reader.first_at_time(last_ms, u64::MAX).unwrap(), Some(round * 20 - 19));
         for target in [by_id(timer.id), Target::Key("order-0".to_owned())] {
-            let cancel = Change { topic: "a".to_owned(), target, action: Action::Cancel };
+            let cancel = TimerOp { topic: "a".to_owned(), target, action: Action::Cancel };
             let changed = world.call(LeaderCall::TimerOp, cancel);
-            assert_eq!(changed, Ok(Changed::Before { id: timer.id, outcome: Outcome::Delivered }));
+            assert_eq!(
+                changed,
+                Ok(TimerOpResult::Before { id: timer.id, outcome: Outcome::Delivered })
+            );
         }
     }
 }
@@ -70,13 +74,16 @@ fn its_lease_still_ends_and_can_be_settled_and_it_can_still_become_a_dead_letter
         let mut world = small_disk(settings());
         // A FIFO group's leases are never evicted.
         let settings = GroupSettings { ordered: true, ..GroupSettings::default() };
-        edit(&mut world, Edit::Group { name: "shop".to_owned(), settings }).unwrap();
+        edit(&mut world, AdminOp::Group { name: "shop".to_owned(), settings }).unwrap();
         world.send("a", 0..4, Delay::None);
-        let tickets = world.call(LeaderCall::GrantLeases, ask(3, "1m")).unwrap().tickets;
+        let receipts = world.call(LeaderCall::GrantLeases, ask(3, "1m")).unwrap().receipts;
         traffic(&mut world, 2);
         mishap(&mut world);
-        assert_eq!(settle_ticket(&mut world, tickets[0].0, Verdict::Ack), Settled::Done);
-        assert_eq!(settle_ticket(&mut world, tickets[1].0, Verdict::DeadLetter), Settled::Done);
+        assert_eq!(settle_ticket(&mut world, receipts[0].0, AckAction::Ack), AckOutcome::Done);
+        assert_eq!(
+            settle_ticket(&mut world, receipts[1].0, AckAction::DeadLetter),
+            AckOutcome::Done
+        );
         traffic(&mut world, 2);
         world.run_for("1m");
         assert_eq!(take(&mut world, 9, "1m"), [(2, 2)]);

@@ -1,6 +1,8 @@
 //! What the retention time deletes, and what it does not.
 
-use tminus_engine::api::{Delay, Found, LeaderCall, LocalCall, Place, QueueRange, ReadCall, Reset};
+use tminus_engine::api::{
+    Delay, Found, LeaderCall, LocalCall, OffsetReset, Place, QueueRange, ReadCall,
+};
 use tminus_engine::rules::drain::count_drain;
 use tminus_engine::settings::Settings;
 use tminus_protocol::duration::DAY_MS;
@@ -215,7 +217,8 @@ fn a_reset_that_overtakes_a_plan_keeps_its_messages() {
         world.tick(time("11s"));
         (0..steps).for_each(|_| _ = world.step().unwrap());
         let offsets = vec![(0, 0)];
-        let reset = Reset { group: "shop".into(), topic: "a".into(), offsets, may_skip: true };
+        let reset =
+            OffsetReset { group: "shop".into(), topic: "a".into(), offsets, may_skip: true };
         let mut done = world.submit(LeaderCall::ResetOffsets, reset);
         while done.try_recv().is_err() {
             world.step().unwrap();

@@ -51,7 +51,7 @@ fn editing_the_levels_moves_and_strands_nothing_even_through_a_rebuild() {
     world.send("a", 1..2, Delay::Level(18));
     world.set_levels("1s 1m");
     world.send("a", 2..3, Delay::Level(16));
-    assert_eq!(world.status().meters.clamped_levels.load(Relaxed), 1);
+    assert_eq!(world.status().metrics.clamped_levels.load(Relaxed), 1);
     world.rebuild_indexes();
     world.run_for("2h");
     let fired = world.read("a");
@@ -98,8 +98,8 @@ fn a_burst_on_one_topic_takes_turns_with_other_topics_and_with_sends() {
 #[test]
 fn a_refused_batch_stores_nothing() {
     let mut world = World::new(settings());
-    let too_late = draft(1, 8, Delay::AfterMs(world.settings.max_delay_ms + 1));
-    let send = send_of("a", 0, vec![draft(0, 8, Delay::None), too_late]);
+    let too_late = new_message(1, 8, Delay::AfterMs(world.settings.max_delay_ms + 1));
+    let send = send_of("a", 0, vec![new_message(0, 8, Delay::None), too_late]);
     let refusal = world.call(LeaderCall::Send, send).unwrap_err();
     assert_eq!(refusal.to_string(), "a delay of 366d1ms is longer than the maximum of 366d");
     assert_eq!(world.store().catalog().topics().len(), 0);

@@ -1,8 +1,8 @@
 //! A small disk: what may refuse a send, and what goes when there is no room.
 
 use tminus_engine::api::{
-    Action, Change, Changed, Commit, Delay, Edit, Heartbeat, LeaderCall, Place, Refusal,
-    SessionCall, Target,
+    Action, AdminOp, Delay, Heartbeat, LeaderCall, OffsetCommit, Place, Refusal, SessionCall,
+    Target, TimerOp, TimerOpResult,
 };
 use tminus_engine::settings::{Settings, WhenFull};
 use tminus_protocol::duration::DAY_MS;
@@ -30,7 +30,7 @@ fn delete_oldest() -> World {
 
 /// Sends until a send is refused. Gives how many were not, and the refusal.
 pub fn fill(world: &mut World, topic: &str, delay: Delay) -> (u64, String) {
-    let mut answers = (0..10_000).map(|n| (n, world.try_send(topic, draft(n, 1000, delay))));
+    let mut answers = (0..10_000).map(|n| (n, world.try_send(topic, new_message(n, 1000, delay))));
     let refused = answers.find_map(|(number, answer)| Some((number, answer.err()?.to_string())));
     refused.expect("the disk fills")
 }
@@ -39,7 +39,7 @@ pub fn fill(world: &mut World, topic: &str, delay: Delay) -> (u64, String) {
 #[track_caller]
 pub fn traffic(world: &mut World, laps: u64) {
     for _ in 0..laps * SIZE_BYTES / 10_000 {
-        let send = send_of("traffic", 0, vec![draft(0, 1000, Delay::None); 10]);
+        let send = send_of("traffic", 0, vec![new_message(0, 1000, Delay::None); 10]);
         world.call(LeaderCall::Send, send).unwrap();
         let end = world.bounds(queue("traffic", 0)).end;
         world.commit("drain", "traffic", end);
@@ -72,7 +72,7 @@ fn traffic_flows_past_timers_that_leave_a_quarter_or_an_eighth_as_headroom() {
     for divisor in [4, 8] {
         let mut world = small_disk(settings());
         while world.status().disk.headroom_bytes > SIZE_BYTES / divisor + 4000 {
-            world.try_send("later", draft(0, 1000, MONTH)).unwrap();
+            world.try_send("later", new_message(0, 1000, MONTH)).unwrap();
             world.run_for("2s");
         }
         let pending = world.pending();
@@ -93,14 +93,15 @@ fn traffic_flows_through_many_topics_and_groups_with_a_timer_now_and_then() {
     }
     for number in 0..5000 {
         let (topic, delay) = (name(number), if number % 200 == 0 { MONTH } else { Delay::None });
-        let send = send_of(&topic, (number / 40 % 8) as u32, vec![draft(number, 1000, delay)]);
+        let send =
+            send_of(&topic, (number / 40 % 8) as u32, vec![new_message(number, 1000, delay)]);
         let receipt = world.call(LeaderCall::Send, send).unwrap();
         let Place::Queued { offset } = receipt.messages[0].place else {
             timers += 1;
             continue;
         };
         let queue = queue(&topic, receipt.queue);
-        let commit = Commit { group: topic, queue, offset: offset + 1, wait: false };
+        let commit = OffsetCommit { group: topic, queue, offset: offset + 1, wait: false };
         world.call(LeaderCall::CommitOffset, commit).unwrap();
         world.tick(time("5ms"));
     }
@@ -123,7 +124,7 @@ fn a_full_disk_refuses_sends_while_all_that_is_pending_can_still_fire() {
     world.run_for("1h");
     assert_eq!(world.numbers("a"), Vec::from_iter(0..count));
     world.commit("shop", "a", count);
-    world.try_send("a", draft(0, 1000, Delay::None)).unwrap();
+    world.try_send("a", new_message(0, 1000, Delay::None)).unwrap();
 }
 
 #[test]
@@ -133,7 +134,7 @@ fn the_topic_that_holds_the_space_is_refused_first_and_no_refusal_names_another(
     let (_, refusal) = fill(&mut world, "ads", MONTH);
     assert!(refusal.contains("The topic ads holds") && !refusal.contains("orders"), "{refusal}");
     for number in 1..2000 {
-        world.try_send("orders", draft(number, 1000, Delay::None)).unwrap();
+        world.try_send("orders", new_message(number, 1000, Delay::None)).unwrap();
         world.commit("shop", "orders", number);
     }
     // Each takes a part of what is left, until a newcomer finds nothing.
@@ -165,14 +166,15 @@ fn young_unread_data_is_never_deleted_and_the_refusal_names_its_holder() {
 fn old_unread_data_goes_before_a_send_is_refused_from_the_topic_that_holds_most() {
     let mut world = small_disk(settings());
     for (topic, count) in [("%DLQ%shop", 1), ("little", 50), ("much", 400)] {
-        (0..count).for_each(|n| _ = world.try_send(topic, draft(n, 1000, Delay::None)).unwrap());
+        (0..count)
+            .for_each(|n| _ = world.try_send(topic, new_message(n, 1000, Delay::None)).unwrap());
         world.commit("shop", topic, 0);
     }
     world.tick(time("4d"));
     traffic(&mut world, 2);
     assert_eq!(world.store().catalog().losses().count(), 0, "there was room");
 
-    (0..250).for_each(|n| _ = world.try_send("new", draft(n, 1000, Delay::None)).unwrap());
+    (0..250).for_each(|n| _ = world.try_send("new", new_message(n, 1000, Delay::None)).unwrap());
     let much = world.bounds(queue("much", 0)).start;
     assert!((50..250).contains(&much), "{much}");
     assert_eq!([world.lost("much", "shop"), world.lost("little", "shop")], [much, 0]);
@@ -220,7 +222,7 @@ fn a_send_that_could_never_fit_costs_no_unread_message() {
     let mut world = delete_oldest();
     world.send("a", 0..500, Delay::None);
     world.run_for("2s");
-    world.try_send("b", draft(0, 2 << 20, Delay::None)).unwrap_err();
+    world.try_send("b", new_message(0, 2 << 20, Delay::None)).unwrap_err();
     world.run_for("2s");
     assert_eq!(world.bounds(queue("a", 0)), 0..500);
 }
@@ -228,14 +230,14 @@ fn a_send_that_could_never_fit_costs_no_unread_message() {
 #[test]
 fn a_topics_own_limit_refuses_only_its_live_data_and_outlasts_other_edits() {
     let mut world = World::new(settings());
-    let limit = |max_bytes| Edit::TopicLimit { name: "a".to_owned(), max_bytes };
+    let limit = |max_bytes| AdminOp::TopicLimit { name: "a".to_owned(), max_bytes };
     assert_eq!(edit(&mut world, limit(Some(1))), Err(Refusal::NoTopic("a".to_owned())));
     edit(&mut world, topic("a", 1, TopicSettings::default())).unwrap();
     edit(&mut world, limit(Some(100_000))).unwrap();
     edit(&mut world, topic("a", 2, TopicSettings::default())).unwrap();
     world.reboot();
     // All at once, so that none is applied or counted when the last is judged.
-    let send = |_| send_of("a", 0, vec![draft(0, 1000, Delay::None)]);
+    let send = |_| send_of("a", 0, vec![new_message(0, 1000, Delay::None)]);
     let mut answers =
         Vec::from_iter((0..200).map(send).map(|it| world.submit(LeaderCall::Send, it)));
     world.run_for("3s");
@@ -243,7 +245,8 @@ fn a_topics_own_limit_refuses_only_its_live_data_and_outlasts_other_edits() {
     assert!((80..=90).contains(&count), "{count}");
     let (more, refusal) = fill(&mut world, "a", Delay::None);
     assert!(refusal.contains("the topic a is full: its maxBytes is 97.7 KiB"), "{refusal}");
-    let refusal = world.try_send("a", draft(0, 200_000, Delay::None)).unwrap_err().to_string();
+    let refusal =
+        world.try_send("a", new_message(0, 200_000, Delay::None)).unwrap_err().to_string();
     assert!(refusal.starts_with("this send takes 195."), "{refusal}");
     world.send("b", 0..1000, Delay::None);
 
@@ -258,14 +261,14 @@ fn a_cancellation_finds_a_message_whose_send_was_still_waiting_for_space() {
     let mut world = small_disk(settings());
     let (count, _) = fill(&mut world, "a", Delay::None);
     world.commit("shop", "a", count);
-    let send = send_of("a", 0, vec![draft(77, 1000, Delay::AfterMs(5000))]);
+    let send = send_of("a", 0, vec![new_message(77, 1000, Delay::AfterMs(5000))]);
     let mut sent = world.submit(LeaderCall::Send, send);
     let target = Target::Key("order-77".to_owned());
-    let cancel = Change { topic: "a".to_owned(), target, action: Action::Cancel };
+    let cancel = TimerOp { topic: "a".to_owned(), target, action: Action::Cancel };
     let changed = world.call(LeaderCall::TimerOp, cancel).unwrap();
     world.run_for("10s");
     let is_stored = sent.try_recv().unwrap().is_ok();
-    assert_eq!(is_stored, matches!(changed, Changed::Now { count: 1, .. }));
+    assert_eq!(is_stored, matches!(changed, TimerOpResult::Now { count: 1, .. }));
     assert_eq!((world.pending(), world.bounds(queue("a", 0)).end), (0, count));
 }
 
@@ -273,7 +276,7 @@ fn a_cancellation_finds_a_message_whose_send_was_still_waiting_for_space() {
 fn a_full_disk_still_says_what_is_wrong_with_a_send_itself() {
     let mut world = small_disk(settings());
     fill(&mut world, "a", Delay::None);
-    let refusal = world.try_send("a", draft(0, 1000, Delay::AtMs(5))).unwrap_err();
+    let refusal = world.try_send("a", new_message(0, 1000, Delay::AtMs(5))).unwrap_err();
     assert!(matches!(refusal, Refusal::IllegalMessage(_)), "{refusal}");
 }
 
@@ -298,7 +301,9 @@ fn a_trim_of_many_queues_takes_many_short_turns() {
     let mut world = World::new(Settings { retention_ms: 10_000, ..settings() });
     for name in (0..TOPICS).map(|number| format!("t{number}")) {
         edit(&mut world, topic(&name, 1024, TopicSettings::default())).unwrap();
-        for send in (0..1024).map(|queue| send_of(&name, queue, vec![draft(0, 8, Delay::None)])) {
+        for send in
+            (0..1024).map(|queue| send_of(&name, queue, vec![new_message(0, 8, Delay::None)]))
+        {
             world.submit(LeaderCall::Send, send);
         }
     }
@@ -336,10 +341,10 @@ fn a_size_that_is_lowered_below_what_the_log_holds_is_mended_by_trims() {
 fn a_send_that_cannot_wait_for_a_census_is_told_to_try_again_and_not_that_the_topic_is_full() {
     let mut world = World::new(settings());
     world.send("a", 0..1, Delay::None);
-    edit(&mut world, Edit::TopicLimit { name: "a".to_owned(), max_bytes: Some(2000) }).unwrap();
-    world.try_send("a", draft(0, 1000, Delay::None)).unwrap();
+    edit(&mut world, AdminOp::TopicLimit { name: "a".to_owned(), max_bytes: Some(2000) }).unwrap();
+    world.try_send("a", new_message(0, 1000, Delay::None)).unwrap();
     world.commit("shop", "a", 2);
-    let send = send_of("a", 0, vec![draft(1, 1000, Delay::None)]);
+    let send = send_of("a", 0, vec![new_message(1, 1000, Delay::None)]);
     let mut sent = world.submit(LeaderCall::Send, send);
     world.engine().stop();
     world.settle();

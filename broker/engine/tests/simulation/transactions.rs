@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use tminus_engine::api::{
-    Action, Change, Changed, Delay, LeaderCall, ProducerHeartbeat, Send, Session, SessionCall,
-    Target,
+    Action, Delay, LeaderCall, ProducerHeartbeat, SendRequest, Session, SessionCall, Target,
+    TimerOp, TimerOpResult,
 };
 use tminus_engine::settings::Settings;
 use tminus_protocol::message::Message;
@@ -15,13 +15,13 @@ use tminus_store::Outcome;
 use crate::groups::{Client, client};
 use crate::world::*;
 
-pub fn half(mut send: Send) -> Send {
+pub fn half(mut send: SendRequest) -> SendRequest {
     properties::set(&mut send.messages[0].properties, properties::PRODUCER_GROUP, "shop");
-    Send { is_transaction: true, ..send }
+    SendRequest { is_transaction: true, ..send }
 }
 
-pub fn end(id: u64, action: Action) -> Change {
-    Change { topic: HALF_TOPIC.to_owned(), target: by_id(id), action }
+pub fn end(id: u64, action: Action) -> TimerOp {
+    TimerOp { topic: HALF_TOPIC.to_owned(), target: by_id(id), action }
 }
 
 pub fn announcement(producer: &Arc<Client>) -> ProducerHeartbeat {
@@ -33,11 +33,11 @@ pub fn announcement(producer: &Arc<Client>) -> ProducerHeartbeat {
 }
 
 fn begin(world: &mut World, number: u64, delay: Delay) -> u64 {
-    let send = half(send_of("a", 0, vec![draft(number, 128, delay)]));
+    let send = half(send_of("a", 0, vec![new_message(number, 128, delay)]));
     world.call(LeaderCall::Send, send).unwrap().messages[0].id
 }
 
-fn decide(world: &mut World, id: u64, action: Action) -> Changed {
+fn decide(world: &mut World, id: u64, action: Action) -> TimerOpResult {
     world.call(LeaderCall::TimerOp, end(id, action)).unwrap()
 }
 
@@ -57,7 +57,7 @@ fn the_first_outcome_stands_through_restarts_trims_and_rebuilds() {
     world.rebuild_indexes();
     for action in [Action::Commit, Action::Cancel] {
         for (id, outcome) in ids.into_iter().zip([Outcome::Delivered, Outcome::Cancelled]) {
-            assert_eq!(decide(&mut world, id, action), Changed::Before { id, outcome });
+            assert_eq!(decide(&mut world, id, action), TimerOpResult::Before { id, outcome });
         }
     }
     assert_eq!((world.numbers("a"), world.pending()), (vec![0], 0));
@@ -72,9 +72,12 @@ fn a_delayed_one_is_delivered_once_after_both_its_commit_and_its_delay() {
     world.run_for("2s");
     [early, early, cancelled].into_iter().for_each(|id| _ = decide(&mut world, id, Action::Commit));
     let target = Target::Key("order-2".to_owned());
-    let cancel = Change { topic: "a".to_owned(), target, action: Action::Cancel };
-    assert!(matches!(world.call(LeaderCall::TimerOp, cancel), Ok(Changed::Now { count: 1, .. })));
-    assert_eq!(decide(&mut world, early, Action::Cancel), Changed::Unknown);
+    let cancel = TimerOp { topic: "a".to_owned(), target, action: Action::Cancel };
+    assert!(matches!(
+        world.call(LeaderCall::TimerOp, cancel),
+        Ok(TimerOpResult::Now { count: 1, .. })
+    ));
+    assert_eq!(decide(&mut world, early, Action::Cancel), TimerOpResult::Unknown);
     world.run_for("18s");
     decide(&mut world, late, Action::Commit);
     world.run_for("1m");
@@ -126,7 +129,7 @@ fn a_transaction_waits_for_a_producer_to_ask_until_it_is_as_old_as_the_retention
     let mut world = World::new(Settings { retention_ms: 3_600_000, ..settings() });
     let ids = [0, 1].map(|number| begin(&mut world, number, Delay::None));
     world.run_for("59m");
-    assert!(matches!(decide(&mut world, ids[0], Action::Commit), Changed::Now { .. }));
+    assert!(matches!(decide(&mut world, ids[0], Action::Commit), TimerOpResult::Now { .. }));
     world.run_for("10m");
     assert_eq!([world.numbers("a"), world.numbers(UNRESOLVED_TOPIC)], [[0], [1]]);
 }
@@ -135,7 +138,7 @@ fn a_transaction_waits_for_a_producer_to_ask_until_it_is_as_old_as_the_retention
 fn the_brokers_own_topics_take_no_sends_once_they_exist() {
     let mut world = World::new(settings());
     begin(&mut world, 0, Delay::None);
-    let refusal = world.try_send(HALF_TOPIC, draft(1, 8, Delay::AfterMs(1))).unwrap_err();
+    let refusal = world.try_send(HALF_TOPIC, new_message(1, 8, Delay::AfterMs(1))).unwrap_err();
     assert!(refusal.to_string().contains("reserved"), "{refusal}");
 }
 
@@ -144,18 +147,18 @@ fn a_cancellation_just_after_a_delayed_commit_finds_the_message() {
     let mut world = World::new(settings());
     let id = begin(&mut world, 0, Delay::AfterMs(1000));
     let _commit = world.submit(LeaderCall::TimerOp, end(id, Action::Commit));
-    let cancel = Change { topic: "a".to_owned(), target: by_id(id), action: Action::Cancel };
+    let cancel = TimerOp { topic: "a".to_owned(), target: by_id(id), action: Action::Cancel };
     let changed = world.call(LeaderCall::TimerOp, cancel);
-    assert_eq!(changed, Ok(Changed::Now { count: 1, id, due_ms: None }));
+    assert_eq!(changed, Ok(TimerOpResult::Now { count: 1, id, due_ms: None }));
 }
 
 #[test]
 fn checks_do_not_count_while_a_full_disk_refuses_the_commit() {
     let (mut world, producer) =
         (World::new(Settings { size_bytes: 2 << 20, ..settings() }), client(1));
-    let send = half(send_of("a", 0, vec![draft(7, 64 << 10, Delay::AfterMs(1000))]));
+    let send = half(send_of("a", 0, vec![new_message(7, 64 << 10, Delay::AfterMs(1000))]));
     let id = world.call(LeaderCall::Send, send).unwrap().messages[0].id;
-    while world.try_send("b", draft(0, 1000, Delay::None)).is_ok() {}
+    while world.try_send("b", new_message(0, 1000, Delay::None)).is_ok() {}
     world.run_for("10m");
     world.call(SessionCall::ProducerHeartbeat, announcement(&producer)).unwrap();
     let commit = |world: &mut World| world.call(LeaderCall::TimerOp, end(id, Action::Commit));

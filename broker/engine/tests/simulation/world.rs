@@ -7,14 +7,14 @@ use std::time::Duration;
 use fastrand::Rng;
 use parking_lot::Mutex;
 use tminus_engine::api::{
-    Answer, Call, Commit, Delay, Draft, Filter, Found, LeaderCall, Place, Pull, Queue, ReadCall,
-    Reply, Selection, Send, Status, Stored, Target,
+    Answer, Call, Delay, Filter, Found, LeaderCall, NewMessage, OffsetCommit, Place, Pull, Queue,
+    ReadCall, Reply, Selection, SendRequest, Status, Stored, Target,
 };
 use tminus_engine::clock::{Clock, Now};
 use tminus_engine::engine::{Engine, Fatal};
 use tminus_engine::replica::host::Host;
 use tminus_engine::replica::jobs::Job;
-use tminus_engine::replica::readiness::Standing;
+use tminus_engine::replica::readiness::Readiness;
 use tminus_engine::settings::{Flush, Settings, WhenFull};
 use tminus_engine::transport::network::NoNetwork;
 use tminus_protocol::duration::{self, DAY_MS};
@@ -53,17 +53,17 @@ pub fn settings() -> Settings {
         max_clock_skew_ms: 1000,
         auto_create_topics: true,
         auto_create_groups: true,
-        copies_list: false,
+        copies_catalog: false,
         store: Options { segment_bytes: 16 << 10, checkpoint_bytes: 64 << 10 },
         address: Default::default(),
         peers: Default::default(),
     }
 }
 
-pub fn draft(number: u64, bytes: usize, delay: Delay) -> Draft {
+pub fn new_message(number: u64, bytes: usize, delay: Delay) -> NewMessage {
     let mut body = number.to_be_bytes().to_vec();
     body.resize(bytes.max(8), b'.');
-    Draft {
+    NewMessage {
         flag: 0,
         sys_flag: 0,
         born_ms: 0,
@@ -75,8 +75,8 @@ pub fn draft(number: u64, bytes: usize, delay: Delay) -> Draft {
     }
 }
 
-pub fn send_of(topic: &str, queue: u32, messages: Vec<Draft>) -> Send {
-    Send {
+pub fn send_of(topic: &str, queue: u32, messages: Vec<NewMessage>) -> SendRequest {
+    SendRequest {
         topic: topic.to_owned(),
         queue: Some(queue),
         new_topic_queues: 2,
@@ -175,10 +175,10 @@ impl World {
             network: Arc::new(NoNetwork),
             spawn: Arc::new(move |job| jobs.lock().push(job)),
             rng: Rng::with_seed(0),
-            meters: Arc::default(),
+            metrics: Arc::default(),
             problems: Vec::new(),
         })?);
-        while self.engine().standing() != Standing::Ready && self.step()? {}
+        while self.engine().readiness() != Readiness::Ready && self.step()? {}
         Ok(())
     }
 
@@ -287,8 +287,8 @@ impl World {
         }
     }
 
-    pub fn try_send(&mut self, topic: &str, draft: Draft) -> Answer<Stored> {
-        let send = send_of(topic, 0, vec![draft]);
+    pub fn try_send(&mut self, topic: &str, new_message: NewMessage) -> Answer<Stored> {
+        let send = send_of(topic, 0, vec![new_message]);
         self.call(LeaderCall::Send, send).map(|receipt| receipt.messages[0])
     }
 
@@ -299,12 +299,14 @@ impl World {
         numbers: std::ops::Range<u64>,
         delay: Delay,
     ) -> Vec<Stored> {
-        let send = send_of(topic, 0, numbers.map(|number| draft(number, 128, delay)).collect());
+        let send =
+            send_of(topic, 0, numbers.map(|number| new_message(number, 128, delay)).collect());
         self.call(LeaderCall::Send, send).unwrap().messages
     }
 
     pub fn commit(&mut self, group: &str, topic: &str, offset: u64) {
-        let commit = Commit { group: group.to_owned(), queue: queue(topic, 0), offset, wait: true };
+        let commit =
+            OffsetCommit { group: group.to_owned(), queue: queue(topic, 0), offset, wait: true };
         self.call(LeaderCall::CommitOffset, commit).unwrap();
     }
 
@@ -366,7 +368,7 @@ impl World {
 
 pub fn due_ms(stored: Stored) -> u64 {
     match stored.place {
-        Place::Parked { due_ms } => due_ms,
+        Place::Pending { due_ms } => due_ms,
         Place::Queued { .. } => panic!("the message was not delayed"),
     }
 }

@@ -17,13 +17,13 @@ use tminus_protocol::{MessageId, names};
 use super::Site;
 use super::listener::Arrival;
 use crate::runtime::clock;
-use crate::users::{Need, User};
+use crate::users::{Permission, User};
 
 /// Even if a message's text reached the page as markup, it could run and fetch nothing.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; frame-ancestors 'none'";
 const STEPS: usize = 60;
-const MOST_GROUPS: usize = 200;
-const MOST_TOPICS: usize = 200;
+const MAX_GROUPS: usize = 200;
+const MAX_TOPICS: usize = 200;
 const MAX_HOLDERS: usize = 10;
 
 pub(super) fn routes() -> Router<Arc<Site>> {
@@ -50,7 +50,7 @@ async fn each_shard<Q: Clone, T>(
     request: Q,
 ) -> Vec<(String, Answer<T>)> {
     // A page that is left open must not crowd out the reads that consumers wait for.
-    let (_turn, shards) = (site.looks.acquire().await, &site.parts.shards);
+    let (_turn, shards) = (site.looks.acquire().await, &site.shared.shards);
     let ask = async |name: String| (name.clone(), shards.ask(&name, row, request.clone()).await);
     join_all(shards.names().into_iter().map(ask)).await
 }
@@ -74,7 +74,7 @@ async fn overview(
         timeline.counts.iter_mut().zip(part.counts).for_each(|(sum, count)| *sum += count);
         timeline.partial_from = timeline.partial_from.into_iter().chain(part.partial_from).min();
     }
-    let (mut groups, mut shards, listed) = (Vec::new(), Vec::new(), site.parts.shards.list());
+    let (mut groups, mut shards, listed) = (Vec::new(), Vec::new(), site.shared.shards.list());
     let (mut topics, mut deleted_unread) = (Vec::new(), Vec::new());
     for (name, answer) in each_shard(&site, ShardCall::Overview, ()).await {
         let draining = listed.iter().any(|it| it.name == name && it.draining);
@@ -94,8 +94,8 @@ async fn overview(
     deleted_unread.truncate(MAX_HOLDERS);
     groups
         .sort_by_key(|group| std::cmp::Reverse(group.topics.iter().map(|it| it.lag).sum::<u64>()));
-    let more_groups = groups.len().saturating_sub(MOST_GROUPS);
-    groups.truncate(MOST_GROUPS);
+    let more_groups = groups.len().saturating_sub(MAX_GROUPS);
+    groups.truncate(MAX_GROUPS);
     Json(json!({
         "cluster": site.cluster_name, "nowMs": now_ms, "stepMs": steps.step_ms, "timeline": timeline,
         "shards": shards, "groups": groups, "moreGroups": more_groups,
@@ -123,11 +123,11 @@ async fn search(
         ));
     }
     let check =
-        |topic: &str| user.as_ref().map_or(Ok(()), |user| user.check(Need::Subscribe(topic)));
+        |topic: &str| user.as_ref().map_or(Ok(()), |user| user.check(Permission::Subscribe(topic)));
     let topics = match topic.trim() {
         "" => {
             let all = site
-                .parts
+                .shared
                 .engine
                 .topics()
                 .await
@@ -141,16 +141,16 @@ async fn search(
             .map(|()| vec![topic.to_owned()])
             .map_err(|cause| (StatusCode::FORBIDDEN, cause))?,
     };
-    if topics.len() > MOST_TOPICS {
+    if topics.len() > MAX_TOPICS {
         return Err((
             StatusCode::BAD_REQUEST,
-            format!("there are over {MOST_TOPICS} topics; name one"),
+            format!("there are over {MAX_TOPICS} topics; name one"),
         ));
     }
     let (search, mut hits, mut errors) =
         (Search { topics, text: text.trim().to_owned() }, Vec::new(), Vec::new());
     for (shard, answer) in each_shard(&site, ShardCall::Search, search.clone()).await {
-        let listed = site.parts.shards.list();
+        let listed = site.shared.shards.list();
         let host = listed.iter().find(|it| it.name == shard).and_then(|it| it.address.parse().ok());
         let id = |offset| MessageId { host: host.unwrap_or(site.store_host), offset }.to_string();
         match answer {

@@ -14,21 +14,21 @@ use tminus_protocol::duration::DAY_MS;
 use tminus_protocol::message::MAX_BODY_BYTES;
 use tminus_protocol::names::TRACE_TOPIC;
 
-use crate::remoting::client::Peer;
+use crate::remoting::client::Client;
 use crate::remoting::{Frontend, Response, json, now_ms};
 
 const MINUTE: Duration = Duration::from_secs(60);
 const HOUR: Duration = Duration::from_secs(3600);
 const DAY: Duration = Duration::from_millis(DAY_MS);
 
-pub(super) async fn config(frontend: &Frontend, peer: &Peer) -> Response {
+pub(super) async fn config(frontend: &Frontend, client: &Client) -> Response {
     let (config, (levels, retry_delays)) =
         (&frontend.config, frontend.engine.call(Call::Status, ()).await?.levels.spelled());
     let lines: [(&str, &dyn std::fmt::Display); _] = [
         ("autoCreateSubscriptionGroup", &config.auto_create_groups),
         ("autoCreateTopicEnable", &config.auto_create_topics),
         ("brokerClusterName", &config.cluster_name),
-        ("brokerIP1", peer.store_host.ip()),
+        ("brokerIP1", client.store_host.ip()),
         ("brokerId", &0),
         ("brokerName", &config.broker_name),
         ("enablePropertyFilter", &true),
@@ -69,7 +69,7 @@ pub(super) async fn status(frontend: &Frontend) -> Response {
     put("timerReadBehind", &(engine.lateness_ms().await? / 1000));
     put(
         "timerEnqueueTps",
-        &engine.call(LeaderCall::RateHistory, Flow::Parked).await?.per_second(MINUTE),
+        &engine.call(LeaderCall::RateHistory, Flow::Delayed).await?.per_second(MINUTE),
     );
     put(
         "timerDequeueTps",

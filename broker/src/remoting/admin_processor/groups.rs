@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use serde_json::Value;
 use serde_json::json;
-use tminus_engine::api::{Consumer, Edit, Filter, LeaderCall, Origin, Queue, Refusal, Reset, Seat};
+use tminus_engine::api::{
+    AdminOp, ClientLocation, Consumer, Filter, LeaderCall, OffsetReset, Origin, Queue, Refusal,
+};
 use tminus_engine::metrics::rates::Flow;
 use tminus_engine::rules::catalog::DEFAULT_MAX_RETRIES;
 use tminus_protocol::Command;
@@ -35,9 +37,9 @@ pub(super) async fn update(frontend: &Frontend, request: &Command) -> Response {
         ordered: config.consume_message_orderly,
     };
     frontend
-        .parts
+        .shared
         .shards
-        .edit(Edit::Group { name: config.group_name.trim().to_owned(), settings })
+        .edit(AdminOp::Group { name: config.group_name.trim().to_owned(), settings })
         .await?;
     Ok(Command::success())
 }
@@ -45,7 +47,7 @@ pub(super) async fn update(frontend: &Frontend, request: &Command) -> Response {
 pub(super) async fn delete(frontend: &Frontend, request: &Command) -> Response {
     let name = request.fields.text("groupName")?.trim().to_owned();
     let with_offsets = request.fields.optional("cleanOffset")?.unwrap_or(false);
-    frontend.parts.shards.edit(Edit::DeleteGroup { name, with_offsets }).await?;
+    frontend.shared.shards.edit(AdminOp::DeleteGroup { name, with_offsets }).await?;
     Ok(Command::success())
 }
 
@@ -141,8 +143,12 @@ pub(super) async fn reset(frontend: &Frontend, request: &Command) -> Response {
     }
     // The tools send `isForce` false along with a single queue, whichever way it is to move.
     let may_skip = number.is_some() || fields.optional("isForce")?.unwrap_or(true);
-    let reset =
-        Reset { group: fields.required("group")?, topic: topic.to_owned(), offsets, may_skip };
+    let reset = OffsetReset {
+        group: fields.required("group")?,
+        topic: topic.to_owned(),
+        offsets,
+        may_skip,
+    };
     let row = |(number, offset)| {
         (frontend.message_queue(Queue { topic: topic.to_owned(), number }), offset)
     };
@@ -152,9 +158,9 @@ pub(super) async fn reset(frontend: &Frontend, request: &Command) -> Response {
     )))
 }
 
-fn connections(seats: Vec<(String, Seat)>) -> Vec<Value> {
-    let describe = |(client, seat): (String, Seat)| {
-        let Origin { address, language, version } = seat.origin?;
+fn connections(seats: Vec<(String, ClientLocation)>) -> Vec<Value> {
+    let describe = |(client, location): (String, ClientLocation)| {
+        let Origin { address, language, version } = location.origin?;
         Some(
             json!({"clientId": client, "clientAddr": address, "language": language, "version": version}),
         )

@@ -8,13 +8,13 @@ mod topics;
 use tminus_protocol::Command;
 use tminus_protocol::codes::request::*;
 
-use super::client::Peer;
+use super::client::Client;
 use super::{Frontend, Response, unsupported};
 
-pub(super) async fn serve(frontend: &Frontend, peer: &Peer, request: &Command) -> Response {
-    let _permit = peer.admin_requests.acquire().await;
+pub(super) async fn serve(frontend: &Frontend, client: &Client, request: &Command) -> Response {
+    let _permit = client.admin_requests.acquire().await;
     match request.code {
-        GET_BROKER_CONFIG => broker::config(frontend, peer).await,
+        GET_BROKER_CONFIG => broker::config(frontend, client).await,
         GET_BROKER_RUNTIME_INFO => broker::status(frontend).await,
         VIEW_BROKER_STATS_DATA => broker::rates(frontend, request).await,
 
@@ -39,9 +39,9 @@ pub(super) async fn serve(frontend: &Frontend, peer: &Peer, request: &Command) -
         GET_PRODUCER_CONNECTION_LIST => groups::producers(frontend, request).await,
         GET_CONSUMER_RUNNING_INFO => groups::call_consumer(frontend, request.clone()).await,
 
-        QUERY_MESSAGE => messages::by_key(frontend, peer, request).await,
-        VIEW_MESSAGE_BY_ID => messages::by_id(frontend, peer, request).await,
-        CONSUME_MESSAGE_DIRECTLY => messages::consume_directly(frontend, peer, request).await,
+        QUERY_MESSAGE => messages::by_key(frontend, client, request).await,
+        VIEW_MESSAGE_BY_ID => messages::by_id(frontend, client, request).await,
+        CONSUME_MESSAGE_DIRECTLY => messages::consume_directly(frontend, client, request).await,
         code => Err(unsupported::refusal(code, "broker")),
     }
 }

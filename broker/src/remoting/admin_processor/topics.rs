@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use serde_json::json;
-use tminus_engine::api::{Answer, Edit, LeaderCall, Queue, ReadCall, Refusal};
+use tminus_engine::api::{AdminOp, Answer, LeaderCall, Queue, ReadCall, Refusal};
 use tminus_engine::metrics::rates::Flow;
 use tminus_protocol::Command;
 use tminus_protocol::bodies::offset_table;
@@ -40,7 +40,7 @@ pub(super) async fn update(frontend: &Frontend, request: &Command) -> Response {
         message_type: message_type(old, fields.get("attributes").unwrap_or_default())?,
         max_bytes: None,
     };
-    frontend.parts.shards.edit(Edit::Topic { name, queues, settings }).await?;
+    frontend.shared.shards.edit(AdminOp::Topic { name, queues, settings }).await?;
     Ok(Command::success())
 }
 
@@ -68,9 +68,9 @@ fn message_type(mut kind: Option<String>, changes: &str) -> Answer<Option<String
 
 pub(super) async fn delete(frontend: &Frontend, request: &Command) -> Response {
     frontend
-        .parts
+        .shared
         .shards
-        .edit(Edit::DeleteTopic { name: request.fields.text("topic")?.trim().to_owned() })
+        .edit(AdminOp::DeleteTopic { name: request.fields.text("topic")?.trim().to_owned() })
         .await?;
     Ok(Command::success())
 }

@@ -6,7 +6,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 
 pub use self::snapshot::SnapshotCursor;
-use crate::metadata::{Deletion, GroupSettings, Loss, Member, Metadata, Replica, Shard, Topic};
+use crate::metadata::{
+    ConsumerInfo, Deletion, GroupSettings, Loss, Metadata, Replica, Shard, Topic,
+};
 use crate::{Leases, QueueId, Record, TopicId};
 
 /// A shard that is away for more than these keeps, and lists again, what it missed.
@@ -23,7 +25,7 @@ pub struct Catalog {
     groups: BTreeMap<String, Group>,
     replicas: Vec<Replica>,
     deletions: BTreeMap<u64, Deletion>,
-    has_copied_list: bool,
+    has_copied_catalog: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -35,7 +37,7 @@ pub struct Group {
     pub since: u64,
     pub origin: u64,
     /// By client id.
-    pub members: BTreeMap<String, Member>,
+    pub members: BTreeMap<String, ConsumerInfo>,
     pub offsets: BTreeMap<QueueId, u64>,
     /// The topics that it reads by broadcast. No offset records that while its members are away.
     pub broadcasts: BTreeSet<String>,
@@ -151,8 +153,8 @@ impl Catalog {
         self.deletions.values().copied().collect()
     }
 
-    pub fn has_copied_list(&self) -> bool {
-        self.has_copied_list
+    pub fn has_copied_catalog(&self) -> bool {
+        self.has_copied_catalog
     }
 
     pub fn voters(&self) -> usize {
@@ -167,8 +169,8 @@ impl Catalog {
                 queue.end = message.queue_offset + 1;
             }
             Record::Metadata(metadata) => self.apply_metadata(metadata.clone()),
-            Record::Parked { .. }
-            | Record::Withdrawn { .. }
+            Record::Delayed { .. }
+            | Record::Discarded { .. }
             | Record::Relocated { .. }
             | Record::Unreadable { .. } => {}
         }
@@ -267,7 +269,7 @@ impl Catalog {
                     self.deletions.pop_first();
                 }
             }
-            Metadata::ListCopied {} => self.has_copied_list = true,
+            Metadata::ListCopied {} => self.has_copied_catalog = true,
             Metadata::Replicas(replicas) => self.replicas = replicas,
         }
     }

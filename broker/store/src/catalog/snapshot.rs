@@ -52,7 +52,7 @@ impl Catalog {
                     Metadata::Shard(self.shard),
                     Metadata::Replicas(self.replicas.clone()),
                 ]);
-                records.extend(self.has_copied_list.then_some(Metadata::ListCopied {}));
+                records.extend(self.has_copied_catalog.then_some(Metadata::ListCopied {}));
                 if !self.deletions.is_empty() {
                     records.push(Metadata::Deletions(self.deletions()));
                 }

@@ -131,12 +131,12 @@ fn copy_of<'a>(remains: &Remains, found: Found<'a>) -> Option<Record<'a>> {
             is_retained(crate::QueueId(topic, message.queue_id), message.queue_offset)
                 .then_some(Record::Relocated { topic, message, fired_by })
         }
-        Record::Parked { topic, due_ms, level, message, .. } => {
+        Record::Delayed { topic, due_ms, level, message, .. } => {
             let ends = Some(Timer { location, size, level, topic, due_ms, id: message.log_offset });
             (remains.pending.get(&message.log_offset) == Some(&location))
-                .then_some(Record::Parked { topic, due_ms, level, message, ends })
+                .then_some(Record::Delayed { topic, due_ms, level, message, ends })
         }
-        Record::Metadata(_) | Record::Withdrawn { .. } | Record::Unreadable { .. } => None,
+        Record::Metadata(_) | Record::Discarded { .. } | Record::Unreadable { .. } => None,
     }
 }
 

@@ -79,7 +79,7 @@ impl Remains {
                 self.add_queued(topic, &message);
                 fired_by.map(|timer| self.pending.remove(&timer.id));
             }
-            Record::Parked { topic, message, ends, .. } => {
+            Record::Delayed { topic, message, ends, .. } => {
                 self.pending.insert(message.log_offset, location);
                 // An undecided transaction's message names the topic that it is not in yet.
                 let is_half = message.sys_flag & TRANSACTION_FLAGS == 0
@@ -95,7 +95,7 @@ impl Remains {
             Record::Metadata(Metadata::GroupDeleted { name, .. }) => {
                 _ = self.deleted_groups.insert(name)
             }
-            Record::Metadata(_) | Record::Withdrawn { .. } | Record::Unreadable { .. } => {}
+            Record::Metadata(_) | Record::Discarded { .. } | Record::Unreadable { .. } => {}
         }
     }
 

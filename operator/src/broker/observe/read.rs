@@ -81,7 +81,7 @@ fn participants(broker: &Broker, context: &Context) -> Vec<Participant> {
         return Vec::new();
     }
     context
-        .tally
+        .metrics
         .brokers()
         .iter()
         .filter_map(|it| Participant::of(it.0.as_ref().ok()?, image))

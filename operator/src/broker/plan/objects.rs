@@ -13,14 +13,14 @@ use crate::api::Broker;
 use crate::conditions::Cause;
 
 /// The API server frees a Service's address a moment after it has deleted the Service.
-const RECLAIM_PATIENCE: SignedDuration = SignedDuration::from_secs(5);
+const RECLAIM_TIMEOUT: SignedDuration = SignedDuration::from_secs(5);
 
 impl Plan {
     pub(super) fn services(&mut self, broker: &Broker, observed: &ObservedShard, now: Timestamp) {
         let shard = &observed.shard;
         let reclaim = shards::last_status(broker, observed).and_then(|known| {
             let missing_since = known.service_missing_since.as_ref().map_or(now, |since| since.0);
-            let insists = now.duration_since(missing_since) < RECLAIM_PATIENCE;
+            let insists = now.duration_since(missing_since) < RECLAIM_TIMEOUT;
             Some(Reclaim { address: known.address.clone()?, insists })
         });
         self.service(build::shard_service(broker, shard), &observed.service, reclaim);

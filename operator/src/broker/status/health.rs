@@ -10,7 +10,7 @@ use tminus_protocol::problem::ProblemKind;
 use super::super::data_loss;
 use super::super::names::HTTP_PORT;
 use super::super::observe::{ObservedShard, Replica};
-use super::{LONG_PATIENCE, PATIENCE, age};
+use super::{LONG_TIMEOUT, TIMEOUT, age};
 use crate::api::ShardStatus;
 use crate::conditions::Cause;
 
@@ -41,7 +41,7 @@ pub fn outage(shard: &ObservedShard) -> String {
 pub fn faults(shard: &ObservedShard, status: &ShardStatus, now: Timestamp) -> Vec<Cause> {
     let waits = status.replicas.iter().map(|it| it.unready_since.as_ref());
     let waits = waits.map(|since| since.map_or(Duration::ZERO, |since| age(since, now)));
-    let lost = no_leader(shard).filter(|_| waits.clone().all(|waited| waited > PATIENCE));
+    let lost = no_leader(shard).filter(|_| waits.clone().all(|waited| waited > TIMEOUT));
     let failing = shard.replicas.iter().zip(waits).filter_map(|(pod, waited)| fault(pod, waited));
     let lost = lost.map(|message| Cause::new("NoLeader", message));
     let emptied = data_loss::describe(status).map(|message| Cause::new("DataLost", message));
@@ -111,7 +111,7 @@ fn unbound_claim(replica: &Replica) -> Option<String> {
 
 /// A pod that answers is recovering or copying the log, which may take long.
 fn fault(replica: &Replica, waited: Duration) -> Option<Cause> {
-    let patience = if replica.report.is_some() { LONG_PATIENCE } else { PATIENCE };
+    let patience = if replica.report.is_some() { LONG_TIMEOUT } else { TIMEOUT };
     match replica.live_pod().filter(|_| replica.report.is_none()).and_then(container_fault) {
         Some(why) => Some(Cause::new("PodFailing", format!("pod {} {why}", replica.name))),
         None => (waited > patience).then(|| Cause::new("PodStuck", describe(replica))),

@@ -70,9 +70,9 @@ fn a_pod_that_answers_but_never_gets_ready_becomes_a_fault() {
     let mut world = World::settled();
     world.replica().report.as_mut().unwrap().ready = false;
     world.broker.status = Some(world.status());
-    world.now += PATIENCE * 2;
+    world.now += TIMEOUT * 2;
     assert_eq!(world.conditions()[2], "!Degraded Healthy");
-    world.now += LONG_PATIENCE;
+    world.now += LONG_TIMEOUT;
     assert_eq!(world.conditions()[2], "Degraded PodStuck");
 }
 
@@ -82,7 +82,7 @@ fn a_missing_pod_becomes_a_fault_after_a_minute() {
     (world.replica().pod, world.replica().report) = (None, None);
     world.broker.status = Some(world.status());
     assert_eq!(world.conditions()[2], "!Degraded Healthy");
-    world.now += PATIENCE * 2;
+    world.now += TIMEOUT * 2;
     let expected = ["!Ready Unavailable", "Progressing WaitingForPod", "Degraded PodStuck"];
     assert_eq!(world.conditions(), expected);
 }
@@ -103,7 +103,7 @@ fn a_majority_serves_and_the_missing_replica_is_named_with_its_reason() {
         world.conditions(),
         ["Ready Serving", "Progressing WaitingForPod", "!Degraded Healthy"]
     );
-    world.now += LONG_PATIENCE * 2;
+    world.now += LONG_TIMEOUT * 2;
     assert_eq!(world.conditions()[0], "Ready Serving");
     assert_eq!(message(&world, DEGRADED), absence);
 }
@@ -124,7 +124,7 @@ fn an_election_is_no_outage_but_a_lost_majority_is() {
     world.reconcile();
     assert!(message(&world, READY).contains("shop-shard-0-2 has the newest log"));
     assert_eq!(world.conditions()[2], "!Degraded Healthy");
-    world.now += PATIENCE * 2;
+    world.now += TIMEOUT * 2;
     assert_eq!(world.conditions()[2], "Degraded NoLeader");
 }
 
@@ -143,7 +143,7 @@ fn a_long_roll_is_no_fault_while_each_pod_is_quick() {
     for ordinal in (0..5).rev() {
         world.stop(ordinal);
         world.reconcile();
-        world.now += PATIENCE / 2;
+        world.now += TIMEOUT / 2;
         assert_eq!(world.conditions()[2], "!Degraded Healthy");
         world.start(ordinal);
         world.report(Some(0), 0..5);

@@ -21,7 +21,7 @@ pub const SECOND: Duration = Duration::from_secs(1);
 /// The pause starts this long before the first message is due, and ends this long after the last.
 const MARGIN: Duration = Duration::from_millis(200);
 const POLL: Duration = Duration::from_millis(10);
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 const LATENESS_RATE: u64 = 1000;
 
 #[derive(Clone, Copy)]
@@ -93,7 +93,7 @@ impl Bench<'_> {
         self.broker.signal(Signal::CONT)?;
         for (queue, share) in topics.shares(self.plan.overdue) {
             while connection.max_offset(queue).await? < share {
-                ensure!(started.elapsed() < PATIENCE, "overdue messages were not released");
+                ensure!(started.elapsed() < TIMEOUT, "overdue messages were not released");
                 sleep(POLL).await;
             }
         }
@@ -109,7 +109,7 @@ async fn await_parked() -> Result<Duration> {
         if serde_json::from_slice::<Value>(&status.body)?["table"]["timerOffsetBehind"] == "0" {
             return Ok(now());
         }
-        ensure!(started.elapsed() < PATIENCE, "timers were not parked");
+        ensure!(started.elapsed() < TIMEOUT, "timers were not parked");
         sleep(10 * POLL).await;
     }
 }
@@ -118,7 +118,7 @@ async fn await_parked() -> Result<Duration> {
 pub async fn lateness(kind: Kind, run: Duration) -> Result<Measured> {
     let (topics, delay) = (Topics::create(QUEUES).await?, kind.delay(SECOND)?);
     let count = (LATENESS_RATE as f64 * run.as_secs_f64()) as u64;
-    let late_us = RefCell::new(Histogram::<u64>::new_with_max(PATIENCE.as_micros() as u64, 3)?);
+    let late_us = RefCell::new(Histogram::<u64>::new_with_max(TIMEOUT.as_micros() as u64, 3)?);
     let (reader, early) = (Reader::open(&topics).await?, Cell::new(0));
     let reads = reader.read(count, |_, message| {
         match now().checked_sub(delay.due(Duration::from_millis(message.born_ms as u64))) {

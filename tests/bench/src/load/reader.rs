@@ -18,7 +18,7 @@ use crate::brokers::{BROKER_NAME, connect};
 
 const QUEUES_AT_ONCE: usize = 64;
 /// How long a queue may give nothing before its messages count as lost.
-const PATIENCE: Duration = Duration::from_secs(150);
+const TIMEOUT: Duration = Duration::from_secs(150);
 
 pub struct Reader<'a> {
     connection: Connection,
@@ -75,7 +75,7 @@ impl<'a> Reader<'a> {
             let Command { code, remark, fields, body, .. } =
                 self.connection.exchange(self.pull(queue, offset)).await?;
             if matches!(code, response::PULL_NOT_FOUND | response::PULL_RETRY_IMMEDIATELY) {
-                ensure!(last_news.elapsed() < PATIENCE, "acknowledged messages are lost");
+                ensure!(last_news.elapsed() < TIMEOUT, "acknowledged messages are lost");
                 continue;
             }
             ensure!(code == response::SUCCESS, "a pull was refused: {remark} (code {code})");

@@ -16,8 +16,8 @@ use super::{Topics, now};
 use crate::brokers::address;
 
 /// Apache refuses sends beyond 10,000 waiting. One held back here still counts from its intended time.
-const MOST_IN_FLIGHT: u64 = 2000;
-const PATIENCE: Duration = Duration::from_secs(300);
+const MAX_IN_FLIGHT: u64 = 2000;
+const TIMEOUT: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Copy)]
 pub enum Pace {
@@ -73,7 +73,7 @@ pub async fn send(
     let run =
         Run { topics, messages, shape, until, started: Instant::now(), unanswered, latency_us };
     let connections = try_join_all((0..).zip(sockets).map(|(at, socket)| run.drive(at, socket)));
-    let limit = PATIENCE + if let Until::Elapsed(time) = until { time } else { Duration::ZERO };
+    let limit = TIMEOUT + if let Until::Elapsed(time) = until { time } else { Duration::ZERO };
     // Otherwise the runtime would make the connections, which share a task, yield every few reads.
     let connections = tokio::task::unconstrained(connections);
     tokio::time::timeout(limit, connections).await.context("the sends were not answered")??;
@@ -98,7 +98,7 @@ impl Run<'_> {
         let first_tick = self.started + TICK + TICK * index / connections;
         let (window, ticker) = match pace {
             Pace::InFlight(window) => (window, None),
-            Pace::Rate(_) => (MOST_IN_FLIGHT, Some(Ticker::starting(first_tick)?)),
+            Pace::Rate(_) => (MAX_IN_FLIGHT, Some(Ticker::starting(first_tick)?)),
         };
         let (mut input, mut output) = (Vec::with_capacity(512 * window as usize), Vec::new());
         let (mut sent, mut answered) = (0, 0);

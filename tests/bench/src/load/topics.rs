@@ -11,7 +11,7 @@ use tminus_protocol::names::TEMPLATE_TOPIC;
 use crate::brokers::{NAME_SERVER, connect, retry};
 
 pub const QUEUES: u32 = 4;
-const MOST_IN_A_TOPIC: u32 = 1000;
+const MAX_IN_A_TOPIC: u32 = 1000;
 
 pub struct Topics {
     pub names: Vec<String>,
@@ -23,13 +23,13 @@ impl Topics {
     pub async fn create(queues: u32) -> Result<Self> {
         static MADE: AtomicU32 = AtomicU32::new(0);
         let (connection, mut names) = (connect().await?, Vec::new());
-        for _ in 0..queues.div_ceil(MOST_IN_A_TOPIC) {
+        for _ in 0..queues.div_ceil(MAX_IN_A_TOPIC) {
             let name = format!("bench-{:03}", MADE.fetch_add(1, Ordering::Relaxed));
             let create = Command::request(request::UPDATE_AND_CREATE_TOPIC)
                 .field("topic", &name)
                 .field("defaultTopic", TEMPLATE_TOPIC)
-                .field("readQueueNums", queues.min(MOST_IN_A_TOPIC))
-                .field("writeQueueNums", queues.min(MOST_IN_A_TOPIC))
+                .field("readQueueNums", queues.min(MAX_IN_A_TOPIC))
+                .field("writeQueueNums", queues.min(MAX_IN_A_TOPIC))
                 .field("perm", 6)
                 .field("topicFilterType", "SINGLE_TAG")
                 .field("order", false);
@@ -43,8 +43,8 @@ impl Topics {
     /// Where the message with this number goes.
     pub fn queue(&self, number: u64) -> Queue<'_> {
         let index = (number % u64::from(self.queues)) as u32;
-        let topic = &self.names[(index / MOST_IN_A_TOPIC) as usize];
-        Queue { topic, number: index % MOST_IN_A_TOPIC }
+        let topic = &self.names[(index / MAX_IN_A_TOPIC) as usize];
+        Queue { topic, number: index % MAX_IN_A_TOPIC }
     }
 
     /// Each queue, and how many of `count` messages it gets.

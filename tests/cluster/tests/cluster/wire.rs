@@ -5,14 +5,14 @@ use std::net::TcpStream;
 
 use bytes::BytesMut;
 use serde_json::Value;
-use tminus_cluster_tests::PATIENCE;
+use tminus_cluster_tests::TIMEOUT;
 use tminus_protocol::Command;
 use tminus_protocol::codes::request;
 
 /// `None` if it does not answer.
 pub fn ask(address: &str, request: &Command) -> Option<Command> {
     let (mut socket, mut frame) = (TcpStream::connect(address).ok()?, Vec::new());
-    socket.set_read_timeout(Some(PATIENCE)).ok()?;
+    socket.set_read_timeout(Some(TIMEOUT)).ok()?;
     request.encode(&mut frame);
     socket.write_all(&frame).ok()?;
     let (mut input, mut piece) = (BytesMut::new(), [0; 4096]);

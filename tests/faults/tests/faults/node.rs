@@ -10,7 +10,7 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 use tminus_client::Connection;
-use tminus_cluster_tests::{PATIENCE, repository};
+use tminus_cluster_tests::{TIMEOUT, repository};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::limit::ControlGroup;
@@ -29,7 +29,7 @@ pub fn scratch() -> TempDir {
 }
 
 pub async fn until<T>(what: &str, mut look: impl AsyncFnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     loop {
         if let Some(seen) = look().await {
             return seen;
@@ -41,7 +41,7 @@ pub async fn until<T>(what: &str, mut look: impl AsyncFnMut() -> Option<T>) -> T
 
 pub async fn connect(host: &str) -> Option<Connection> {
     let opened = timeout(Duration::from_secs(1), Connection::open(&format!("{host}:10911"))).await;
-    Some(opened.ok()?.ok()?.with_patience(Duration::from_secs(5)))
+    Some(opened.ok()?.ok()?.with_timeout(Duration::from_secs(5)))
 }
 
 pub struct Node {

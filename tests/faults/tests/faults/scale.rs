@@ -47,7 +47,7 @@ async fn memory_start_and_lateness_do_not_grow_with_ten_million_pending() {
     };
     let (mut pending, mut first) = (0, None);
     for count in [1_000_000, 4_000_000, 5_000_000] {
-        client = client.with_patience(Duration::from_secs(60));
+        client = client.with_timeout(Duration::from_secs(60));
         within_limit(&node, &peak_mib, park(&client, count, next_week)).await;
         let mib = peak_mib.take();
         pending += count;
@@ -121,7 +121,7 @@ async fn ten_gibibytes_turn_over_twice_past_a_dead_letter_and_month_long_timers(
     let (mut node, ledger) =
         (Node::new("127.0.4.3", None, &[], "storage: {size: 10Gi}"), Ledger::default());
     // Stock clients wait no longer.
-    let client = node.start().await.with_patience(Duration::from_secs(3));
+    let client = node.start().await.with_timeout(Duration::from_secs(3));
     let dead = client.send(traffic::message("%DLQ%shop")).await.unwrap().log_offset;
     let before = client.message(dead).await.unwrap();
     park(&client, TIMERS, |_| traffic::message("later").delay_ms(MONTH_MS)).await;

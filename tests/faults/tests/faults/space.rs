@@ -106,7 +106,7 @@ async fn traffic_flows_past_long_timers_and_only_their_topic_is_refused() {
 #[ignore = "needs root: make test-faults"]
 async fn traffic_flows_through_thousands_of_topics_and_groups() {
     let mut node = Node::new("127.0.5.3", None, &[], SMALL);
-    let client = node.start().await.with_patience(Duration::from_secs(30));
+    let client = node.start().await.with_timeout(Duration::from_secs(30));
     create_crowd(&client, 3000, 8, 1).await;
     let timers = crowd_traffic(&client, 3000, 8, 1, 160).await;
     assert_eq!(client.overview().await.unwrap().pending, timers);

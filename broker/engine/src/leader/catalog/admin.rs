@@ -5,40 +5,40 @@ use tminus_store::metadata::{Deletion, Metadata, Topic, TopicSettings};
 use tminus_store::{Group, QueueId, RELOCATION_LEVEL, Record};
 use tracing::info;
 
-use crate::api::{Answer, Edit, Refusal};
+use crate::api::{AdminOp, Answer, Refusal};
 use crate::leader::context::Context;
-use crate::leader::disk_space::Need;
+use crate::leader::disk_space::SpaceClass;
 use crate::rules::unread::{Readers, slowest};
 
 const MAX_QUEUES: u32 = 1024;
 /// More than an edit's records take.
 const EDIT_BYTES: u64 = 1024;
 
-pub fn decide(cx: &mut Context, edit: Edit) -> Answer<()> {
+pub fn decide(cx: &mut Context, edit: AdminOp) -> Answer<()> {
     // The other operations need no room, since deleting is how a full disk is mended.
-    if let Edit::Topic { .. } | Edit::Group { .. } = edit {
+    if let AdminOp::Topic { .. } | AdminOp::Group { .. } = edit {
         admit(cx)?;
     }
     match edit {
-        Edit::Topic { name, queues, settings } => set_topic(cx, &name, queues, settings)?,
-        Edit::TopicLimit { name, max_bytes } => set_topic_limit(cx, name, max_bytes)?,
-        Edit::DeleteTopic { name } => {
+        AdminOp::Topic { name, queues, settings } => set_topic(cx, &name, queues, settings)?,
+        AdminOp::TopicLimit { name, max_bytes } => set_topic_limit(cx, name, max_bytes)?,
+        AdminOp::DeleteTopic { name } => {
             if name != UNRESOLVED_TOPIC {
                 names::check_topic(&name)?;
             }
             delete_topics(cx, |topic| {
-                topic == name || names::lease_retry_feed(topic).is_some_and(|it| it.1 == name)
+                topic == name || names::lease_retry_source(topic).is_some_and(|it| it.1 == name)
             });
         }
-        Edit::Group { name, settings } => {
+        AdminOp::Group { name, settings } => {
             cx.set_group(&name, settings)?;
             // Tools find a group's brokers by this topic's route.
             cx.ensure_topic(&format!("{RETRY_PREFIX}{name}"))?;
         }
-        Edit::DeleteGroup { name, with_offsets } => {
+        AdminOp::DeleteGroup { name, with_offsets } => {
             // Its offsets have passed what is in these. Tools delete its other retry topic themselves.
             delete_topics(cx, |topic| {
-                with_offsets && names::lease_retry_feed(topic).is_some_and(|it| it.0 == name)
+                with_offsets && names::lease_retry_source(topic).is_some_and(|it| it.0 == name)
             });
             if let Some(&Group { exists, since, .. }) = cx.proposals.catalog().group(&name) {
                 if exists {
@@ -63,7 +63,7 @@ fn delete_topics(cx: &mut Context, is_chosen: impl Fn(&str) -> bool) {
 }
 
 pub fn admit(cx: &Context) -> Answer<()> {
-    cx.admit(EDIT_BYTES, Need::Membership)
+    cx.admit(EDIT_BYTES, SpaceClass::Membership)
 }
 
 fn set_topic(cx: &mut Context, name: &str, queues: u32, settings: TopicSettings) -> Answer<()> {

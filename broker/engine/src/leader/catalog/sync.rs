@@ -26,7 +26,7 @@ pub fn copy(cx: &mut Context, list: &CatalogCopy) -> MissingEntries {
     list.topics.iter().for_each(|topic| copy_topic(cx, topic));
     new.into_iter().for_each(|group| hold_for(cx, group, true));
     known.into_iter().for_each(|group| hold_for(cx, group, false));
-    if !cx.proposals.catalog().has_copied_list() {
+    if !cx.proposals.catalog().has_copied_catalog() {
         cx.proposals.write_metadata(Metadata::ListCopied {});
     }
     let queues = BTreeMap::from_iter(list.topics.iter().map(|it| (&it.name, it.queues)));

@@ -12,15 +12,15 @@ use crate::api::{Answer, CatalogCopy, CopyOutcome, MissingEntries, OutdatedCopy}
 use crate::leader::context::Context;
 
 /// The lost part of a log may have given out later lists still, which are on their way.
-const OVERTAKING_BYTES: u64 = 1 << 40;
+const VERSION_GAP: u64 = 1 << 40;
 
 /// How far the log was applied when the leader took office, or last saw the list change.
-pub struct Edition {
+pub struct CatalogVersion {
     offset: u64,
     has_changed: bool,
 }
 
-impl Edition {
+impl CatalogVersion {
     pub fn new(store: &Store) -> Self {
         Self { offset: store.applied().offset, has_changed: false }
     }
@@ -48,7 +48,7 @@ impl Edition {
     }
 
     fn number(&self, catalog: &Catalog) -> u64 {
-        self.offset.saturating_add(catalog.shard().list_lead)
+        self.offset.saturating_add(catalog.shard().version_base)
     }
 
     pub fn read_catalog(&self, store: &Store) -> CatalogCopy {
@@ -75,8 +75,8 @@ impl Edition {
     fn bump_past(&self, cx: &mut Context, version: u64) {
         if version > self.number(cx.proposals.catalog()) {
             warn!("another shard has copied a later list of topics than this log holds");
-            let list_lead = (version - self.offset).saturating_add(OVERTAKING_BYTES);
-            let shard = Shard { list_lead, ..cx.proposals.catalog().shard() };
+            let version_base = (version - self.offset).saturating_add(VERSION_GAP);
+            let shard = Shard { version_base, ..cx.proposals.catalog().shard() };
             cx.proposals.write_metadata(Metadata::Shard(shard));
         }
     }
@@ -85,7 +85,7 @@ impl Edition {
 /// Takes out what has been deleted since the copy was read. A shard that still has such a name reports
 /// it missing again.
 fn without_deleted(catalog: &Catalog, mut missing: MissingEntries) -> MissingEntries {
-    let base = catalog.shard().list_lead;
+    let base = catalog.shard().version_base;
     let mut deletions = catalog.deletions();
     deletions.retain(|it| it.at.saturating_add(base) >= missing.missing_from);
     let is_current = |name: &str| !deletions.iter().any(|it| it.may_name(name));
@@ -97,12 +97,13 @@ fn without_deleted(catalog: &Catalog, mut missing: MissingEntries) -> MissingEnt
 /// Copies the first shard's catalog, unless this shard has copied a later version.
 pub fn copy_in_order(cx: &mut Context, copy: &CatalogCopy) -> CopyOutcome {
     let shard = cx.proposals.catalog().shard();
-    if copy.version < shard.list_number {
-        return CopyOutcome::Refused(OutdatedCopy { later_version: shard.list_number });
+    if copy.version < shard.copied_version {
+        return CopyOutcome::Refused(OutdatedCopy { later_version: shard.copied_version });
     }
     // The version is written first, since a crash can keep a part of the copy.
-    if copy.version > shard.list_number {
-        cx.proposals.write_metadata(Metadata::Shard(Shard { list_number: copy.version, ..shard }));
+    if copy.version > shard.copied_version {
+        cx.proposals
+            .write_metadata(Metadata::Shard(Shard { copied_version: copy.version, ..shard }));
     }
     CopyOutcome::Copied(sync::copy(cx, copy))
 }

@@ -5,42 +5,42 @@ use std::time::Duration;
 
 use tminus_protocol::names::RETRY_PREFIX;
 use tminus_store::Catalog;
-use tminus_store::metadata::{Member, Metadata};
+use tminus_store::metadata::{ConsumerInfo, Metadata};
 use tracing::warn;
 
 use super::broadcasts;
-use crate::api::{Answer, Claim, Consumer, Join, Refusal, Seat, SessionId};
+use crate::api::{Answer, ClientLocation, Consumer, JoinGroups, Reannounce, Refusal, SessionId};
 use crate::clock::Now;
 use crate::leader::context::{Context, Decided};
-use crate::leader::disk_space::Need;
+use crate::leader::disk_space::SpaceClass;
 use crate::rules::clients::{GRACE, MAX_MEMBERS, SILENCE_LIMIT, check_names};
 
 const MAX_SUBSCRIPTION_BYTES: usize = 64 << 10;
 
-pub struct Members {
+pub struct ConsumerRegistry {
     present: BTreeMap<Consumer, Presence>,
     next_expiry: Duration,
 }
 
 struct Presence {
-    seat: Option<Seat>,
+    location: Option<ClientLocation>,
     deadline: Duration,
 }
 
-impl Members {
+impl ConsumerRegistry {
     pub fn new(catalog: &Catalog, now: Now) -> Self {
         let mut present = BTreeMap::new();
         for (name, group) in catalog.groups() {
             for client in group.members.keys() {
                 let consumer = Consumer { group: name.clone(), client: client.clone() };
-                present.insert(consumer, Presence { seat: None, deadline: now.steady + GRACE });
+                present.insert(consumer, Presence { location: None, deadline: now.steady + GRACE });
             }
         }
         Self { present, next_expiry: now.steady }
     }
 
-    pub fn heartbeat(&mut self, cx: &mut Context, join: Join) -> Answer<Decided<()>> {
-        let Join { seat, client, groups } = join;
+    pub fn heartbeat(&mut self, cx: &mut Context, join: JoinGroups) -> Answer<Decided<()>> {
+        let JoinGroups { location, client, groups } = join;
         let (mut must_wait, mut refusal) = (false, None);
         for (group, mut member) in groups {
             member.subscriptions.sort_by(|a, b| a.topic.cmp(&b.topic));
@@ -48,7 +48,7 @@ impl Members {
             let consumer = Consumer { group, client: client.clone() };
             // One bad group must not cost the client its place in the others.
             match self.join(cx, &consumer, member) {
-                Ok(()) => self.attach(consumer, seat.clone(), cx.now.steady + SILENCE_LIMIT),
+                Ok(()) => self.attach(consumer, location.clone(), cx.now.steady + SILENCE_LIMIT),
                 // The client takes a refusal for the failure of all its groups. Its pulls will say why.
                 Err(cause @ Refusal::NoGroup(_)) => {
                     warn!(client, "a consumer cannot join: {cause}")
@@ -59,7 +59,7 @@ impl Members {
         refusal.map_or(Ok(Decided::waiting_if(must_wait, ())), Err)
     }
 
-    fn join(&mut self, cx: &mut Context, consumer: &Consumer, member: Member) -> Answer<()> {
+    fn join(&mut self, cx: &mut Context, consumer: &Consumer, member: ConsumerInfo) -> Answer<()> {
         let Consumer { group, client } = consumer;
         if is_settled(cx.proposals.catalog(), group, client, &member) {
             return Ok(());
@@ -68,7 +68,7 @@ impl Members {
         if !self.present.contains_key(consumer) && self.present.len() >= MAX_MEMBERS {
             return Err(Refusal::limit(MAX_MEMBERS, "group members"));
         }
-        cx.admit(checked_size(&member)? as u64, Need::Membership)?;
+        cx.admit(checked_size(&member)? as u64, SpaceClass::Membership)?;
         cx.ensure_group(group)?;
         if !member.broadcast {
             cx.ensure_topic(&format!("{RETRY_PREFIX}{group}"))?;
@@ -82,28 +82,28 @@ impl Members {
     }
 
     /// A consumer that has moved may have left a connection open, so the newest heartbeat wins.
-    pub fn claim(&mut self, Claim { consumer, seat, silence }: Claim, now: Now) {
+    pub fn reannounce(&mut self, Reannounce { consumer, location, silence }: Reannounce, now: Now) {
         let deadline = now.steady + SILENCE_LIMIT.saturating_sub(silence);
         if self
             .present
             .get(&consumer)
-            .is_some_and(|old| old.seat.is_none() || old.deadline < deadline)
+            .is_some_and(|old| old.location.is_none() || old.deadline < deadline)
         {
-            self.attach(consumer, seat, deadline);
+            self.attach(consumer, location, deadline);
         }
     }
 
     /// The replica may be gone, and its connections with it.
     pub fn lost(&mut self, replica: &str, now: Now) {
         for presence in self.present.values_mut() {
-            if presence.seat.as_ref().is_some_and(|seat| *seat.replica == *replica) {
+            if presence.location.as_ref().is_some_and(|location| *location.replica == *replica) {
                 presence.deadline = presence.deadline.min(now.steady + GRACE);
             }
         }
     }
 
-    fn attach(&mut self, consumer: Consumer, seat: Seat, deadline: Duration) {
-        self.present.insert(consumer, Presence { seat: Some(seat), deadline });
+    fn attach(&mut self, consumer: Consumer, location: ClientLocation, deadline: Duration) {
+        self.present.insert(consumer, Presence { location: Some(location), deadline });
     }
 
     pub fn leave(&mut self, cx: &mut Context, consumer: Consumer) {
@@ -115,9 +115,14 @@ impl Members {
     }
 
     /// A new leader may never have heard where they were.
-    pub fn vacate(&mut self, cx: &mut Context, session: SessionId, consumers: Vec<Consumer>) {
+    pub fn close_session(
+        &mut self,
+        cx: &mut Context,
+        session: SessionId,
+        consumers: Vec<Consumer>,
+    ) {
         for consumer in consumers {
-            if self.seat(&consumer).is_none_or(|seat| seat.session == session) {
+            if self.location(&consumer).is_none_or(|location| location.session == session) {
                 self.leave(cx, consumer);
             }
         }
@@ -133,27 +138,27 @@ impl Members {
         }
     }
 
-    pub fn seat(&self, consumer: &Consumer) -> Option<Seat> {
-        self.present.get(consumer)?.seat.clone()
+    pub fn location(&self, consumer: &Consumer) -> Option<ClientLocation> {
+        self.present.get(consumer)?.location.clone()
     }
 
-    pub fn seats(&self, group: &str) -> Vec<(String, Seat)> {
+    pub fn locations(&self, group: &str) -> Vec<(String, ClientLocation)> {
         let from =
             self.present.range(Consumer { group: group.to_owned(), client: String::new() }..);
         let members = from.take_while(|(consumer, _)| consumer.group == group);
         members
-            .filter_map(|(consumer, it)| Some((consumer.client.clone(), it.seat.clone()?)))
+            .filter_map(|(consumer, it)| Some((consumer.client.clone(), it.location.clone()?)))
             .collect()
     }
 }
 
 /// Whether the log has all that this heartbeat would put there.
-fn is_settled(catalog: &Catalog, group: &str, client: &str, member: &Member) -> bool {
+fn is_settled(catalog: &Catalog, group: &str, client: &str, member: &ConsumerInfo) -> bool {
     catalog.existing_group(group).is_some_and(|group| group.members.get(client) == Some(member))
         && (member.broadcast || catalog.topic(&format!("{RETRY_PREFIX}{group}")).is_some())
 }
 
-fn checked_size(member: &Member) -> Answer<usize> {
+fn checked_size(member: &ConsumerInfo) -> Answer<usize> {
     let sizes = member
         .subscriptions
         .iter()

@@ -9,7 +9,7 @@ use tminus_store::{Catalog, QueueId};
 use crate::api::{Answer, Lock, Queue, Refusal};
 use crate::clock::Now;
 use crate::leader::context::{Context, Decided};
-use crate::leader::disk_space::Need;
+use crate::leader::disk_space::SpaceClass;
 use crate::rules::catalog::find_queue;
 use crate::rules::clients::check_names;
 
@@ -53,7 +53,7 @@ impl Locks {
             if self.leases.len() + taken.len() > MAX_LOCKS {
                 return Err(Refusal::limit(MAX_LOCKS, "queue locks"));
             }
-            cx.admit(512 + 24 * taken.len() as u64, Need::Membership)?;
+            cx.admit(512 + 24 * taken.len() as u64, SpaceClass::Membership)?;
             cx.ensure_group(&group)?;
             let group = group.clone();
             cx.proposals.write_metadata(Metadata::Locked { group, client, queues: taken });

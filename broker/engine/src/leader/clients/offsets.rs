@@ -8,7 +8,7 @@ use tminus_store::QueueId;
 use tminus_store::metadata::Metadata;
 use tracing::info;
 
-use crate::api::{Answer, Commit, Queue, Refusal, Reset, Resume};
+use crate::api::{Answer, OffsetCommit, OffsetQuery, OffsetReset, Queue, Refusal};
 use crate::leader::context::{Context, Decided};
 use crate::metrics::rates::Rates;
 use crate::rules::catalog::{find_queue, is_new_to, reset_offset};
@@ -28,7 +28,7 @@ impl Offsets {
         &mut self,
         cx: &mut Context,
         rates: &mut Rates,
-        commit: &Commit,
+        commit: &OffsetCommit,
     ) -> Answer<Decided<()>> {
         let queue = self.note(cx, rates, commit)?;
         let applied =
@@ -41,7 +41,12 @@ impl Offsets {
         Ok(Decided::WhenApplied(()))
     }
 
-    fn note(&mut self, cx: &mut Context, rates: &mut Rates, commit: &Commit) -> Answer<QueueId> {
+    fn note(
+        &mut self,
+        cx: &mut Context,
+        rates: &mut Rates,
+        commit: &OffsetCommit,
+    ) -> Answer<QueueId> {
         let (group, queue) = (&commit.group, find_queue(cx.proposals.catalog(), &commit.queue)?);
         // An offset past the end would count future messages as consumed.
         let (catalog, end) = (cx.proposals.catalog(), cx.store.queue_offsets(queue).end);
@@ -60,8 +65,8 @@ impl Offsets {
     }
 
     /// From now on commits are ignored, until a consumer pulls from the new offset.
-    pub fn reset(&mut self, cx: &mut Context, reset: Reset) -> Answer<Vec<(u32, u64)>> {
-        let Reset { group, topic, offsets, may_skip } = reset;
+    pub fn reset(&mut self, cx: &mut Context, reset: OffsetReset) -> Answer<Vec<(u32, u64)>> {
+        let OffsetReset { group, topic, offsets, may_skip } = reset;
         self.write(cx);
         let catalog = cx.proposals.catalog();
         let known =
@@ -106,7 +111,7 @@ impl Offsets {
         }
     }
 
-    pub fn resume(&self, cx: &Context, resume: &Resume) -> Option<u64> {
+    pub fn resume(&self, cx: &Context, resume: &OffsetQuery) -> Option<u64> {
         let queue = find_queue(cx.store.catalog(), &resume.queue).ok()?;
         let reset = reset_offset(cx.proposals.catalog(), cx.store, &resume.group, queue);
         let committed = reset.or_else(|| self.get(cx, &resume.group, queue));
@@ -136,7 +141,10 @@ pub fn start(cx: &Context, group: &str, queue: QueueId) -> Option<u64> {
 }
 
 /// A consumer pulls from `offset`. If that is where a reset has put it, the reset is over.
-pub fn end_reset(cx: &mut Context, Commit { group, queue, offset, .. }: Commit) -> Answer<()> {
+pub fn end_reset(
+    cx: &mut Context,
+    OffsetCommit { group, queue, offset, .. }: OffsetCommit,
+) -> Answer<()> {
     let queue = find_queue(cx.proposals.catalog(), &queue)?;
     if reset_offset(cx.proposals.catalog(), cx.store, &group, queue) == Some(offset) {
         cx.proposals.write_metadata(Metadata::Offsets { group, offsets: vec![(queue, offset)] });

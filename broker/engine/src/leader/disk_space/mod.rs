@@ -23,7 +23,7 @@ use crate::settings::Settings;
 use crate::space::counts::Census;
 use crate::space::deletion::{self, Shortage};
 use crate::space::intake::Amount;
-use crate::space::plan::{self, Orders};
+use crate::space::plan::{self, PlanRequest};
 use crate::space::usage::{self, Usage};
 
 /// Past this, the disk is not keeping up, and holding more would only use memory.
@@ -33,7 +33,7 @@ pub const SMALL_TOPICS_DIVISOR: u64 = 16;
 /// A low guess at how fast trims relocate, until one has shown that.
 const FIRST_RELOCATION_RATE: f64 = 32e6;
 /// About how long a trim takes that copies nothing.
-const LEAST_LAP_SECONDS: f64 = 0.5;
+const MIN_LAP_SECONDS: f64 = 0.5;
 /// Paced sends go in bursts of this length, so that they can share a sync.
 const PACE_BURST: Duration = Duration::from_millis(10);
 const MAX_PACE_PAUSE: Duration = Duration::from_secs(1);
@@ -41,14 +41,14 @@ const MAX_PACE_PAUSE: Duration = Duration::from_secs(1);
 /// The last two may use more of the slack, and need no headroom: refusing them would stop the very
 /// consumers whose progress frees space.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Need {
+pub enum SpaceClass {
     Send,
     Transaction,
     Retry,
     Membership,
 }
 
-impl Need {
+impl SpaceClass {
     fn is_new_data(self) -> bool {
         matches!(self, Self::Send | Self::Transaction)
     }
@@ -78,7 +78,7 @@ pub struct SpaceInputs<'a> {
 
 /// What the space rule says of a send.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Verdict {
+pub enum Admission {
     Accept,
     /// There is room, but sends are being slowed so that it lasts until a trim has made more.
     Paced,
@@ -200,11 +200,11 @@ impl Space {
         (needed / 4 * 5).min(self.usage.capacity / 8 * 7)
     }
 
-    fn room(&self, inputs: &SpaceInputs, need: Need) -> i64 {
-        let slack = match need {
-            Need::Send | Need::Transaction => 0,
-            Need::Retry => self.usage.slack() / 2,
-            Need::Membership => self.usage.slack() / 4 * 3,
+    fn room(&self, inputs: &SpaceInputs, class: SpaceClass) -> i64 {
+        let slack = match class {
+            SpaceClass::Send | SpaceClass::Transaction => 0,
+            SpaceClass::Retry => self.usage.slack() / 2,
+            SpaceClass::Membership => self.usage.slack() / 4 * 3,
         };
         let unwritten = inputs.proposals.end().saturating_sub(self.measured_end);
         let unmeasured = unwritten + inputs.proposals.intake.unapplied().overhead();
@@ -227,35 +227,38 @@ impl Space {
     }
 
     /// For a record that consumers cause, and that cannot wait.
-    pub fn admit(&self, inputs: &SpaceInputs, bytes: u64, need: Need) -> Answer<()> {
+    pub fn admit(&self, inputs: &SpaceInputs, bytes: u64, class: SpaceClass) -> Answer<()> {
         Self::check_unapplied(inputs)?;
-        match self.room(inputs, need) >= Amount::of_message(bytes, true).cost() as i64 {
+        match self.room(inputs, class) >= Amount::of_message(bytes, true).cost() as i64 {
             true => Ok(()),
             false => Err(self.refuse_full(inputs, None)),
         }
     }
 
     /// `topic` is `None` if the send would create it.
-    pub fn judge(
+    pub fn check_send(
         &mut self,
         inputs: &SpaceInputs,
         topic: Option<&Topic>,
         amount: Amount,
-        need: Need,
-    ) -> Verdict {
+        class: SpaceClass,
+    ) -> Admission {
         let (cost, kept) = (amount.cost(), self.usage.capacity / SMALL_TOPICS_DIVISOR);
         let held = || topic.map_or(0, |topic| self.held_bytes(inputs, topic.id));
         if let Some(max_bytes) = topic.and_then(|topic| topic.settings.max_bytes)
             && (self.census.is_none() || held() + amount.bytes > max_bytes)
         {
-            return Verdict::OverTopicLimit;
+            return Admission::OverTopicLimit;
         }
         let headroom = self.usage.headroom() - inputs.proposals.intake.unapplied().cost() as i64;
         let is_near = |wanted| deletion::is_due(headroom, wanted, self.usage.capacity);
-        if need.is_new_data() && is_near(kept + cost) {
+        if class.is_new_data() && is_near(kept + cost) {
             // An undecided transaction's message is held by a topic of the broker's own.
-            let half =
-                inputs.proposals.catalog().topic(HALF_TOPIC).filter(|_| need == Need::Transaction);
+            let half = inputs
+                .proposals
+                .catalog()
+                .topic(HALF_TOPIC)
+                .filter(|_| class == SpaceClass::Transaction);
             let wanted =
                 kept.min(held() + half.map_or(0, |it| self.held_bytes(inputs, it.id))) + cost;
             let pending =
@@ -269,20 +272,20 @@ impl Space {
                 self.shortage = self.shortage.max(Some(shortage));
             }
             if headroom < wanted as i64 {
-                return if can_free { Verdict::NoRoom } else { Verdict::NoHeadroom };
+                return if can_free { Admission::NoRoom } else { Admission::NoHeadroom };
             }
         }
-        let room = self.room(inputs, need);
+        let room = self.room(inputs, class);
         match () {
-            () if room < cost as i64 && self.usage.can_reclaim() => Verdict::NoRoom,
-            () if room < cost as i64 => Verdict::NoHeadroom,
+            () if room < cost as i64 && self.usage.can_reclaim() => Admission::NoRoom,
+            () if room < cost as i64 => Admission::NoHeadroom,
             () if self.is_pacing(room)
-                && need.is_new_data()
+                && class.is_new_data()
                 && inputs.now.steady < self.next_paced() =>
             {
-                Verdict::Paced
+                Admission::Paced
             }
-            () => Verdict::Accept,
+            () => Admission::Accept,
         }
     }
 
@@ -331,10 +334,10 @@ impl Space {
     /// Notes an accepted send. While room is short, sends get it at a rate that would make it last for
     /// a lap of the log, since the first dead data may lie that far on.
     pub fn pace(&mut self, inputs: &SpaceInputs, amount: Amount) {
-        let room = self.room(inputs, Need::Send);
+        let room = self.room(inputs, SpaceClass::Send);
         if self.is_pacing(room) {
             let rate = self.relocation_rate.unwrap_or(FIRST_RELOCATION_RATE);
-            let lap_seconds = LEAST_LAP_SECONDS + self.usage.live.bytes as f64 / rate;
+            let lap_seconds = MIN_LAP_SECONDS + self.usage.live.bytes as f64 / rate;
             let seconds = lap_seconds * (amount.bytes + amount.delayed_bytes) as f64
                 / (room - self.usage.lap_overhead()).max(1) as f64;
             let pause = Duration::from_secs_f64(seconds.min(MAX_PACE_PAUSE.as_secs_f64()));
@@ -357,8 +360,8 @@ impl Space {
             || plan::wanted_bytes(self.usage, self.capacities.smallest, self.wanted_room).is_some()
     }
 
-    pub fn take_orders(&mut self, store: &Store, is_expiry_due: bool) -> Orders {
-        Orders {
+    pub fn take_plan_request(&mut self, store: &Store, is_expiry_due: bool) -> PlanRequest {
+        PlanRequest {
             usage: self.usage,
             smallest_capacity: self.capacities.smallest,
             free_bytes: store.free_bytes().unwrap_or(u64::MAX),

@@ -9,9 +9,11 @@ use tminus_store::metadata::Lease;
 use tminus_store::{Error, QueueId, Record, Result};
 
 use super::records::{leases_of, set_keys, with_queued, write_acked, write_lease};
-use crate::api::{Answer, Feed, Refusal, Settle, Settled, Ticket, Verdict, attempts};
+use crate::api::{
+    AckAction, AckOutcome, Answer, GroupTopic, LeaseAcks, ReceiptHandle, Refusal, attempts,
+};
 use crate::leader::context::Context;
-use crate::leader::disk_space::Need;
+use crate::leader::disk_space::SpaceClass;
 use crate::metrics::rates::Rates;
 
 /// What an action does to its lease.
@@ -19,39 +21,39 @@ enum Effect {
     /// The lease is to be replaced by this one, or with `None` ended.
     Write(Option<Lease>),
     /// Nothing more is to be written, and this is the answer.
-    Answer(Answer<Settled>),
+    Answer(Answer<AckOutcome>),
 }
 
 /// Each action has an answer of its own, so that one that fails holds up no other.
-pub fn settle(
+pub fn acknowledge(
     cx: &mut Context,
     rates: &mut Rates,
-    Settle { feed, verdicts }: Settle,
-) -> Result<Vec<Answer<Settled>>> {
-    let group = &feed.group;
-    let topics = feed.topic_ids(cx.proposals.catalog());
+    LeaseAcks { group_topic, actions }: LeaseAcks,
+) -> Result<Vec<Answer<AckOutcome>>> {
+    let group = &group_topic.group;
+    let topics = group_topic.topic_ids(cx.proposals.catalog());
     let mut answers = Vec::new();
     let mut done = BTreeSet::new();
     // The offsets to write, by queue and by their new lease.
     let mut records = BTreeMap::<_, Vec<u64>>::new();
     let new_token = cx.proposals.next_offset();
-    for (ticket, verdict) in verdicts {
-        let queue = topics[usize::from(ticket.is_retry)].map(|id| QueueId(id, ticket.queue));
-        let lease = queue.and_then(|queue| leases_of(cx, group, queue)?.get(ticket.offset));
-        let Some((queue, lease)) = queue.zip(lease).filter(|_| !done.contains(&ticket)) else {
-            answers.push(Ok(Settled::Absent));
+    for (receipt, action) in actions {
+        let queue = topics[usize::from(receipt.is_retry)].map(|id| QueueId(id, receipt.queue));
+        let lease = queue.and_then(|queue| leases_of(cx, group, queue)?.get(receipt.offset));
+        let Some((queue, lease)) = queue.zip(lease).filter(|_| !done.contains(&receipt)) else {
+            answers.push(Ok(AckOutcome::Absent));
             continue;
         };
-        let effect = match verdict {
-            _ if lease.token != ticket.token => Effect::Answer(Ok(Settled::Superseded)),
-            Verdict::Ack => Effect::Write(None),
-            Verdict::RenewMs(_) if !lease.renews => Effect::Answer(Ok(Settled::Superseded)),
-            Verdict::HideMs(ms) | Verdict::RenewMs(ms) => {
+        let effect = match action {
+            _ if lease.token != receipt.token => Effect::Answer(Ok(AckOutcome::Superseded)),
+            AckAction::Ack => Effect::Write(None),
+            AckAction::RenewMs(_) if !lease.renews => Effect::Answer(Ok(AckOutcome::Superseded)),
+            AckAction::HideMs(ms) | AckAction::RenewMs(ms) => {
                 let until_ms = if ms == 0 { 0 } else { cx.now.wall_ms_up().saturating_add(ms) };
-                let renews = matches!(verdict, Verdict::RenewMs(_));
+                let renews = matches!(action, AckAction::RenewMs(_));
                 Effect::Write(Some(Lease { until_ms, renews, ..lease }))
             }
-            Verdict::GiveBack => {
+            AckAction::GiveBack => {
                 let attempts = lease.attempts.saturating_sub(1);
                 Effect::Write(Some(Lease {
                     token: new_token,
@@ -60,14 +62,14 @@ pub fn settle(
                     renews: false,
                 }))
             }
-            Verdict::DeadLetter => dead_letter(cx, &feed, queue, ticket, lease)?,
+            AckAction::DeadLetter => dead_letter(cx, &group_topic, queue, receipt, lease)?,
         };
         answers.push(match effect {
             Effect::Answer(answer) => answer,
             Effect::Write(new) => {
-                done.insert(ticket);
-                records.entry((queue, new)).or_default().push(ticket.offset);
-                Ok(Settled::Done)
+                done.insert(receipt);
+                records.entry((queue, new)).or_default().push(receipt.offset);
+                Ok(AckOutcome::Done)
             }
         });
     }
@@ -86,23 +88,28 @@ pub fn settle(
 /// Copies a leased message to its group's dead letters, and ends the lease.
 fn dead_letter(
     cx: &mut Context,
-    feed: &Feed,
+    group_topic: &GroupTopic,
     queue: QueueId,
-    ticket: Ticket,
+    receipt: ReceiptHandle,
     lease: Lease,
 ) -> Result<Effect> {
     let copy = |cx: &mut Context, message: Message| {
-        write_dead_letter(cx, feed, attempts(&message, ticket.is_retry, lease.attempts), message)
+        write_dead_letter(
+            cx,
+            group_topic,
+            attempts(&message, receipt.is_retry, lease.attempts),
+            message,
+        )
     };
-    Ok(match with_queued(cx, queue, ticket.offset, copy) {
+    Ok(match with_queued(cx, queue, receipt.offset, copy) {
         // Retention has deleted the message.
         Ok(None) => Effect::Write(None),
         Ok(Some(copied)) => {
             // The lease ends at once, so that this is in the same entry as the copy.
             if copied.is_ok() {
-                write_acked(cx, &feed.group, queue, vec![ticket.offset]);
+                write_acked(cx, &group_topic.group, queue, vec![receipt.offset]);
             }
-            Effect::Answer(copied.map(|()| Settled::Done))
+            Effect::Answer(copied.map(|()| AckOutcome::Done))
         }
         Err(cause @ (Error::Io { .. } | Error::Damaged { .. })) => {
             Effect::Answer(Err(Refusal::Storage(cause.to_string())))
@@ -111,14 +118,19 @@ fn dead_letter(
     })
 }
 
-fn write_dead_letter(cx: &mut Context, feed: &Feed, attempts: u32, message: Message) -> Answer<()> {
-    let name = format!("{DEAD_LETTER_PREFIX}{}", feed.group);
+fn write_dead_letter(
+    cx: &mut Context,
+    group_topic: &GroupTopic,
+    attempts: u32,
+    message: Message,
+) -> Answer<()> {
+    let name = format!("{DEAD_LETTER_PREFIX}{}", group_topic.group);
     let mut text = message.properties.to_owned();
     set_keys(&mut text, None);
     properties::set(&mut text, FIRST_POP_TIME, cx.now.wall_ms());
-    properties::set(&mut text, RETRY_TOPIC, &feed.topic);
+    properties::set(&mut text, RETRY_TOPIC, &group_topic.topic);
     let properties = if text.len() <= properties::MAX_BYTES { &text } else { message.properties };
-    cx.admit((message.body.len() + properties.len()) as u64, Need::Retry)?;
+    cx.admit((message.body.len() + properties.len()) as u64, SpaceClass::Retry)?;
     let topic = cx.ensure_topic(&name)?;
     let message = Message {
         topic: &name,

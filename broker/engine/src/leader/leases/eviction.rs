@@ -13,16 +13,16 @@ use tminus_protocol::properties::{self, RETRY_TOPIC};
 use tminus_store::metadata::{Lease, Metadata};
 use tminus_store::{Error, Leases, QueueId, Record, Result};
 
-use super::grants::{LEAST_IN_QUEUE, MOST_IN_ALL, MOST_IN_QUEUE};
+use super::grants::{MAX_IN_ALL, MAX_IN_QUEUE, MIN_IN_QUEUE};
 use super::records::{set_keys, with_queued, write_acked};
-use crate::api::{Refusal, Ticket, attempts};
+use crate::api::{ReceiptHandle, Refusal, attempts};
 use crate::leader::context::{BATCH_BYTES, Context};
-use crate::leader::disk_space::Need;
+use crate::leader::disk_space::SpaceClass;
 
 const PERIOD: Duration = Duration::from_secs(1);
 /// How many periods a lease may stay while there is room for it.
-const PATIENCE: usize = 30;
-const MOST_PER_STEP: usize = 1024;
+const TIMEOUT: usize = 30;
+const MAX_PER_STEP: usize = 1024;
 /// What firing adds to a copy's properties.
 const FIRING_PROPERTY_BYTES: usize = 128;
 
@@ -48,14 +48,14 @@ impl Evictor {
         if cx.now.steady >= self.next_mark {
             self.next_mark = cx.now.steady + PERIOD;
             self.marks.push_front(cx.proposals.end());
-            self.marks.truncate(PATIENCE + 1);
+            self.marks.truncate(TIMEOUT + 1);
         }
         let all = cx.proposals.catalog().groups().flat_map(|(_, group)| group.leases.values());
         self.held = all.map(|leases| leases.iter().len()).sum();
-        let roomy = if self.held > MOST_IN_ALL / 2 { LEAST_IN_QUEUE } else { MOST_IN_QUEUE } / 2;
+        let roomy = if self.held > MAX_IN_ALL / 2 { MIN_IN_QUEUE } else { MAX_IN_QUEUE } / 2;
         let now_ms = cx.now.wall_ms();
         let has_more = evict(cx, |_, leases| {
-            let age = if leases.iter().len() > roomy { 1 } else { PATIENCE };
+            let age = if leases.iter().len() > roomy { 1 } else { TIMEOUT };
             let before = self.marks.get(age).copied().unwrap_or(0);
             // One that is being renewed would be copied again at each renewal.
             move |_, lease: Lease| {
@@ -87,7 +87,7 @@ fn evict<Test: Fn(u64, Lease) -> bool>(
         for (queue, leases) in &group.leases {
             let test = test_for(*queue, leases);
             let some = leases.iter().filter(|(offset, lease)| test(*offset, *lease));
-            let some = some.take(MOST_PER_STEP - chosen.len());
+            let some = some.take(MAX_PER_STEP - chosen.len());
             chosen.extend(some.map(|(offset, lease)| (name.clone(), *queue, offset, lease)));
         }
     }
@@ -95,13 +95,14 @@ fn evict<Test: Fn(u64, Lease) -> bool>(
     for (group, queue, offset, lease) in chosen {
         let entries = cx.store.queue(queue, offset..offset + 1).entries()?;
         let size = entries.first().map_or(0, |entry| entry.size.into());
-        match cx.admit(size, Need::Retry) {
+        match cx.admit(size, SpaceClass::Retry) {
             _ if read >= BATCH_BYTES => break,
             Err(Refusal::Busy(_)) => return Ok(true),
             Err(_) if size > 0 => continue,
             _ => read += size,
         }
-        let copy = |cx: &mut Context, message: Message| park(cx, &group, lease, message);
+        let copy =
+            |cx: &mut Context, message: Message| copy_to_retry_topic(cx, &group, lease, message);
         match with_queued(cx, queue, offset, copy) {
             Ok(Some(true) | None) => write_acked(cx, &group, queue, vec![offset]),
             // It stays as it is, and the receive that next reads it reports any fault.
@@ -113,13 +114,13 @@ fn evict<Test: Fn(u64, Lease) -> bool>(
 }
 
 /// Returns false if the copy or its topic would pass a limit.
-fn park(cx: &mut Context, group: &str, lease: Lease, message: Message) -> bool {
-    let source = names::lease_retry_feed(message.topic).filter(|(owner, _)| *owner == group);
+fn copy_to_retry_topic(cx: &mut Context, group: &str, lease: Lease, message: Message) -> bool {
+    let source = names::lease_retry_source(message.topic).filter(|(owner, _)| *owner == group);
     let (is_retry, source) = (source.is_some(), source.map_or(message.topic, |(_, topic)| topic));
     let name = names::lease_retry_topic(group, source);
     let (queue, offset) = (message.queue_id, message.queue_offset);
     let mut text = message.properties.to_owned();
-    set_keys(&mut text, Some(&Ticket { is_retry, queue, offset, token: lease.token }.key()));
+    set_keys(&mut text, Some(&ReceiptHandle { is_retry, queue, offset, token: lease.token }.key()));
     if properties::get(&text, RETRY_TOPIC).is_none() {
         properties::set(&mut text, RETRY_TOPIC, source);
     }
@@ -146,6 +147,6 @@ fn park(cx: &mut Context, group: &str, lease: Lease, message: Message) -> bool {
         ..message
     };
     let due_ms = lease.until_ms.max(cx.now.wall_ms());
-    cx.proposals.write(&Record::Parked { topic, due_ms, level: 0, message, ends: None });
+    cx.proposals.write(&Record::Delayed { topic, due_ms, level: 0, message, ends: None });
     true
 }

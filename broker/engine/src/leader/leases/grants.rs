@@ -7,26 +7,26 @@ use tminus_store::metadata::{Lease, Metadata};
 use tminus_store::{Leases, QueueId};
 
 use super::records::{leases_of, write_lease};
-use crate::api::{Answer, Feed, Granted, MOST_AT_ONCE, Receive, Ticket};
+use crate::api::{Answer, Granted, GroupTopic, MAX_AT_ONCE, ReceiptHandle, Receive};
 use crate::leader::clients::offsets;
 use crate::leader::context::Context;
 use crate::rules::catalog::{DEFAULT_MAX_RETRIES, check_reads};
 
-pub const MOST_IN_QUEUE: usize = 8192;
-pub const MOST_IN_ALL: usize = 100_000;
+pub const MAX_IN_QUEUE: usize = 8192;
+pub const MAX_IN_ALL: usize = 100_000;
 /// What a queue may still have once the shard is at its limit, so that no group starves another.
-pub const LEAST_IN_QUEUE: usize = 32;
+pub const MIN_IN_QUEUE: usize = 32;
 
 #[derive(Default)]
 pub struct Grants {
     /// The number of the queue that each feed was last served from, so that queues take turns.
-    turns: HashMap<Feed, usize>,
+    turns: HashMap<GroupTopic, usize>,
 }
 
 impl Grants {
     /// `held` is about how many leases the shard has.
     pub fn grant(&mut self, cx: &mut Context, held: usize, receive: &Receive) -> Answer<Granted> {
-        let Receive { feed: feed @ Feed { group, topic }, count, .. } = receive;
+        let Receive { group_topic: group_topic @ GroupTopic { group, topic }, count, .. } = receive;
         names::check_group(group)?;
         cx.ensure_group(group)?;
         let catalog = cx.proposals.catalog();
@@ -38,19 +38,19 @@ impl Grants {
             applied: cx.store.applied().offset,
             ..Granted::default()
         };
-        let [own, retry] = feed.topic_ids(catalog);
+        let [own, retry] = group_topic.topic_ids(catalog);
         let topics = [own, retry].into_iter().flatten().filter_map(|id| catalog.topic_by_id(id));
         let queues = Vec::from_iter(topics.flat_map(|topic| topic.queue_ids()));
         fix_starts(cx, group, &queues);
 
-        if self.turns.len() >= MOST_IN_ALL {
+        if self.turns.len() >= MAX_IN_ALL {
             self.turns.clear();
         }
-        let turn = self.turns.entry(feed.clone()).or_default();
-        let most = if held < MOST_IN_ALL { MOST_IN_QUEUE } else { LEAST_IN_QUEUE };
+        let turn = self.turns.entry(group_topic.clone()).or_default();
+        let most = if held < MAX_IN_ALL { MAX_IN_QUEUE } else { MIN_IN_QUEUE };
         let (now_ms, token) = (cx.now.wall_ms(), cx.proposals.next_offset());
         let until_ms = cx.now.wall_ms_up().saturating_add(receive.invisible_ms);
-        let mut wanted = (*count).clamp(1, MOST_AT_ONCE);
+        let mut wanted = (*count).clamp(1, MAX_AT_ONCE);
         for at in (1..=queues.len()).map({
             let last = *turn;
             move |step| last + step
@@ -67,16 +67,16 @@ impl Grants {
                     cx.proposals.catalog().group(group).and_then(|it| it.next_unseen(queue));
                 // A lease on what is about to be deleted would lose its message.
                 let start = bounds.start.max(cx.proposals.queue_start(queue));
-                let fresh = unseen.unwrap_or(0).max(start)..bounds.end;
+                let unseen_offsets = unseen.unwrap_or(0).max(start)..bounds.end;
                 let room = most.saturating_sub(leases.iter().len()).min(wanted - picked.len());
-                picked.extend(fresh.take(room).map(|offset| (offset, 1)));
+                picked.extend(unseen_offsets.take(room).map(|offset| (offset, 1)));
             }
             let mut by_attempts = BTreeMap::<_, Vec<_>>::new();
             for &(offset, attempts) in &picked {
                 let is_retry = Some(queue.0) == retry;
                 granted
-                    .tickets
-                    .push((Ticket { is_retry, queue: queue.1, offset, token }, attempts));
+                    .receipts
+                    .push((ReceiptHandle { is_retry, queue: queue.1, offset, token }, attempts));
                 by_attempts.entry(attempts).or_default().push(offset);
                 *turn = at;
             }

@@ -26,7 +26,7 @@ const MAX_IN_FLIGHT: usize = 2;
 /// A trim stops waiting for a replica's copy once a send has waited this long for room.
 const MAX_SEND_WAIT: Duration = Duration::from_secs(1);
 /// And then no trim waits for this long, or a replica that can never catch up would slow all sends.
-const IMPATIENCE: Duration = Duration::from_secs(60);
+const NO_WAIT_PERIOD: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub(super) struct Retention {
@@ -46,7 +46,7 @@ pub(super) struct Retention {
     has_more: bool,
     /// When starts may next be moved for expiry alone.
     next_expiry: Duration,
-    impatient_until: Duration,
+    no_wait_until: Duration,
     /// A batch to list, which the replica has yet to hand to another thread.
     job: Option<Box<Relocation>>,
 }
@@ -189,7 +189,7 @@ impl Retention {
             Phase::Relocating(point, relocation) => {
                 let (point, from) = (*point, cx.proposals.end());
                 relocation.batch.copy(cx)?;
-                cx.meters.relocated_bytes.fetch_add(cx.proposals.end() - from, Relaxed);
+                cx.metrics.relocated_bytes.fetch_add(cx.proposals.end() - from, Relaxed);
                 if relocation.batch.is_empty() && relocation.is_all_listed() {
                     self.phase = after_relocation(cx, point);
                 } else if relocation.batch.is_empty() {
@@ -235,20 +235,20 @@ impl Retention {
     /// A replica that is behind the trim point would have to begin its copy again.
     fn waits_for_copy(&mut self, cx: &Context, point: Position, waiters: Waiters) -> bool {
         let now = cx.now.steady;
-        if now < self.impatient_until || waiters.copying_at.is_none_or(|at| at >= point.offset) {
+        if now < self.no_wait_until || waiters.copying_at.is_none_or(|at| at >= point.offset) {
             return false;
         }
         if waiters.sends_since.is_some_and(|since| now >= since + MAX_SEND_WAIT) {
             warn!("sends need room, so trims no longer wait for a replica that is copying the log");
-            self.impatient_until = now + IMPATIENCE;
+            self.no_wait_until = now + NO_WAIT_PERIOD;
         }
-        now >= self.impatient_until
+        now >= self.no_wait_until
     }
 
     fn trim(&mut self, cx: &mut Context, trim: Trim) -> Result<()> {
-        let mut spans =
-            cx.store.spans().iter().take_while(|it| it.start.offset < trim.point.offset);
-        if spans.any(|span| span.pending_bytes > 0) {
+        let mut segment_stats =
+            cx.store.segment_stats().iter().take_while(|it| it.start.offset < trim.point.offset);
+        if segment_stats.any(|segment| segment.pending_bytes > 0) {
             return Err(Error::Index("it lacks a pending message".to_owned()));
         }
         let bytes = trim.point.offset - cx.store.start().offset;
@@ -265,7 +265,7 @@ impl Retention {
 
     /// A quiet broker would otherwise never fill its last file, and so never delete it.
     fn close_expired_file(&mut self, cx: &mut Context) {
-        let stored = cx.store.spans().last().and_then(|span| span.stored);
+        let stored = cx.store.segment_stats().last().and_then(|segment| segment.stored);
         if self.in_flight.is_empty() && stored.is_some_and(|it| cx.expiry.is_expired(it.oldest_ms))
         {
             close_file(cx);

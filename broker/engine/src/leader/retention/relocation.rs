@@ -11,7 +11,7 @@ use tracing::error;
 
 use super::starts::count_unreadable;
 use crate::leader::context::Context;
-use crate::leader::schedule::timers::{park_again, with_parked, with_record};
+use crate::leader::schedule::timers::{rewrite_timer, with_pending, with_record};
 
 const MAX_BATCH_BYTES: u64 = 512 << 10;
 const BATCH_RECORDS: usize = 1024;
@@ -47,8 +47,11 @@ impl Relocation {
         segment_bytes: u64,
     ) -> Self {
         let max_bytes = MAX_BATCH_BYTES.min(segment_bytes / 2);
-        let mut spans = view.spans.iter().take_while(|span| span.start.offset < trim_point);
-        let first = spans.find(|span| span.pending_bytes > 0).map(|span| span.start.offset);
+        let mut segment_stats =
+            view.segment_stats.iter().take_while(|segment| segment.start.offset < trim_point);
+        let first = segment_stats
+            .find(|segment| segment.pending_bytes > 0)
+            .map(|segment| segment.start.offset);
         Self {
             unlisted: queued.into(),
             unlisted_timers: first.unwrap_or(trim_point)..trim_point,
@@ -154,9 +157,9 @@ impl Batch {
             pending(&cx.store.schedule_reader(), self.timers.clone(), self.max_bytes)?;
         for timer in timers {
             // A claimed message is leaving this stretch already.
-            if !cx.proposals.is_claimed(timer.id) {
-                with_parked(cx, timer, |cx, message| {
-                    park_again(cx, timer.topic, timer, (timer.due_ms, timer.level), message);
+            if !cx.proposals.is_in_flight(timer.id) {
+                with_pending(cx, timer, |cx, message| {
+                    rewrite_timer(cx, timer.topic, timer, (timer.due_ms, timer.level), message);
                 })?;
             }
         }

@@ -11,11 +11,11 @@ use tminus_protocol::message::Message;
 use tminus_protocol::names::HALF_TOPIC;
 use tminus_protocol::properties;
 use tminus_store::metadata::Metadata;
-use tminus_store::{Error, Order, Outcome, Record, Result, Store, Timer, TopicId};
+use tminus_store::{Error, Outcome, Record, Result, Store, Timer, TimerKey, TopicId};
 use tracing::error;
 
-use super::timer_ops::Changes;
-use super::timers::{RETRY, deliver, with_parked};
+use super::timer_ops::TimerOps;
+use super::timers::{RETRY, deliver, with_pending};
 use super::transactions;
 use crate::clock::Now;
 use crate::leader::context::{BATCH_BYTES, Context};
@@ -58,7 +58,7 @@ impl ScheduleService {
 
     pub fn observe(&mut self, record: &Record) {
         match *record {
-            Record::Parked { topic, due_ms, .. } => self.wake_by(topic, due_ms),
+            Record::Delayed { topic, due_ms, .. } => self.wake_by(topic, due_ms),
             Record::Metadata(Metadata::TopicDeleted { id }) => self.wake_by(id, 0),
             _ => {}
         }
@@ -92,7 +92,7 @@ impl ScheduleService {
     }
 
     /// Fires about one batch, serving the due topics in turn.
-    pub fn fire(&mut self, cx: &mut Context, changes: &Changes) -> Result<()> {
+    pub fn fire(&mut self, cx: &mut Context, timer_ops: &TimerOps) -> Result<()> {
         while let Some(&(wake_ms, topic)) = self.asleep.first()
             && wake_ms <= cx.now.wall_ms()
         {
@@ -109,11 +109,11 @@ impl ScheduleService {
                 continue;
             }
             // A change that arrived before a message was due must win, however long it waits.
-            let asked = changes.waiting_since_ms(topic).map(|asked_ms| (asked_ms + 1, 0));
+            let asked = timer_ops.waiting_since_ms(topic).map(|asked_ms| (asked_ms + 1, 0));
             let gate = asked.into_iter().chain(cx.proposals.first_unapplied_timer(topic)).min();
             let served = match cx.proposals.catalog().topic_by_id(topic) {
                 Some(_) => serve(cx, (topic, gate), &mut cursor.look_ahead_ms, &mut budget),
-                None => withdraw_all(cx, topic, &mut budget),
+                None => discard_all(cx, topic, &mut budget),
             };
             cursor.next = match served {
                 Err(cause @ Error::Io { .. }) => {
@@ -138,10 +138,10 @@ fn retry_later(cx: &Context) -> Next {
 }
 
 /// Cancels the pending messages of a deleted topic.
-fn withdraw_all(cx: &mut Context, topic: TopicId, budget: &mut u64) -> Result<Next> {
+fn discard_all(cx: &mut Context, topic: TopicId, budget: &mut u64) -> Result<Next> {
     let mut timers = Vec::new();
     cx.store.scan_due(topic, u64::MAX, |timer| {
-        if !cx.proposals.is_claimed(timer.id) {
+        if !cx.proposals.is_in_flight(timer.id) {
             *budget = budget.saturating_sub(SCAN_BYTES);
             timers.push(timer);
         }
@@ -150,7 +150,7 @@ fn withdraw_all(cx: &mut Context, topic: TopicId, budget: &mut u64) -> Result<Ne
     // No search can reach their keys' entries, which go with the log.
     let (outcome, at_ms) = (Outcome::Cancelled, cx.now.wall_ms());
     for ends in timers {
-        cx.proposals.write(&Record::Withdrawn { outcome, at_ms, keys: "", ends });
+        cx.proposals.write(&Record::Discarded { outcome, at_ms, keys: "", ends });
     }
     cx.proposals.may_close_entry();
     Ok(if *budget == 0 { Next::Turn } else { retry_later(cx) })
@@ -159,7 +159,7 @@ fn withdraw_all(cx: &mut Context, topic: TopicId, budget: &mut u64) -> Result<Ne
 /// Fires a topic's due messages that come before `gate`, a due time and an id.
 fn serve(
     cx: &mut Context,
-    (topic, gate): (TopicId, Option<Order>),
+    (topic, gate): (TopicId, Option<TimerKey>),
     look_ahead_ms: &mut u64,
     budget: &mut u64,
 ) -> Result<Next> {
@@ -168,7 +168,7 @@ fn serve(
     let (mut timers, mut next) = (Vec::new(), Next::AtMs(horizon_ms));
     cx.store.scan_due(topic, horizon_ms, |timer| {
         next = match timer {
-            _ if cx.proposals.is_claimed(timer.id) => return ControlFlow::Continue(()),
+            _ if cx.proposals.is_in_flight(timer.id) => return ControlFlow::Continue(()),
             _ if timer.due_ms > now_ms => Next::AtMs(timer.due_ms),
             _ if gate.is_some_and(|gate| gate <= timer.order()) => Next::AfterApply,
             _ if *budget == 0 => Next::Turn,
@@ -194,7 +194,7 @@ fn serve(
             true => held_up += usize::from(!transactions::check(cx, timer, message)),
             false => fire(cx, timer, message),
         };
-        match with_parked(cx, timer, act) {
+        match with_pending(cx, timer, act) {
             // It stays pending, and those behind it go on.
             Err(Error::Io { .. }) => held_up += 1,
             result => result?,

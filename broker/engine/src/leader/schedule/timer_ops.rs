@@ -11,28 +11,28 @@ use tminus_protocol::message::Message;
 use tminus_protocol::properties::{self, DELAY, KEYS, TIMER_OUT_MS, UNIQ_KEY};
 use tminus_store::{Error, Outcome, Record, Result, Timer, TopicId};
 
-use super::timers::{Due, due_time, park_again, with_parked};
+use super::timers::{Due, due_time, rewrite_timer, with_pending};
 use super::transactions;
-use crate::api::{Action, Answer, Change, Changed, Refusal, Reply, Target};
+use crate::api::{Action, Answer, Refusal, Reply, Target, TimerOp, TimerOpResult};
 use crate::leader::context::{BATCH_BYTES, Context};
-use crate::leader::disk_space::Need;
+use crate::leader::disk_space::SpaceClass;
 
 const MAX_WAITING: usize = 50_000;
 /// What a rescheduled copy may take beyond its original.
 const GROWTH_BYTES: u64 = 128;
 
 #[derive(Default)]
-pub struct Changes {
-    waiting: BTreeMap<TopicId, VecDeque<(Task, Reply<Changed>)>>,
+pub struct TimerOps {
+    waiting: BTreeMap<TopicId, VecDeque<(PendingOp, Reply<TimerOpResult>)>>,
     count: usize,
 }
 
 /// One change, which goes a batch at a time if its key has many messages.
-struct Task {
+struct PendingOp {
     topic: TopicId,
     target: Target,
     arrived_ms: u64,
-    deed: Deed,
+    action: ResolvedAction,
     /// The ids still to look at. Messages sent after the change arrived are not its concern.
     ids: Range<u64>,
     /// It waits for the log to be applied up to here.
@@ -42,15 +42,20 @@ struct Task {
 }
 
 #[derive(Clone, Copy)]
-enum Deed {
+enum ResolvedAction {
     Cancel,
     /// Fixed on arrival.
     Reschedule(Due),
     Commit,
 }
 
-impl Changes {
-    pub fn begin(&mut self, cx: &mut Context, change: Change, reply: Reply<Changed>) -> Result<()> {
+impl TimerOps {
+    pub fn begin(
+        &mut self,
+        cx: &mut Context,
+        change: TimerOp,
+        reply: Reply<TimerOpResult>,
+    ) -> Result<()> {
         match self.admit(cx, change) {
             Ok(Some(task)) => {
                 let topic = task.topic;
@@ -58,7 +63,7 @@ impl Changes {
                 self.waiting.entry(topic).or_default().push_back((task, reply));
                 return self.advance(cx, topic);
             }
-            Ok(None) => reply.send(Ok(Changed::Unknown)),
+            Ok(None) => reply.send(Ok(TimerOpResult::Unknown)),
             Err(refusal) => reply.send(Err(refusal)),
         }
         Ok(())
@@ -68,24 +73,32 @@ impl Changes {
     fn admit(
         &self,
         cx: &Context,
-        Change { topic, target, action }: Change,
-    ) -> Answer<Option<Task>> {
+        TimerOp { topic, target, action }: TimerOp,
+    ) -> Answer<Option<PendingOp>> {
         if self.count >= MAX_WAITING {
             return Err(Refusal::Busy(format!("{MAX_WAITING} changes are waiting already")));
         }
         let arrived_ms = cx.now.wall_ms();
-        let deed = match action {
-            Action::Cancel => Deed::Cancel,
-            Action::Commit => Deed::Commit,
+        let action = match action {
+            Action::Cancel => ResolvedAction::Cancel,
+            Action::Commit => ResolvedAction::Commit,
             Action::Reschedule(delay) => {
-                Deed::Reschedule(due_time(cx, delay)?.unwrap_or((arrived_ms, 0)))
+                ResolvedAction::Reschedule(due_time(cx, delay)?.unwrap_or((arrived_ms, 0)))
             }
         };
         // A client has an id only once its message is applied, but it knows a key from the start.
-        let after = if matches!(target, Target::Key(_)) { cx.proposals.parked_end() } else { 0 };
+        let after = if matches!(target, Target::Key(_)) { cx.proposals.delayed_end() } else { 0 };
         let ids = 0..cx.proposals.end();
         let topic = cx.proposals.catalog().topic(&topic).map(|topic| topic.id);
-        Ok(topic.map(|topic| Task { topic, target, arrived_ms, deed, ids, after, changed: (0, 0) }))
+        Ok(topic.map(|topic| PendingOp {
+            topic,
+            target,
+            arrived_ms,
+            action,
+            ids,
+            after,
+            changed: (0, 0),
+        }))
     }
 
     /// When a topic's oldest waiting change arrived.
@@ -127,33 +140,33 @@ impl Changes {
     }
 }
 
-impl Task {
+impl PendingOp {
     /// `None` if it must wait for something to be applied.
-    fn step(&mut self, cx: &mut Context) -> Result<Option<Answer<Changed>>> {
+    fn step(&mut self, cx: &mut Context) -> Result<Option<Answer<TimerOpResult>>> {
         // A commit may be moving the message to this topic.
-        let is_moving = matches!(self.target, Target::Id { id, .. } | Target::Sent { id, .. } if cx.proposals.is_claimed(id));
+        let is_moving = matches!(self.target, Target::Id { id, .. } | Target::Sent { id, .. } if cx.proposals.is_in_flight(id));
         if is_moving || cx.store.applied().offset < self.after {
             return Ok(None);
         }
         let (timers, has_more) = self.pending(cx)?;
-        if timers.iter().any(|timer| cx.proposals.is_claimed(timer.id)) {
+        if timers.iter().any(|timer| cx.proposals.is_in_flight(timer.id)) {
             return Ok(None);
         }
         // A cancellation needs no new space: it takes less than the firing that it saves.
         let bytes = timers.iter().map(|timer| u64::from(timer.size) + GROWTH_BYTES).sum();
-        if matches!(self.deed, Deed::Reschedule(_))
+        if matches!(self.action, ResolvedAction::Reschedule(_))
             && bytes > 0
-            && let Err(refusal) = cx.admit(bytes, Need::Retry)
+            && let Err(refusal) = cx.admit(bytes, SpaceClass::Retry)
         {
             return Ok(Some(Err(refusal)));
         }
         for &timer in &timers {
             self.ids.start = timer.id + 1;
             let mut stop = None;
-            with_parked(cx, timer, |cx, message| {
+            with_pending(cx, timer, |cx, message| {
                 stop = match self.names(&message) {
                     true => self.write(cx, timer, message).err().map(Err),
-                    false => Some(Ok(Changed::Unknown)),
+                    false => Some(Ok(TimerOpResult::Unknown)),
                 };
             })?;
             if stop.is_some() {
@@ -163,9 +176,12 @@ impl Task {
         Ok(match self.changed {
             _ if has_more => None,
             (count @ 1.., id) => {
-                let due_ms =
-                    if let Deed::Reschedule((due_ms, _)) = self.deed { Some(due_ms) } else { None };
-                Some(Ok(Changed::Now { count, id, due_ms }))
+                let due_ms = if let ResolvedAction::Reschedule((due_ms, _)) = self.action {
+                    Some(due_ms)
+                } else {
+                    None
+                };
+                Some(Ok(TimerOpResult::Now { count, id, due_ms }))
             }
             _ if timers.is_empty() => Some(Ok(self.settled(cx)?)),
             // They were damaged, and the answer waits for the records that say so.
@@ -212,16 +228,16 @@ impl Task {
     }
 
     fn write(&mut self, cx: &mut Context, timer: Timer, message: Message) -> Answer<()> {
-        match self.deed {
-            Deed::Cancel => cancel(cx, timer, message),
-            Deed::Reschedule(due) => reschedule(cx, timer, message, due),
-            Deed::Commit => match transactions::topic(cx, timer, &message) {
+        match self.action {
+            ResolvedAction::Cancel => cancel(cx, timer, message),
+            ResolvedAction::Reschedule(due) => reschedule(cx, timer, message, due),
+            ResolvedAction::Commit => match transactions::topic(cx, timer, &message) {
                 None => cancel(cx, timer, message),
                 Some(topic) => {
                     // Room is kept for one more copy, and a delayed message needs two. While there is
                     // none, its checks do not count, so the producer commits again.
                     if transactions::due(&message).is_some() {
-                        cx.admit(timer.size.into(), Need::Retry)?;
+                        cx.admit(timer.size.into(), SpaceClass::Retry)?;
                     }
                     transactions::commit(cx, topic, timer, message);
                 }
@@ -233,7 +249,7 @@ impl Task {
 
     /// What became of the target, given that nothing of it is pending. For a key, that is the
     /// message settled last, so a repeated cancellation gets the same answer.
-    fn settled(&self, cx: &Context) -> Result<Changed> {
+    fn settled(&self, cx: &Context) -> Result<TimerOpResult> {
         let index = cx.store.schedule_reader();
         let found = match &self.target {
             Target::Id { id, .. } | Target::Sent { id, .. } => {
@@ -249,18 +265,20 @@ impl Task {
                     .is_ok_and(|it| it.message().is_some_and(|it| self.names(&it)))
             };
             if !bytes.is_ok_and(|bytes| is_own(&bytes)) {
-                return Ok(Changed::Unknown);
+                return Ok(TimerOpResult::Unknown);
             }
         }
-        Ok(found
-            .map_or(Changed::Unknown, |(timer, outcome)| Changed::Before { id: timer.id, outcome }))
+        Ok(found.map_or(TimerOpResult::Unknown, |(timer, outcome)| TimerOpResult::Before {
+            id: timer.id,
+            outcome,
+        }))
     }
 }
 
 fn cancel(cx: &mut Context, timer: Timer, message: Message) {
     let (keys, at_ms) =
         (properties::get(message.properties, KEYS).unwrap_or_default(), cx.now.wall_ms());
-    cx.proposals.write(&Record::Withdrawn {
+    cx.proposals.write(&Record::Discarded {
         outcome: Outcome::Cancelled,
         at_ms,
         keys,
@@ -277,5 +295,11 @@ fn reschedule(cx: &mut Context, timer: Timer, message: Message, (due_ms, level):
     };
     properties::remove(&mut text, outdated);
     properties::set(&mut text, key, value);
-    park_again(cx, timer.topic, timer, (due_ms, level), Message { properties: &text, ..message });
+    rewrite_timer(
+        cx,
+        timer.topic,
+        timer,
+        (due_ms, level),
+        Message { properties: &text, ..message },
+    );
 }

@@ -15,31 +15,31 @@ use crate::leader::context::Context;
 
 pub const RETRY: Duration = Duration::from_secs(1);
 /// About ten minutes of tries.
-const MOST_FAILURES: u32 = 600;
+const MAX_FAILURES: u32 = 600;
 /// More unreadable records than this is a failing disk, and no reason to give up any more of them.
-const MOST_TRACKED: usize = 1024;
+const MAX_TRACKED: usize = 1024;
 
 /// With other replicas to turn to, there is no reason to try for long.
-const MOST_FAILURES_IN_GROUP: u32 = 3;
+const MAX_FAILURES_IN_GROUP: u32 = 3;
 
 /// A smaller time is a mistake of units, and taking it for the past would deliver at once.
 const EARLIEST_TIME_MS: u64 = 100_000_000_000;
 
 /// Reads a pending message and passes it to `write`. If its record can never be read, the message
 /// is withdrawn instead. After [`Error::Io`] it is still pending.
-pub fn with_parked(
+pub fn with_pending(
     cx: &mut Context,
     timer: Timer,
     write: impl FnOnce(&mut Context, Message),
 ) -> Result<()> {
-    let if_parked = |cx: &mut Context, record: Record| match record {
-        Record::Parked { message, .. } if message.log_offset == timer.id => {
+    let if_delayed = |cx: &mut Context, record: Record| match record {
+        Record::Delayed { message, .. } if message.log_offset == timer.id => {
             write(cx, message);
             true
         }
         _ => false,
     };
-    if let Some(cause) = with_record(cx, timer.location, timer.size, if_parked)? {
+    if let Some(cause) = with_record(cx, timer.location, timer.size, if_delayed)? {
         give_up(cx, timer, &cause);
     }
     cx.proposals.may_close_entry();
@@ -75,11 +75,11 @@ pub fn with_record(
         result => result,
     };
     let lost = match result {
-        Err(cause @ Error::Io { .. }) if failures < MOST_FAILURES || has_copies() => {
-            if failures >= MOST_FAILURES_IN_GROUP && cx.store.catalog().voters() > 1 {
+        Err(cause @ Error::Io { .. }) if failures < MAX_FAILURES || has_copies() => {
+            if failures >= MAX_FAILURES_IN_GROUP && cx.store.catalog().voters() > 1 {
                 cx.unreadable.damaged_at = Some(location);
             }
-            if cx.unreadable.failures.len() < MOST_TRACKED || failures > 0 {
+            if cx.unreadable.failures.len() < MAX_TRACKED || failures > 0 {
                 cx.unreadable.failures.insert(location, (failures + 1, cx.now.steady + RETRY));
                 if failures == 0 {
                     error!(location, "a message is held up: {cause}");
@@ -91,7 +91,7 @@ pub fn with_record(
         result => result.map(|()| None)?,
     };
     if lost.is_some() {
-        cx.meters.damaged_messages.fetch_add(1, Relaxed);
+        cx.metrics.damaged_messages.fetch_add(1, Relaxed);
         cx.unreadable.damaged_at = cx.unreadable.damaged_at.max(Some(location));
     }
     if failures > 0 {
@@ -101,22 +101,22 @@ pub fn with_record(
 }
 
 /// Ends a timer with a new copy of its message, which keeps its id.
-pub fn park_again(
+pub fn rewrite_timer(
     cx: &mut Context,
     topic: TopicId,
     timer: Timer,
     (due_ms, level): Due,
     message: Message,
 ) {
-    cx.proposals.write(&Record::Parked { topic, due_ms, level, message, ends: Some(timer) });
+    cx.proposals.write(&Record::Delayed { topic, due_ms, level, message, ends: Some(timer) });
 }
 
 fn give_up(cx: &mut Context, timer: Timer, cause: &Error) {
     let topic = cx.store.catalog().topic_by_id(timer.topic).map(|topic| topic.name.as_str());
     error!(topic, id_ends_in = %format_args!("{:016X}", timer.id), due_ms = timer.due_ms, "a delayed message is lost: {cause}");
-    cx.meters.undeliverable.fetch_add(1, Relaxed);
+    cx.metrics.undeliverable.fetch_add(1, Relaxed);
     let at_ms = cx.now.wall_ms();
-    cx.proposals.write(&Record::Withdrawn {
+    cx.proposals.write(&Record::Discarded {
         outcome: Outcome::Damaged,
         at_ms,
         keys: "",

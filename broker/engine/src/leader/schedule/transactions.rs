@@ -9,16 +9,16 @@ use tminus_protocol::properties::{self, *};
 use tminus_store::{Timer, TopicId};
 use tracing::warn;
 
-use super::timers::{Due, deliver, park_again};
+use super::timers::{Due, deliver, rewrite_timer};
 use crate::api::{Answer, MessagePart, Refusal};
 use crate::leader::context::Context;
-use crate::leader::disk_space::Need;
+use crate::leader::disk_space::SpaceClass;
 use crate::leader::producers::Check;
 
 // RocketMQ's.
 const FIRST_CHECK_MS: u64 = 6_000;
 const CHECK_PERIOD_MS: u64 = 30_000;
-const MOST_CHECKS: u64 = 15;
+const MAX_CHECKS: u64 = 15;
 /// Holds a delayed message's due time and level until its commit. No client can send it.
 const DUE: &str = "TMINUS_DUE";
 
@@ -64,7 +64,7 @@ pub fn commit(cx: &mut Context, topic: TopicId, timer: Timer, half: Message) {
         (for_clients(&half), half.sys_flag & !TRANSACTION_FLAGS | TRANSACTION_COMMITTED);
     let message = Message { properties: &text, sys_flag, ..half };
     match due(&half) {
-        Some(due) => park_again(cx, topic, timer, due, message),
+        Some(due) => rewrite_timer(cx, topic, timer, due, message),
         None => deliver(cx, topic, timer, message),
     }
 }
@@ -72,13 +72,13 @@ pub fn commit(cx: &mut Context, topic: TopicId, timer: Timer, half: Message) {
 /// Asks a producer and sets the next check, or after the last one gives the message up. Returns
 /// false if the disk has no room for another copy: then the check does not count, and stays due.
 pub fn check(cx: &mut Context, timer: Timer, half: Message) -> bool {
-    let has_room = cx.admit(timer.size.into(), Need::Retry).is_ok();
+    let has_room = cx.admit(timer.size.into(), SpaceClass::Retry).is_ok();
     let checks = number(half.properties, CHECK_TIMES).unwrap_or(0);
     let group = properties::get(half.properties, PRODUCER_GROUP).unwrap_or_default().to_owned();
     // Producers are away for longer than the checks last, in an outage of their own. So a check that
     // can reach none does not count, until the transaction is as old as the retention time.
     let counts = cx.producers.can_ask(&group) || cx.expiry.is_expired(half.store_ms);
-    if checks >= MOST_CHECKS
+    if checks >= MAX_CHECKS
         && has_room
         && let Ok(topic) = cx.ensure_topic(UNRESOLVED_TOPIC)
     {
@@ -97,7 +97,7 @@ pub fn check(cx: &mut Context, timer: Timer, half: Message) -> bool {
     let message = Message { properties: &text, ..half };
 
     if has_room {
-        park_again(cx, timer.topic, timer, (cx.now.wall_ms_up() + CHECK_PERIOD_MS, 0), message);
+        rewrite_timer(cx, timer.topic, timer, (cx.now.wall_ms_up() + CHECK_PERIOD_MS, 0), message);
     }
     let mut bytes = Vec::new();
     Message { properties: &for_clients(&message), ..message }.encode(&mut bytes);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tminus_store::metadata::Replica;
 use tracing::{info, warn};
 
-use super::{Roster, View};
+use super::{PeerTracker, View};
 use crate::leader::disk_space::Capacities;
 use crate::leader::format_level::Support;
 use crate::peers::Address;
@@ -16,7 +16,7 @@ use crate::space::usage::Usage;
 /// A replica counts as gaining for this long after it last applied anything, or was admitted.
 const GAINING: Duration = Duration::from_secs(5);
 
-impl Roster {
+impl PeerTracker {
     /// `own` is the leader's capacity, and `used` what it holds. A learner does not count: its volume
     /// may be about to grow.
     pub fn capacities(&self, view: View, own: u64, used: u64) -> Capacities {
@@ -51,11 +51,11 @@ impl Roster {
     }
 
     /// The level of a new log: the least of the listed peers', whether or not they have joined yet.
-    pub fn founders_level(&self, view: View, own_level: u32) -> u32 {
+    pub fn bootstrap_level(&self, view: View, own_level: u32) -> u32 {
         let level = |address: &Address| {
             let member = view.others().find(|member| member.address == *address);
             let reported = member.and_then(|member| Some(self.report(member)?.format_level));
-            reported.or_else(|| Some(self.knocks.get(address)?.0.format_level)).unwrap_or(1)
+            reported.or_else(|| Some(self.join_requests.get(address)?.0.format_level)).unwrap_or(1)
         };
         view.peers.staying().filter(|it| *it != view.address).map(level).fold(own_level, u32::min)
     }

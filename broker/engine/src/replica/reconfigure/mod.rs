@@ -12,18 +12,18 @@ use tracing::{info, warn};
 
 use super::readiness::LINGER;
 use crate::peers::{Address, Peers};
-use crate::transport::messages::{Knock, Report};
+use crate::transport::messages::{FollowerStatus, JoinRequest};
 
 /// A report or a knock counts for this long. Both are repeated at every tick.
 const RECENT: Duration = Duration::from_secs(1);
 
-pub struct Roster {
+pub struct PeerTracker {
     /// When this leader took office. It cannot call anyone silent sooner than `RECENT` after.
     since: Duration,
-    reports: BTreeMap<u64, (Report, Duration)>,
+    reports: BTreeMap<u64, (FollowerStatus, Duration)>,
     /// With the id that the knocker has now, or zero.
-    knocks: BTreeMap<Address, (Knock, u64, Duration)>,
-    dismissed: Option<(u64, Duration)>,
+    join_requests: BTreeMap<Address, (JoinRequest, u64, Duration)>,
+    removal_notices: Option<(u64, Duration)>,
     /// The learner that was last warned of.
     too_small: Option<u64>,
     /// The replica that was last turned away for not reading the log's format level.
@@ -48,7 +48,7 @@ pub struct View<'a> {
 pub enum Step {
     /// It differs from the members by one voter at most.
     Change(Vec<Replica>),
-    Dismiss(Address),
+    PrepareRemoval(Address),
     HandOver,
 }
 
@@ -73,13 +73,13 @@ impl View<'_> {
     }
 }
 
-impl Roster {
+impl PeerTracker {
     pub fn new(now: Duration) -> Self {
         Self {
             since: now,
             reports: BTreeMap::new(),
-            knocks: BTreeMap::new(),
-            dismissed: None,
+            join_requests: BTreeMap::new(),
+            removal_notices: None,
             too_small: None,
             too_old: None,
             gains: BTreeMap::new(),
@@ -87,7 +87,7 @@ impl Roster {
         }
     }
 
-    pub fn hear(&mut self, view: View, id: u64, report: Report) {
+    pub fn hear(&mut self, view: View, id: u64, report: FollowerStatus) {
         if view.members.iter().any(|member| member.id == id) {
             if self.gains.get(&id).is_none_or(|(applied, _)| *applied != report.applied) {
                 self.gains.insert(id, (report.applied, view.now));
@@ -97,12 +97,19 @@ impl Roster {
     }
 
     /// `format_level` is the log's.
-    pub fn knock(&mut self, view: View, from: &Address, id: u64, knock: Knock, format_level: u32) {
+    pub fn join_request(
+        &mut self,
+        view: View,
+        from: &Address,
+        id: u64,
+        join_request: JoinRequest,
+        format_level: u32,
+    ) {
         if !view.peers.is_staying(from) || from == view.address {
             return;
         }
-        if knock.reads_level >= format_level {
-            self.knocks.insert(from.clone(), (knock, id, view.now));
+        if join_request.reads_level >= format_level {
+            self.join_requests.insert(from.clone(), (join_request, id, view.now));
         } else if self.too_old.replace(from.clone()).as_ref() != Some(from) {
             warn!(peer = %from, format_level, "a replica cannot join: its version does not read the log's format level");
         }
@@ -110,10 +117,10 @@ impl Roster {
 
     pub fn forget_old(&mut self, now: Duration) {
         self.reports.retain(|_, (_, at)| now <= *at + RECENT);
-        self.knocks.retain(|_, (.., at)| now <= *at + RECENT);
+        self.join_requests.retain(|_, (.., at)| now <= *at + RECENT);
     }
 
-    fn report(&self, member: &Replica) -> Option<&Report> {
+    fn report(&self, member: &Replica) -> Option<&FollowerStatus> {
         self.reports.get(&member.id).map(|(report, _)| report)
     }
 
@@ -154,13 +161,13 @@ impl Roster {
     }
 
     fn admit(&self, view: View) -> Option<Step> {
-        self.knocks.iter().find_map(|(address, &(knock, id, _))| {
+        self.join_requests.iter().find_map(|(address, &(join_request, id, _))| {
             let same = view.others().find(|member| member.id == id);
             let occupant = view.others().find(|member| member.address == *address);
-            if view.members.iter().any(|member| member.id == knock.fresh) {
+            if view.members.iter().any(|member| member.id == join_request.new_id) {
                 return None;
             }
-            if let Some(same) = same.filter(|_| !knock.is_damaged) {
+            if let Some(same) = same.filter(|_| !join_request.is_damaged) {
                 let moved = Replica { address: address.clone(), ..same.clone() };
                 return occupant.is_none().then(|| view.change(Some(same), Some(moved)));
             }
@@ -169,13 +176,14 @@ impl Roster {
                 // The knock may be a late one, from a process that has since been replaced.
                 let is_gone = old.id == id || self.is_silent(view, old);
                 // A damaged log may still have what a learner cannot get from any other.
-                is_gone && !(knock.is_damaged && old.voter && view.has_learner())
+                is_gone && !(join_request.is_damaged && old.voter && view.has_learner())
             };
             if old.is_some_and(|old| !self.can_spare(view, old) || !may_replace(old)) {
                 return None;
             }
             info!(peer = %address, replaces = old.is_some(), "admitting a replica as a learner");
-            let learner = Replica { id: knock.fresh, address: address.clone(), voter: false };
+            let learner =
+                Replica { id: join_request.new_id, address: address.clone(), voter: false };
             Some(view.change(old, Some(learner)))
         })
     }
@@ -207,14 +215,14 @@ impl Roster {
             .filter(|member| is_useless(member) || (has_heir && !view.has_learner()))
             .max_by_key(|member| is_useless(member));
         let Some(next) = next else {
-            self.dismissed = None;
+            self.removal_notices = None;
             return (view.peers.is_leaving(view.address) && has_heir).then_some(Step::HandOver);
         };
         let is_useless = is_useless(next);
-        self.dismissed.take_if(|(id, _)| *id != next.id);
-        let (_, since) = *self.dismissed.get_or_insert((next.id, view.now));
+        self.removal_notices.take_if(|(id, _)| *id != next.id);
+        let (_, since) = *self.removal_notices.get_or_insert((next.id, view.now));
         if !is_useless && view.now < since + LINGER + RECENT {
-            return Some(Step::Dismiss(next.address.clone()));
+            return Some(Step::PrepareRemoval(next.address.clone()));
         }
         info!(peer = %next.address, "removing a replica");
         Some(view.change(Some(next), None))
@@ -245,24 +253,24 @@ impl Roster {
     }
 }
 
-/// `roster` is the leader's, with its applied offset. `problems` are this replica's own.
+/// `tracker` is the leader's, with its applied offset. `problems` are this replica's own.
 pub fn describe(
     view: View,
-    roster: Option<(&Roster, u64)>,
+    tracker: Option<(&PeerTracker, u64)>,
     problems: &[Problem],
 ) -> Vec<ReplicaStatus> {
     let describe = |member: &Replica| {
         let is_own = member.id == view.own;
-        let lag = |(roster, applied): (&Roster, u64)| match is_own {
+        let lag = |(tracker, applied): (&PeerTracker, u64)| match is_own {
             true => Some(0),
-            false => Some(applied.saturating_sub(roster.report(member)?.applied)),
+            false => Some(applied.saturating_sub(tracker.report(member)?.applied)),
         };
         ReplicaStatus {
             address: if is_own { view.address } else { &member.address }.to_string(),
             voter: member.voter,
-            lag_bytes: roster.and_then(lag),
-            short_of_room: roster.is_some_and(|(it, _)| it.short_of_room.contains(&member.id)),
-            problems: match roster.and_then(|(roster, _)| roster.report(member)) {
+            lag_bytes: tracker.and_then(lag),
+            short_of_room: tracker.is_some_and(|(it, _)| it.short_of_room.contains(&member.id)),
+            problems: match tracker.and_then(|(tracker, _)| tracker.report(member)) {
                 _ if is_own => problems.to_vec(),
                 report => report.map(|report| report.problems.clone()).unwrap_or_default(),
             },

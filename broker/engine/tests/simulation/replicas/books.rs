@@ -5,12 +5,12 @@ use std::ops::Range;
 use std::time::Duration;
 
 use fastrand::Rng;
-use tminus_engine::api::{Changed, Delay, Place, Receipt, Refusal, Send, Stored};
+use tminus_engine::api::{Delay, Place, Refusal, SendReceipt, SendRequest, Stored, TimerOpResult};
 use tminus_store::metadata::{Metadata, Replica};
 use tminus_store::{ENTRY_HEADER_BYTES, Entry, Outcome, Position, Record, Store};
 
 use super::shard::{EPOCH, Shard, outcome};
-use crate::leases::feed;
+use crate::leases::group_topic;
 use crate::ledger::QUEUES;
 use crate::world::*;
 
@@ -34,14 +34,14 @@ pub struct Books {
     /// By number: the earliest true time for each message.
     not_before: Vec<Duration>,
     batches: Vec<Range<u64>>,
-    sends: Vec<(Range<u64>, Pending<Receipt>)>,
-    cancels: Vec<(u64, Pending<Changed>)>,
+    sends: Vec<(Range<u64>, Pending<SendReceipt>)>,
+    cancels: Vec<(u64, Pending<TimerOpResult>)>,
     pub acknowledged: BTreeMap<u64, Stored>,
     pub refused: BTreeSet<u64>,
     pub in_doubt: BTreeSet<u64>,
     /// By number: what a cancellation was told, or `None` while one may have worked.
     cancelled: BTreeMap<u64, Option<Outcome>>,
-    pub backfills: u64,
+    pub catch_ups: u64,
     pub restarts_at_cut: u64,
 }
 
@@ -52,7 +52,7 @@ impl Books {
         delays: &[Delay],
         now: Duration,
         rng: &mut Rng,
-    ) -> (Range<u64>, Send) {
+    ) -> (Range<u64>, SendRequest) {
         let first = self.not_before.len() as u64;
         self.not_before.extend(delays.iter().map(|delay| match *delay {
             Delay::None => now,
@@ -61,17 +61,21 @@ impl Books {
             Delay::AtMs(ms) => Duration::from_millis(ms) - EPOCH,
             Delay::Level(level) => now + Duration::from_millis(settings().levels.clamp(level).1),
         }));
-        let drafts =
-            (first..).zip(delays).map(|(number, delay)| draft(number, rng.usize(..200), *delay));
-        (first..self.not_before.len() as u64, send_of(QUEUES[to].0, QUEUES[to].1, drafts.collect()))
+        let new_messages = (first..)
+            .zip(delays)
+            .map(|(number, delay)| new_message(number, rng.usize(..200), *delay));
+        (
+            first..self.not_before.len() as u64,
+            send_of(QUEUES[to].0, QUEUES[to].1, new_messages.collect()),
+        )
     }
 
-    pub fn expect(&mut self, numbers: Range<u64>, pending: Pending<Receipt>) {
+    pub fn expect(&mut self, numbers: Range<u64>, pending: Pending<SendReceipt>) {
         self.batches.push(numbers.clone());
         self.sends.push((numbers, pending));
     }
 
-    pub fn expect_cancel(&mut self, number: u64, pending: Pending<Changed>) {
+    pub fn expect_cancel(&mut self, number: u64, pending: Pending<TimerOpResult>) {
         self.cancelled.insert(number, None);
         self.cancels.push((number, pending));
     }
@@ -100,13 +104,13 @@ impl Books {
             match outcome(pending) {
                 None => return true,
                 Some(Err(Refusal::InDoubt)) => None,
-                Some(Ok(Changed::Now { .. })) => {
+                Some(Ok(TimerOpResult::Now { .. })) => {
                     self.cancelled.insert(*number, Some(Outcome::Cancelled))
                 }
-                Some(Ok(Changed::Before { outcome, .. })) => {
+                Some(Ok(TimerOpResult::Before { outcome, .. })) => {
                     self.cancelled.insert(*number, Some(outcome))
                 }
-                Some(Ok(Changed::Unknown) | Err(_)) => self.cancelled.remove(number),
+                Some(Ok(TimerOpResult::Unknown) | Err(_)) => self.cancelled.remove(number),
             };
             false
         });
@@ -126,7 +130,7 @@ impl Books {
         let id = store.state().get().replica;
         let known = checked.filter(|(old, _)| *old == id).map(|(_, at)| at);
         self.restarts_at_cut +=
-            u64::from(known.is_some() && !store.is_whole() && store.applied() == store.start());
+            u64::from(known.is_some() && !store.is_complete() && store.applied() == store.start());
         let mut at = known.filter(|at| at.offset >= store.start().offset).unwrap_or(store.start());
         while at.offset < store.applied().offset {
             let entry = match store.log().entry_after(at) {
@@ -176,9 +180,10 @@ impl Books {
                 {
                     self.members = members
                 }
-                (Record::Withdrawn { outcome, .. }, _) => assert_eq!(outcome, Outcome::Cancelled),
+                (Record::Discarded { outcome, .. }, _) => assert_eq!(outcome, Outcome::Cancelled),
                 // The copy of a leased message that retention would have deleted.
-                (Record::Message { message, .. }, _) if message.topic == feed().retry_topic() => {}
+                (Record::Message { message, .. }, _)
+                    if message.topic == group_topic().retry_topic() => {}
                 (Record::Message { message, .. }, Some(number)) => {
                     assert!(
                         now + 2 * self.skew >= self.not_before[number as usize],
@@ -211,7 +216,7 @@ impl Books {
     pub fn check_all_delivered(&self) {
         for (number, stored) in &self.acknowledged {
             assert!(self.stored.contains(number), "{number} was acknowledged, and is lost");
-            let due_ms = if let Place::Parked { due_ms } = stored.place { due_ms } else { 0 };
+            let due_ms = if let Place::Pending { due_ms } = stored.place { due_ms } else { 0 };
             assert!(
                 self.delivered.get(number).is_none_or(|ms| *ms >= due_ms),
                 "{number} was early"

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tminus_engine::api::{
-    Action, Change, Consumer, Delay, LeaderCall, Lock, Pull, Pulled, Queue, ReadCall, Target,
+    Action, Consumer, Delay, LeaderCall, Lock, Pull, Pulled, Queue, ReadCall, Target, TimerOp,
 };
 use tminus_engine::engine::Fatal;
 use tminus_engine::settings::Settings;
@@ -36,7 +36,7 @@ struct Run {
 struct Totals {
     acknowledged: usize,
     in_doubt: usize,
-    backfills: u64,
+    catch_ups: u64,
     restarts_at_cut: u64,
     spoilt: u64,
     resized: u64,
@@ -90,7 +90,7 @@ impl Run {
     fn client_acts(&mut self) {
         let at = self.any_machine();
         let (shard, to) = (&mut self.shard, self.pulls.len() % QUEUES.len());
-        if !shard.standing(at).serves() {
+        if !shard.readiness(at).serves() {
             return;
         }
         match shard.rng.u8(..13) {
@@ -119,7 +119,7 @@ impl Run {
                 } else {
                     Target::Key(format!("order-{number}"))
                 };
-                let change = Change { topic: "a".to_owned(), target, action: Action::Cancel };
+                let change = TimerOp { topic: "a".to_owned(), target, action: Action::Cancel };
                 let pending = shard.submit(at, LeaderCall::TimerOp, change);
                 shard.books.expect_cancel(number, pending);
             }
@@ -364,7 +364,7 @@ impl Run {
         let (mut totals, books) = (totals.lock(), &self.shard.books);
         totals.acknowledged += books.acknowledged.len();
         totals.in_doubt += books.in_doubt.len();
-        totals.backfills += books.backfills;
+        totals.catch_ups += books.catch_ups;
         totals.restarts_at_cut += books.restarts_at_cut;
         totals.spoilt += own.spoilt;
         totals.resized += own.resized;
@@ -384,7 +384,7 @@ fn no_mix_of_faults_loses_repeats_or_hastens_a_message() {
     let Totals {
         acknowledged,
         in_doubt,
-        backfills,
+        catch_ups,
         restarts_at_cut,
         spoilt,
         resized,
@@ -394,7 +394,7 @@ fn no_mix_of_faults_loses_repeats_or_hastens_a_message() {
         [
             acknowledged as u64,
             in_doubt as u64,
-            backfills,
+            catch_ups,
             restarts_at_cut,
             spoilt,
             resized,

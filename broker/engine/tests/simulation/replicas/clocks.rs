@@ -103,7 +103,7 @@ fn while_two_clocks_disagree_a_delay_counts_from_the_later_or_is_refused() {
 
     let mut shard = split_shard(FOUR_DAYS_MS);
     for delay in [Delay::None, Delay::AfterMs(30_000)] {
-        let send = send_of("a", 0, vec![draft(0, 8, delay)]);
+        let send = send_of("a", 0, vec![new_message(0, 8, delay)]);
         let refusal = shard.call(0, LeaderCall::Send, send).unwrap_err();
         assert!(refusal.to_string().contains("clocks are over a minute apart"), "{refusal}");
     }

@@ -2,7 +2,7 @@
 
 use tminus_engine::api::{Delay, LeaderCall, ReadCall};
 use tminus_engine::peers::Peers;
-use tminus_engine::replica::readiness::Standing;
+use tminus_engine::replica::readiness::Readiness;
 use tminus_store::Store;
 
 use super::shard::*;
@@ -55,7 +55,8 @@ fn copies_at_new_addresses_form_a_shard_of_their_own_and_the_original_never_noti
                 Vec::from_iter(shard.status(at).unwrap().replicas.into_iter().map(|it| it.address))
             };
             COPIES.iter().all(|at| {
-                shard.standing(*at) == Standing::Ready && addresses(*at) == ["m3:1", "m4:1", "m5:1"]
+                shard.readiness(*at) == Readiness::Ready
+                    && addresses(*at) == ["m3:1", "m4:1", "m5:1"]
             })
         });
         let history = shard.status(3).unwrap().history;
@@ -63,7 +64,7 @@ fn copies_at_new_addresses_form_a_shard_of_their_own_and_the_original_never_noti
         shard.start(3);
         for number in 0..12 {
             shard.store_all(number % 3, 1, Delay::None);
-            let send = send_of("drill", 0, vec![draft(0, 8, Delay::None)]);
+            let send = send_of("drill", 0, vec![new_message(0, 8, Delay::None)]);
             shard.run_for("300ms");
             shard.call(4, LeaderCall::Send, send).unwrap();
         }
@@ -89,7 +90,7 @@ fn one_copy_that_lists_the_originals_as_its_peers_is_not_heard() {
     shard.machines[3].disk = shard.machines[0].disk.reboot(0);
     start_copy(&mut shard, 3, &[3, 1, 2]);
     shard.run_for("20s");
-    assert!(!shard.standing(3).serves());
+    assert!(!shard.readiness(3).serves());
     assert_eq!((&shard.books.members, shard.status(0).unwrap().log_end.term), (&members, term));
     shard.store_all(1, 1, Delay::None);
 }
@@ -105,7 +106,7 @@ fn a_replica_whose_log_differs_never_serves_and_gets_a_new_copy() {
         {
             it.machines.iter_mut().for_each(|machine| machine.is_audited = false);
             for _ in 0..sends {
-                let send = send_of("side", 0, vec![draft(number, bytes, Delay::None)]);
+                let send = send_of("side", 0, vec![new_message(number, bytes, Delay::None)]);
                 it.call(0, LeaderCall::Send, send).unwrap();
             }
             it.run_for("2s");
@@ -119,7 +120,7 @@ fn a_replica_whose_log_differs_never_serves_and_gets_a_new_copy() {
         shard.run_for("2s");
         shard.machines[follower].disk = twin.machines[follower].disk.reboot(0);
         shard.start(follower);
-        shard.run_until("10s", "it serves a new copy", |shard| shard.standing(follower).serves());
+        shard.run_until("10s", "it serves a new copy", |shard| shard.readiness(follower).serves());
         assert_ne!(id(&shard), old, "{twin_sends} sends of {twin_bytes} bytes");
         shard.run_for("1s");
         let checksums = ORIGINALS.map(|at| shard.store(at).and_then(Store::checksum).unwrap());

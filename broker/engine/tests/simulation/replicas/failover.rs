@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use tminus_engine::api::{
-    Action, ClientRequest, Commit, Consumer, Delay, Heartbeat, LeaderCall, Lock, Pull, Pulled,
-    ReadCall, Refusal, Request, Resume, Selection, Session, SessionCall,
+    Action, ClientRequest, Consumer, Delay, Heartbeat, LeaderCall, Lock, OffsetCommit, OffsetQuery,
+    Pull, Pulled, ReadCall, Refusal, Request, Selection, Session, SessionCall,
 };
-use tminus_engine::replica::readiness::Standing;
-use tminus_engine::transport::messages::{Envelope, Message};
+use tminus_engine::replica::readiness::Readiness;
+use tminus_engine::transport::messages::{Envelope, PeerMessage};
 
 use super::shard::*;
 use crate::groups::{Client, client, member};
@@ -59,7 +59,7 @@ fn a_send_is_acknowledged_only_once_a_majority_has_synced_it() {
     });
     (0..3).for_each(|at| shard.cut_power(at));
     [one, two].iter().for_each(|at| shard.start(*at));
-    shard.run_until("3s", "the others serve", |shard| shard.standing(one) == Standing::Ready);
+    shard.run_until("3s", "the others serve", |shard| shard.readiness(one) == Readiness::Ready);
     assert_eq!(shard.call(one, ReadCall::Bounds, queue("a", 0)), Ok(0..1));
 }
 
@@ -93,7 +93,7 @@ fn a_handover_fails_no_send_and_keeps_their_order() {
             shard.send(through, 0, &[Delay::None]);
             if step == 500 {
                 shard.terminate(leader);
-                assert_eq!(shard.standing(leader), Standing::Leaving);
+                assert_eq!(shard.readiness(leader), Readiness::Leaving);
             }
             shard.run(time("1ms") / 4);
             if shard.books.acknowledged.len() > progress {
@@ -118,7 +118,7 @@ fn a_leader_that_is_cut_off_acknowledges_nothing_and_its_parked_messages_never_f
     let mut held = hold_pull(&mut shard, leader, 1);
     shard.isolate(&[leader]);
     let doomed = shard.send(leader, 0, &[Delay::AfterMs(100); 50]);
-    shard.run_until("2100ms", "it drops its clients", |shard| !shard.standing(leader).serves());
+    shard.run_until("2100ms", "it drops its clients", |shard| !shard.readiness(leader).serves());
     assert!(matches!(outcome(&mut held), Some(Err(Refusal::Closing))));
     assert_eq!(Vec::from_iter(shard.books.in_doubt.clone()), Vec::from_iter(doomed));
     shard.run_until("1s", "another leads", |shard| shard.leader().is_some());
@@ -146,9 +146,9 @@ fn with_no_leader_a_send_is_held_for_two_seconds_and_a_follower_stays_ready_for_
     let held = shard.run_until("3s", "it is refused", |shard| !shard.books.refused.is_empty());
     assert!(held >= time("2s"), "{held:?}");
     shard.run_for("7s");
-    assert_eq!(shard.standing(one), Standing::Ready);
+    assert_eq!(shard.readiness(one), Readiness::Ready);
     shard.run_for("1s");
-    assert!(shard.standing(one).reason().contains("no leader"));
+    assert!(shard.readiness(one).reason().contains("no leader"));
     shard.start(two);
     shard.store_all(one, 1, Delay::None);
     assert_eq!(shard.books.queues[0], [1]);
@@ -192,22 +192,28 @@ fn a_new_leader_knows_members_subscriptions_and_offsets_and_where_each_client_is
         heartbeat(&mut shard, at, client);
         shard.run_for("10ms");
     }
-    let commit = Commit { group: "shop".to_owned(), queue: queue("a", 0), offset: 3, wait: true };
+    let commit =
+        OffsetCommit { group: "shop".to_owned(), queue: queue("a", 0), offset: 3, wait: true };
     shard.call(one, LeaderCall::CommitOffset, commit).unwrap();
     shard.run_for("10ms");
     assert_eq!(clients.each_ref().map(|client| *client.notices.lock()), [3, 2, 1]);
     shard.kill(leader);
     shard.run_for("1s");
 
-    let resume = Resume { group: "shop".to_owned(), queue: queue("a", 0), committed_only: true };
+    let resume =
+        OffsetQuery { group: "shop".to_owned(), queue: queue("a", 0), committed_only: true };
     assert_eq!(shard.call(two, LeaderCall::QueryOffset, resume), Ok(Some(3)));
     let selection = Selection::Subscribed { version: 1 };
     let pull = Pull { group: "shop".to_owned(), selection, ..pull_of(queue("a", 0), 3) };
     assert_eq!(seen(shard.call(two, ReadCall::Pull, pull).unwrap().found).unwrap().len(), 2);
     for (from, client) in [(one, "c3"), (two, "c2"), (one, "c2")] {
-        let seat = shard.call(from, LeaderCall::LocateConsumer, consumer(client)).unwrap().unwrap();
-        let answer =
-            shard.call(from, SessionCall::AskClient, ClientRequest { seat, request: "you".into() });
+        let location =
+            shard.call(from, LeaderCall::LocateConsumer, consumer(client)).unwrap().unwrap();
+        let answer = shard.call(
+            from,
+            SessionCall::AskClient,
+            ClientRequest { location, request: "you".into() },
+        );
         assert_eq!(answer.unwrap(), "heard you");
     }
     shard.run_for("38s");
@@ -297,7 +303,7 @@ fn a_leader_whose_sync_never_returns_hands_over_and_turns_unready() {
         shard.leader().is_some_and(|at| at != leader)
     });
     shard.store_all(follower, 1, Delay::None);
-    shard.run_until("11s", "it is unready", |shard| !shard.standing(leader).serves());
+    shard.run_until("11s", "it is unready", |shard| !shard.readiness(leader).serves());
 }
 
 #[test]
@@ -347,7 +353,7 @@ fn a_call_that_an_old_leader_returns_late_does_not_stop_the_relay() {
             break id;
         }
     };
-    let message = Message::Return { id, request: Request::ReadBarrier(()) };
+    let message = PeerMessage::Return { id, request: Request::ReadBarrier(()) };
     let envelope = Envelope { group, replica: 1, message };
     shard.with_engine(follower, |engine| engine.receive(&address(other), envelope));
     shard.store_all(follower, 1, Delay::None);

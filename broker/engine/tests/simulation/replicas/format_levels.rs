@@ -1,6 +1,6 @@
 //! When a log's format level rises, and what holds it back. `maxFormatLevel` stands for an older version.
 
-use tminus_engine::api::{Delay, Edit, LeaderCall};
+use tminus_engine::api::{AdminOp, Delay, LeaderCall};
 use tminus_engine::settings::{Settings, WhenFull};
 
 use super::shard::*;
@@ -12,8 +12,8 @@ fn pinned() -> Settings {
     Settings { max_format_level: 1, ..settings() }
 }
 
-fn limit() -> Edit {
-    Edit::TopicLimit { name: "a".to_owned(), max_bytes: Some(1 << 30) }
+fn limit() -> AdminOp {
+    AdminOp::TopicLimit { name: "a".to_owned(), max_bytes: Some(1 << 30) }
 }
 
 /// That of the log, and that which the state file tells an older program.
@@ -130,7 +130,9 @@ fn a_pinned_log_keeps_unread_messages_and_its_refusal_says_what_would_help() {
 fn a_pinned_log_with_delete_oldest_gives_up_its_start_and_counts_that() {
     let mut world = small_disk(Settings { when_full: WhenFull::DeleteOldest, ..pinned() });
     world.send("later", 0..10, Delay::AfterMs(600_000));
-    (0..3000).for_each(|number| _ = world.try_send("a", draft(number, 1000, Delay::None)).unwrap());
+    (0..3000).for_each(|number| {
+        _ = world.try_send("a", new_message(number, 1000, Delay::None)).unwrap()
+    });
     let retained = world.bounds(queue("a", 0));
     assert!(retained.end - retained.start > 400, "{retained:?}");
     assert_eq!(

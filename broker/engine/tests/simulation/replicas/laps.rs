@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tminus_engine::api::{Commit, Delay, LeaderCall, Send};
+use tminus_engine::api::{Delay, LeaderCall, OffsetCommit, SendRequest};
 use tminus_engine::settings::{Settings, WhenFull};
 use tminus_protocol::message::Message;
 use tminus_store::{ENTRY_HEADER_BYTES, Options, QueueId, Record, Store};
@@ -84,16 +84,16 @@ impl Run {
             is_audit_away: false,
             totals,
         };
-        for (group, topic) in run.feeds() {
+        for (group, topic) in run.group_topics() {
             run.shard.call(0, LeaderCall::Send, side_send(&topic, 8)).unwrap();
-            let commit = Commit { group, queue: queue(&topic, 0), offset: 0, wait: true };
+            let commit = OffsetCommit { group, queue: queue(&topic, 0), offset: 0, wait: true };
             run.shard.call(0, LeaderCall::CommitOffset, commit).unwrap();
         }
         run
     }
 
     /// Each group, with each topic that it consumes.
-    fn feeds(&self) -> Vec<(String, String)> {
+    fn group_topics(&self) -> Vec<(String, String)> {
         let main = [(SHOP, "a"), (SHOP, "b"), (AUDIT, "b")].map(|(a, b)| (a.into(), b.into()));
         main.into_iter()
             .chain((0..self.names).map(|it| (format!("g{it}"), format!("t{it}"))))
@@ -128,7 +128,7 @@ impl Run {
     /// A replica that clients can use.
     fn serving(&mut self) -> Option<usize> {
         let at = self.shard.rng.usize(..self.replicas);
-        self.shard.standing(at).serves().then_some(at)
+        self.shard.readiness(at).serves().then_some(at)
     }
 
     fn send(&mut self, at: usize) {
@@ -175,7 +175,8 @@ impl Run {
                 assert!(may_go, "{group} has lost young messages of {topic}");
             }
             let queue = queue(topic, number);
-            let commit = Commit { group: group.into(), queue, offset: retained.end, wait: false };
+            let commit =
+                OffsetCommit { group: group.into(), queue, offset: retained.end, wait: false };
             self.shard.submit(at, LeaderCall::CommitOffset, commit);
         }
     }
@@ -255,8 +256,9 @@ impl Run {
         let mut bytes = 2 * pending.bytes + 700 * pending.messages + 1000 * (self.names + 4);
         for ((topic, number), queued) in &self.queued {
             let id = QueueId(catalog.topic(topic).unwrap().id, *number);
-            let feeds = self.feeds().into_iter().filter(|(_, own)| own == topic);
-            let offsets = feeds.map(|(group, _)| catalog.group(&group)?.offsets.get(&id).copied());
+            let group_topics = self.group_topics().into_iter().filter(|(_, own)| own == topic);
+            let offsets =
+                group_topics.map(|(group, _)| catalog.group(&group)?.offsets.get(&id).copied());
             let from = offsets.min().flatten().unwrap_or(0).max(store.queue_offsets(id).start);
             bytes += queued
                 .iter()
@@ -291,7 +293,7 @@ impl Run {
                 self.read_log();
                 if let Some(at) = self.serving() {
                     self.send(at);
-                    for (group, topic) in self.feeds() {
+                    for (group, topic) in self.group_topics() {
                         if self.shard.rng.u8(..8) == 0 && !(group == AUDIT && self.is_audit_away) {
                             self.consume(at, &group, &topic);
                         }
@@ -321,12 +323,15 @@ impl Run {
     }
 }
 
-fn side_send(topic: &str, bytes: usize) -> Send {
+fn side_send(topic: &str, bytes: usize) -> SendRequest {
     // The books count the offsets of each of their own queues, so these go to one beyond them.
     let is_booked = QUEUES.iter().any(|(own, _)| *own == topic);
-    let send =
-        send_of(topic, if is_booked { 2 } else { 0 }, vec![draft(UNBOOKED, bytes, Delay::None)]);
-    Send { new_topic_queues: 3, ..send }
+    let send = send_of(
+        topic,
+        if is_booked { 2 } else { 0 },
+        vec![new_message(UNBOOKED, bytes, Delay::None)],
+    );
+    SendRequest { new_topic_queues: 3, ..send }
 }
 
 fn encoded(message: Message) -> Vec<u8> {

@@ -3,9 +3,9 @@
 use serde_json::json;
 use tminus_engine::api::{Answer, Delay, ReadCall};
 use tminus_engine::engine::Fatal;
-use tminus_engine::replica::readiness::Standing;
+use tminus_engine::replica::readiness::Readiness;
 use tminus_engine::settings::{Flush, Settings};
-use tminus_engine::transport::messages::{Envelope, Message};
+use tminus_engine::transport::messages::{Envelope, PeerMessage};
 use tminus_store::Store;
 
 use super::failover::roles;
@@ -30,10 +30,10 @@ fn churn(shard: &mut Shard, through: usize) {
 }
 
 fn regroup(shard: &mut Shard, at: usize) -> Answer<()> {
-    let request = Envelope { group: 0, replica: 0, message: Message::Regroup };
+    let request = Envelope { group: 0, replica: 0, message: PeerMessage::Regroup };
     shard.with_engine(at, |engine| engine.receive(&"command".into(), request));
     shard.run_until("1s", "it answers", |shard| !shard.outside.is_empty());
-    let Message::Regrouped(answer) = shard.outside.remove(0).message else { panic!() };
+    let PeerMessage::Regrouped(answer) = shard.outside.remove(0).message else { panic!() };
     answer
 }
 
@@ -43,10 +43,11 @@ fn a_group_is_founded_only_once_every_peer_has_said_that_it_is_empty() {
     (0..2).for_each(|at| shard.start(at));
     shard.run_for("30s");
     assert!(
-        (0..2).all(|at| shard.store(at).is_none() && shard.standing(at).reason().contains("empty"))
+        (0..2)
+            .all(|at| shard.store(at).is_none() && shard.readiness(at).reason().contains("empty"))
     );
     shard.start(2);
-    shard.run_until("2s", "the founder is ready", |shard| shard.standing(0) == Standing::Ready);
+    shard.run_until("2s", "the founder is ready", |shard| shard.readiness(0) == Readiness::Ready);
     assert!(shard.books.members.iter().filter(|member| member.voter).count() >= 2);
     shard.await_members(3);
 }
@@ -86,13 +87,13 @@ fn the_group_grows_and_shrinks_under_load_with_no_failed_send() {
         let start = shard.now;
         while !shard.has_members(to) {
             assert!(shard.now < start + time("20s"), "{}", shard.describe());
-            let serving = Vec::from_iter((0..MACHINES).filter(|at| shard.standing(*at).serves()));
+            let serving = Vec::from_iter((0..MACHINES).filter(|at| shard.readiness(*at).serves()));
             for at in serving {
                 shard.send(at, 1, &[Delay::AfterMs(300)]);
             }
             shard.run_for("50ms");
         }
-        assert!((to..from).all(|at| !shard.standing(at).serves()), "it left with clients");
+        assert!((to..from).all(|at| !shard.readiness(at).serves()), "it left with clients");
         (to..from).for_each(|at| shard.kill(at));
         (0..to).for_each(|at| shard.set_peers(at, peers(to, to)));
     }
@@ -189,12 +190,12 @@ fn a_replica_behind_retention_starts_from_the_cut_and_votes_before_it_is_whole_o
     shard.kill(late);
     churn(&mut shard, leader);
     shard.start(late);
-    while shard.store(late).is_none_or(Store::is_whole) {
+    while shard.store(late).is_none_or(Store::is_complete) {
         shard.run(time("1ms") / 20);
     }
     shard.isolate(&[leader]);
     shard.run_for("4900ms");
-    assert!(!shard.status(other).unwrap().leads && !shard.standing(late).serves());
+    assert!(!shard.status(other).unwrap().leads && !shard.readiness(late).serves());
     shard.run_until("2s", "it votes at last", |shard| shard.leader() == Some(other));
     shard.blocked.clear();
     shard.close_books(3);
@@ -246,7 +247,7 @@ fn a_log_found_damaged_at_the_start_is_kept_until_a_leader_replaces_it() {
     let before = shard.machines[1].disk.used_bytes();
     (0..2).for_each(|at| shard.start(at));
     shard.run_for("20s");
-    assert!(shard.standing(1).reason().contains("damaged"));
+    assert!(shard.readiness(1).reason().contains("damaged"));
     assert!(shard.machines[1].disk.used_bytes() >= before && shard.leader().is_none());
     shard.start(2);
     shard.close_books(3);
@@ -286,9 +287,9 @@ fn a_survivor_regroups_with_what_comes_before_damage_at_its_end() {
     shard.start(0);
     assert!(regroup(&mut shard, 0).unwrap_err().to_string().contains("within the last 5 s"));
     shard.run_for("5s");
-    assert!(shard.standing(0).reason().contains("damaged"));
+    assert!(shard.readiness(0).reason().contains("damaged"));
     regroup(&mut shard, 0).unwrap();
-    shard.run_until("1s", "it is ready", |shard| shard.standing(0) == Standing::Ready);
+    shard.run_until("1s", "it is ready", |shard| shard.readiness(0) == Readiness::Ready);
     let index = shard.store(0).unwrap().schedule_reader();
     let is_there = |number| index.by_id(shard.books.acknowledged[&number].id).unwrap().is_some();
     assert_eq!([kept, lost].map(is_there), [true, false]);
@@ -304,8 +305,9 @@ fn a_replica_that_was_shown_to_lack_entries_remembers_that() {
     shard.kill(restored);
     shard.machines[restored].disk = copy;
     shard.start(restored);
-    shard
-        .run_until("1s", "it knows", |shard| shard.standing(restored).reason().contains("damaged"));
+    shard.run_until("1s", "it knows", |shard| {
+        shard.readiness(restored).reason().contains("damaged")
+    });
     [leader, restored].into_iter().for_each(|at| shard.kill(at));
     [restored, behind].into_iter().for_each(|at| shard.start(at));
     shard.run_for("20s");
@@ -364,7 +366,7 @@ fn a_replica_with_another_groups_data_stops_and_keeps_it() {
         (other.machines[0].disk.clone(), false);
     shard.start(0);
     shard.run_until("5s", "it stops", |shard| !shard.is_running(0));
-    assert!(matches!(shard.machines[0].failure, Some(Fatal::Stranger(_))));
+    assert!(matches!(shard.machines[0].failure, Some(Fatal::ForeignGroup(_))));
     shard.store_all(1, 1, Delay::None);
 
     other.machines[0].is_audited = false;
@@ -392,7 +394,7 @@ fn after_a_majority_is_lost_a_command_makes_the_survivor_a_new_group() {
     shard.machines[1].disk = returning;
     shard.start(1);
     shard.run_for("10s");
-    assert!(!shard.standing(1).serves());
+    assert!(!shard.readiness(1).serves());
     shard.store_all(0, 1, Delay::None);
 }
 
@@ -408,7 +410,7 @@ fn a_replica_that_moves_with_its_data_keeps_its_place() {
         shard.set_peers(at, "m0:1, m1:1, m3:1".parse().unwrap());
     }
     shard.start(3);
-    shard.run_until("5s", "it is ready", |shard| shard.standing(3) == Standing::Ready);
+    shard.run_until("5s", "it is ready", |shard| shard.readiness(3) == Readiness::Ready);
     assert_eq!(id(&shard, 3), old);
 }
 
@@ -449,7 +451,7 @@ fn no_numbers_in_a_peers_raft_message_cause_a_panic() {
                 "entries": vec![json!([entry_term, []]); rng.usize(..3)],
             });
             let (from, message) =
-                (rng.usize(..3), Message::Raft(serde_json::from_value(message).unwrap()));
+                (rng.usize(..3), PeerMessage::Raft(serde_json::from_value(message).unwrap()));
             let envelope = Envelope { group: state.group, replica: ids[from], message };
             shard.with_engine(to, |engine| engine.receive(&address(from), envelope));
             shard.run(time("1ms") * rng.u32(..3));

@@ -3,27 +3,29 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use tminus_engine::api::{Answer, Granted, LeaderCall, Settle, Settled, Ticket, Verdict};
+use tminus_engine::api::{
+    AckAction, AckOutcome, Answer, Granted, LeaderCall, LeaseAcks, ReceiptHandle,
+};
 
 use super::shard::{Shard, outcome};
-use crate::leases::{ask, feed};
+use crate::leases::{ask, group_topic};
 use crate::world::*;
 
 #[derive(Default)]
 pub struct Receivers {
     /// With when each was asked.
     grants: Vec<(Duration, Pending<Granted>)>,
-    acks: Vec<(Ticket, Pending<Vec<Answer<Settled>>>)>,
-    unacked: Vec<Ticket>,
+    acks: Vec<(ReceiptHandle, Pending<Vec<Answer<AckOutcome>>>)>,
+    unacked: Vec<ReceiptHandle>,
     /// By message, and then by token: when it was asked for, and when the answer came.
-    history: BTreeMap<Ticket, BTreeMap<u64, (Duration, Duration)>>,
-    pub acked: Vec<Ticket>,
+    history: BTreeMap<ReceiptHandle, BTreeMap<u64, (Duration, Duration)>>,
+    pub acked: Vec<ReceiptHandle>,
 }
 
 const INVISIBLE: &str = "2s";
 
-fn message(ticket: Ticket) -> Ticket {
-    Ticket { token: 0, ..ticket }
+fn message(receipt: ReceiptHandle) -> ReceiptHandle {
+    ReceiptHandle { token: 0, ..receipt }
 }
 
 impl Receivers {
@@ -33,10 +35,13 @@ impl Receivers {
                 .push((shard.now, shard.submit(at, LeaderCall::GrantLeases, ask(4, INVISIBLE))));
         }
         // Some are left to expire.
-        for ticket in std::mem::take(&mut self.unacked) {
+        for receipt in std::mem::take(&mut self.unacked) {
             if shard.rng.u8(..4) > 0 {
-                let settle = Settle { feed: feed(), verdicts: vec![(ticket, Verdict::Ack)] };
-                self.acks.push((ticket, shard.submit(at, LeaderCall::AckLeases, settle)));
+                let settle = LeaseAcks {
+                    group_topic: group_topic(),
+                    actions: vec![(receipt, AckAction::Ack)],
+                };
+                self.acks.push((receipt, shard.submit(at, LeaderCall::AckLeases, settle)));
             }
         }
     }
@@ -44,35 +49,35 @@ impl Receivers {
     pub fn listen(&mut self, now: Duration) {
         self.grants.retain_mut(|(asked, pending)| {
             let Some(answer) = outcome(pending) else { return true };
-            for (ticket, _) in answer.unwrap_or_default().tickets {
+            for (receipt, _) in answer.unwrap_or_default().receipts {
                 let earlier = self
                     .history
-                    .entry(message(ticket))
+                    .entry(message(receipt))
                     .or_default()
-                    .insert(ticket.token, (*asked, now));
-                assert_eq!(earlier, None, "two receives got {ticket}");
-                self.unacked.push(ticket);
+                    .insert(receipt.token, (*asked, now));
+                assert_eq!(earlier, None, "two receives got {receipt}");
+                self.unacked.push(receipt);
             }
             false
         });
-        self.acks.retain_mut(|(ticket, pending)| {
+        self.acks.retain_mut(|(receipt, pending)| {
             let Some(answer) = outcome(pending) else { return true };
-            self.acked.extend((answer == Ok(vec![Ok(Settled::Done)])).then_some(*ticket));
+            self.acked.extend((answer == Ok(vec![Ok(AckOutcome::Done)])).then_some(*receipt));
             false
         });
     }
 
     /// Returns how many messages were offered again.
     pub fn check(&self, skew: Duration) -> usize {
-        for ticket in &self.acked {
-            let last = self.history[&message(*ticket)].last_key_value().unwrap().0;
-            assert_eq!(*last, ticket.token, "{ticket} was offered after its acknowledgement");
+        for receipt in &self.acked {
+            let last = self.history[&message(*receipt)].last_key_value().unwrap().0;
+            assert_eq!(*last, receipt.token, "{receipt} was offered after its acknowledgement");
         }
-        for (ticket, grants) in &self.history {
+        for (receipt, grants) in &self.history {
             for ((asked, _), (_, again)) in grants.values().zip(grants.values().skip(1)) {
                 assert!(
                     *again + 2 * skew >= *asked + time(INVISIBLE),
-                    "{ticket} was offered while hidden"
+                    "{receipt} was offered while hidden"
                 );
             }
         }

@@ -13,9 +13,9 @@ use tminus_engine::engine::{Engine, Fatal};
 use tminus_engine::peers::{Address, Peers};
 use tminus_engine::replica::host::Host;
 use tminus_engine::replica::jobs::{Done, Job};
-use tminus_engine::replica::readiness::Standing;
+use tminus_engine::replica::readiness::Readiness;
 use tminus_engine::settings::Settings;
-use tminus_engine::transport::messages::{Envelope, Message};
+use tminus_engine::transport::messages::{Envelope, PeerMessage};
 use tminus_engine::transport::network::Network;
 use tminus_store::disk::{Disk, SimDisk};
 use tminus_store::metadata::Replica;
@@ -188,7 +188,7 @@ impl Shard {
             network: Arc::new(Port(outputs.clone(), at)),
             spawn: Arc::new(move |job| outputs.lock().jobs.push(job)),
             rng: self.rng.fork(),
-            meters: Arc::default(),
+            metrics: Arc::default(),
             problems: Vec::new(),
         });
         self.outputs.lock().refusing[at] = false;
@@ -274,11 +274,11 @@ impl Shard {
         self.machines[at].engine.as_ref()?.store()
     }
 
-    pub fn standing(&self, at: usize) -> Standing {
+    pub fn readiness(&self, at: usize) -> Readiness {
         self.machines[at]
             .engine
             .as_ref()
-            .map_or(Standing::Out("it is not running"), Engine::standing)
+            .map_or(Readiness::Unready("it is not running"), Engine::readiness)
     }
 
     pub fn status(&self, at: usize) -> Option<Status> {
@@ -298,7 +298,7 @@ impl Shard {
             let id = self.store(at).map(|store| store.state().get().replica);
             self.books.members.iter().any(|member| member.voter && Some(member.id) == id)
         };
-        (0..count).all(|at| self.standing(at) == Standing::Ready)
+        (0..count).all(|at| self.readiness(at) == Readiness::Ready)
             && (self.books.members.is_empty() && count == 1
                 || self.books.members.len() == count && (0..count).all(is_member))
             && self.leader().is_some()
@@ -354,7 +354,7 @@ impl Shard {
             }
         }
         for job in jobs {
-            self.books.backfills += u64::from(matches!(job, Job::Backfill(_)));
+            self.books.catch_ups += u64::from(matches!(job, Job::CatchUp(_)));
             let (after, process) = (self.job_time(), self.machines[from].process);
             self.schedule(after * self.machines[from].job_slowdown, from, Event::Run(process, job));
         }
@@ -371,7 +371,7 @@ impl Shard {
         let (mut sleep, is_stopping, mut has_ended) =
             (Duration::ZERO, self.machines[at].is_stopping, false);
         self.with_engine(at, |engine| {
-            if is_stopping && !engine.standing().serves() {
+            if is_stopping && !engine.readiness().serves() {
                 engine.stop();
                 has_ended = true;
             }
@@ -481,7 +481,9 @@ impl Shard {
     /// The id of a relayed call that is on the network.
     pub fn forwarded_id(&self) -> Option<u64> {
         self.events.values().find_map(|(_, event)| match event {
-            Event::Deliver(_, Envelope { message: Message::Forward { id, .. }, .. }) => Some(*id),
+            Event::Deliver(_, Envelope { message: PeerMessage::Forward { id, .. }, .. }) => {
+                Some(*id)
+            }
             _ => None,
         })
     }
@@ -497,13 +499,13 @@ impl Shard {
     pub fn describe(&self) -> String {
         let describe = |at: usize| {
             let state = self.store(at).map(|it| {
-                (it.applied(), it.is_whole(), self.unapplied_lists(at), it.state().get())
+                (it.applied(), it.is_complete(), self.unapplied_lists(at), it.state().get())
             });
             let status =
                 self.status(at).map(|it| (it.leads, it.log_end, it.peers.to_string(), it.replicas));
             format!(
                 "m{at}: {:?} {:?}\n  {state:?}\n  {status:?}\n",
-                self.standing(at),
+                self.readiness(at),
                 self.machines[at].failure
             )
         };

@@ -1,6 +1,6 @@
 //! Replicas whose disks are small, or filled by another program.
 
-use tminus_engine::api::{Commit, Delay, LeaderCall, ReadCall};
+use tminus_engine::api::{Delay, LeaderCall, OffsetCommit, ReadCall};
 use tminus_engine::settings::{Settings, WhenFull};
 
 use super::failover::roles;
@@ -14,7 +14,7 @@ fn leave_free(shard: &Shard, at: usize, bytes: u64) {
 
 #[track_caller]
 fn assert_refused(shard: &mut Shard, at: usize) {
-    let send = send_of("a", 0, vec![draft(0, 5000, Delay::AfterMs(1000))]);
+    let send = send_of("a", 0, vec![new_message(0, 5000, Delay::AfterMs(1000))]);
     let refusal = shard.call(at, LeaderCall::Send, send).unwrap_err();
     assert!(refusal.to_string().contains("a majority of the replicas allows"), "{refusal}");
 }
@@ -145,7 +145,7 @@ fn a_voter_that_the_shard_has_outgrown_costs_no_sends_and_no_unread_message() {
 fn consumed_data_goes_early_so_that_an_outgrown_voter_fits_again() {
     let (mut shard, [leader, small, _]) = outgrown(WhenFull::Refuse);
     let commit =
-        Commit { group: "shop".to_owned(), queue: queue("a", 0), offset: 6000, wait: true };
+        OffsetCommit { group: "shop".to_owned(), queue: queue("a", 0), offset: 6000, wait: true };
     shard.call(leader, LeaderCall::CommitOffset, commit).unwrap();
     restart_with_half(&mut shard, leader, small);
     let size = shard.machines[small].settings.size_bytes;
@@ -211,7 +211,8 @@ fn an_emptied_replica_catches_up_while_traffic_turns_the_disk_over() {
     let traffic = |shard: &mut Shard| {
         shard.store_all(leader, 50, Delay::None);
         let offset = shard.books.queues[0].len() as u64;
-        let commit = Commit { group: "shop".to_owned(), queue: queue("a", 0), offset, wait: false };
+        let commit =
+            OffsetCommit { group: "shop".to_owned(), queue: queue("a", 0), offset, wait: false };
         shard.submit(leader, LeaderCall::CommitOffset, commit);
     };
     (0..200).for_each(|_| traffic(&mut shard));

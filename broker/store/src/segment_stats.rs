@@ -6,7 +6,7 @@ use crate::Position;
 
 /// The applied entries of one segment file.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Span {
+pub struct SegmentStats {
     pub start: Position,
     /// `None` if it has no message, or only relocated ones.
     pub stored: Option<StoreTimes>,
@@ -27,18 +27,18 @@ pub struct StoreTimes {
 
 /// Oldest first. The last one is still growing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Spans(pub Vec<Span>);
+pub(crate) struct SegmentStatsList(pub Vec<SegmentStats>);
 
-impl Spans {
+impl SegmentStatsList {
     pub fn begin(&mut self, start: Position, queue_position: u64) {
-        self.0.push(Span { start, stored: None, pending_bytes: 0, queue_position });
+        self.0.push(SegmentStats { start, stored: None, pending_bytes: 0, queue_position });
     }
 
     pub fn note_stored(&mut self, at_ms: u64) {
-        if let Some(span) = self.0.last_mut() {
-            span.stored = Some(StoreTimes {
-                oldest_ms: span.stored.map_or(at_ms, |old| old.oldest_ms.min(at_ms)),
-                newest_ms: span.stored.map_or(at_ms, |old| old.newest_ms.max(at_ms)),
+        if let Some(segment) = self.0.last_mut() {
+            segment.stored = Some(StoreTimes {
+                oldest_ms: segment.stored.map_or(at_ms, |old| old.oldest_ms.min(at_ms)),
+                newest_ms: segment.stored.map_or(at_ms, |old| old.newest_ms.max(at_ms)),
                 last_ms: at_ms,
             });
         }
@@ -63,6 +63,6 @@ impl Spans {
     }
 
     fn holding(&self, offset: u64) -> Option<usize> {
-        self.0.partition_point(|span| span.start.offset <= offset).checked_sub(1)
+        self.0.partition_point(|segment| segment.start.offset <= offset).checked_sub(1)
     }
 }

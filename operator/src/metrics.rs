@@ -19,7 +19,7 @@ use crate::controllers::AnyBroker;
 /// The wait after a failure doubles from the first to the second.
 const BACK_OFF: std::ops::Range<Duration> = Duration::from_secs(1)..Duration::from_secs(120);
 
-pub struct Tally {
+pub struct Metrics {
     registry: Registry,
     pub leader: Gauge,
     reconciles: Family<[(&'static str, String); 2], Counter>,
@@ -30,7 +30,7 @@ pub struct Tally {
     waits: Mutex<HashMap<String, (Duration, Instant)>>,
 }
 
-impl Default for Tally {
+impl Default for Metrics {
     fn default() -> Self {
         let (leader, reconciles) = (Gauge::default(), Family::default());
         let seconds = Histogram::new(exponential_buckets(0.01, 4.0, 7));
@@ -49,7 +49,7 @@ impl Default for Tally {
     }
 }
 
-impl Tally {
+impl Metrics {
     pub(crate) fn follow(&self, brokers: Store<AnyBroker>) {
         self.brokers.lock().push(brokers);
     }
@@ -107,11 +107,11 @@ mod tests {
 
     #[test]
     fn each_resource_backs_off_by_itself_until_it_succeeds() {
-        let (tally, now) = (Tally::default(), Instant::now());
-        let waits = [(); 9].map(|()| tally.failed("a", now).as_secs());
+        let (metrics, now) = (Metrics::default(), Instant::now());
+        let waits = [(); 9].map(|()| metrics.failed("a", now).as_secs());
         assert_eq!(waits, [1, 2, 4, 8, 16, 32, 64, 120, 120]);
-        assert_eq!(tally.failed("b", now), BACK_OFF.start);
-        tally.succeeded("a");
-        assert_eq!(tally.failed("a", now), BACK_OFF.start);
+        assert_eq!(metrics.failed("b", now), BACK_OFF.start);
+        metrics.succeeded("a");
+        assert_eq!(metrics.failed("a", now), BACK_OFF.start);
     }
 }
