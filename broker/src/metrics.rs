@@ -34,7 +34,8 @@ pub struct Figures {
 }
 
 pub fn render(figures: Figures) -> String {
-    let (mut registry, mut text) = (Registry::with_prefix("tminus"), String::new());
+    let mut registry = Registry::with_prefix("tminus");
+    let mut text = String::new();
     registry.register_collector(Box::new(figures));
     encode(&mut text, &registry).expect("writing to a string does not fail");
     text
@@ -81,8 +82,8 @@ impl Page<'_> {
             .buckets()
             .map(|(bound, count)| (bound.map_or(f64::INFINITY, |it| it.as_secs_f64()), count));
         let buckets = Vec::from_iter(buckets);
-        let (sum, count) =
-            (histogram.sum().as_secs_f64(), buckets.iter().map(|(_, count)| count).sum());
+        let sum = histogram.sum().as_secs_f64();
+        let count = buckets.iter().map(|(_, count)| count).sum();
         let mut encoder = self.0.encode_descriptor(name, help, None, MetricType::Histogram)?;
         encoder.encode_histogram::<NoLabelSet>(sum, count, &buckets, None)
     }
@@ -91,8 +92,11 @@ impl Page<'_> {
 impl Collector for Figures {
     #[rustfmt::skip]
     fn encode(&self, encoder: DescriptorEncoder) -> std::fmt::Result {
-        let (mut page, Self { status, overview, .. }) = (Page(encoder), self);
-        let (metrics, topics, groups) = (&*status.metrics, &overview.topics, &overview.groups);
+        let mut page = Page(encoder);
+        let Self { status, overview, .. } = self;
+        let metrics = &*status.metrics;
+        let topics = &overview.topics;
+        let groups = &overview.groups;
         let group_topics = || groups.iter().flat_map(|group| group.topics.iter().map(|it| ([&*group.name, &*it.topic], it)));
 
         page.each((Gauge, "pending_messages", "Delayed messages that have not fired"), ["topic"], topics.iter().map(|it| ([&*it.name], it.pending)))?;

@@ -71,7 +71,8 @@ impl Replication {
         tls: Option<Tls>,
         resolver: Resolver,
     ) -> Identity {
-        let (shard, secret_file) = (self.shard.clone(), self.secret_file.clone());
+        let shard = self.shard.clone();
+        let secret_file = self.secret_file.clone();
         Identity { shard, address, process: fastrand::u64(..), secret_file, tls, resolver }
     }
 

@@ -43,7 +43,9 @@ impl Resolver {
         let state = self.names.lock().entry(name.to_owned()).or_default().clone();
         let receiver = state.subscribe();
         if state.send_if_modified(|it| !std::mem::replace(&mut it.is_looking, true)) {
-            let (look_up, name, report) = (self.look_up, name.to_owned(), state.clone());
+            let look_up = self.look_up;
+            let name = name.to_owned();
+            let report = state.clone();
             let thread = std::thread::Builder::new().name("resolver".to_owned());
             if let Err(cause) = thread.spawn(move || finish(&report, look_up(&name))) {
                 finish(&state, Err(cause));

@@ -73,7 +73,8 @@ impl<T> Watched<T> {
             };
             // Half of a file that is still being written can be valid, so read it twice.
             if current == previous && current != self.texts {
-                let (what, applied) = (self.what, self.take(current.clone()).map(&apply));
+                let what = self.what;
+                let applied = self.take(current.clone()).map(&apply);
                 let problem = applied.err().map(|cause| {
                     error!("keeping the current {what}: {cause:#}");
                     // The cause could quote a secret, and more people read a status than a log.

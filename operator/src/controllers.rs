@@ -93,7 +93,8 @@ impl Context {
         resource: &K,
         reconcile: impl Future<Output = kube::Result<Action>>,
     ) -> Action {
-        let (uid, began) = (resource.uid().unwrap_or_default(), Instant::now());
+        let uid = resource.uid().unwrap_or_default();
+        let began = Instant::now();
         // The client has no timeout of its own, and one stalled request would hold its resource for ever.
         let outcome = tokio::time::timeout(RECONCILE_LIMIT, reconcile).await;
         let (result, action) =
@@ -138,8 +139,8 @@ pub async fn run(
     broker_image: String,
     metrics: Arc<Metrics>,
 ) {
-    let (recorder, scopes) =
-        (Recorder::new(client.clone(), MANAGER.into()), Scope::each(&client, namespaces));
+    let recorder = Recorder::new(client.clone(), MANAGER.into());
+    let scopes = Scope::each(&client, namespaces);
     let installation =
         Installation { broker_image, namespace: client.default_namespace().to_owned() };
     let context = Arc::new(Context { client, installation, recorder, metrics });

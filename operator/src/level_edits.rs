@@ -25,7 +25,8 @@ pub fn side_effect(
             && place(after).is_some()
     };
     let change = |&level: &u32| {
-        let (old, new) = (delay(before, level)?, after.clamp(level).1);
+        let old = delay(before, level)?;
+        let new = after.clamp(level).1;
         let fate = match delay(after, level) {
             None => "is removed",
             Some(_) if old != new && (has_moved(old) || has_moved(new)) => "is renumbered",

@@ -32,7 +32,8 @@ pub struct Metrics {
 
 impl Default for Metrics {
     fn default() -> Self {
-        let (leader, reconciles) = (Gauge::default(), Family::default());
+        let leader = Gauge::default();
+        let reconciles = Family::default();
         let seconds = Histogram::new(exponential_buckets(0.01, 4.0, 7));
         let mut registry = Registry::with_prefix("tminus_operator");
         registry.register("leader", "1 while this process holds the lease", leader.clone());

@@ -16,7 +16,8 @@ pub fn side_effect(before: &DelayLevels, after: &DelayLevels) -> Option<String> 
     // Past the longest table, every retry waits like the one before.
     let retries = Vec::from_iter(1..=MAX_LEVELS as u32 + 1);
     let changes = retries.chunk_by(|a, b| waits(*a) == waits(*b)).filter_map(|run| {
-        let (first, last) = (run[0], run[run.len() - 1]);
+        let first = run[0];
+        let last = run[run.len() - 1];
         let which = match last {
             _ if last > MAX_LEVELS as u32 => format!("retry {first} and later"),
             _ if last == first => format!("retry {first}"),

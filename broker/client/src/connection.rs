@@ -93,8 +93,12 @@ async fn exchange(
     inbox: mpsc::Sender<Command>,
 ) -> Option<()> {
     let (mut reader, mut writer) = tokio::io::split(socket);
-    let (mut input, mut output, mut batch) = (BytesMut::new(), Vec::new(), Vec::new());
-    let (mut waiting, mut opaque, mut is_writing) = (HashMap::new(), 0i32, false);
+    let mut input = BytesMut::new();
+    let mut output = Vec::new();
+    let mut batch = Vec::new();
+    let mut waiting = HashMap::new();
+    let mut opaque = 0i32;
+    let mut is_writing = false;
     loop {
         input.reserve(BUFFER_BYTES);
         tokio::select! {

@@ -35,8 +35,8 @@ impl Dialer {
 
     /// Routes hold addresses, so every shard's certificate is checked against the one `name`.
     pub fn tls(self, authorities_pem: &str, name: &str) -> Result<Self> {
-        let (mut roots, pem) =
-            (RootCertStore::empty(), authorities_pem.trim_start_matches('\u{feff}'));
+        let mut roots = RootCertStore::empty();
+        let pem = authorities_pem.trim_start_matches('\u{feff}');
         if roots
             .add_parsable_certificates(CertificateDer::pem_slice_iter(pem.as_bytes()).flatten())
             .0

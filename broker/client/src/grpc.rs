@@ -93,7 +93,8 @@ impl Channel {
         message: &impl Message,
         most: usize,
     ) -> Result<Vec<T>> {
-        let ((response, sink), closed) = (self.begin(method, message).await?, |_| Error::Closed);
+        let (response, sink) = self.begin(method, message).await?;
+        let closed = |_| Error::Closed;
         let (head, mut body) = response.await.map_err(closed)?.into_parts();
         if let Some(remark) = head.headers.get("grpc-message") {
             return Err(Error::Refused {
@@ -101,7 +102,8 @@ impl Channel {
                 remark: String::from_utf8_lossy(remark.as_bytes()).into(),
             });
         }
-        let (mut bytes, mut all) = (BytesMut::new(), Vec::new());
+        let mut bytes = BytesMut::new();
+        let mut all = Vec::new();
         while all.len() < most
             && let Some(data) = body.data().await
         {

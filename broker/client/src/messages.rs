@@ -76,7 +76,8 @@ pub struct Received {
 impl Received {
     /// The messages that a response's body holds.
     pub(crate) fn all(response: &Bytes) -> Result<Vec<Self>> {
-        let (mut rest, mut all) = (&response[..], Vec::new());
+        let mut rest = &response[..];
+        let mut all = Vec::new();
         while !rest.is_empty() {
             let store_host = message::store_host(rest).unwrap_or(SocketAddrV4::new(0.into(), 0));
             let message = Message::decode(&mut rest)?;

@@ -50,7 +50,8 @@ pub struct Engine {
 impl Engine {
     /// Recovers the store, if the disk has one.
     pub fn open(mut host: Host) -> Result<Self, Fatal> {
-        let (jobs, spawn) = (Arc::<AtomicUsize>::default(), host.spawn.clone());
+        let jobs = Arc::<AtomicUsize>::default();
+        let spawn = host.spawn.clone();
         let count = jobs.clone();
         host.spawn = Arc::new(move |job| {
             count.fetch_add(1, Ordering::Relaxed);
@@ -199,7 +200,8 @@ impl Engine {
     fn enter(&mut self, outcome: JoinOutcome) -> Result<(), Fatal> {
         let exit = match outcome {
             JoinOutcome::Bootstrap => {
-                let (group, replica) = (self.host.new_id(), self.host.new_id());
+                let group = self.host.new_id();
+                let replica = self.host.new_id();
                 info!(group, "founding a new group");
                 folder::found(&*self.host.disk, group, replica)?;
                 self.state = ReplicaState::open(&mut self.host)?;
@@ -275,7 +277,8 @@ impl ReplicaState {
                 folder::begin_at(&*host.disk, group, replica, start)?;
             }
             Exit::Regroup(ref command) => {
-                let (group, Settings { store, address, .. }) = (host.new_id(), &host.settings);
+                let group = host.new_id();
+                let Settings { store, address, .. } = &host.settings;
                 warn!(group, "becoming a new group of one, by command");
                 let answer =
                     match folder::regroup(host.disk.clone(), *store, group, address.clone()) {

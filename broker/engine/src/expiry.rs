@@ -55,7 +55,8 @@ impl Expiry {
     /// How many of the first spans hold nothing young. The last is never one, since it still grows.
     pub fn count_expired(&self, segment_stats: &[SegmentStats]) -> usize {
         // A span whose last time is in the future waits for a later span to expire.
-        let (mut count, mut is_waiting) = (0, false);
+        let mut count = 0;
+        let mut is_waiting = false;
         for (at, segment) in
             segment_stats[..segment_stats.len().saturating_sub(1)].iter().enumerate()
         {

@@ -38,7 +38,8 @@ impl Fields {
     #[inline]
     fn push_with(&mut self, key: &str, write: impl FnOnce(&mut String)) {
         if self.pairs.is_empty() {
-            (self.text, self.pairs) = (String::with_capacity(256), Vec::with_capacity(8));
+            self.text = String::with_capacity(256);
+            self.pairs = Vec::with_capacity(8);
         }
         let key_at = self.text.len()..self.text.len() + key.len();
         self.text.push_str(key);

@@ -42,7 +42,8 @@ impl Command {
             return Ok(None);
         };
         let mut rest = &input[4..size];
-        let (encoding, header_bytes) = (rest.get_u8(), rest.get_uint(3) as usize);
+        let encoding = rest.get_u8();
+        let header_bytes = rest.get_uint(3) as usize;
         let header = rest.get(..header_bytes).ok_or(FrameError::Short)?;
         let command = match encoding {
             0 => json_header::decode(str::from_utf8(header)?)?,

@@ -58,7 +58,8 @@ fn put_string(out: &mut Vec<u8>, text: &str, is_plain: bool) {
 pub(crate) fn decode(header: &str) -> Result<Command> {
     let mut text = String::with_capacity(header.len() + UNESCAPED_BYTES);
     text.push_str(header);
-    let (mut reader, mut command) = (Reader { header, at: 0, text }, Command::default());
+    let mut reader = Reader { header, at: 0, text };
+    let mut command = Command::default();
     let mut pairs = Vec::with_capacity(16);
     reader.object(|reader, key| {
         let next = reader.peek();
@@ -160,7 +161,8 @@ impl Reader<'_> {
     /// Properties are parted by `\u0001` and `\u0002`. Any other escape is rare.
     #[inline(never)]
     fn unescape(&mut self, start: usize) -> Result<Range<usize>> {
-        let (first, mut from) = (self.text.len(), start);
+        let first = self.text.len();
+        let mut from = start;
         loop {
             self.text.push_str(&self.header[from..self.at]);
             match self.header.as_bytes()[self.at..] {
@@ -186,7 +188,8 @@ impl Reader<'_> {
     /// As text, the way that Java's decoder reads one into a map of strings.
     #[inline]
     fn scalar(&mut self) -> Result<Range<usize>> {
-        let (first, start) = (self.peek(), self.at);
+        let first = self.peek();
+        let start = self.at;
         match first {
             Some(b'"') => self.string(),
             Some(b'[' | b'{') => Err(self.fault()),

@@ -56,9 +56,12 @@ impl<'a> Message<'a> {
             _ => return Err(MessageError("its magic number is unknown")),
         };
         let _body_crc = rest.try_get_u32()?;
-        let (queue_id, flag) = (rest.try_get_u32()?, rest.try_get_i32()?);
-        let (queue_offset, log_offset) = (rest.try_get_u64()?, rest.try_get_u64()?);
-        let (sys_flag, born_ms) = (rest.try_get_i32()?, rest.try_get_i64()?);
+        let queue_id = rest.try_get_u32()?;
+        let flag = rest.try_get_i32()?;
+        let queue_offset = rest.try_get_u64()?;
+        let log_offset = rest.try_get_u64()?;
+        let sys_flag = rest.try_get_i32()?;
+        let born_ms = rest.try_get_i64()?;
         let born_host = take_host(&mut rest, sys_flag & BORN_HOST_V6 != 0)?;
         let store_ms = rest.try_get_u64()?;
         let _store_host = take_host(&mut rest, sys_flag & STORE_HOST_V6 != 0)?;
@@ -142,7 +145,8 @@ pub struct BatchItem<'a> {
 impl<'a> BatchItem<'a> {
     /// Takes one item off the front of `input`.
     pub fn decode(input: &mut &'a [u8]) -> Result<Self, MessageError> {
-        let (_size, _magic_and_crc) = (input.try_get_u32()?, input.try_get_u64()?);
+        let _size = input.try_get_u32()?;
+        let _magic_and_crc = input.try_get_u64()?;
         let flag = input.try_get_i32()?;
         Ok(Self { flag, body: take_sized(input, 4)?, properties: take_text(input, 2)? })
     }

@@ -198,7 +198,8 @@ impl Holder {
             let mut groups = Vec::from_iter(groups.iter().filter_map(share));
             groups.sort_by_key(|share| Reverse(share.unread_bytes));
             groups.truncate(count);
-            let (live_bytes, pending) = (topic.live_bytes.unwrap_or(0), topic.pending);
+            let live_bytes = topic.live_bytes.unwrap_or(0);
+            let pending = topic.pending;
             Self { topic: topic.name.clone(), live_bytes, pending, groups }
         };
         topics.into_iter().take(count).map(describe).collect()
@@ -219,7 +220,8 @@ pub trait Row: Sized {
     fn add(&mut self, other: Self);
 
     fn merge(rows: impl IntoIterator<Item = Self>) -> Vec<Self> {
-        let (mut rows, mut merged) = (Vec::from_iter(rows), Vec::<Self>::new());
+        let mut rows = Vec::from_iter(rows);
+        let mut merged = Vec::<Self>::new();
         rows.sort_by(|a, b| a.name().cmp(b.name()));
         for row in rows {
             match merged.last_mut().filter(|last| last.name() == row.name()) {

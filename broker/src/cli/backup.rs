@@ -27,7 +27,9 @@ pub struct Backup {
 }
 
 async fn copy(shard: &Connection, out: &mut impl Write) -> Result<u64> {
-    let (bar, mut done, mut has_waited) = (progress(BYTES), 0, false);
+    let bar = progress(BYTES);
+    let mut done = 0;
+    let mut has_waited = false;
     loop {
         let (piece, left) = shard.backup_piece().await?;
         if piece.is_empty() && !std::mem::replace(&mut has_waited, true) {
@@ -117,15 +119,16 @@ impl Restore {
         let path = config.data_dir.display();
         let disk = OsDisk::open(&config.data_dir)
             .with_context(|| format!("cannot use the data folder {path}"))?;
-        let (segment_bytes, bar) =
-            (config.store_options(disk.total_bytes()?).segment_bytes, progress(BYTES));
+        let segment_bytes = config.store_options(disk.total_bytes()?).segment_bytes;
+        let bar = progress(BYTES);
         let report = |done, all| bar.update(|it| (it.set_pos(done), it.set_len(all)).0);
         let ids = (fastrand::u64(1..), fastrand::u64(1..));
         let Origin { shard, taken_ms } =
             tminus_store::backup::restore(Arc::new(disk), &mut input, ids, segment_bytes, report)
                 .context("nothing was restored")?;
         bar.finish_and_clear();
-        let (shard, taken) = (printable(&shard), times::show(taken_ms));
+        let shard = printable(&shard);
+        let taken = times::show(taken_ms);
         Ok(writeln!(
             io::stdout(),
             "{path} now founds a new group from {shard} as of {taken}. What has fired since will fire again."

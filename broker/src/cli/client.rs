@@ -87,7 +87,8 @@ impl Client {
     }
 
     pub async fn shards(&self) -> Result<Shards> {
-        let (signer, mut failure) = (self.signer()?, anyhow!("the address is empty"));
+        let signer = self.signer()?;
+        let mut failure = anyhow!("the address is empty");
         for address in self.namesrv.split(';').map(str::trim).filter(|it| !it.is_empty()) {
             let dialer = self.dialer(signer.clone(), address)?;
             match in_time(address, async { dialer.open(address).await?.cluster().await }).await {
@@ -125,7 +126,8 @@ impl Shards {
     /// Makes sure that the address leads to the name server's own shard. With two port-forwards, or
     /// a broker and its copy, it may lead to another of the same name.
     async fn open(&self, name: &str, redials: usize) -> Result<Connection> {
-        let (address, name_server) = (&self.addresses[name], &self.name_server);
+        let address = &self.addresses[name];
+        let name_server = &self.name_server;
         let shard = self.dial(address, redials).await?;
         let found = shard.identity(name).await.with_context(|| format!("cannot use {address}"))?;
         let expected = in_time(name_server, async {
@@ -190,8 +192,8 @@ impl Shards {
         &self,
         act: impl AsyncFn(Connection) -> tminus_client::Result<T>,
     ) -> Result<T> {
-        let (mut names, mut failure) =
-            (Vec::from_iter(self.names()), anyhow!("the name server lists no broker"));
+        let mut names = Vec::from_iter(self.names());
+        let mut failure = anyhow!("the name server lists no broker");
         fastrand::shuffle(&mut names);
         while let Some(name) = names.pop() {
             let redials = if names.is_empty() { REDIALS } else { 0 };

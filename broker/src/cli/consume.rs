@@ -74,7 +74,8 @@ impl Consume {
     }
 
     async fn read<'a>(&'a self, shards: &'a Shards) -> Result<()> {
-        let (all, group) = (shards.all().await?, self.group.as_deref().unwrap_or(TOOLS_GROUP));
+        let all = shards.all().await?;
+        let group = self.group.as_deref().unwrap_or(TOOLS_GROUP);
         let hold = if self.follow { HOLD } else { Duration::ZERO };
         let next = async |place: Place<'a>, offset| {
             let pulled = place
@@ -96,14 +97,13 @@ impl Consume {
                 pulls.push(next(Place { name, shard: shard.clone(), queue, end }, offset));
             }
         }
-        let (mut left, tags) = (
-            self.count.unwrap_or(u64::MAX),
-            Vec::from_iter(tminus_engine::api::Filter::tags(&self.tag)),
-        );
+        let mut left = self.count.unwrap_or(u64::MAX);
+        let tags = Vec::from_iter(tminus_engine::api::Filter::tags(&self.tag));
         while left > 0
             && let Some((place, pulled)) = pulls.next().await
         {
-            let (Place { name, shard, queue, end }, pulled) = (&place, pulled?);
+            let Place { name, shard, queue, end } = &place;
+            let pulled = pulled?;
             let mut offset = pulled.next_offset;
             // The broker compares only a hash of the tag.
             for message in pulled.messages.iter().filter(|it| {

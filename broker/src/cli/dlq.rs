@@ -102,7 +102,8 @@ async fn list(parts: &[Part<'_>], limit: usize) -> Result<Vec<Shown>> {
 
 impl Dlq {
     pub async fn run(self) -> Result<()> {
-        let (shards, format) = (self.client.shards().await?, self.client.output);
+        let shards = self.client.shards().await?;
+        let format = self.client.output;
         let (Command::List { group, .. }
         | Command::Redrive { group, .. }
         | Command::Clear { group }) = &self.command;

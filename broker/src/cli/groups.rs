@@ -69,7 +69,8 @@ enum Command {
 
 impl Groups {
     pub async fn run(self) -> Result<()> {
-        let (shards, format) = (self.client.shards().await?, self.client.output);
+        let shards = self.client.shards().await?;
+        let format = self.client.output;
         let (group, done) = match self.command.unwrap_or(Command::List) {
             Command::List => {
                 let groups = all(&shards).await?;

@@ -98,7 +98,8 @@ impl Shown {
     }
 
     pub fn line(&self) -> String {
-        let (tag, keys) = (self.tag.as_deref().unwrap_or("-"), self.keys.join(","));
+        let tag = self.tag.as_deref().unwrap_or("-");
+        let keys = self.keys.join(",");
         let keys = if keys.is_empty() { "-" } else { &keys };
         printable(&format!(
             "{}  {}  {tag}  {keys}  {}",
@@ -112,8 +113,8 @@ impl Shown {
     pub fn table(messages: &[Self]) -> String {
         let row = |it: &Self| {
             let topic = it.properties.get(RETRY_TOPIC).unwrap_or(&it.topic).clone();
-            let (tag, body) =
-                (it.tag.clone().unwrap_or("-".to_owned()), it.body().chars().take(60).collect());
+            let tag = it.tag.clone().unwrap_or("-".to_owned());
+            let body = it.body().chars().take(60).collect();
             [it.id.clone(), times::show(it.stored_ms), topic, tag, it.keys.join(" "), body]
         };
         table(["ID", "STORED", "TOPIC", "TAG", "KEYS", "BODY"], messages.iter().map(row))
@@ -142,7 +143,9 @@ impl Shown {
 
 /// Each shard's log has offsets of its own, so an id needs no address to find its message.
 pub async fn locate(shards: &Shards, id: &str) -> Result<(String, Connection, Received)> {
-    let (offset, mut reasons, mut failure) = (MessageId::parse_offset(id)?, Vec::new(), None);
+    let offset = MessageId::parse_offset(id)?;
+    let mut reasons = Vec::new();
+    let mut failure = None;
     for name in shards.names() {
         let look = async {
             let shard = shards.named(name).await?;
@@ -169,7 +172,8 @@ pub async fn locate(shards: &Shards, id: &str) -> Result<(String, Connection, Re
 
 impl Message {
     pub async fn run(self) -> Result<()> {
-        let (shards, format) = (self.client.shards().await?, self.client.output);
+        let shards = self.client.shards().await?;
+        let format = self.client.output;
         match self.command {
             Command::Show { id } => {
                 let (shard, _, message) = locate(&shards, &id).await?;

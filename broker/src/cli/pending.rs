@@ -77,7 +77,8 @@ impl From<Which> for Target {
 
 impl Pending {
     pub async fn run(self) -> Result<()> {
-        let (shards, format) = (self.client.shards().await?, self.client.output);
+        let shards = self.client.shards().await?;
+        let format = self.client.output;
         let (which, action) = match self.command {
             Command::List { topic, from, until, limit } => {
                 let topic = topic.trim().to_owned();
@@ -90,10 +91,8 @@ impl Pending {
             Command::Cancel(which) => (which, Action::Cancel),
             Command::Fire(which) => (which, Action::RescheduleAfterMs(0)),
             Command::Reschedule { which, when } => {
-                let (level, at) = (
-                    when.level.map(Action::RescheduleToLevel),
-                    when.at.map(Action::RescheduleAtMs),
-                );
+                let level = when.level.map(Action::RescheduleToLevel);
+                let at = when.at.map(Action::RescheduleAtMs);
                 (
                     which,
                     when.delay
@@ -120,9 +119,11 @@ fn describe(Changed { count, due_ms }: Changed) -> String {
 }
 
 async fn list(shards: &[Connection], format: Format, query: List, limit: usize) -> Result<()> {
-    let (mut messages, mut has_more) = (Vec::new(), false);
+    let mut messages = Vec::new();
+    let mut has_more = false;
     for shard in shards {
-        let (mut query, mut left) = (query.clone(), limit);
+        let mut query = query.clone();
+        let mut left = limit;
         loop {
             query.limit = Some(left);
             let page = shard.list_pending(&query).await?;

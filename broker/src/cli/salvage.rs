@@ -24,7 +24,8 @@ pub struct Salvage {
 
 impl Salvage {
     pub fn run(self) -> Result<()> {
-        let (config, bar) = (self.folder.config()?, progress(BYTES));
+        let config = self.folder.config()?;
+        let bar = progress(BYTES);
         let path = config.data_dir.display();
         ensure!(
             config.data_dir.join("commitlog").is_dir(),
@@ -57,8 +58,9 @@ fn describe(report: &Report) -> String {
         let time = |side, ms: &Option<u64>| {
             ms.map(|ms| format!(", {side} {}", times::show(ms))).unwrap_or_default()
         };
-        let (bytes, after, before) =
-            (offsets.end - offsets.start, time("after", after_ms), time("before", before_ms));
+        let bytes = offsets.end - offsets.start;
+        let after = time("after", after_ms);
+        let before = time("before", before_ms);
         format!("unreadable: {bytes} bytes at offset {}{after}{before}", offsets.start)
     });
     let lost = report.lost_messages.iter().map(|LostMessages { topic, queue, offsets }| {

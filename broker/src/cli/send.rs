@@ -80,7 +80,9 @@ impl Send {
 
     /// One at a time, so that a failure can say exactly which were sent.
     async fn send_lines(&self, shards: &Shards) -> Result<()> {
-        let (mut chosen, mut count, bar) = (None::<Connection>, 0, ProgressBar::new_spinner());
+        let mut chosen = None::<Connection>;
+        let mut count = 0;
+        let bar = ProgressBar::new_spinner();
         for (number, line) in (1..).zip(io::stdin().lines()) {
             let send = async {
                 let line = line?.trim_start_matches('\u{feff}').to_owned();

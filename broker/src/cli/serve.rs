@@ -109,7 +109,8 @@ impl Serve {
         let mut config = self.folder.config()?;
         self.peer.apply(&mut config)?;
         if self.delay_levels.is_some() {
-            (config.delay_levels, config.delay_levels_file) = (self.delay_levels, None);
+            config.delay_levels = self.delay_levels;
+            config.delay_levels_file = None;
         }
         Ok(Config {
             log_format: self.log_format.unwrap_or(config.log_format),
@@ -140,8 +141,8 @@ fn serve(config: Config) -> anyhow::Result<()> {
         .build()
         .context("cannot start the network threads")?;
     let result = runtime.block_on(async {
-        let (mut terminate, mut interrupt) =
-            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
         let stop = async {
             tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
         };

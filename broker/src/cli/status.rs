@@ -38,7 +38,8 @@ fn holders(shard: &Overview) -> Vec<Holder> {
 
 /// What holds each shard's space, and what each has deleted unread. Either table may be left out.
 fn space_tables(shards: &[(&str, &Overview)]) -> String {
-    let (mut held, mut deleted) = (Vec::new(), Vec::new());
+    let mut held = Vec::new();
+    let mut deleted = Vec::new();
     for &(name, shard) in shards {
         for Holder { topic, live_bytes, pending, groups } in holders(shard) {
             let groups =

@@ -67,7 +67,8 @@ fn parse_limit(text: &str) -> Result<Limit, &'static str> {
 
 impl Topics {
     pub async fn run(self) -> Result<()> {
-        let (shards, format) = (self.client.shards().await?, self.client.output);
+        let shards = self.client.shards().await?;
+        let format = self.client.output;
         match self.command.unwrap_or(Command::List) {
             Command::List => {
                 let topics =

@@ -23,7 +23,8 @@ pub struct Verify {
 
 impl Verify {
     pub fn run(self) -> Result<()> {
-        let (path, bar) = (self.folder.config()?.data_dir, progress(BYTES));
+        let path = self.folder.config()?.data_dir;
+        let bar = progress(BYTES);
         ensure!(
             path.join("commitlog").is_dir(),
             "{} is no data folder; name one with --data-dir",

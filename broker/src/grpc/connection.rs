@@ -163,8 +163,9 @@ impl Client {
             is_current
         });
         if !groups.is_empty() {
-            let (session, client, groups) =
-                (self.clone(), self.name.clone(), Vec::from_iter(groups));
+            let session = self.clone();
+            let client = self.name.clone();
+            let groups = Vec::from_iter(groups);
             drop(
                 frontend
                     .shared
@@ -180,7 +181,9 @@ impl Client {
         attempt: Option<String>,
         given: &[Delivery],
     ) {
-        let (mut all, shard, now) = (self.held.lock(), Arc::<str>::from(shard), Instant::now());
+        let mut all = self.held.lock();
+        let shard = Arc::<str>::from(shard);
+        let now = Instant::now();
         let held = all.entry(group_topic.clone()).or_default();
         held.receipts.extend(given.iter().map(|it| ((shard.clone(), it.receipt), now)));
         held.last = attempt.zip(given.first().map(|it| it.receipt.token));

@@ -55,8 +55,9 @@ pub(super) fn properties(envelope: &Envelope, system: &SystemProperties) -> Hand
     let is_plain =
         system.priority.is_none() && system.lite_topic.as_ref().is_none_or(String::is_empty);
     require(is_plain, code::UNSUPPORTED, "message priority and lite topics are not supported")?;
-    let (user, id, mut text) =
-        (&envelope.user_properties, &system.message_id, String::with_capacity(384));
+    let user = &envelope.user_properties;
+    let id = &system.message_id;
+    let mut text = String::with_capacity(384);
     let bytes: usize = user.iter().map(|(name, value)| name.len() + value.len()).sum();
     require(
         user.len() <= MAX_USER_PROPERTIES && bytes <= MAX_USER_PROPERTY_BYTES,
@@ -140,7 +141,9 @@ pub(super) fn wrap(topic: &str, message: &Message, body: Bytes) -> Envelope {
         queue_offset: Some(message.queue_offset as i64),
         ..SystemProperties::default()
     };
-    let (mut envelope, mut is_transaction, mut is_delayed) = (Envelope::default(), false, false);
+    let mut envelope = Envelope::default();
+    let mut is_transaction = false;
+    let mut is_delayed = false;
     for (name, value) in properties::iter(message.properties) {
         match name {
             UNIQ_KEY => system.message_id = value.to_owned(),

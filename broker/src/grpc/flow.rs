@@ -33,7 +33,8 @@ impl Frontend {
         most: usize,
         share: &mut Share,
     ) -> Handled<Bytes> {
-        let (mut whole, mut waited) = (Vec::new(), Duration::ZERO);
+        let mut whole = Vec::new();
+        let mut waited = Duration::ZERO;
         let refuse = |code, cause: &str| Failure::new(code, format!("the request {cause}"));
         loop {
             while !share.may_read(0, CALL_BYTES + whole.len()) {
@@ -100,7 +101,8 @@ impl AsRef<[u8]> for Piece {
 impl Unsent {
     /// The share lasts until the last byte of the body is out.
     pub fn add(&self, body: Body, share: Share) -> Body {
-        let (share, mut answers) = (Arc::new(share), self.answers.lock());
+        let share = Arc::new(share);
+        let mut answers = self.answers.lock();
         while answers.pop_front_if(|(_, share)| share.strong_count() == 0).is_some() {}
         answers.push_back((Instant::now(), Arc::downgrade(&share)));
         self.added.notify_one();

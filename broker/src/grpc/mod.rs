@@ -100,7 +100,8 @@ impl Frontend {
         connection: Arc<Connection>,
         request: hyper::Request<Incoming>,
     ) -> hyper::Response<Body> {
-        let (mut share, mut answer) = (self.requests.share(), self.answers.share());
+        let mut share = self.requests.share();
+        let mut answer = self.answers.share();
         let mut caller = Caller::admit(self.clone(), connection.clone(), request.headers());
         if method(&request) == "Telemetry" {
             let serve = once(async |request: tonic::Request<_>| {

@@ -54,8 +54,8 @@ async fn acknowledge(
     handles: &[&str],
     action: AckAction,
 ) -> Vec<Status> {
-    let (mut statuses, mut by_shard) =
-        (vec![Status::default(); handles.len()], BTreeMap::<_, Vec<_>>::new());
+    let mut statuses = vec![Status::default(); handles.len()];
+    let mut by_shard = BTreeMap::<_, Vec<_>>::new();
     for (at, handle) in handles.iter().enumerate() {
         match read(handle) {
             Ok((shard, receipt)) => by_shard.entry(shard).or_default().push((at, receipt)),

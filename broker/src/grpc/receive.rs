@@ -39,7 +39,8 @@ pub(super) async fn receive(
         Ok(messages) => (Status::ok(), messages),
         Err(Failure(status)) => (status, Vec::new()),
     };
-    let (part, now) = (ReceiveResponse::default, Time::from_ms(clock::wall_ms()));
+    let part = ReceiveResponse::default;
+    let now = Time::from_ms(clock::wall_ms());
     let mut shared = vec![ReceiveResponse { status: Some(status), ..part() }];
     shared.extend(messages.into_iter().map(|it| ReceiveResponse { message: Some(it), ..part() }));
     shared.push(ReceiveResponse { delivery_timestamp: Some(now), ..part() });

@@ -35,7 +35,8 @@ async fn queue(
     if endpoints.as_ref().is_none_or(|it| it.addresses.is_empty()) {
         return Err(Failure::new(code::ILLEGAL_ACCESS_POINT, "the request names no endpoint"));
     }
-    let (name, engine) = (topic_name(topic.clone())?, &frontend.shared.engine);
+    let name = topic_name(topic.clone())?;
+    let engine = &frontend.shared.engine;
     let mut found = engine.call(ReadCall::Topic, name.clone()).await?;
     if found.is_none() {
         frontend.shared.shards.try_to_copy_catalog().await;

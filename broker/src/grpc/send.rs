@@ -39,12 +39,15 @@ impl UndecodedSend {
 
 pub(super) async fn send(caller: Caller, request: UndecodedSend) -> Handled<SendResponse> {
     let envelopes = request.read()?;
-    let (frontend, count) = (&caller.frontend, envelopes.len());
+    let frontend = &caller.frontend;
+    let count = envelopes.len();
     let first = envelopes.first().ok_or_else(|| bad("a send needs a message"))?;
     let topic = topic_name(first.topic.clone())?;
     caller.check(&[Permission::Publish(&topic)])?;
     let order = first.system.as_ref().and_then(envelope::message_group).map(str::to_owned);
-    let (mut messages, mut ids, mut is_transaction) = (Vec::new(), Vec::new(), false);
+    let mut messages = Vec::new();
+    let mut ids = Vec::new();
+    let mut is_transaction = false;
     let mut room = MAX_BODY_BYTES;
     for mut message in envelopes {
         let system = message.system.take().unwrap_or_default();
@@ -110,7 +113,8 @@ pub(super) async fn send(caller: Caller, request: UndecodedSend) -> Handled<Send
         match place {
             Place::Queued { offset } => entry.offset = offset as i64,
             Place::Pending { due_ms } => {
-                let (topic, broker_name) = (topic.clone(), shard.clone());
+                let topic = topic.clone();
+                let broker_name = shard.clone();
                 let handle =
                     RecallHandle { topic, broker_name, due_ms, unique_key, id }.to_string();
                 entry.transaction_id = if is_transaction {

@@ -82,7 +82,8 @@ async fn settings(caller: &Caller, own: Settings) -> Handled<Settings> {
             ..basics
         });
     };
-    let (name, shared) = (group_name(subscription.group.clone())?, &caller.frontend.shared);
+    let name = group_name(subscription.group.clone())?;
+    let shared = &caller.frontend.shared;
     caller.check(&[Permission::Join(&name)])?;
     // Whether it is FIFO is fixed when the consumer starts, and the group may be only just made.
     shared.shards.try_to_copy_catalog().await;
@@ -120,7 +121,8 @@ async fn settings(caller: &Caller, own: Settings) -> Handled<Settings> {
 /// Node knows only a growing delay, and reads its seconds as milliseconds. This one has the table's
 /// first and last delays.
 fn for_node(delays_ms: &[u64]) -> ExponentialBackoff {
-    let (first, last) = (delays_ms[0], delays_ms[delays_ms.len() - 1].max(delays_ms[0]));
+    let first = delays_ms[0];
+    let last = delays_ms[delays_ms.len() - 1].max(delays_ms[0]);
     let multiplier = (last as f32 / first as f32).powf(1.0 / (delays_ms.len().max(2) - 1) as f32);
     let [initial, max] = [first, last].map(|ms| Some(Time { seconds: ms as i64, nanos: 0 }));
     ExponentialBackoff { initial, max, multiplier }

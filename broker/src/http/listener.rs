@@ -28,7 +28,8 @@ pub struct Arrival {
 }
 
 pub async fn serve(mut listener: TcpListener, tls: Option<Tls>, routes: Router) {
-    let (mut tasks, mut by_age) = (JoinSet::new(), VecDeque::<AbortHandle>::new());
+    let mut tasks = JoinSet::new();
+    let mut by_age = VecDeque::<AbortHandle>::new();
     loop {
         let (socket, _) = Listener::accept(&mut listener).await;
         while tasks.try_join_next().is_some() {}

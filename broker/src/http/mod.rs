@@ -136,8 +136,8 @@ async fn metrics(State(site): State<Arc<Site>>) -> impl IntoResponse {
     let Some(status) = site.status().await else { return Err(site.refusal()) };
     // A replica with no log yet still has its standing to show.
     let overview = site.shared.engine.local_overview().await.unwrap_or_default();
-    let (is_ready, connections) =
-        (site.readiness() == Readiness::Ready, site.shared.connections.len());
+    let is_ready = site.readiness() == Readiness::Ready;
+    let connections = site.shared.connections.len();
     let pushbacks = site.shared.pushbacks.clone();
     let certificate_expires_at = site.shared.tls.as_ref().map(Tls::expires_at);
     let text = metrics::render(metrics::Figures {

@@ -156,8 +156,11 @@ impl Identity {
     async fn greet(&self, socket: &mut TcpStream, shard: &str, to: &Address) -> Result<Vec<u8>> {
         let mut nonce = [0; 32];
         getrandom::fill(&mut nonce)?;
-        let (shard, from, to) = (shard.to_owned(), self.address.clone(), to.clone());
-        let (process, has_tls) = (self.process, self.tls.is_some());
+        let shard = shard.to_owned();
+        let from = self.address.clone();
+        let to = to.clone();
+        let process = self.process;
+        let has_tls = self.tls.is_some();
         let bytes =
             rmp_serde::to_vec_named(&Greeting { nonce, shard, from, to, process, has_tls })?;
         socket

@@ -106,7 +106,8 @@ impl Links {
     }
 
     fn may_warn(&self) -> bool {
-        let (mut next, now) = (self.next_warning.lock(), Instant::now());
+        let mut next = self.next_warning.lock();
+        let now = Instant::now();
         now >= *next && std::mem::replace(&mut *next, now + WARNING_PERIOD) <= now
     }
 
@@ -130,8 +131,8 @@ impl Links {
 
     fn adopt(self: &Arc<Self>, link: Link) {
         let Link { peer: address, process, mut reader, writer, .. } = link;
-        let ((outbox, envelopes), closed) =
-            (mpsc::channel(OUTBOX_MESSAGES), CancellationToken::new());
+        let (outbox, envelopes) = mpsc::channel(OUTBOX_MESSAGES);
+        let closed = CancellationToken::new();
         {
             let mut peers = self.peers.lock();
             let connections = &mut peers.entry(address.clone()).or_default().connections;

@@ -93,8 +93,8 @@ impl Siblings {
         let link = self.identity.dial(callee).await;
         let Link { reader, writer, .. } =
             link.map_err(|cause| Refusal::Unavailable(format!("{cause:#}")))?;
-        let ((outbox, envelopes), waiting) =
-            (mpsc::channel(QUEUED_MESSAGES), Arc::<Waiting>::default());
+        let (outbox, envelopes) = mpsc::channel(QUEUED_MESSAGES);
+        let waiting = Arc::<Waiting>::default();
         let line = slot.insert(Line { outbox, waiting: waiting.clone() }).clone();
         tokio::spawn(async move {
             let take = |message| {
@@ -116,7 +116,8 @@ pub(super) async fn serve(Link { reader, writer, .. }: Link, engine: &Handle) {
     let (outbox, envelopes) = mpsc::channel(QUEUED_MESSAGES);
     let take = |message| {
         if let PeerMessage::Forward { id, request } = message {
-            let (answer, outbox) = (engine.request(request), outbox.clone());
+            let answer = engine.request(request);
+            let outbox = outbox.clone();
             tokio::spawn(async move {
                 drop(outbox.send(envelope(PeerMessage::answer(id, answer.await))).await)
             });

@@ -110,7 +110,8 @@ async fn authorize(
     request: &Command,
 ) -> Result<(), Failure> {
     use request::*;
-    let (text, body) = (|key| request.fields.text(key), &request.body);
+    let text = |key| request.fields.text(key);
+    let body = &request.body;
     let need = |need: Permission| user.check(need).map_err(denied);
     // The tools' group is anybody's, and the topic decides.
     let join = |group: &str| if group == TOOLS_GROUP { Ok(()) } else { need(Join(group)) };

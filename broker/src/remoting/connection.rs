@@ -57,15 +57,23 @@ pub(super) async fn serve(
     // would wait 30 s for its held pulls.
     let _ = set_socket_linger(socket_of(&stream), Some(Duration::ZERO));
     let (mut reader, mut writer) = tokio::io::split(stream);
-    let (mut input, mut read_bytes) = (BytesMut::new(), READ_BYTES.start);
-    let (mut output, mut written) = (Vec::new(), 0);
-    let (mut in_flight, mut in_flight_bytes) = (FuturesUnordered::new(), 0);
-    let (mut is_reading, mut last_heard) = (true, Instant::now());
+    let mut input = BytesMut::new();
+    let mut read_bytes = READ_BYTES.start;
+    let mut output = Vec::new();
+    let mut written = 0;
+    let mut in_flight = FuturesUnordered::new();
+    let mut in_flight_bytes = 0;
+    let mut is_reading = true;
+    let mut last_heard = Instant::now();
     let deadline = sleep(IDLE_LIMIT);
-    let (stopping, mut quiet_waits) = (frontend.stopping.cancelled(), None::<u32>);
-    let (mut last_written, mut is_stalled) = (Instant::now(), false);
+    let stopping = frontend.stopping.cancelled();
+    let mut quiet_waits = None::<u32>;
+    let mut last_written = Instant::now();
+    let mut is_stalled = false;
     // Held pulls have seats, so `unanswered` leaves them out.
-    let (mut pressure, mut unanswered, look) = (Pressure::new(frontend), 0, sleep(Duration::ZERO));
+    let mut pressure = Pressure::new(frontend);
+    let mut unanswered = 0;
+    let look = sleep(Duration::ZERO);
     tokio::pin!(deadline, stopping, look);
 
     while is_reading || !in_flight.is_empty() || !output.is_empty() {
@@ -77,15 +85,19 @@ pub(super) async fn serve(
         let has_room =
             output.is_empty() || (output.len() < UNWRITTEN_BYTES && !frontend.answers.is_pressed());
         let is_open = is_reading && has_room && in_flight_bytes < IN_FLIGHT_BYTES;
-        let (mut has_ended, mut may_reset, was_written) = (false, false, output.is_empty());
+        let mut has_ended = false;
+        let mut may_reset = false;
+        let was_written = output.is_empty();
         tokio::select! {
             biased;
             result = write_or_flush(&mut writer, &output[written..]), if !output.is_empty() => {
                 // A client that has gone may have left commits and one-way sends, which are still read.
                 let count = result.unwrap_or(output.len() - written);
-                (written, last_written) = (written + count, Instant::now());
+                written = written + count;
+                last_written = Instant::now();
                 if count == 0 {
-                    (output, written) = (Vec::new(), 0);
+                    output = Vec::new();
+                    written = 0;
                     may_reset = in_flight.is_empty() && quiet_waits >= Some(NOTICE_WAITS);
                 }
             }
@@ -93,7 +105,8 @@ pub(super) async fn serve(
                 // All that is ready shares one write.
                 let mut next: Option<(Weight, Option<Command>)> = Some(first);
                 while let Some((weight, response)) = next {
-                    (in_flight_bytes, unanswered) = (in_flight_bytes - weight.own, unanswered - weight.shared);
+                    in_flight_bytes = in_flight_bytes - weight.own;
+                    unanswered = unanswered - weight.shared;
                     response.inspect(|response| response.encode(&mut output));
                     next = (output.len() < WRITE_BYTES).then(|| in_flight.next().now_or_never()).flatten().flatten();
                 }
@@ -120,7 +133,8 @@ pub(super) async fn serve(
             }
             result = read(&mut reader, &mut input, read_bytes, most_bytes), if is_open && !pressure.is_paused() => {
                 let count = result.unwrap_or(0);
-                (has_ended, last_heard) = (count == 0, Instant::now());
+                has_ended = count == 0;
+                last_heard = Instant::now();
                 // A busy connection earns a large buffer.
                 read_bytes = (count * 2).clamp(READ_BYTES.start, READ_BYTES.end);
                 loop {
@@ -133,7 +147,8 @@ pub(super) async fn serve(
                         Ok(Some(response)) if response.is_response() => client.deliver_response(response),
                         Ok(Some(request)) => {
                             let weight = Weight::of(&request, before - input.len());
-                            (in_flight_bytes, unanswered) = (in_flight_bytes + weight.own, unanswered + weight.shared);
+                            in_flight_bytes = in_flight_bytes + weight.own;
+                            unanswered = unanswered + weight.shared;
                             in_flight.push(respond(frontend, client, request, weight));
                             // What is left would keep a large frame's memory.
                             if weight.own > READ_BYTES.end {
@@ -244,7 +259,9 @@ async fn respond(
     request: Command,
     weight: Weight,
 ) -> (Weight, Option<Command>) {
-    let (encoding, opaque, is_one_way) = (request.encoding, request.opaque, request.is_one_way());
+    let encoding = request.encoding;
+    let opaque = request.opaque;
+    let is_one_way = request.is_one_way();
     let response = match frontend.dispatch(client, request).await {
         // A client drops the connection that brings it a larger frame.
         Ok(response) if response.body.len() > MAX_FRAME_BYTES - HEADER_BYTES => {

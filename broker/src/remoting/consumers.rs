@@ -64,8 +64,10 @@ pub(super) async fn heartbeat(
 }
 
 fn membership(data: ConsumerData) -> (String, ConsumerInfo) {
-    let (broadcast, starts_at_time) = (data.is_broadcast(), data.starts_at_timestamp());
-    let (starts_at_first, polls) = (data.starts_at_first(), data.polls());
+    let broadcast = data.is_broadcast();
+    let starts_at_time = data.starts_at_timestamp();
+    let starts_at_first = data.starts_at_first();
+    let polls = data.polls();
     let subscriptions = data.subscription_data_set.into_iter().map(|data| Subscription {
         version: data.version(),
         topic: data.topic,
@@ -148,8 +150,8 @@ pub(super) async fn query_offset(frontend: &Frontend, request: &Command) -> Resp
 }
 
 pub(super) async fn commit_offset(frontend: &Frontend, request: &Command) -> Response {
-    let (group, offset) =
-        (request.fields.required("consumerGroup")?, request.fields.required("commitOffset")?);
+    let group = request.fields.required("consumerGroup")?;
+    let offset = request.fields.required("commitOffset")?;
     frontend
         .engine
         .call(
@@ -192,7 +194,8 @@ pub(super) async fn send_back(frontend: &Frontend, client: &Client, request: &Co
 }
 
 async fn store_retry(frontend: &Frontend, client: &Client, request: &Command) -> Response {
-    let (group, offset) = (request.fields.text("group")?, request.fields.required("offset")?);
+    let group = request.fields.text("group")?;
+    let offset = request.fields.required("offset")?;
     let level = request.fields.optional("delayLevel")?.unwrap_or(0);
     let max_retries = match request.fields.optional("maxReconsumeTimes")? {
         None => frontend.engine.group(group, |group| group.settings.max_retries).await?.flatten(),

@@ -22,7 +22,8 @@ impl Frontend {
     }
 
     pub async fn serve(self: Arc<Self>, socket: TcpStream, port: Port) -> io::Result<()> {
-        let (local, remote) = (socket.local_addr()?, socket.peer_addr()?);
+        let local = socket.local_addr()?;
+        let remote = socket.peer_addr()?;
 
         let stream = match &self.shared.tls {
             None => Either::Left(socket),

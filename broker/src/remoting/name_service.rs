@@ -69,9 +69,8 @@ async fn fresh_topic(frontend: &Frontend, name: &str) -> Answer<Option<Topic>> {
 
 /// The topic, on each shard that is listed, whether it is up or not.
 async fn route(frontend: &Frontend, client: &Client, name: &str) -> Response {
-    let (mut brokers, find) = (brokers(frontend, client)?, async |name| {
-        topic_table::find(&frontend.engine, &frontend.config, name).await
-    });
+    let mut brokers = brokers(frontend, client)?;
+    let find = async |name| topic_table::find(&frontend.engine, &frontend.config, name).await;
     // Each shard has a topic of its own name.
     let is_shard = brokers.iter().any(|(it, _)| it.broker_name == name);
     let topic = match find(name).await {
@@ -128,7 +127,8 @@ async fn order_setting(frontend: &Frontend, client: &Client, request: &Command) 
 
 /// The shards at the addresses that suit the client's port, and whether each is draining.
 fn brokers(frontend: &Frontend, client: &Client) -> Answer<Vec<(BrokerData, bool)>> {
-    let (config, shards) = (&frontend.config, frontend.shared.shards.list());
+    let config = &frontend.config;
+    let shards = frontend.shared.shards.list();
     let broker = |name: &String, address| BrokerData {
         broker_addrs: [(0, address)].into(),
         broker_name: name.clone(),

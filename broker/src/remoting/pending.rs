@@ -97,7 +97,8 @@ pub(super) async fn list(frontend: &Frontend, client: &Client, request: &Command
     let start = start
         .ok_or_else(|| Refusal::Invalid("the page is not one that a listing gave".to_owned()))?;
     let _permit = client.disk_reads.acquire().await;
-    let (due_ms, limit) = (from_ms..until_ms.unwrap_or(u64::MAX), limit.unwrap_or(DEFAULT_PAGE));
+    let due_ms = from_ms..until_ms.unwrap_or(u64::MAX);
+    let limit = limit.unwrap_or(DEFAULT_PAGE);
     Ok(show(
         client,
         &topic,
@@ -112,8 +113,8 @@ pub(super) async fn count(frontend: &Frontend, client: &Client) -> Response {
 
 fn show(client: &Client, topic: &str, page: Page) -> Command {
     let show = |delayed: DelayedMessage| {
-        let (state, DelayedMessage { timer, keys, tag, settled_ms, .. }) =
-            (delayed.state(), delayed);
+        let state = delayed.state();
+        let DelayedMessage { timer, keys, tag, settled_ms, .. } = delayed;
         pending::Delayed {
             id: MessageId { host: client.store_host, offset: timer.id }.to_string(),
             topic: topic.to_owned(),

@@ -20,7 +20,8 @@ pub(super) struct Pressure {
 
 impl Pressure {
     pub fn new(frontend: &Frontend) -> Self {
-        let (requests, answers) = (frontend.requests.share(), frontend.answers.share());
+        let requests = frontend.requests.share();
+        let answers = frontend.answers.share();
         Self { requests, answers, paused_since: None, resumed: Instant::now() }
     }
 

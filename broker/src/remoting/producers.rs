@@ -40,8 +40,8 @@ pub(super) async fn reply(frontend: &Frontend, client: &Client, request: &Comman
     let field = |(short, long)| request.fields.get(short).or_else(|| request.fields.get(long));
     let mut text = field(("i", "properties")).unwrap_or_default().to_owned();
     let requester = properties::get(&text, REPLY_TO_CLIENT).map(str::to_owned);
-    let requester =
-        client.ok_or_else(|| illegal(format!("a reply needs the property {REPLY_TO_CLIENT}")))?;
+    let requester = requester
+        .ok_or_else(|| illegal(format!("a reply needs the property {REPLY_TO_CLIENT}")))?;
     if request.body.len() > MAX_BODY_BYTES || text.len() > properties::MAX_BYTES {
         return Err(illegal("a reply is larger than a message may be"));
     }
@@ -56,12 +56,12 @@ pub(super) async fn reply(frontend: &Frontend, client: &Client, request: &Comman
     for names in SHORT_NAMES {
         push.fields.push(names.1, field(names).unwrap_or("0"));
     }
-    let location = frontend.engine.call(LeaderCall::LocateProducer, client.clone()).await?;
-    match frontend.ask_client(location, &push, &format!("the requester {client:?}")).await? {
+    let location = frontend.engine.call(LeaderCall::LocateProducer, requester.clone()).await?;
+    match frontend.ask_client(location, &push, &format!("the requester {requester:?}")).await? {
         Command { code: response::SUCCESS, .. } => Ok(sent(0, 0, 0)),
         Command { remark, .. } => Err(Failure::new(
             response::SYSTEM_ERROR,
-            format!("the requester {client:?} refused the reply: {remark}"),
+            format!("the requester {requester:?} refused the reply: {remark}"),
         )),
     }
 }

@@ -88,7 +88,8 @@ pub(super) async fn pull(frontend: &Frontend, client: &Client, request: Command)
 }
 
 async fn follow_reset(engine: &Handle, pull: Pull) -> Answer<Pulled> {
-    let (group, queue) = (pull.group.clone(), pull.queue.clone());
+    let group = pull.group.clone();
+    let queue = pull.queue.clone();
     engine
         .call(LeaderCall::EndReset, OffsetCommit { group, queue, offset: pull.offset, wait: true })
         .await?;

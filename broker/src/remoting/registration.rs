@@ -70,7 +70,9 @@ impl Registration {
             timeout(TIMEOUT, select_ok(addresses.into_iter().map(|it| Box::pin(open(it)))));
         let ((connection, mut requests), _) = opening.await.context("it does not answer")??;
         timeout(TIMEOUT, self.check_name(&connection)).await.context("it does not answer")??;
-        let (mut registered, mut pause, mut next) = (None, PERIOD.start, Instant::now());
+        let mut registered = None;
+        let mut pause = PERIOD.start;
+        let mut next = Instant::now();
         while !matches!(timeout(POLL, requests.recv()).await, Ok(None)) {
             let Ok(Some(version)) = self.engine.call(LocalCall::VersionIfLeading, ()).await else {
                 pause = PERIOD.start;
@@ -87,7 +89,8 @@ impl Registration {
                 reported.clear();
                 info!(name_server = %self.name_server, address = %self.address, "registered");
             }
-            (next, pause) = (Instant::now() + pause, (pause * 2).min(PERIOD.end));
+            next = Instant::now() + pause;
+            pause = (pause * 2).min(PERIOD.end);
         }
         Ok(())
     }

@@ -115,7 +115,8 @@ pub(super) fn topic(request: &Command) -> Result<&str, FieldError> {
 }
 
 fn parse(frontend: &Frontend, client: &Client, request: Command) -> Result<Parsed, Failure> {
-    let (is_short, topic) = (has_short_names(&request), topic(&request)?.to_owned());
+    let is_short = has_short_names(&request);
+    let topic = topic(&request)?.to_owned();
     let Command { code, fields, body, .. } = request;
     let name = |short, long| if is_short { short } else { long };
     let header_properties = fields.get(name("i", "properties")).unwrap_or_default();
@@ -204,7 +205,8 @@ fn batch(
     body: &Bytes,
 ) -> Result<(Vec<NewMessage>, Option<RequestedOp>), Failure> {
     let mut change = None;
-    let (mut rest, mut new_messages) = (&body[..], Vec::new());
+    let mut rest = &body[..];
+    let mut new_messages = Vec::new();
     // One more than the engine takes is enough for it to refuse them.
     while !rest.is_empty() && new_messages.len() <= SendRequest::MAX_MESSAGES {
         let item = BatchItem::decode(&mut rest)?;

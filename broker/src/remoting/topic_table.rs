@@ -48,8 +48,8 @@ pub(super) fn is_system(config: &Config, name: &str) -> bool {
 /// How many messages are pending at each level, from the first. An edit may have dropped a level
 /// that still has some.
 pub(super) async fn pending_by_level(engine: &Handle) -> Answer<Vec<u64>> {
-    let (pending, levels) =
-        (engine.usage().await?.pending_by_level, engine.call(Call::Status, ()).await?.levels);
+    let pending = engine.usage().await?.pending_by_level;
+    let levels = engine.call(Call::Status, ()).await?.levels;
     let last = pending.keys().copied().fold(levels.count() as u16, u16::max);
     Ok((1..=last).map(|level| pending.get(&level).copied().unwrap_or(0)).collect())
 }
@@ -69,7 +69,8 @@ fn built_in(config: &Config) -> Vec<TopicConfig> {
 }
 
 fn plain(name: &str, queues: u32, perm: u8) -> TopicConfig {
-    let (topic_name, attributes) = (name.to_owned(), BTreeMap::new());
+    let topic_name = name.to_owned();
+    let attributes = BTreeMap::new();
     TopicConfig {
         topic_name,
         read_queue_nums: queues,
@@ -81,7 +82,8 @@ fn plain(name: &str, queues: u32, perm: u8) -> TopicConfig {
 }
 
 fn stored(topic: Topic) -> TopicConfig {
-    let (write_queue_nums, settings) = (topic.write_queues(), topic.settings);
+    let write_queue_nums = topic.write_queues();
+    let settings = topic.settings;
     let perm =
         if settings.no_reads { 0 } else { READ } | if settings.no_writes { 0 } else { WRITE };
     TopicConfig {

@@ -39,10 +39,13 @@ pub fn start(
     let inbox = handle.0.clone();
     let (alive, workers_ended) = mpsc::channel::<()>();
     let worker = |name| start_worker(name, handle.clone(), (disk.clone(), alive.clone()));
-    let (syncs, checkpoints, compactions) =
-        (worker("sync")?, worker("checkpoint")?, worker("compaction")?);
-    let (reads, catch_ups) = (worker("read-ahead")?, worker("backfill")?);
-    let (censuses, relocations) = (worker("census")?, worker("relocation")?);
+    let syncs = worker("sync")?;
+    let checkpoints = worker("checkpoint")?;
+    let compactions = worker("compaction")?;
+    let reads = worker("read-ahead")?;
+    let catch_ups = worker("backfill")?;
+    let censuses = worker("census")?;
+    let relocations = worker("relocation")?;
     let scrubs = worker("scrub")?;
     let spawn = Arc::new(move |job| {
         let worker = match job {
@@ -57,7 +60,8 @@ pub fn start(
         };
         worker.send(job).expect("a lane runs until the engine is dropped");
     });
-    let (clock, rng) = (Box::<SystemClock>::default(), fastrand::Rng::new());
+    let clock = Box::<SystemClock>::default();
+    let rng = fastrand::Rng::new();
     let network = network(handle.clone());
     let host = Host {
         settings,
@@ -69,8 +73,8 @@ pub fn start(
         metrics: inbox.metrics.clone(),
         problems: Vec::new(),
     };
-    let ((report, readiness), (has_ended, ended)) =
-        (watch::channel(Readiness::OPENING), oneshot::channel());
+    let (report, readiness) = watch::channel(Readiness::OPENING);
+    let (has_ended, ended) = oneshot::channel();
     let report = Arc::new(report);
     tokio::spawn(watch_over(handle.clone(), Arc::downgrade(&report)));
     thread::Builder::new().name("engine".to_owned()).spawn(move || {

@@ -88,7 +88,8 @@ impl Listeners {
             let address = socket.local_addr()?;
             let listener =
                 socket.listen(BACKLOG).with_context(|| format!("cannot listen on {address}"))?;
-            let (remoting, grpc) = (remoting.clone(), grpc.clone());
+            let remoting = remoting.clone();
+            let grpc = grpc.clone();
             match port {
                 Some(port) => acceptor.listen(listener, remoting.permit_kind(), move |socket| {
                     remoting.clone().serve(socket, port)

@@ -47,8 +47,8 @@ impl Server {
         let replication = replication
             .map(|it| listen(it.port(), "--peer-address").map(|listener| (it, listener)))
             .transpose()?;
-        let (listeners, http) =
-            (Listeners::bind(&config)?, listen(config.http_port, "--http-port")?);
+        let listeners = Listeners::bind(&config)?;
+        let http = listen(config.http_port, "--http-port")?;
         let metrics = config.metrics_port.map(|port| listen(port, "--metrics-port")).transpose()?;
         Ok(Self { config, disk, listeners, http, metrics, replication, registered_host })
     }
@@ -69,7 +69,8 @@ impl Server {
         let mut tasks = JoinSet::new();
         let (shared, Running { handle: engine, mut readiness, ended }) =
             startup::start(&config, disk, replication, &mut tasks)?;
-        let (http_address, (listening, is_listening)) = (http.local_addr()?, watch::channel(false));
+        let http_address = http.local_addr()?;
+        let (listening, is_listening) = watch::channel(false);
         let address = SocketAddrV4::new(registered_host, listeners.broker()?.port());
         let site = http::Site {
             shared: shared.clone(),
@@ -86,7 +87,9 @@ impl Server {
         tasks.spawn(http::serve(http, metrics, site));
 
         for name_server in config.external_name_servers.iter().cloned() {
-            let (engine, shards, config) = (engine.clone(), shared.shards.clone(), config.clone());
+            let engine = engine.clone();
+            let shards = shared.shards.clone();
+            let config = config.clone();
             let resolver = shared.resolver.clone();
             tasks.spawn(
                 Registration { engine, shards, resolver, config, name_server, address }.run(),
@@ -98,8 +101,9 @@ impl Server {
             while let Some(Ok(_)) =
                 stopping.run_until_cancelled(wait_until(&mut readiness, true)).await
             {
-                let (namesrv, broker, grpc) =
-                    (listeners.name_server()?, listeners.broker()?, listeners.grpc()?);
+                let namesrv = listeners.name_server()?;
+                let broker = listeners.broker()?;
+                let grpc = listeners.grpc()?;
                 // A topic may have been deleted while this shard was away, and must not take sends.
                 shared.shards.try_to_copy_catalog().await;
                 let acceptor = Acceptor::open(&shared);

@@ -36,7 +36,8 @@ pub fn start(
     replication: Option<(Replication, TcpListener)>,
     tasks: &mut JoinSet<()>,
 ) -> Result<(Shared, Running)> {
-    let (problems, resolver) = (Problems::default(), Resolver::default());
+    let problems = Problems::default();
+    let resolver = Resolver::default();
     let (tls, reload) =
         config.tls.as_ref().map(|it| Tls::load(it, problems.clone())).transpose()?.unzip();
     reload.map(|task| tasks.spawn(task));
@@ -96,7 +97,8 @@ pub fn start(
         tasks.spawn(file.watch(problems.clone(), move |peers| engine.set_peers(peers)));
     }
     tasks.spawn(problems.pass_to(engine.clone()));
-    let (connections, permits) = (TaskTracker::new(), MemoryPermits::for_this_process());
+    let connections = TaskTracker::new();
+    let permits = MemoryPermits::for_this_process();
     Ok((
         Shared {
             engine,
@@ -118,7 +120,8 @@ fn watch_data_loss(path: PathBuf, problems: Problems) -> Result<impl Future<Outp
         let message = Some(text.trim()).filter(|message| !message.is_empty());
         Ok::<_, Infallible>(message.map(|message| Problem::new(ProblemKind::DataLost, message)))
     };
-    let (mut file, shown) = (Watched::new("notice of data loss", path, parse), problems.clone());
+    let mut file = Watched::new("notice of data loss", path, parse);
+    let shown = problems.clone();
     let show = move |problem| _ = shown.set("data loss", problem);
     show(file.read()?);
     Ok(file.watch(problems, show))

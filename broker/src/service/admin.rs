@@ -154,8 +154,8 @@ pub fn topics_of<'a>(catalog: &'a Catalog, group: &'a Group) -> BTreeSet<&'a str
 
 fn state(store: &Store, topic: &Topic, id: QueueId, offset: u64) -> (QueueState, QueueReader) {
     let bounds = store.queue_offsets(id);
-    let (queue, offset) =
-        (Queue { topic: topic.name.clone(), number: id.1 }, offset.clamp(bounds.start, bounds.end));
+    let queue = Queue { topic: topic.name.clone(), number: id.1 };
+    let offset = offset.clamp(bounds.start, bounds.end);
     (
         QueueState { queue, bounds, offset, stored_ms: None },
         store.queue(id, offset.saturating_sub(1)..offset),

@@ -47,7 +47,8 @@ impl Handle {
             starts.get(message.queue_id as usize).is_none_or(|start| message.queue_offset >= *start)
         };
         self.read(move || {
-            let (mut found, mut ids) = (Vec::new(), Vec::new());
+            let mut found = Vec::new();
+            let mut ids = Vec::new();
             search.run(|entry| {
                 let bytes = log.read(entry.location, entry.size as usize)?;
                 let record = Record::decode(entry.location, &bytes)?;

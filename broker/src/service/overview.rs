@@ -35,7 +35,8 @@ struct OverviewSource {
 
 impl OverviewSource {
     fn topic_row(&self, topic: &Topic) -> TopicRow {
-        let (view, pending) = (&self.view, self.view.schedule.counts());
+        let view = &self.view;
+        let pending = self.view.schedule.counts();
         let live_bytes = |holdings: &Arc<Holdings>| {
             let unread = holdings.get(&topic.id).map_or(0, |holding| holding.unread_bytes);
             unread + pending.bytes_by_topic.get(&topic.id).unwrap_or(&0)
@@ -52,7 +53,8 @@ impl OverviewSource {
     }
 
     fn group_rows(&self) -> Vec<GroupRow> {
-        let (catalog, mut unread) = (&self.view.catalog, BTreeMap::<_, BTreeMap<_, _>>::new());
+        let catalog = &self.view.catalog;
+        let mut unread = BTreeMap::<_, BTreeMap<_, _>>::new();
         for (id, holding) in self.holdings.iter().flat_map(|holdings| holdings.iter()) {
             let Some(topic) = catalog.topic_by_id(*id) else { continue };
             for (group, bytes) in &holding.unread_by_group {
@@ -144,17 +146,16 @@ impl Handle {
 
     pub async fn timeline(&self, steps: Steps) -> Answer<Timeline> {
         let Backlog { index, reader, topics, .. } = self.call(ReadCall::Backlog, ()).await?;
-        let (Steps { from_ms, .. }, step_ms) = (steps, steps.step_ms.max(1));
+        let Steps { from_ms, .. } = steps;
+        let step_ms = steps.step_ms.max(1);
         let mut timeline =
             Timeline { counts: vec![0; steps.count.min(MAX_STEPS)], partial_from: None };
         let until_ms = from_ms.saturating_add(step_ms.saturating_mul(timeline.counts.len() as u64));
         self.read(move || {
             let mut room = MAX_IN_TIMELINE;
             for (done, (id, _)) in topics.iter().enumerate() {
-                let (from, mut share) = (
-                    index.floor(*id).unwrap_or_default().max((from_ms, 0)),
-                    room / (topics.len() - done),
-                );
+                let from = index.floor(*id).unwrap_or_default().max((from_ms, 0));
+                let mut share = room / (topics.len() - done);
                 reader.by_due(*id, from, until_ms, |timer| {
                     let at = ((timer.due_ms - from_ms) / step_ms) as usize;
                     if share == 0 {
@@ -162,8 +163,9 @@ impl Handle {
                             Some(timeline.partial_from.map_or(at, |it| it.min(at)));
                         return ControlFlow::Break(());
                     }
-                    (room, share, timeline.counts[at]) =
-                        (room - 1, share - 1, timeline.counts[at] + 1);
+                    room = room - 1;
+                    share = share - 1;
+                    timeline.counts[at] = timeline.counts[at] + 1;
                     ControlFlow::Continue(())
                 })?;
             }
@@ -183,7 +185,8 @@ impl Handle {
             let mut found =
                 self.messages_by_key(topic.clone(), text.clone(), 0..=u64::MAX, MAX_HITS).await?;
             found.extend(by_id.iter().flat_map(|(_, bytes)| bytes));
-            let (mut rest, mut targets) = (&found[..], vec![Target::Key(text.clone())]);
+            let mut rest = &found[..];
+            let mut targets = vec![Target::Key(text.clone())];
             targets.extend(by_id.iter().map(|(id, _)| Target::Id { id: *id, unique_key: None }));
             let mut plain = Vec::new();
             while let Ok(message) = Message::decode(&mut rest) {

@@ -75,10 +75,12 @@ impl Handle {
     ) -> Answer<Page> {
         let topic =
             self.call(ReadCall::Topic, topic.clone()).await?.ok_or(Refusal::NoTopic(topic))?;
-        let (backlog, limit) = (self.call(ReadCall::Backlog, ()).await?, limit.clamp(1, MAX_PAGE));
+        let backlog = self.call(ReadCall::Backlog, ()).await?;
+        let limit = limit.clamp(1, MAX_PAGE);
         let floor = backlog.index.floor(topic.id).unwrap_or((u64::MAX, 0));
         let found = self.read(move || {
-            let (from, mut found) = (start.max(floor).max((due_ms.start, 0)), Vec::new());
+            let from = start.max(floor).max((due_ms.start, 0));
+            let mut found = Vec::new();
             backlog.reader.by_due(topic.id, from, due_ms.end, collect(&mut found, limit))?;
             Ok(found)
         });
@@ -111,7 +113,8 @@ impl Handle {
         // Taken after the index was read, so that it holds whatever records the index named.
         let log = self.call(ReadCall::Snapshot, ()).await?.log;
         self.read(move || {
-            let (mut page, mut bytes) = (Page { messages: Vec::new(), next: None }, 0);
+            let mut page = Page { messages: Vec::new(), next: None };
+            let mut bytes = 0;
             for (timer, outcome) in found {
                 if page.messages.len() == limit || bytes >= PAGE_BYTES {
                     page.next = Some(timer.order());

@@ -25,11 +25,10 @@ impl Handle {
             if granted.receipts.is_empty() {
                 return Ok(Received { deliveries: Vec::new(), wait_ms: granted.wait_ms });
             }
-            let (reading, filter) = (
-                self.call(ReadCall::Leased, LeasedRead { receive: receive.clone(), granted })
-                    .await?,
-                filter.clone(),
-            );
+            let reading = self
+                .call(ReadCall::Leased, LeasedRead { receive: receive.clone(), granted })
+                .await?;
+            let filter = filter.clone();
             let (_turn, LeaseFetched { deliveries, actions, fault }) = match reading.is_quick() {
                 true => (None, reading.run(&filter)),
                 false => (Some(turn().await), self.read(move || Ok(reading.run(&filter))).await?),

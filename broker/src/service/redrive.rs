@@ -23,9 +23,11 @@ impl Handle {
         let log = self.call(ReadCall::Snapshot, ()).await?.log;
         let retained = reader.offsets();
         let entries = self.read(move || reader.entries()).await?;
-        let (first, listed_end) = (retained.start, retained.start + entries.len() as u64);
+        let first = retained.start;
+        let listed_end = retained.start + entries.len() as u64;
         for (entry, offset) in entries.into_iter().zip(first..) {
-            let (log, group) = (log.clone(), group.clone());
+            let log = log.clone();
+            let group = group.clone();
             let send = self.read(move || {
                 let bytes = log.read(entry.location, entry.size as usize)?;
                 Ok(Record::decode(entry.location, &bytes)?.message().map(|it| again(&group, it)))
@@ -53,7 +55,8 @@ fn again(group: &str, message: Message) -> SendRequest {
     };
     [DELAY, FIRST_POP_TIME].into_iter().for_each(|key| properties::remove(&mut text, key));
     let Message { flag, sys_flag, born_ms, born_host, .. } = message;
-    let (body, delay) = (Bytes::copy_from_slice(message.body), Delay::None);
+    let body = Bytes::copy_from_slice(message.body);
+    let delay = Delay::None;
     let new_message = NewMessage {
         flag,
         sys_flag,

@@ -38,7 +38,8 @@ impl<'a> SendOptions<'a> {
             is_stamped: false,
             unique_key: None,
         };
-        let (mut delays, mut change) = ([None; DELAY_KEYS.len()], None);
+        let mut delays = [None; DELAY_KEYS.len()];
+        let mut change = None;
         for (key, value) in properties::iter(text) {
             match key {
                 KEYS | TAGS => {}

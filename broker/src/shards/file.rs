@@ -12,8 +12,9 @@ use crate::config::yaml::{self, from_yaml};
 use crate::watched::Watched;
 
 pub fn watched(config: &Config) -> Option<Watched<Vec<Shard>>> {
-    let (own, has_links, owner) =
-        (config.broker_name.clone(), config.replication.is_some(), OnceLock::new());
+    let own = config.broker_name.clone();
+    let has_links = config.replication.is_some();
+    let owner = OnceLock::new();
     let parse = move |texts: &[String]| {
         let shards = parse(&texts[0], &own)?;
         ensure!(

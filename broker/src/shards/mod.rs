@@ -151,8 +151,8 @@ impl Shards {
 
     /// Changes pending messages on whichever shards have them.
     pub async fn change(&self, change: TimerOp) -> Answer<TimerOpResult> {
-        let (own, others) =
-            (self.engine.call(LeaderCall::TimerOp, change.clone()).await?, self.others());
+        let own = self.engine.call(LeaderCall::TimerOp, change.clone()).await?;
+        let others = self.others();
         let is_by_id = matches!(change.target, Target::Id { .. });
         if is_by_id && own != TimerOpResult::Unknown {
             return Ok(own);

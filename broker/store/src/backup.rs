@@ -42,7 +42,9 @@ pub struct Backup {
 impl Backup {
     /// A backup of all that the store has applied.
     pub fn new(store: &Store, origin: &Origin) -> Self {
-        let (log, start, end) = (store.applied_log(), store.start(), store.applied().offset);
+        let log = store.applied_log();
+        let start = store.start();
+        let end = store.applied().offset;
         let mut header = [&[0; 8][..], MAGIC, &store.format_level().to_be_bytes()].concat();
         [start.offset, start.index, start.term, end, origin.taken_ms]
             .into_iter()
@@ -120,15 +122,16 @@ pub fn restore(
                 }
                 Piece::Header(new) => {
                     log.truncate(0)?;
-                    (at, header) = (new.start, new);
+                    at = new.start;
+                    header = new;
                     log = CommitLog::open(disk.clone(), at.offset, segment_bytes)?;
                 }
             }
             report(at.offset - header.start.offset, header.end - header.start.offset);
         }
         // A leader fills its own address in.
-        let (alone, mut records) =
-            (Replica { id: replica, address: "".into(), voter: true }, Vec::new());
+        let alone = Replica { id: replica, address: "".into(), voter: true };
+        let mut records = Vec::new();
         Record::Metadata(Metadata::Replicas(vec![alone]))
             .encode(at.offset + ENTRY_HEADER_BYTES, &mut records);
         let last = Entry {
@@ -182,7 +185,8 @@ impl Header {
         }
         let start =
             Position { offset: fields.get_u64(), index: fields.get_u64(), term: fields.get_u64() };
-        let (end, taken_ms) = (fields.get_u64(), fields.get_u64());
+        let end = fields.get_u64();
+        let taken_ms = fields.get_u64();
         let origin = Origin { shard: String::from_utf8_lossy(fields).into(), taken_ms };
         Ok((start.offset <= end).then_some(Self { format_level, start, end, origin }))
     }

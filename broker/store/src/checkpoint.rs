@@ -85,7 +85,8 @@ impl Saved {
     }
 
     fn write(&mut self, disk: &dyn Disk) -> Result<()> {
-        let (path, mut bytes) = (path(self.number), vec![0; HEADER_BYTES]);
+        let path = path(self.number);
+        let mut bytes = vec![0; HEADER_BYTES];
         serde_json::to_writer(&mut bytes, self).expect("map keys are numbers");
         seal(self.number, &mut bytes);
         self.file_bytes = bytes.len() as u64;
@@ -262,9 +263,11 @@ impl Store {
 
     /// The compaction that should follow a checkpoint, or that [`Store::needs_sweep`] asks for.
     pub fn compaction(&mut self, sweep_after: u64) -> Compaction {
-        let (log_start, whole) = (self.progress.saved_start, self.needs_sweep(sweep_after));
+        let log_start = self.progress.saved_start;
+        let whole = self.needs_sweep(sweep_after);
         if whole {
-            (self.progress.swept_start, self.progress.is_sweeping) = (log_start, true);
+            self.progress.swept_start = log_start;
+            self.progress.is_sweeping = true;
         }
         Compaction { map: self.index.map.clone(), log_start, whole }
     }

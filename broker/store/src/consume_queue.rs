@@ -59,7 +59,8 @@ impl QueueEntry {
             bytes.chunks(ENTRY_BYTES as usize).zip((position..).step_by(ENTRY_BYTES as usize))
         {
             let expected = !checksum(at, &bytes[..ENTRY_BYTES as usize - 4]);
-            let (location, size) = (bytes.get_u64(), bytes.get_u32());
+            let location = bytes.get_u64();
+            let size = bytes.get_u32();
             out.push(Self { location, size, tag_hash: bytes.get_i32(), store_ms: bytes.get_u64() });
             if bytes.get_u32() != expected {
                 return Err(damaged());
@@ -148,7 +149,9 @@ impl ConsumeQueues {
         let queue = Arc::make_mut(queue);
         let end = queue.pushed_end();
         if queue.first == end {
-            (queue.first, queue.sealed, queue.recent_from) = (offset, offset, offset);
+            queue.first = offset;
+            queue.sealed = offset;
+            queue.recent_from = offset;
         } else if offset != end {
             return Err(Error::Index(format!("{id:?} ends at {end}, not at {offset}")));
         }
@@ -248,7 +251,8 @@ impl ConsumeQueues {
                 None => self.remove(id..=id, |_| true),
                 Some((first, entry)) => {
                     let queue = Arc::make_mut(self.queues.get_mut(&id).expect("it was listed"));
-                    (queue.first, queue.first_id) = (first, entry.location);
+                    queue.first = first;
+                    queue.first_id = entry.location;
                 }
             }
         }

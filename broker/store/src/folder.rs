@@ -61,7 +61,8 @@ pub fn regroup(disk: Arc<dyn Disk>, options: Options, group: u64, address: Arc<s
     // Opening may cut a damaged end off. If it is then refused, it must not vote without that.
     StateFile::open(&*disk)?.map(|file| file.update(|state| state.lacking = true)).transpose()?;
     let (mut store, tail) = Store::open_with(disk, options, DamagedTail::Cut)?;
-    let (old, end) = (store.state().get(), tail.last().map_or(store.applied(), Entry::end));
+    let old = store.state().get();
+    let end = tail.last().map_or(store.applied(), Entry::end);
     let newest = tail.iter().rev().find_map(Entry::replicas);
     let members = newest.as_deref().unwrap_or(store.catalog().replicas());
     if !store.is_complete() || !members.iter().any(|it| it.voter && it.id == old.replica) {
@@ -72,7 +73,8 @@ pub fn regroup(disk: Arc<dyn Disk>, options: Options, group: u64, address: Arc<s
     store
         .state()
         .update(|state| *state = State { group, term, vote: 0, lacking: false, ..*state })?;
-    let (alone, mut records) = (Replica { id: old.replica, address, voter: true }, Vec::new());
+    let alone = Replica { id: old.replica, address, voter: true };
+    let mut records = Vec::new();
     Record::Metadata(Metadata::Replicas(vec![alone]))
         .encode(end.offset + ENTRY_HEADER_BYTES, &mut records);
     let entry = Entry { offset: end.offset, term, index: end.index + 1, records: records.into() };

@@ -112,7 +112,8 @@ impl KeySearch {
     /// Visits the records that may have the key, the last to be stored first. Other keys can share
     /// its hash, and a relocated message can come more than once.
     pub fn run(&self, mut visit: impl FnMut(QueueEntry) -> Result<ControlFlow<()>>) -> Result<()> {
-        let (mut before, mut count) = ((u64::MAX, u64::MAX), FIRST_PAGE);
+        let mut before = (u64::MAX, u64::MAX);
+        let mut count = FIRST_PAGE;
         loop {
             let page = self.page(before, count)?;
             for entry in page.values().rev() {
@@ -147,11 +148,15 @@ impl KeySearch {
         self.recent.iter().for_each(|entry| add(&mut page, *entry));
         // A run past the end of these files was still in memory when the search was made.
         let Some(newest) = self.files.end().checked_sub(1) else { return Ok(page) };
-        let (from, to) = (run_key(newest), [&run_key(0)[..], &[0]].concat());
+        let from = run_key(newest);
+        let to = [&run_key(0)[..], &[0]].concat();
         self.index.scan(&from, &to, &mut |_, mut value| {
             let mut next = || value.try_get_u64();
-            let (_, position, entries, first_ms, last_ms) =
-                (next()?, next()?, next()?, next()?, next()?);
+            let _ = next()?;
+            let position = next()?;
+            let entries = next()?;
+            let first_ms = next()?;
+            let last_ms = next()?;
             let oldest_ms = match page.first_key_value() {
                 Some(((oldest_ms, _), _)) if page.len() == count => *oldest_ms,
                 _ => *self.store_ms.start(),
@@ -167,7 +172,8 @@ impl KeySearch {
     /// Visits the entries that have the key's hash, in the run of `count` entries at `position`.
     fn matches(&self, position: u64, count: u64, mut visit: impl FnMut(QueueEntry)) -> Result<()> {
         let entry = |at: u64| QueueEntry::read_one(&self.files, position + at * ENTRY_BYTES);
-        let (mut low, mut high) = (0, count);
+        let mut low = 0;
+        let mut high = count;
         while low < high {
             let middle = low.midpoint(high);
             if entry(middle)?.tag_hash < self.hash { low = middle + 1 } else { high = middle }

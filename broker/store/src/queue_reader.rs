@@ -48,9 +48,10 @@ impl Run {
     }
 
     fn decode(mut value: &[u8]) -> Result<Self> {
-        let (last_location, newest_ms) = (value.try_get_u64()?, value.try_get_u64()?);
-        let (position, offsets) =
-            (value.try_get_u64()?, value.try_get_u64()?..value.try_get_u64()?);
+        let last_location = value.try_get_u64()?;
+        let newest_ms = value.try_get_u64()?;
+        let position = value.try_get_u64()?;
+        let offsets = value.try_get_u64()?..value.try_get_u64()?;
         Ok(Self { offsets, position, last_location, newest_ms })
     }
 
@@ -134,7 +135,8 @@ impl QueueReader {
     /// A time after `latest_ms` came from a wrong clock, and says nothing. Such messages count as
     /// stored with the next one, so that a search may find them too early but never skips them.
     pub fn first_at_time(&self, time_ms: u64, latest_ms: u64) -> Result<Option<u64>> {
-        let (mut found, mut unknown) = (None, None::<Range<u64>>);
+        let mut found = None;
+        let mut unknown = None::<Range<u64>>;
         let visit = |offset, entry: QueueEntry| {
             let before = unknown.take().filter(|it| it.end == offset);
             let first = before.map_or(offset, |it| it.start);
@@ -190,10 +192,11 @@ impl Stored {
         is_wanted: impl Fn(&Run) -> bool,
         mut visit: impl FnMut(u64, QueueEntry) -> ControlFlow<()>,
     ) -> Result<ControlFlow<()>> {
-        let (mut flow, mut entries) = (ControlFlow::Continue(()), Vec::new());
+        let mut flow = ControlFlow::Continue(());
+        let mut entries = Vec::new();
         let mut visit_run = |run: &Run| -> Result<ControlFlow<()>> {
-            let (mut next, stop) =
-                (run.offsets.start.max(self.relocated_end), run.offsets.end.min(end));
+            let mut next = run.offsets.start.max(self.relocated_end);
+            let stop = run.offsets.end.min(end);
             while next < stop && flow.is_continue() && is_wanted(run) {
                 entries.clear();
                 run.read(&self.files, next..stop.min(next + CHUNK_ENTRIES), &mut entries)?;
@@ -205,7 +208,8 @@ impl Stored {
         if let Some(run) = &self.run {
             _ = visit_run(run)?;
         } else if self.relocated_end < end {
-            let (from, to) = (run_key(self.id, self.relocated_end + 1), run_key(self.id, u64::MAX));
+            let from = run_key(self.id, self.relocated_end + 1);
+            let to = run_key(self.id, u64::MAX);
             self.index.scan(&from, &to, &mut |_, value| match Run::decode(value)? {
                 run if run.offsets.is_empty() => Err(Error::Index("a run is empty".to_owned())),
                 run => visit_run(&run),

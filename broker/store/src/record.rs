@@ -268,7 +268,8 @@ impl<'a> Record<'a> {
     }
 
     fn build(kind: u8, mut fields: &[u8], mut payload: &'a [u8]) -> Option<Self> {
-        let (mut ends, mut fired_by) = (None, None);
+        let mut ends = None;
+        let mut fired_by = None;
         while let Ok(tag) = fields.try_get_u8() {
             let mut value = take_sized(&mut fields)?;
             match tag {

@@ -137,7 +137,9 @@ impl Store {
     }
 
     fn replay(&mut self, synced: u64, damaged_tail: DamagedTail) -> Result<Vec<Entry>> {
-        let (from, mut next, mut tail) = (self.applied.offset, self.applied, Vec::new());
+        let from = self.applied.offset;
+        let mut next = self.applied;
+        let mut tail = Vec::new();
         while next.offset < self.log.end() {
             let entry = match self.log().entry_after(next) {
                 Err(Error::Damaged { .. })
@@ -187,7 +189,8 @@ fn load_indexes(disk: &Arc<dyn Disk>, log: &CommitLog, noted: &State) -> Result<
         return mismatch("the checkpoint does not match the log");
     }
     let mut files = Segments::open(disk.clone(), consume_queue::DIR, saved.queue_position)?;
-    let (from, end) = (saved.segment_stats.queue_position(), saved.queue_position);
+    let from = saved.segment_stats.queue_position();
+    let end = saved.queue_position;
     let has_gap = files.first_gap(from).is_some_and(|gap| gap.start < end);
     if has_gap || files.end() < end || files.start() > from {
         return mismatch("a consume queue file is missing or cut short");
@@ -206,8 +209,9 @@ fn empty_indexes(disk: &Arc<dyn Disk>, noted: &State) -> Result<Indexes> {
     disk.create_dir(checkpoint::DIR).during("create", checkpoint::DIR)?;
     let files = Segments::open(disk.clone(), consume_queue::DIR, 0)?;
     let mut saved = Saved::default();
-    (saved.start, saved.applied, saved.swept_start) =
-        (noted.start, noted.start, noted.start.offset);
+    saved.start = noted.start;
+    saved.applied = noted.start;
+    saved.swept_start = noted.start.offset;
     saved.is_complete = noted.start.index == 0;
     Ok((disk.open_map(MAP_DIR)?, files, saved))
 }

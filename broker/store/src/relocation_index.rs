@@ -55,7 +55,8 @@ pub(crate) fn visit(
     mut visit: impl FnMut(u64, QueueEntry) -> ControlFlow<()>,
 ) -> Result<ControlFlow<()>> {
     let [from, to] = [offsets.start, offsets.end].map(|at| queue_key(queue, at, u64::MAX));
-    let (mut next, mut flow) = (offsets.start, ControlFlow::Continue(()));
+    let mut next = offsets.start;
+    let mut flow = ControlFlow::Continue(());
     index.scan(&from, &to, &mut |key, mut value| {
         let offset = (&key[from.len() - 16..]).try_get_u64()?;
         let entry = QueueEntry {
@@ -65,7 +66,8 @@ pub(crate) fn visit(
             store_ms: value.try_get_u64()?,
         };
         if offset >= next && entry.location < applied {
-            (next, flow) = (offset + 1, visit(offset, entry));
+            next = offset + 1;
+            flow = visit(offset, entry);
         }
         Ok(flow)
     })?;

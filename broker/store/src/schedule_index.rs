@@ -201,7 +201,8 @@ impl ScheduleReader {
         ids: Range<u64>,
         mut visit: impl FnMut(Timer) -> ControlFlow<()>,
     ) -> Result<()> {
-        let (from, to) = (pending_key(topic, key, ids.start), pending_key(topic, key, ids.end));
+        let from = pending_key(topic, key, ids.start);
+        let to = pending_key(topic, key, ids.end);
         self.0.scan(&from, &to, &mut |entry, _| {
             // These entries outlast a damaged message, which is withdrawn without its keys, and a
             // transaction's message that has moved to its own topic.
@@ -220,12 +221,14 @@ impl ScheduleReader {
         limit: usize,
     ) -> Result<Vec<(Timer, Outcome)>> {
         let mut found = Vec::new();
-        let (from, to) = (settled_key(topic, key, u64::MAX), settled_key(topic, key, 0));
+        let from = settled_key(topic, key, u64::MAX);
+        let to = settled_key(topic, key, 0);
         self.0.scan(&from, &to, &mut |_, mut value| {
             if found.len() == limit {
                 return Ok(ControlFlow::Break(()));
             }
-            let (_location, id) = (value.try_get_u64()?, value.try_get_u64()?);
+            let _location = value.try_get_u64()?;
+            let id = value.try_get_u64()?;
             found.extend(self.by_id(id)?);
             Ok(ControlFlow::Continue(()))
         })?;
@@ -240,7 +243,8 @@ impl ScheduleReader {
         mut visit: impl FnMut(u64, Option<Timer>) -> ControlFlow<()>,
     ) -> Result<()> {
         self.0.scan(&offset_key(offsets.start), &offset_key(offsets.end), &mut |key, value| {
-            let (offset, (timer, outcome)) = ((&key[1..]).try_get_u64()?, decode_by_offset(value)?);
+            let offset = (&key[1..]).try_get_u64()?;
+            let (timer, outcome) = decode_by_offset(value)?;
             let is_live = outcome == Outcome::Pending && timer.location == offset;
             Ok(visit(offset, is_live.then_some(timer)))
         })

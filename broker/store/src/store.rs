@@ -94,7 +94,8 @@ impl Store {
             } ^ u64::from(entry.record_checksum(offset));
             self.apply_record(offset, size, &record)?;
         }
-        (self.last_entry, self.applied) = (entry.offset, entry.end());
+        self.last_entry = entry.offset;
+        self.applied = entry.end();
         Ok(())
     }
 
@@ -140,7 +141,8 @@ impl Store {
             }
             Record::Relocated { topic, message, fired_by } => {
                 let (entry, keys) = self.index_message(topic, location, size, &message);
-                let (queue, id) = (QueueId(topic, message.queue_id), message.log_offset);
+                let queue = QueueId(topic, message.queue_id);
+                let id = message.log_offset;
                 relocation_index::insert(&self.index, queue, message.queue_offset, id, entry);
                 self.queues.note_relocated(queue, message.queue_offset, id);
                 if let Some(timer) = fired_by {
@@ -168,13 +170,15 @@ impl Store {
         if point.offset < self.start.offset {
             return Ok(());
         }
-        (self.is_complete, self.snapshot_at) = (true, snapshot_at);
+        self.is_complete = true;
+        self.snapshot_at = snapshot_at;
         if point.offset > self.start.offset {
             if snapshot_at.is_none() {
                 self.queues.trim(point.offset, &self.index)?;
             }
             self.segment_stats.trim(point);
-            (self.start, self.index.log_start) = (point, point.offset);
+            self.start = point;
+            self.index.log_start = point.offset;
             // A follower's files end elsewhere than its leader's, and a quiet one's may never fill.
             if self.log.end() - self.log.segments().last_file_bytes() < point.offset {
                 self.log.close_segment();
@@ -192,7 +196,8 @@ impl Store {
         message: &Message<'a>,
     ) -> (QueueEntry, &'a str) {
         let mut entry = QueueEntry { location, size, tag_hash: 0, store_ms: message.store_ms };
-        let (mut unique_key, mut keys) = ("", "");
+        let mut unique_key = "";
+        let mut keys = "";
         for (name, value) in properties::iter(message.properties) {
             match name {
                 properties::TAGS => entry.tag_hash = properties::tag_hash(value),

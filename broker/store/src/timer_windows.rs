@@ -72,7 +72,8 @@ impl TimerWindows {
 
 impl Window {
     fn load(&mut self, index: &ScheduleReader, topic: TopicId, until_ms: u64) -> Result<()> {
-        let (mut loaded, mut end) = (Vec::<Timer>::new(), (until_ms, 0));
+        let mut loaded = Vec::<Timer>::new();
+        let mut end = (until_ms, 0);
         index.by_due(topic, self.end, until_ms, |timer| {
             if loaded.len() == LOAD_TIMERS
                 || loaded.first().is_some_and(|first| timer.due_ms > first.due_ms + LOAD_MS)

@@ -41,13 +41,15 @@ pub fn log(disk: &Arc<dyn Disk>, mut report: impl FnMut(u64, u64)) -> Result<Fin
     let log = CommitLog::open(disk.clone(), state.map_or(0, |it| it.start.offset), 0)?;
     let (start, synced) =
         state.map_or((log.segments().start(), log.end()), |it| (it.start.offset, it.synced));
-    let (mut offset, mut before) = (start, state.map(|it| it.start));
+    let mut offset = start;
+    let mut before = state.map(|it| it.start);
     while offset < log.end().max(synced) {
         match check_entry(&log, offset, before) {
             Ok(end) => {
-                (found.entries, found.bytes) =
-                    (found.entries + 1, found.bytes + end.offset - offset);
-                (offset, before) = (end.offset, Some(end));
+                found.entries = found.entries + 1;
+                found.bytes = found.bytes + end.offset - offset;
+                offset = end.offset;
+                before = Some(end);
             }
             Err(Error::Damaged { .. })
                 if offset >= synced && before.map_or(Ok(true), |it| log.is_torn(it))? =>
@@ -71,8 +73,8 @@ pub fn log(disk: &Arc<dyn Disk>, mut report: impl FnMut(u64, u64)) -> Result<Fin
                 });
                 found.damage.push(format!("{cause}{}", place.unwrap_or_default()));
                 // Nothing says where the next entry begins, until the next file does.
-                (offset, before) =
-                    (files().map(|it| it.start).find(|it| *it > offset).unwrap_or(u64::MAX), None);
+                offset = files().map(|it| it.start).find(|it| *it > offset).unwrap_or(u64::MAX);
+                before = None;
             }
             Err(error) => return Err(error),
         }

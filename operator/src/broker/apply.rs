@@ -21,7 +21,8 @@ use crate::api::Broker;
 use crate::controllers::{Context, MANAGER};
 
 pub async fn write(broker: &Broker, write: &Write, context: &Context) -> kube::Result<()> {
-    let (client, namespace) = (context.client.clone(), &broker.namespace().unwrap_or_default());
+    let client = context.client.clone();
+    let namespace = &broker.namespace().unwrap_or_default();
     let reason = match write {
         Write::Service { name, object, reclaim } => {
             let api = Api::namespaced(client, namespace);

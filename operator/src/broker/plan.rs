@@ -49,8 +49,8 @@ pub fn plan(
     installation: &Installation,
     now: Timestamp,
 ) -> Plan {
-    let ((levels, problem), (is_paused, odd_pause)) =
-        (validate::levels(broker, observed), validate::pause(broker));
+    let (levels, problem) = validate::levels(broker, observed);
+    let (is_paused, odd_pause) = validate::pause(broker);
     let problems = problem.into_iter().chain(odd_pause).chain(validate::openness(broker)).collect();
     let mut plan = Plan { levels, problems, is_paused, ..Plan::default() };
     let names = objects::check_names(broker, observed);
@@ -147,7 +147,8 @@ impl Plan {
         list: &[Listed],
         unsettled: Option<&str>,
     ) {
-        let (broker, shard) = (valid.broker, &observed.shard);
+        let broker = valid.broker;
+        let shard = &observed.shard;
         let Some(levels) = self.levels.clone() else { return };
         let Some(address) = observed.address() else {
             return self.under_way("Updating", format!("Service {} has no address", shard.name()));
@@ -160,10 +161,8 @@ impl Plan {
         // A single replica has no budget: it would only keep its node from being drained.
         let budget = (peers.count > 1).then(|| build::budget(broker, shard));
         self.optional(broker, Kind::PodDisruptionBudget, budget, &observed.budget);
-        let (shards, restart) = (
-            &json!(list).to_string(),
-            observed.template_annotations().and_then(|all| all.get(names::RESTART)),
-        );
+        let shards = &json!(list).to_string();
+        let restart = observed.template_annotations().and_then(|all| all.get(names::RESTART));
         let runtime =
             build::Runtime { address, levels: &levels, peers, shards, restart, size_bytes };
         let mut object = drift::stamp(build::stateful_set(valid, shard, &runtime));

@@ -8,7 +8,8 @@ use super::peers::Peers;
 use super::validate::MAX_REPLICAS;
 
 pub fn next(wanted: usize, observed: &ObservedShard) -> Peers {
-    let (listed, members) = (observed.listed(), pods_for_members(observed));
+    let listed = observed.listed();
+    let members = pods_for_members(observed);
     let is_marked = listed.is_some_and(|list| list.staying == wanted);
     if members <= wanted
         && (is_marked && admits_no_more(observed) || is_stillborn(wanted, observed))

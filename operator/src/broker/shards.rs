@@ -64,7 +64,8 @@ pub fn shard_plans(
     let recorded = recorded(observed);
     let is_read = is_read(observed, &recorded);
     let shard_plan = |shard: &ObservedShard| {
-        let (name, number) = (shard.shard.broker_name(), shard.shard.number);
+        let name = shard.shard.broker_name();
+        let number = shard.shard.number;
         let before = recorded.iter().find(|it| it.name == name);
         // Its messages can be cancelled only while it is listed, so it does not wait to be ready.
         let has_old_data = shard.stateful_set.is_none() && shard.may_hold_data();

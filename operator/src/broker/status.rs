@@ -155,7 +155,8 @@ fn shard_status(
     shard_plan: Option<&ShardPlan>,
     now: Timestamp,
 ) -> ShardStatus {
-    let (name, before) = (observed.shard.broker_name(), shards::last_status(broker, observed));
+    let name = observed.shard.broker_name();
+    let before = shards::last_status(broker, observed);
     let (state, unrouted_since, external_address) = match (shard_plan, before) {
         (Some(it), _) => (
             it.state,

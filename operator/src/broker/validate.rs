@@ -47,7 +47,8 @@ pub fn spec<'a>(broker: &'a Broker, default_image: &'a str) -> Result<Valid<'a>,
     if spec.flush == Flush::Async && replicas > 1 {
         return Err(invalid("flush: Async needs replicas: 1".to_owned()));
     }
-    let (size, retention) = (&spec.storage.size, &spec.storage.retention);
+    let size = &spec.storage.size;
+    let retention = &spec.storage.retention;
     let size_bytes = quantity::parse(size)
         .filter(|bytes| *bytes >= MIN_SIZE_BYTES)
         .ok_or_else(|| invalid(format!("storage.size ({size:?}) is not a size of 64Mi or more")))?;

@@ -29,8 +29,8 @@ impl Limits {
     }
 
     pub fn pick(&self, first_offset: u64, entries: &[QueueEntry]) -> Picked {
-        let (mut picked, mut bytes) =
-            (Picked { entries: Vec::new(), next_offset: first_offset }, 0);
+        let mut picked = Picked { entries: Vec::new(), next_offset: first_offset };
+        let mut bytes = 0;
         let (most_messages, most_bytes) = match self.filter.selector {
             Some(_) => (usize::MAX, SCAN_BYTES),
             None => (self.messages, self.bytes),
@@ -114,7 +114,8 @@ impl Fetch {
 
     pub fn run(self) -> Result<Fetched> {
         let Picked { entries, next_offset } = self.source.pick(&self.limits)?;
-        let (mut messages, mut count) = (Vec::with_capacity(self.limits.room_for(&entries)), 0);
+        let mut messages = Vec::with_capacity(self.limits.room_for(&entries));
+        let mut count = 0;
         let passes = |mut message: &[u8]| {
             self.limits.filter.selector.as_ref().is_none_or(|selector| {
                 Message::decode(&mut message).is_ok_and(|it| selector.matches(it.properties))

@@ -53,7 +53,8 @@ impl LeaseFetch {
     }
 
     pub fn run(self, filter: &Filter) -> LeaseFetched {
-        let (mut sorted, mut bytes) = (LeaseFetched::default(), 0);
+        let mut sorted = LeaseFetched::default();
+        let mut bytes = 0;
         for (reader, receipts) in &self.runs {
             let entries = match reader.entries() {
                 // A trim has just deleted or relocated them. The next reader knows that.
@@ -118,7 +119,8 @@ impl LeaseFetch {
         let body = match compression::expand(message.sys_flag, message.body) {
             Ok(body) => body,
             Err(cause) => {
-                let (group, id) = (&self.receive.group_topic.group, message.log_offset);
+                let group = &self.receive.group_topic.group;
+                let id = message.log_offset;
                 warn!(group, id, "a message goes to the dead letters: {cause}");
                 return Ok(Err(AckAction::DeadLetter));
             }

@@ -101,7 +101,8 @@ impl Holding {
 }
 
 pub fn backlog(store: &Store, now: Now) -> Backlog {
-    let (index, reader) = (store.schedule().clone(), store.schedule_reader());
+    let index = store.schedule().clone();
+    let reader = store.schedule_reader();
     let topics = index.counts().by_topic.keys().filter_map(|id| store.catalog().topic_by_id(*id));
     let topics = topics.map(|topic| (topic.id, topic.name.clone())).collect();
     Backlog { index, reader, topics, applied: store.applied().offset, now_ms: now.wall_ms() }

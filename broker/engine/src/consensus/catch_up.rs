@@ -73,8 +73,11 @@ impl Consensus {
         if !self.leads() {
             return Vec::new();
         }
-        let (raft, mut reads, mut behind) = (&self.node.raft, Vec::new(), Vec::new());
-        let (floor, last) = (store.start().index, raft.store().recent.before.index);
+        let raft = &self.node.raft;
+        let mut reads = Vec::new();
+        let mut behind = Vec::new();
+        let floor = store.start().index;
+        let last = raft.store().recent.before.index;
         let read_bytes = self.catch_ups.read_bytes;
         for (&follower, progress) in raft.prs().iter() {
             let first = progress.next_idx;
@@ -105,7 +108,9 @@ impl Consensus {
     }
 
     fn send_cut(&mut self, to: u64, start: Position) {
-        let (index, log_term, term) = (start.index, start.term, self.node.raft.term);
+        let index = start.index;
+        let log_term = start.term;
+        let term = self.node.raft.term;
         let msg_type = MessageType::MsgAppend;
         let append =
             Message { msg_type, to, term, index, log_term, commit: index, ..Message::default() };

@@ -41,7 +41,9 @@ impl Consensus {
         let peer = self.address(leader).map(|address| &**address);
         error!(peer, "this replica's log differs from its leader's, so it serves none of it");
         self.comparison.differing.insert(leader);
-        (self.caught_up_at, self.target, self.comparison.expected) = (None, None, None);
+        self.caught_up_at = None;
+        self.target = None;
+        self.comparison.expected = None;
         self.forget_leader();
     }
 
@@ -69,14 +71,16 @@ impl Consensus {
             return true;
         }
         message.entries.first().is_none_or(|(term, records)| {
-            let (index, records) = (message.index + 1, records.clone());
+            let index = message.index + 1;
+            let records = records.clone();
             records.is_empty() || Entry { offset, term: *term, index, records }.is_in_place()
         })
     }
 
     /// Follows the store after each entry that it applies.
     pub fn compare_applied(&mut self, store: &Store) {
-        let (index, term) = (store.applied().index, store.applied().term);
+        let index = store.applied().index;
+        let term = store.applied().term;
         self.comparison.own = store.checksum().map(|checksum| Digest { index, term, checksum });
         self.check_expected();
     }

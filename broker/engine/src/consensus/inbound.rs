@@ -73,7 +73,8 @@ impl Consensus {
         message: &RaftMessage,
         now: Duration,
     ) -> Result<bool, NeedsNewLog> {
-        let (raft, log) = (&self.node.raft, &self.node.raft.raft_log);
+        let raft = &self.node.raft;
+        let log = &self.node.raft.raft_log;
         let leads_its_term = raft.state == StateRole::Leader && message.term == raft.term;
         let mut differs = false;
         match message.kind {
@@ -103,7 +104,8 @@ impl Consensus {
             Kind::Append if message.index == log.committed => differs = true,
             Kind::Append => {
                 if let Some(offset) = message.cut {
-                    let (index, term) = (message.index, message.log_term);
+                    let index = message.index;
+                    let term = message.log_term;
                     return Err(NeedsNewLog::Behind(Position { offset, index, term }));
                 }
             }

@@ -81,7 +81,8 @@ impl Consensus {
     ) -> Self {
         let window_bytes = disk_bytes / WINDOW_DIVISOR;
         let message_bytes = MAX_MESSAGE_BYTES.min(window_bytes / MESSAGES_IN_FLIGHT as u64);
-        let (state, applied) = (store.state().get(), store.applied());
+        let state = store.state().get();
+        let applied = store.applied();
         let term = state.term.max(tail.last().map_or(applied.term, |entry| entry.term));
         let vote = if term == state.term { state.vote } else { 0 };
         let hard_state = HardState { term, vote, commit: applied.index, ..Default::default() };
@@ -224,7 +225,8 @@ impl Consensus {
                 self.membership
                     .note(self.node.store().recent.entries.back().expect("it was just pushed"));
             }
-            let (number, end) = (ready.number(), self.end().offset);
+            let number = ready.number();
+            let end = self.end().offset;
             let same = self.unpersisted.pop_back_if(|waiting| waiting.end == end);
             let mut acknowledgements = same.map(|it| it.acknowledgements).unwrap_or_default();
             let messages = ready.take_messages().into_iter().chain(ready.take_persisted_messages());
@@ -299,11 +301,13 @@ impl Consensus {
         log.start = store.start();
         log.recent.forget_before(self.applied.offset.saturating_sub(kept).max(log.start.offset));
         if self.may_decide() {
-            (self.caught_up_at, self.is_cut_off) = (Some(now), false);
+            self.caught_up_at = Some(now);
+            self.is_cut_off = false;
         } else if self.comparison.agreed_term == self.term()
             && let Some((_, at)) = self.target.take_if(|(index, _)| *index <= self.applied.index)
         {
-            (self.caught_up_at, self.is_cut_off) = (Some(at), false);
+            self.caught_up_at = Some(at);
+            self.is_cut_off = false;
         }
     }
 }

@@ -42,7 +42,8 @@ impl EntryRange {
     pub(super) fn push(&mut self, entry: eraftpb::Entry) -> Option<u64> {
         let replaced = self.get(entry.index).map(|old| old.offset);
         self.entries.truncate((entry.index - self.before.index - 1) as usize);
-        let (offset, mut records) = (self.end().offset, entry.data);
+        let offset = self.end().offset;
+        let mut records = entry.data;
         if records.is_empty() {
             let mut bytes = Vec::new();
             Record::Metadata(Metadata::NewTerm {}).encode(offset + ENTRY_HEADER_BYTES, &mut bytes);
@@ -83,7 +84,8 @@ impl Storage for Log {
     ) -> raft::Result<Vec<eraftpb::Entry>> {
         let stretch = self.stretches().find(|stretch| stretch.get(low).is_some());
         let stretch = stretch.ok_or(StorageError::LogTemporarilyUnavailable)?;
-        let (mut bytes, most) = (0, max_size.into().unwrap_or(u64::MAX));
+        let mut bytes = 0;
+        let most = max_size.into().unwrap_or(u64::MAX);
         let entries = (low..high).map_while(|index| stretch.get(index)).take_while(|entry| {
             bytes += ENTRY_HEADER_BYTES + entry.records.len() as u64;
             bytes <= most || entry.index == low

@@ -22,8 +22,9 @@ impl Context<'_> {
         if catalog.topics().len() >= MAX_TOPICS {
             return Err(Refusal::limit(MAX_TOPICS, "topics"));
         }
-        let (id, name, since) =
-            (catalog.next_topic(), name.to_owned(), self.proposals.next_offset());
+        let id = catalog.next_topic();
+        let name = name.to_owned();
+        let since = self.proposals.next_offset();
         self.proposals.write_metadata(Metadata::Topic(Topic {
             id,
             name,

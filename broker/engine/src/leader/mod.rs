@@ -319,8 +319,8 @@ impl Leader {
             self.evictor.step(cx)?;
             self.broadcasts.sweep(cx);
             raise_level_for_relocation(cx);
-            let (copying_at, sends_since) =
-                (self.peers.copying_at, self.waiting_sends.waiting_since());
+            let copying_at = self.peers.copying_at;
+            let sends_since = self.waiting_sends.waiting_since();
             self.retention.step(cx, Waiters { copying_at, sends_since })?;
         }
         Ok(())

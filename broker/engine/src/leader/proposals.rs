@@ -96,8 +96,8 @@ impl Proposals {
         }
         self.intake.written(record);
         if let Record::Delayed { topic, due_ms, message, ends, .. } = *record {
-            let (timers, order) =
-                (self.timers.entry(topic).or_default(), (due_ms, message.log_offset));
+            let timers = self.timers.entry(topic).or_default();
+            let order = (due_ms, message.log_offset);
             while timers.pop_back_if(|(_, earlier)| *earlier >= order).is_some() {}
             timers.push_back((offset, order));
             if ends.is_none_or(|old| old.topic != topic) {

@@ -173,7 +173,8 @@ fn prepare(
             properties::MAX_BYTES - BROKER_PROPERTY_BYTES,
         )?;
     }
-    let (mut due, text) = (due_time(cx, new_message.delay)?, &mut new_message.properties);
+    let mut due = due_time(cx, new_message.delay)?;
+    let text = &mut new_message.properties;
     if due.is_some() || is_transaction {
         properties::set(text, properties::REAL_TOPIC, topic);
         properties::set(text, properties::REAL_QID, queue);

@@ -124,8 +124,10 @@ impl Reads {
                 reply.send(Ok(LeaseFetch::new(store, receive, granted)))
             }
             ReadCall::Snapshot((), reply) => {
-                let (readable, log) = (store.readable(), store.applied_log());
-                let (schedule, relocated) = (store.schedule_reader(), store.relocation_index());
+                let readable = store.readable();
+                let log = store.applied_log();
+                let schedule = store.schedule_reader();
+                let relocated = store.relocation_index();
                 reply.send(Ok(Snapshot {
                     readable,
                     log,

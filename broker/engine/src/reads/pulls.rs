@@ -46,12 +46,13 @@ impl Cursor {
         sessions: &Sessions,
         access: &mut Subscriptions,
     ) -> Answer<Found> {
-        let (offset, (queue, filter)) =
-            (self.pull.offset, access.check(store.catalog(), sessions, &self.pull)?);
+        let offset = self.pull.offset;
+        let (queue, filter) = access.check(store.catalog(), sessions, &self.pull)?;
         if queue != self.queue {
             return Err(Refusal::NoTopic(self.pull.queue.topic.clone()));
         }
-        let (group, bounds) = (&self.pull.group, store.queue_offsets(queue));
+        let group = &self.pull.group;
+        let bounds = store.queue_offsets(queue);
         if let Some(reset) = reset_offset(store.catalog(), store, group, queue) {
             // A consumer that only happens to be there must still drop what it has fetched.
 
@@ -63,11 +64,11 @@ impl Cursor {
             let is_at_start = offset < bounds.start || is_new_to(store.catalog(), group, queue);
             return Ok(Found::Moved(if is_at_start { bounds.start } else { bounds.end }));
         }
-        let (messages, bytes) =
-            (self.pull.max_messages.clamp(1, MAX_MESSAGES), self.pull.max_bytes.min(MAX_BYTES));
+        let messages = self.pull.max_messages.clamp(1, MAX_MESSAGES);
+        let bytes = self.pull.max_bytes.min(MAX_BYTES);
         let window = if filter.takes_all() { messages as u64 } else { FILTER_WINDOW };
-        let (queue, limits) =
-            (store.queue(self.queue, offset..offset + window), Limits { filter, messages, bytes });
+        let queue = store.queue(self.queue, offset..offset + window);
+        let limits = Limits { filter, messages, bytes };
         let source = match queue.in_memory().map(|entries| limits.pick(offset, entries)) {
             _ if offset == bounds.end => return Ok(Found::NothingBefore(offset)),
             Some(picked) if picked.entries.is_empty() => {
@@ -110,7 +111,8 @@ impl Pulls {
             Ok(queue) => queue,
             Err(refusal) => return reply.send(Err(refusal)),
         };
-        let (offset, hold) = (pull.offset, pull.hold.min(MAX_HOLD));
+        let offset = pull.offset;
+        let hold = pull.hold.min(MAX_HOLD);
         let cursor = Cursor { queue, pull, reply, was_held: false };
         match cursor.look(store, sessions, &mut self.access) {
             Ok(Found::NothingBefore(end)) if end == offset && !hold.is_zero() => {

@@ -121,7 +121,8 @@ impl Sessions {
     }
 
     fn in_group(&self, group: &str) -> impl Iterator<Item = &Arc<dyn Session>> {
-        let (first, last) = ((group.to_owned(), 0), (group.to_owned(), SessionId::MAX));
+        let first = (group.to_owned(), 0);
+        let last = (group.to_owned(), SessionId::MAX);
         self.by_group.range(first..=last).map(|(_, session)| session)
     }
 
@@ -154,7 +155,8 @@ impl Sessions {
             .producers
             .values()
             .map(|(_, it, heard)| Producer { silence: now - *heard, ..it.clone() });
-        let (consumers, producers) = (Vec::from_iter(consumers), Vec::from_iter(producers));
+        let consumers = Vec::from_iter(consumers);
+        let producers = Vec::from_iter(producers);
         let consumers = consumers
             .chunks(CLIENTS_PER_CALL)
             .map(|some| LeaderCall::Reannounce(some.to_vec(), Reply::ignored()));
@@ -224,7 +226,8 @@ impl Sessions {
             return reply.send(Err(Refusal::offline()));
         }
         self.next_id += 1;
-        let (id, session) = (self.next_id, location.session);
+        let id = self.next_id;
+        let session = location.session;
         self.asked.insert(id, (reply, now));
         sender.send(&location.replica, PeerMessage::AskClient { id, session, request });
     }

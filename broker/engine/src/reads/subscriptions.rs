@@ -25,7 +25,8 @@ impl Subscriptions {
         sessions: &Sessions,
         pull: &Pull,
     ) -> Answer<(QueueId, Filter)> {
-        let (queue, Pull { group: name, .. }) = (find_queue(catalog, &pull.queue)?, pull);
+        let queue = find_queue(catalog, &pull.queue)?;
+        let Pull { group: name, .. } = pull;
         check_group(catalog, name, self.auto_create_groups)?;
         check_reads(catalog, name, &pull.queue.topic)?;
         if catalog.group(name).is_some_and(|group| {

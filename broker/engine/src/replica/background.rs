@@ -111,8 +111,8 @@ impl Background {
             && is_due
             && let Some(sync) = store.log_mut().sync()
         {
-            (self.syncing, self.next_async_sync) =
-                (Some(now.steady), now.steady + ASYNC_FLUSH_PERIOD);
+            self.syncing = Some(now.steady);
+            self.next_async_sync = now.steady + ASYNC_FLUSH_PERIOD;
             (self.spawn)(Job::Sync(sync));
         }
     }
@@ -155,12 +155,14 @@ impl Background {
         if (has_risen || safe > self.saved_offset)
             && self.next_save.take_if(|at| has_risen || now.steady >= *at).is_some()
         {
-            (self.saved_offset, self.saved_level) = (safe, store.format_level());
+            self.saved_offset = safe;
+            self.saved_level = store.format_level();
             (self.spawn)(Job::SaveSyncedOffset(store.state().clone(), safe, self.saved_level));
         }
         let is_wanted = self.compaction_wanted || store.needs_sweep(sweep_after);
         if is_wanted && !self.compacting && !stopping {
-            (self.compaction_wanted, self.compacting) = (false, true);
+            self.compaction_wanted = false;
+            self.compacting = true;
             (self.spawn)(Job::Compact(store.compaction(sweep_after)));
         }
         Ok(())
@@ -189,7 +191,8 @@ impl Background {
                 } else {
                     store.finish_checkpoint(*checkpoint);
                     self.checkpointing = Checkpointing::Idle(now.steady + CHECKPOINT_PERIOD);
-                    (self.far_behind, self.compaction_wanted) = (false, true);
+                    self.far_behind = false;
+                    self.compaction_wanted = true;
                 }
             }
             Done::ReadAhead(reading, result) => {

@@ -178,8 +178,8 @@ impl Clocks {
                 agreement = found;
             }
         }
-        let (had_problem, old) =
-            (self.has_problem(), std::mem::replace(&mut self.agreement, agreement));
+        let had_problem = self.has_problem();
+        let old = std::mem::replace(&mut self.agreement, agreement);
         if std::mem::discriminant(&old) != std::mem::discriminant(&agreement) {
             match self.problem() {
                 Some(problem) => warn!("{}", problem.message),
@@ -218,7 +218,8 @@ impl Clocks {
                 format!("{}, and messages fire by its new reading", describe_step(step_ms));
             return Some(Problem::new(ProblemKind::ClockSkew, message));
         };
-        let (skew, side) = (rounded(skew_ms), if skew_ms > 0 { "ahead of" } else { "behind" });
+        let skew = rounded(skew_ms);
+        let side = if skew_ms > 0 { "ahead of" } else { "behind" };
         Some(Problem::new(ProblemKind::ClockSkew, match self.agreement {
             Agreement::Split { earliest_ms: None, .. } => "no majority of the replicas' clocks agree, so the shard goes by the earliest, which is this replica's".to_owned(),
             Agreement::Split { .. } => format!("no majority of the replicas' clocks agree, so the shard goes by the earliest; this replica's clock is {skew} {side} that"),

@@ -17,7 +17,8 @@ pub fn note_address(store: &Store, tail: &[Entry], settings: &Settings) -> Resul
     let Some(first_peer) = peers.addresses().next() else { return Ok(()) };
     let newest = tail.iter().rev().find_map(Entry::replicas);
     let members = newest.as_deref().unwrap_or(store.catalog().replicas());
-    let (mut state, address_crc) = (store.state().get(), crc32fast::hash(address.as_bytes()));
+    let mut state = store.state().get();
+    let address_crc = crc32fast::hash(address.as_bytes());
     let is_own_elsewhere = |member: &Replica| {
         member.id == state.replica && !member.address.is_empty() && member.address != *address
     };
@@ -29,7 +30,8 @@ pub fn note_address(store: &Store, tail: &[Entry], settings: &Settings) -> Resul
     if has_moved && !members.is_empty() && !knows_a_peer {
         let last_term = tail.last().map_or(store.applied().term, |entry| entry.term);
         state.group = copy_id(state.group, first_peer);
-        (state.term, state.vote) = (state.term.max(last_term) + TERM_GAP, 0);
+        state.term = state.term.max(last_term) + TERM_GAP;
+        state.vote = 0;
         warn!(
             group = state.group,
             "this folder is a copy at a new address, and begins a shard of its own"

@@ -116,7 +116,8 @@ impl Joining {
             {
                 // It may found a group on this answer, so no older admission may be taken up.
                 if host.settings.peers.position(from) == Some(0) && self.answered != new_id {
-                    (self.answered, self.join_request.new_id) = (new_id, host.new_id());
+                    self.answered = new_id;
+                    self.join_request.new_id = host.new_id();
                 }
                 self.sender.send(from, PeerMessage::Empty { new_id });
             }

@@ -30,7 +30,8 @@ const HANDOVER_LIMIT: Duration = Duration::from_secs(1);
 const MIN_FREE_BYTES: u64 = 64 << 10;
 
 fn view<'a>(host: &'a Host, store: &'a Store, own: u64) -> View<'a> {
-    let (address, peers) = (&host.settings.address, &host.settings.peers);
+    let address = &host.settings.address;
+    let peers = &host.settings.peers;
     View { own, address, members: store.catalog().replicas(), peers, now: host.clock.now().steady }
 }
 
@@ -41,8 +42,10 @@ impl ActiveReplica {
         if !self.is_alone(host) {
             info!(term, "this replica now leads");
         }
-        let (expiry, peers) = (self.expiry(host, now), self.peer_facts(host));
-        let (settings, metrics) = (&host.settings, &*host.metrics);
+        let expiry = self.expiry(host, now);
+        let peers = self.peer_facts(host);
+        let settings = &host.settings;
+        let metrics = &*host.metrics;
         let env = &mut Env { store: &mut self.store, settings, metrics, now, expiry, fault: None };
         self.leadership = Some(LeaderState {
             leader: Leader::new(env, self.census.last().cloned(), peers),
@@ -65,8 +68,8 @@ impl ActiveReplica {
             self.leadership.as_ref().map_or(&no_reports, |leadership| &leadership.tracker);
         let used =
             self.leadership.as_ref().map_or(0, |it| it.leader.space().counted_usage().used.total());
-        let (capacities, copying_at) =
-            (tracker.capacities(view, self.capacity.bytes, used), tracker.copying_at(view));
+        let capacities = tracker.capacities(view, self.capacity.bytes, used);
+        let copying_at = tracker.copying_at(view);
         // A replica that is being admitted must read the level too.
         view.members = self
             .leadership
@@ -176,8 +179,8 @@ impl ActiveReplica {
     }
 
     fn lead(&mut self, host: &Host) {
-        let (view, voters) =
-            (view(host, &self.store, self.sender.replica), self.store.catalog().voters());
+        let view = view(host, &self.store, self.sender.replica);
+        let voters = self.store.catalog().voters();
         let is_faulty = self.fault().is_some();
         let Some(leadership) = &mut self.leadership else { return };
         leadership.tracker.forget_old(view.now);
@@ -265,7 +268,8 @@ impl ActiveReplica {
         match leadership.handover {
             Some(since) if now >= since + HANDOVER_LIMIT => {
                 warn!("no follower has caught up in time to take over");
-                (leadership.handover, leadership.next_handover) = (None, now + HANDOVER_LIMIT);
+                leadership.handover = None;
+                leadership.next_handover = now + HANDOVER_LIMIT;
             }
             None if (must_go || leadership.should_go || is_squeezed)
                 && now >= leadership.next_handover =>

@@ -104,7 +104,8 @@ impl ActiveReplica {
     pub fn open(host: &mut Host) -> Result<Self> {
         let (store, tail) = Store::open(host.disk.clone(), host.settings.store)?;
         history::note_address(&store, &tail, &host.settings)?;
-        let (state, now) = (store.state().get(), host.clock.now());
+        let state = store.state().get();
+        let now = host.clock.now();
         let sender = PeerSender {
             network: host.network.clone(),
             group: state.group,
@@ -267,7 +268,8 @@ impl ActiveReplica {
 
     fn take_census(&mut self, host: &Host, now: Now) {
         if self.census_deadline(host).is_some_and(|at| now.steady >= at) {
-            let (expiry, is_urgent) = (self.expiry(host, now), self.is_census_urgent());
+            let expiry = self.expiry(host, now);
+            let is_urgent = self.is_census_urgent();
             let leadership = self.leadership.as_mut().filter(|_| self.clocks.is_compared());
             let plan_request = leadership.and_then(|it| it.leader.begin_census(&self.store, now));
             let capacity = self.capacity.bytes;
@@ -319,8 +321,10 @@ impl ActiveReplica {
 
     /// The leader's own work, and its proposals.
     fn decide(&mut self, host: &Host, now: Now) -> Result<()> {
-        let (may_propose, is_stopping) = (self.may_propose(), self.is_stopping());
-        let (expiry, peers) = (self.expiry(host, now), self.peer_facts(host));
+        let may_propose = self.may_propose();
+        let is_stopping = self.is_stopping();
+        let expiry = self.expiry(host, now);
+        let peers = self.peer_facts(host);
         let Some(leadership) = &mut self.leadership else { return Ok(()) };
         let writes_paused = is_stopping || leadership.handover.is_some();
         let env = &mut Env {

@@ -73,8 +73,9 @@ impl ReadAhead {
             return None;
         }
         self.is_running = true;
-        let (log, index, until_ms) =
-            (store.log().clone(), store.schedule_reader(), now.wall_ms() + READ_AHEAD_MS);
+        let log = store.log().clone();
+        let index = store.schedule_reader();
+        let until_ms = now.wall_ms() + READ_AHEAD_MS;
         Some(Prefetch { log, index, until_ms, topics, is_cut_short: false })
     }
 

@@ -102,7 +102,8 @@ impl ActiveReplica {
             && let Some(offset) = pull.commit
         {
             // A pull is served whether or not its progress can be kept.
-            let (group, queue) = (pull.group.clone(), pull.queue.clone());
+            let group = pull.group.clone();
+            let queue = pull.queue.clone();
             let commit = OffsetCommit { group, queue, offset, wait: false };
             self.submit(host, now, LeaderCall::CommitOffset(commit, Reply::ignored()))?;
         }
@@ -218,7 +219,8 @@ impl ActiveReplica {
         from: &Address,
         envelope: Envelope,
     ) -> Result<Option<Exit>> {
-        let (Envelope { group, replica, message }, now) = (envelope, self.now(host));
+        let Envelope { group, replica, message } = envelope;
+        let now = self.now(host);
         let own = (self.sender.group, self.sender.replica);
         self.check_leadership(now.steady);
         match message {
@@ -277,7 +279,8 @@ impl ActiveReplica {
             }
             PeerMessage::Return { id, request } => self.forwarder.returned(from, id, request),
             PeerMessage::AskClient { id, session, request } => {
-                let (sender, from) = (self.sender.clone(), from.clone());
+                let sender = self.sender.clone();
+                let from = from.clone();
                 let reply =
                     move |answer| sender.send(&from, PeerMessage::ClientAnswer { id, answer });
                 self.sessions.ask_own(session, request, Reply::callback(reply));

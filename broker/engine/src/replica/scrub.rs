@@ -38,7 +38,8 @@ pub struct Scrubbed {
 
 impl Scrub {
     pub fn run(self) -> Scrubbed {
-        let (mut reached, mut fault) = (self.from, None);
+        let mut reached = self.from;
+        let mut fault = None;
         while reached.offset < self.end && fault.is_none() {
             match self.log.entry_after(reached) {
                 Ok(entry) => reached = entry.end(),

@@ -81,7 +81,8 @@ fn read(
     work: &Cell<u64>,
     mut visit: impl FnMut(Block) -> ControlFlow<()>,
 ) -> Result<ControlFlow<()>> {
-    let (mut next, mut flow) = (offsets.start, ControlFlow::Continue(()));
+    let mut next = offsets.start;
+    let mut flow = ControlFlow::Continue(());
     if offsets.is_empty() {
         return Ok(flow);
     }
@@ -89,7 +90,8 @@ fn read(
         if offset != next {
             return ControlFlow::Break(());
         }
-        (next, flow) = (offset + 1, visit(Block::of(offset, entry)));
+        next = offset + 1;
+        flow = visit(Block::of(offset, entry));
         flow
     })?;
     work.set(work.get() + READER_WORK + next - offsets.start);
@@ -111,8 +113,8 @@ impl Summaries {
         // Most queues never need a second block.
         let new = || Vec::with_capacity(1);
         for queue in view.queue_ids() {
-            let (blocks, offsets) =
-                (self.0.entry(queue).or_insert_with(new), view.queue_offsets(queue));
+            let blocks = self.0.entry(queue).or_insert_with(new);
+            let offsets = view.queue_offsets(queue);
             // A block that names a trimmed location has been relocated since it was read.
             let is_current = |block: &Block| {
                 block.offsets.start >= offsets.start && block.least_location >= view.readable.start
@@ -181,7 +183,8 @@ impl Queues<'_> {
         offsets: Range<u64>,
         wanted: u64,
     ) -> Result<(u64, u64)> {
-        let (mut end, mut bytes) = (offsets.start, 0);
+        let mut end = offsets.start;
+        let mut bytes = 0;
         self.walk(queue, offsets, |block| {
             if bytes >= wanted {
                 return Step::Stop;
@@ -189,7 +192,8 @@ impl Queues<'_> {
             if bytes + block.bytes > wanted && block.offsets.end > block.offsets.start + 1 {
                 return Step::Split;
             }
-            (end, bytes) = (block.offsets.end, bytes + block.bytes);
+            end = block.offsets.end;
+            bytes = bytes + block.bytes;
             Step::Next
         })?;
         Ok((end, bytes))

@@ -77,7 +77,8 @@ pub fn count(queues: &Queues, rules: Rules, capacity: u64) -> Result<(Census, Ve
 
     for ids in Vec::from_iter(view.queue_ids()).chunk_by(|a, b| a.0 == b.0) {
         let Some(topic) = view.catalog.topic_by_id(ids[0].0) else { continue };
-        let (readers, mut holding) = (all_readers.of(topic), Holding::default());
+        let readers = all_readers.of(topic);
+        let mut holding = Holding::default();
         for &id in ids {
             // A queue is taken from its topic only once it is consumed.
             let readers = if id.1 < topic.queues { &readers[..] } else { &[] };
@@ -143,14 +144,16 @@ fn count_queue(
     holding: &mut Holding,
 ) -> Result<QueueCount> {
     let offsets = queues.view.queue_offsets(id);
-    let (mut live_from, mut live_bytes) = (offsets.end, 0);
+    let mut live_from = offsets.end;
+    let mut live_bytes = 0;
     for reader in readers {
         let first = if reader.hold == Hold::WhileThereIsRoom { offsets.start } else { expired_end };
         let from = reader.offset(id).max(first);
         if from < offsets.end {
             let bytes = queues.bytes(id, from..offsets.end)?;
             *holding.unread_by_group.entry(reader.group.to_owned()).or_default() += bytes;
-            (live_from, live_bytes) = (live_from.min(from), live_bytes.max(bytes));
+            live_from = live_from.min(from);
+            live_bytes = live_bytes.max(bytes);
         }
     }
     holding.unread_bytes += live_bytes;

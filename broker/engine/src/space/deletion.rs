@@ -76,7 +76,8 @@ fn from_largest_topics(
         topics.extend((deletable > 0).then_some((held, deletable, topic)));
     }
     let above = |size: u64, held: u64, deletable: u64| held.saturating_sub(size).min(deletable);
-    let (mut size, mut too_large) = (0, census.message_bytes + 1);
+    let mut size = 0;
+    let mut too_large = census.message_bytes + 1;
     while too_large - size > 1 {
         let middle = size.midpoint(too_large);
         let freed = topics.iter().map(|(held, deletable, _)| above(middle, *held, *deletable));
@@ -111,7 +112,8 @@ fn from_log_start(
     counts: &mut [QueueCount],
     excess: u64,
 ) -> Result<u64> {
-    let (view, stretch) = (queues.view, deletable_range(queues, counts, rules)?);
+    let view = queues.view;
+    let stretch = deletable_range(queues, counts, rules)?;
     let freed =
         |offset| freed_before(view, offset).saturating_sub(freed_before(view, stretch.start));
     let points = view

@@ -235,7 +235,8 @@ impl TrimPoints<'_> {
                 },
             )?;
         }
-        let (mut cuts, mut copied) = (Vec::new(), 0);
+        let mut cuts = Vec::new();
+        let mut copied = 0;
         for (at, bytes) in queued.into_iter().enumerate() {
             if bytes > 0 && !self.relocates {
                 break;
@@ -249,7 +250,8 @@ impl TrimPoints<'_> {
 
     /// While room is short, a trim goes on whether or not it pays: the dead data lies further on.
     fn to_make_room(&self, wanted: u64, closes_file: &mut bool) -> Result<usize> {
-        let (view, budget) = (self.queues.view, self.budget());
+        let view = self.queues.view;
+        let budget = self.budget();
         let closed = view.segment_stats.len().saturating_sub(1);
         let reach = view.readable.start + wanted + budget;
         let count =
@@ -270,7 +272,8 @@ impl TrimPoints<'_> {
 
     /// As much as one trim can take of the spans up to the one that holds a damaged offset.
     fn towards(&self, damaged_at: u64, closes_file: &mut bool) -> Result<usize> {
-        let (view, budget) = (self.queues.view, self.budget());
+        let view = self.queues.view;
+        let budget = self.budget();
         let wanted =
             view.segment_stats.partition_point(|segment| segment.start.offset <= damaged_at);
         let reach = view
@@ -285,7 +288,8 @@ impl TrimPoints<'_> {
     /// With room to spare, copying pays only if it frees as much again. Otherwise each lap would make
     /// the next one due, and an idle broker would never rest.
     fn of_expired(&self, count: usize) -> Result<usize> {
-        let (cuts, budget) = (self.candidates(count)?, self.budget());
+        let cuts = self.candidates(count)?;
+        let budget = self.budget();
         let gain = |cut: &TrimPoint| {
             // A lap needs one snapshot of the metadata, but at level 1 each of its trims needs one.
             let snapshots = if self.relocates { 1 } else { 1 + 2 * cut.copied / budget.max(1) };

@@ -51,7 +51,8 @@ pub struct Usage {
 impl Usage {
     /// `live` is `None` before the first census, and then all of the log may be live.
     pub fn measure(store: &Store, capacity: u64, live: Option<Live>) -> Self {
-        let (used, pending) = (store.used_bytes(), store.schedule().counts());
+        let used = store.used_bytes();
+        let pending = store.schedule().counts();
         Self {
             capacity: capacity.min(MAX_CAPACITY),
             used,

@@ -16,7 +16,8 @@ pub(super) fn is_name(word: &str) -> bool {
 }
 
 pub(super) fn split(text: &str) -> Result<Vec<Token<'_>>, SqlError> {
-    let (mut rest, mut tokens) = (text.trim_start_matches('\u{feff}').trim_start(), Vec::new());
+    let mut rest = text.trim_start_matches('\u{feff}').trim_start();
+    let mut tokens = Vec::new();
     while let Some(first) = rest.chars().next() {
         let until = |is_part: fn(char) -> bool| rest.find(|it| !is_part(it)).unwrap_or(rest.len());
         let (token, length) = if rest.starts_with("--") {

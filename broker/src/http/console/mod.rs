@@ -50,7 +50,8 @@ async fn each_shard<Q: Clone, T>(
     request: Q,
 ) -> Vec<(String, Answer<T>)> {
     // A page that is left open must not crowd out the reads that consumers wait for.
-    let (_turn, shards) = (site.looks.acquire().await, &site.shared.shards);
+    let _turn = site.looks.acquire().await;
+    let shards = &site.shared.shards;
     let ask = async |name: String| (name.clone(), shards.ask(&name, row, request.clone()).await);
     join_all(shards.names().into_iter().map(ask)).await
 }
@@ -74,8 +75,11 @@ async fn overview(
         timeline.counts.iter_mut().zip(part.counts).for_each(|(sum, count)| *sum += count);
         timeline.partial_from = timeline.partial_from.into_iter().chain(part.partial_from).min();
     }
-    let (mut groups, mut shards, listed) = (Vec::new(), Vec::new(), site.shared.shards.list());
-    let (mut topics, mut deleted_unread) = (Vec::new(), Vec::new());
+    let mut groups = Vec::new();
+    let mut shards = Vec::new();
+    let listed = site.shared.shards.list();
+    let mut topics = Vec::new();
+    let mut deleted_unread = Vec::new();
     for (name, answer) in each_shard(&site, ShardCall::Overview, ()).await {
         let draining = listed.iter().any(|it| it.name == name && it.draining);
         shards.push(match answer {
@@ -147,8 +151,9 @@ async fn search(
             format!("there are over {MAX_TOPICS} topics; name one"),
         ));
     }
-    let (search, mut hits, mut errors) =
-        (Search { topics, text: text.trim().to_owned() }, Vec::new(), Vec::new());
+    let search = Search { topics, text: text.trim().to_owned() };
+    let mut hits = Vec::new();
+    let mut errors = Vec::new();
     for (shard, answer) in each_shard(&site, ShardCall::Search, search.clone()).await {
         let listed = site.shared.shards.list();
         let host = listed.iter().find(|it| it.name == shard).and_then(|it| it.address.parse().ok());

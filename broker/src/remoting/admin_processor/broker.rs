@@ -22,8 +22,8 @@ const HOUR: Duration = Duration::from_secs(3600);
 const DAY: Duration = Duration::from_millis(DAY_MS);
 
 pub(super) async fn config(frontend: &Frontend, client: &Client) -> Response {
-    let (config, (levels, retry_delays)) =
-        (&frontend.config, frontend.engine.call(Call::Status, ()).await?.levels.spelled());
+    let config = &frontend.config;
+    let (levels, retry_delays) = frontend.engine.call(Call::Status, ()).await?.levels.spelled();
     let lines: [(&str, &dyn std::fmt::Display); _] = [
         ("autoCreateSubscriptionGroup", &config.auto_create_groups),
         ("autoCreateTopicEnable", &config.auto_create_topics),
@@ -49,7 +49,8 @@ pub(super) async fn config(frontend: &Frontend, client: &Client) -> Response {
 
 pub(super) async fn status(frontend: &Frontend) -> Response {
     let engine = &frontend.engine;
-    let (usage, mut table) = (engine.usage().await?, BTreeMap::<String, String>::new());
+    let usage = engine.usage().await?;
+    let mut table = BTreeMap::<String, String>::new();
     let mut put =
         |key: &str, value: &dyn std::fmt::Display| table.insert(key.to_owned(), value.to_string());
     let size = frontend
@@ -108,7 +109,8 @@ pub(super) async fn status(frontend: &Frontend) -> Response {
 }
 
 pub(super) async fn rates(frontend: &Frontend, request: &Command) -> Response {
-    let (name, key) = (request.fields.text("statsName")?, request.fields.text("statsKey")?);
+    let name = request.fields.text("statsName")?;
+    let key = request.fields.text("statsKey")?;
     let flow = match (name, key.split_once('@')) {
         ("TOPIC_PUT_NUMS", _) => Flow::Stored(Some(key.to_owned())),
         ("GROUP_GET_NUMS", Some((topic, group))) => {

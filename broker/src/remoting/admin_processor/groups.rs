@@ -86,7 +86,8 @@ pub fn named_topics(request: &Command) -> impl Iterator<Item = &str> {
 }
 
 pub(super) async fn progress(frontend: &Frontend, request: &Command) -> Response {
-    let (engine, group) = (&frontend.engine, request.fields.text("consumerGroup")?);
+    let engine = &frontend.engine;
+    let group = request.fields.text("consumerGroup")?;
     let named: Vec<_> = named_topics(request).take(MAX_NAMED + 1).map(str::to_owned).collect();
     if named.len() > MAX_NAMED {
         return Err(
@@ -113,15 +114,18 @@ pub(super) async fn progress(frontend: &Frontend, request: &Command) -> Response
 }
 
 pub(super) async fn reset(frontend: &Frontend, request: &Command) -> Response {
-    let (engine, fields) = (&frontend.engine, &request.fields);
+    let engine = &frontend.engine;
+    let fields = &request.fields;
     // A negative number is one that is not given, and then a time means the end.
     let given = |key| fields.optional::<i64>(key).map(|number| u64::try_from(number?).ok());
-    let (topic, time_ms) =
-        (fields.text("topic")?, u64::try_from(fields.required::<i64>("timestamp")?).ok());
-    let (number, offset) = (given("queueId")?, given("offset")?);
+    let topic = fields.text("topic")?;
+    let time_ms = u64::try_from(fields.required::<i64>("timestamp")?).ok();
+    let number = given("queueId")?;
+    let offset = given("offset")?;
     let mut offsets = Vec::new();
     for state in engine.queues(topic.to_owned()).await? {
-        let (own, bounds) = (state.queue.number, state.bounds);
+        let own = state.queue.number;
+        let bounds = state.bounds;
         offsets.push(match (number, offset, time_ms) {
             (Some(number), ..) if number != u64::from(own) => continue,
             (Some(_), Some(offset), _) if (bounds.start..=bounds.end).contains(&offset) => {
@@ -220,8 +224,8 @@ pub(super) async fn producers(frontend: &Frontend, request: &Command) -> Respons
 
 /// Passes a request to the consumer that it names, and its response back untouched.
 pub(super) async fn call_consumer(frontend: &Frontend, request: Command) -> Response {
-    let (group, client) =
-        (request.fields.required("consumerGroup")?, request.fields.required("clientId")?);
+    let group = request.fields.required("consumerGroup")?;
+    let client = request.fields.required("clientId")?;
     let consumer = Consumer { group, client };
     let name = format!("the consumer {:?} of the group {:?}", consumer.client, consumer.group);
     let mut call = Command::request(request.code).body(request.body);

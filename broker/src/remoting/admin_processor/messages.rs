@@ -13,14 +13,16 @@ use crate::remoting::{Failure, Frontend, Response, now_ms};
 const MAX_FOUND: usize = 64;
 
 pub(super) async fn by_key(frontend: &Frontend, client: &Client, request: &Command) -> Response {
-    let (fields, engine) = (&request.fields, &frontend.engine);
+    let fields = &request.fields;
+    let engine = &frontend.engine;
     if fields.get("indexType") == Some("T") {
         return Err(Refusal::Invalid("messages cannot be looked up by tag".to_owned()).into());
     }
     let time =
         |key, absent| fields.optional(key).map(|ms| i64::max(ms.unwrap_or(absent), 0) as u64);
     let store_ms = time("beginTimestamp", 0)?..=time("endTimestamp", i64::MAX)?;
-    let (topic, key) = (fields.required("topic")?, fields.text("key")?.trim().to_owned());
+    let topic = fields.required("topic")?;
+    let key = fields.text("key")?.trim().to_owned();
     let limit = fields.optional("maxNum")?.unwrap_or(MAX_FOUND).clamp(1, MAX_FOUND);
     let _permit = client.disk_reads.acquire().await;
     let mut messages = engine.messages_by_key(topic, key, store_ms, limit).await?;

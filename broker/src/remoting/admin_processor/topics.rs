@@ -20,7 +20,8 @@ const MESSAGE_TYPES: [&str; 5] = ["UNSPECIFIED", "NORMAL", "FIFO", "DELAY", "TRA
 const ONLY_VALUES: [&str; 2] = ["+queue.type=SimpleCQ", "+cleanup.policy=DELETE"];
 
 pub(super) async fn update(frontend: &Frontend, request: &Command) -> Response {
-    let (fields, name) = (&request.fields, request.fields.text("topic")?.trim().to_owned());
+    let fields = &request.fields;
+    let name = request.fields.text("topic")?.trim().to_owned();
     let (queues, written): (u32, u32) =
         (fields.required("readQueueNums")?, fields.required("writeQueueNums")?);
     let draining = queues.checked_sub(written).ok_or_else(|| {
@@ -97,7 +98,8 @@ pub(super) async fn system(frontend: &Frontend) -> Response {
 }
 
 pub(super) async fn status(frontend: &Frontend, request: &Command) -> Response {
-    let (engine, topic) = (&frontend.engine, request.fields.text("topic")?);
+    let engine = &frontend.engine;
+    let topic = request.fields.text("topic")?;
     let queues: Vec<(Range<u64>, Option<u64>)> = match engine.queues(topic.to_owned()).await {
         Err(Refusal::NoTopic(_)) if topic == SCHEDULE_TOPIC => {
             topic_table::pending_by_level(engine)
@@ -149,8 +151,8 @@ pub(super) async fn oldest_time(frontend: &Frontend, request: &Command) -> Respo
 }
 
 pub(super) async fn offset_at_time(frontend: &Frontend, request: &Command) -> Response {
-    let (queue, time_ms) =
-        (queue_of(request)?, request.fields.required::<i64>("timestamp")?.max(0) as u64);
+    let queue = queue_of(request)?;
+    let time_ms = request.fields.required::<i64>("timestamp")?.max(0) as u64;
     let offset = if request
         .fields
         .get("boundaryType")

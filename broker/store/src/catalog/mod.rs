@@ -197,8 +197,11 @@ impl Catalog {
             }
             Metadata::Group { name, since, broadcasts, settings, origin } => {
                 let group = self.groups.entry(name).or_default();
-                (group.exists, group.since, group.origin) = (true, since, origin);
-                (group.broadcasts, group.settings) = (broadcasts, settings);
+                group.exists = true;
+                group.since = since;
+                group.origin = origin;
+                group.broadcasts = broadcasts;
+                group.settings = settings;
             }
             Metadata::GroupDeleted { name, with_offsets } => self.delete_group(&name, with_offsets),
             Metadata::Offsets { group, offsets } => {
@@ -287,9 +290,12 @@ impl Catalog {
         self.losses.retain(|(_, group), _| group != name);
         self.shrink_group(name, |group| {
             let Group { members, locks, offsets, resets, leases, .. } = std::mem::take(group);
-            (group.members, group.locks) = (members, locks);
+            group.members = members;
+            group.locks = locks;
             if !with_offsets {
-                (group.offsets, group.resets, group.leases) = (offsets, resets, leases);
+                group.offsets = offsets;
+                group.resets = resets;
+                group.leases = leases;
             }
         });
     }

@@ -31,7 +31,8 @@ pub enum SnapshotCursor {
 
 impl Catalog {
     pub fn snapshot(&self) -> Vec<Metadata> {
-        let (mut records, mut cursor) = (Vec::new(), Some(SnapshotCursor::default()));
+        let mut records = Vec::new();
+        let mut cursor = Some(SnapshotCursor::default());
         while let Some(from) = cursor {
             cursor = self.snapshot_slice(from, &mut records);
         }
@@ -66,7 +67,8 @@ impl Catalog {
             }
             Queues(from) => {
                 let mut queues = self.queues.range(from..);
-                let (mut next, mut start) = (Vec::new(), Vec::new());
+                let mut next = Vec::new();
+                let mut start = Vec::new();
                 for (&queue, offsets) in queues.by_ref().take(SLICE_ITEMS) {
                     next.push((queue, offsets.end));
                     start.extend((offsets.start > 0).then_some((queue, offsets.start)));
@@ -168,7 +170,8 @@ impl Group {
         }));
         let mut items = 0;
         for (client, progress) in self.pulled.iter().flatten() {
-            let (offsets, left_ms) = (pairs(&progress.offsets, ..), progress.left_ms);
+            let offsets = pairs(&progress.offsets, ..);
+            let left_ms = progress.left_ms;
             items += offsets.len();
             records.push(Metadata::Pulled {
                 group: group(),

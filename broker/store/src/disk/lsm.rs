@@ -106,7 +106,8 @@ impl LsmMap {
     /// Runs a job that writes tables. The crate leaves a failed one's output until its next open,
     /// which on a full disk would keep the space that the broker needs to recover.
     fn write_tables(&self, job: impl FnOnce() -> lsm_tree::Result<()>) -> Result<()> {
-        let (writing, first) = (self.writing.read(), self.tree.next_table_id());
+        let writing = self.writing.read();
+        let first = self.tree.next_table_id();
         self.note_backlog();
         let result = self.trickling(job);
         self.note_backlog();

@@ -46,7 +46,8 @@ impl Filter {
         let leisure =
             URGENT_TABLES.saturating_sub(self.merges.unmerged.load(Ordering::Relaxed)).min(8);
         std::thread::sleep(self.slice_began.elapsed() * leisure as u32 / 4);
-        (self.items, self.slice_began) = (0, Instant::now());
+        self.items = 0;
+        self.slice_began = Instant::now();
     }
 }
 

@@ -114,7 +114,8 @@ impl SimDisk {
 
     /// The disk as the next boot finds it. Each unsynced sector and name is kept or lost, by `seed`.
     pub fn reboot(&self, seed: u64) -> Self {
-        let (old, mut rng) = (self.0.lock(), Rng::with_seed(seed));
+        let old = self.0.lock();
+        let mut rng = Rng::with_seed(seed);
         let flushed_maps = old.flushed_maps.clone();
         let mut new = Platter { capacity: old.capacity, flushed_maps, ..Platter::default() };
         let paths: BTreeSet<_> = old.names.keys().chain(old.synced_names.keys()).collect();
@@ -153,7 +154,8 @@ impl Content {
     }
 
     fn after_power_cut(&self, rng: &mut Rng) -> Vec<u8> {
-        let (synced, written) = (self.synced.len(), self.bytes.len());
+        let synced = self.synced.len();
+        let written = self.bytes.len();
         let between = rng.usize(synced.min(written)..=synced.max(written));
         let mut bytes = self.synced.clone();
         bytes.resize([synced, written, written, between][rng.usize(..4)], 0);
@@ -293,7 +295,8 @@ impl File for SimFile {
     fn write(&self, at: u64, bytes: &[u8]) -> io::Result<()> {
         let mut platter = self.disk.0.lock();
         platter.write()?;
-        let (at, free) = (at as usize, platter.free_bytes() as usize);
+        let at = at as usize;
+        let free = platter.free_bytes() as usize;
         let Content { bytes: content, abandoned, .. } = &mut platter.contents[self.content];
         let fits = bytes.len().min((content.len() + free).saturating_sub(at));
         content.resize(content.len().max(at + fits), 0);
@@ -311,7 +314,8 @@ impl File for SimFile {
 
     fn sync(&self) -> io::Result<()> {
         let mut platter = self.disk.0.lock();
-        let (result, is_failing) = (platter.sync(), platter.failing_syncs);
+        let result = platter.sync();
+        let is_failing = platter.failing_syncs;
         let content = &mut platter.contents[self.content];
         match result {
             Ok(()) => content.synced = content.written_back(),
@@ -375,7 +379,8 @@ impl OrderedMap for SimMap {
             let versions = self.versions.lock();
             let next = versions.current.range((from, Bound::Unbounded)).next();
             let Some((key, value)) = next.filter(|(key, _)| &key[..] < to) else { return Ok(()) };
-            let (key, value) = (key.clone(), value.clone());
+            let key = key.clone();
+            let value = value.clone();
             drop(versions);
             if visit(&key, &value)?.is_break() {
                 return Ok(());
@@ -386,7 +391,8 @@ impl OrderedMap for SimMap {
 
     fn seal(&self) {
         let mut versions = self.versions.lock();
-        (versions.sealed, versions.unsealed_bytes) = (Some(versions.current.clone()), 0);
+        versions.sealed = Some(versions.current.clone());
+        versions.unsealed_bytes = 0;
     }
 
     fn flush(&self) -> Result<()> {

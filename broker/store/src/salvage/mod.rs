@@ -44,7 +44,8 @@ impl Salvage {
         let files = Segments::open(disk.clone(), DIR, state.map_or(0, |it| it.start.offset))?;
         let start = state.map_or(files.start(), |it| it.start.offset);
         let end = files.end().max(state.map_or(0, |it| it.synced)).max(start);
-        let (mut remains, mut reached) = (Remains::default(), start);
+        let mut remains = Remains::default();
+        let mut reached = start;
         for (range, file) in files.iter().filter(|(range, _)| range.end > start) {
             if range.start > reached {
                 remains.add(Found::Gap(reached..range.start));
@@ -105,7 +106,8 @@ impl Salvage {
         let trim = Trim { point: start, snapshot_at: Some(start.offset) };
         out.write(&Record::Metadata(Metadata::Trim(trim)))?;
         out.sync()?;
-        let (format_level, synced) = (self.remains.catalog.shard().format, out.end.offset);
+        let format_level = self.remains.catalog.shard().format;
+        let synced = out.end.offset;
         let state = State {
             format_level,
             group,

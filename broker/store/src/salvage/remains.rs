@@ -158,8 +158,8 @@ impl Remains {
 
     fn reconcile_queue(&mut self, queue: QueueId, log_start: u64) {
         let Some(topic) = self.catalog.topic_by_id(queue.0) else { return };
-        let (stated, sound) =
-            (self.catalog.stated_offsets(queue), self.queued.remove(&queue).unwrap_or_default());
+        let stated = self.catalog.stated_offsets(queue);
+        let sound = self.queued.remove(&queue).unwrap_or_default();
         let groups = || self.catalog.groups().map(|(_, group)| group);
         // A consumer would skip a new message that got the offset of one that it has seen.
         let seen = groups().filter_map(|group| group.next_unseen(queue));
@@ -189,7 +189,8 @@ impl Remains {
             Metadata::Acked { group: name.clone(), queue, offsets }
         }));
         if end > 0 {
-            let (next, start) = (vec![(queue, end)], vec![(queue, start)]);
+            let next = vec![(queue, end)];
+            let start = vec![(queue, start)];
             records.push(Metadata::Queues { next, start, losses: Vec::new() });
         }
         records.into_iter().for_each(|record| self.catalog.apply_metadata(record));

@@ -32,7 +32,8 @@ pub fn external_service(broker: &Broker, shard: &Shard, external: &External) -> 
 }
 
 pub fn network_policy(broker: &Broker, policy: &NetworkPolicy, operator_namespace: &str) -> Value {
-    let (name, labels) = (broker.name_any(), names::broker_labels(&broker.name_any()));
+    let name = broker.name_any();
+    let labels = names::broker_labels(&broker.name_any());
     let ports = |names: &[&str]| {
         Vec::from_iter(names.iter().map(|it| json!({"port": it, "protocol": "TCP"})))
     };

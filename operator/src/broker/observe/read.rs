@@ -39,7 +39,8 @@ struct Reader<'a> {
 
 pub async fn read(broker: &Broker, context: &Context) -> kube::Result<Observed> {
     let client = &context.client;
-    let (name, namespace) = (broker.name_any(), broker.namespace().unwrap_or_default());
+    let name = broker.name_any();
+    let namespace = broker.namespace().unwrap_or_default();
     let mut reader = Reader { client, namespace: namespace.clone(), peer_secret: String::new() };
     let secret: Option<Secret> = reader.get(names::PEER_SECRET).await?;
     let value = secret.as_ref().and_then(|it| it.data.as_ref()?.get(names::PEER_SECRET_KEY));
@@ -49,8 +50,8 @@ pub async fn read(broker: &Broker, context: &Context) -> kube::Result<Observed> 
         Some(name) => reader.get(name).await?,
         None => None,
     };
-    let (wanted, replicas) =
-        (broker.spec.shards.clamp(1, MAX_SHARDS), validate::replicas(broker).unwrap_or(1));
+    let wanted = broker.spec.shards.clamp(1, MAX_SHARDS);
+    let replicas = validate::replicas(broker).unwrap_or(1);
     let numbers = reader.other_shards(broker).await?.into_iter().chain(0..wanted);
     let numbers = BTreeSet::from_iter(numbers.filter(|number| (0..MAX_SHARDS).contains(number)));
     let shards = numbers.into_iter().map(|number| {
@@ -58,9 +59,11 @@ pub async fn read(broker: &Broker, context: &Context) -> kube::Result<Observed> 
     });
     let mut shards = try_join_all(shards).await?;
     shards.retain(|it| it.shard.number < wanted || it.exists());
-    let (service, network_policy) = (reader.get(&name).await?, reader.get(&name).await?);
+    let service = reader.get(&name).await?;
+    let network_policy = reader.get(&name).await?;
     let image_trial = reader.get(&names::image_trial(&name)).await?;
-    let (has_peer_secret, participants) = (secret.is_some(), participants(broker, context));
+    let has_peer_secret = secret.is_some();
+    let participants = participants(broker, context);
     Ok(Observed {
         config,
         service,

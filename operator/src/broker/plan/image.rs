@@ -23,7 +23,8 @@ impl Plan {
         observed: &Observed,
         now: Timestamp,
     ) -> ImageStatus {
-        let (broker, wanted) = (valid.broker, valid.image);
+        let broker = valid.broker;
+        let wanted = valid.image;
         let replicas = observed.shards.iter().flat_map(|shard| &shard.replicas);
         let working = replicas.filter(|replica| replica.gets_clients()).find_map(Replica::live_pod);
         let given = |previous| ImageStatus {
@@ -79,7 +80,8 @@ impl Plan {
         working: Option<&Pod>,
         now: Timestamp,
     ) -> bool {
-        let (broker, image) = (valid.broker, valid.image);
+        let broker = valid.broker;
+        let image = valid.image;
         let node = working.and_then(|pod| pod.spec.as_ref()?.node_name.as_deref());
         let wanted = drift::stamp(build::image_trial(broker, image, node));
         let is_current = |pod: &&Pod| {

@@ -141,6 +141,7 @@ where
     if ours {
         return Ok(());
     }
-    let (kind, name) = (K::kind(&()), object.name_any());
+    let kind = K::kind(&());
+    let name = object.name_any();
     Err(Cause::new("NameTaken", format!("{kind} {name} exists and is not this Broker's")))
 }

@@ -88,9 +88,10 @@ impl Plan {
         template: &Template,
         revision: &str,
     ) -> bool {
-        let (peers, shards) =
-            (template.peers.text(&observed.shard), json!(template.shards).to_string());
-        let (lists, before) = ([names::PEERS, names::SHARDS], self.writes.len());
+        let peers = template.peers.text(&observed.shard);
+        let shards = json!(template.shards).to_string();
+        let lists = [names::PEERS, names::SHARDS];
+        let before = self.writes.len();
         for pod in observed.replicas.iter().filter_map(Replica::live_pod) {
             let is_current = differs_only_in(&lists, pod, observed);
             // It was patched during another change, which has since been taken back.
@@ -126,13 +127,15 @@ impl Plan {
         revision: &str,
     ) {
         let Some(live) = &replica.pod else { return };
-        let (pod, uid) = (replica.name.clone(), live.uid().unwrap_or_default());
+        let pod = replica.name.clone();
+        let uid = live.uid().unwrap_or_default();
         let rolling = format!("updating pod {pod}");
         if rollout == Rollout::Live
             && table_of(live).as_ref() != Some(levels)
             && differs_only_in(&[names::DELAY_LEVELS], live, observed)
         {
-            let (levels, revision) = (levels.clone(), revision.to_owned());
+            let levels = levels.clone();
+            let revision = revision.to_owned();
             self.under_way("Rolling", rolling);
             return self.writes.push(Write::SetLevels { pod, uid, levels, revision });
         }

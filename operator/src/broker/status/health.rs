@@ -64,7 +64,8 @@ fn no_leader(shard: &ObservedShard) -> Option<String> {
     }
     let members = shard.replicas.iter().rev().filter(|replica| replica.has_group());
     let newest = members.max_by_key(|it| it.report.as_ref().map(|it| (it.log_term, it.log_end)))?;
-    let (shard, pod) = (shard.shard.name(), &newest.name);
+    let shard = shard.shard.name();
+    let pod = &newest.name;
     Some(format!("{shard} has no leader, and of the pods that answer, {pod} has the newest log"))
 }
 

@@ -93,9 +93,11 @@ fn within_level<'a>(cx: &mut Context, topic: &'a Topic) -> Cow<'a, Topic> {
 
 fn copy_topic(cx: &mut Context, listed: &Topic) {
     let listed = &*within_level(cx, listed);
-    let (catalog, origin) = (cx.proposals.catalog(), listed.since);
+    let catalog = cx.proposals.catalog();
+    let origin = listed.since;
     let Some(own) = catalog.topic(&listed.name) else {
-        let (id, since) = (catalog.next_topic(), cx.proposals.next_offset());
+        let id = catalog.next_topic();
+        let since = cx.proposals.next_offset();
         return cx.proposals.write_metadata(Metadata::Topic(Topic {
             id,
             since,

@@ -38,7 +38,8 @@ pub fn note_leaving(cx: &mut Context, Consumer { group, client }: &Consumer) {
 }
 
 fn left(group: &str, client: &str, at_ms: u64) -> Metadata {
-    let (group, client) = (group.to_owned(), client.to_owned());
+    let group = group.to_owned();
+    let client = client.to_owned();
     Metadata::Pulled { group, client, offsets: Vec::new(), left_ms: Some(at_ms) }
 }
 
@@ -69,7 +70,8 @@ impl Broadcasts {
             offsets.retain(|queue, _| catalog.topic_by_id(queue.0).is_some());
             let left_ms = (!is_broadcasting(known, &client)).then_some(cx.expiry.now_ms);
             if progress_of(known, UNKNOWN_CLIENT).is_some() {
-                let (group, clients) = (group.clone(), vec![UNKNOWN_CLIENT.to_owned()]);
+                let group = group.clone();
+                let clients = vec![UNKNOWN_CLIENT.to_owned()];
                 cx.proposals.write_metadata(Metadata::Forgotten { group, clients });
             }
             let offsets = offsets.into_iter().collect();
@@ -83,7 +85,8 @@ impl Broadcasts {
             return;
         }
         self.next_sweep = cx.now.steady + SWEEP_PERIOD;
-        let (mut records, now_ms) = (Vec::new(), cx.expiry.now_ms);
+        let mut records = Vec::new();
+        let now_ms = cx.expiry.now_ms;
         for (name, group) in cx.proposals.catalog().groups().filter(|(_, group)| group.exists) {
             let Some(pulled) = &group.pulled else {
                 let is_away = !group.broadcasts.is_empty() && group.members.is_empty();

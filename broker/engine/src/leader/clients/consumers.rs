@@ -41,7 +41,8 @@ impl ConsumerRegistry {
 
     pub fn heartbeat(&mut self, cx: &mut Context, join: JoinGroups) -> Answer<Decided<()>> {
         let JoinGroups { location, client, groups } = join;
-        let (mut must_wait, mut refusal) = (false, None);
+        let mut must_wait = false;
+        let mut refusal = None;
         for (group, mut member) in groups {
             member.subscriptions.sort_by(|a, b| a.topic.cmp(&b.topic));
             must_wait |= !is_settled(cx.store.catalog(), &group, &client, &member);

@@ -39,8 +39,11 @@ impl Locks {
     /// Returns the queues that the consumer now holds.
     pub fn lock(&mut self, cx: &mut Context, lock: Lock) -> Answer<Decided<Vec<Queue>>> {
         check_names(&lock.consumer.client, &lock.consumer.group)?;
-        let (group, client) = (lock.consumer.group, lock.consumer.client);
-        let (mut held, mut taken, mut must_wait) = (BTreeMap::new(), Vec::new(), false);
+        let group = lock.consumer.group;
+        let client = lock.consumer.client;
+        let mut held = BTreeMap::new();
+        let mut taken = Vec::new();
+        let mut must_wait = false;
         for queue in lock.queues {
             let Ok(id) = find_queue(cx.proposals.catalog(), &queue) else { continue };
             let current = owner(cx.proposals.catalog(), &group, id);

@@ -47,9 +47,11 @@ impl Offsets {
         rates: &mut Rates,
         commit: &OffsetCommit,
     ) -> Answer<QueueId> {
-        let (group, queue) = (&commit.group, find_queue(cx.proposals.catalog(), &commit.queue)?);
+        let group = &commit.group;
+        let queue = find_queue(cx.proposals.catalog(), &commit.queue)?;
         // An offset past the end would count future messages as consumed.
-        let (catalog, end) = (cx.proposals.catalog(), cx.store.queue_offsets(queue).end);
+        let catalog = cx.proposals.catalog();
+        let end = cx.store.queue_offsets(queue).end;
         let offset = commit.offset.min(end);
         let is_outdated = reset_offset(catalog, cx.store, group, queue).is_some()
             || (commit.offset > end && is_new_to(catalog, group, queue));
@@ -76,7 +78,8 @@ impl Offsets {
                 "the group {group} reads by broadcast, so each consumer keeps its own offsets"
             )));
         }
-        let (mut moved, mut all) = (Vec::new(), Vec::new());
+        let mut moved = Vec::new();
+        let mut all = Vec::new();
         for (number, offset) in offsets {
             let queue = find_queue(catalog, &Queue { topic: topic.clone(), number })?;
             let offset = offset.min(cx.store.queue_offsets(queue).end);
@@ -126,7 +129,8 @@ impl Offsets {
 /// Where a group with no offset starts, unless that is up to its consumer.
 pub fn start(cx: &Context, group: &str, queue: QueueId) -> Option<u64> {
     let catalog = cx.store.catalog();
-    let (topic, group) = (catalog.topic_by_id(queue.0)?, catalog.existing_group(group));
+    let topic = catalog.topic_by_id(queue.0)?;
+    let group = catalog.existing_group(group);
     let first = cx.store.queue_offsets(queue).start;
     if topic.name.starts_with(RETRY_PREFIX) {
         return Some(first);

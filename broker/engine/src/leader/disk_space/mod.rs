@@ -243,7 +243,8 @@ impl Space {
         amount: Amount,
         class: SpaceClass,
     ) -> Admission {
-        let (cost, kept) = (amount.cost(), self.usage.capacity / SMALL_TOPICS_DIVISOR);
+        let cost = amount.cost();
+        let kept = self.usage.capacity / SMALL_TOPICS_DIVISOR;
         let held = || topic.map_or(0, |topic| self.held_bytes(inputs, topic.id));
         if let Some(max_bytes) = topic.and_then(|topic| topic.settings.max_bytes)
             && (self.census.is_none() || held() + amount.bytes > max_bytes)

@@ -11,7 +11,8 @@ use crate::api::Refusal;
 
 impl Space {
     pub fn refuse_full(&self, inputs: &SpaceInputs, topic: Option<&Topic>) -> Refusal {
-        let (capacity, limiter) = (self.usage.capacity, self.limiter(inputs));
+        let capacity = self.usage.capacity;
+        let limiter = self.limiter(inputs);
         let taken = (capacity as i64 - self.usage.headroom()) as u64;
         let mut text = format!(
             "the broker's disk is full: of the {} that {limiter} allows, {} is in use or reserved",
@@ -49,8 +50,10 @@ impl Space {
         topic: &Topic,
         sent_bytes: u64,
     ) -> Refusal {
-        let (name, max_bytes) = (&topic.name, topic.settings.max_bytes.unwrap_or_default());
-        let (sent, limit) = (ByteSize(sent_bytes), ByteSize(max_bytes));
+        let name = &topic.name;
+        let max_bytes = topic.settings.max_bytes.unwrap_or_default();
+        let sent = ByteSize(sent_bytes);
+        let limit = ByteSize(max_bytes);
         Refusal::Unavailable(match sent_bytes > max_bytes {
             true => {
                 format!("this send takes {sent}, and the topic {name} has a maxBytes of {limit}")

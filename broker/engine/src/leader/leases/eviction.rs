@@ -91,7 +91,8 @@ fn evict<Test: Fn(u64, Lease) -> bool>(
             chosen.extend(some.map(|(offset, lease)| (name.clone(), *queue, offset, lease)));
         }
     }
-    let (start, mut read) = (cx.proposals.end(), 0);
+    let start = cx.proposals.end();
+    let mut read = 0;
     for (group, queue, offset, lease) in chosen {
         let entries = cx.store.queue(queue, offset..offset + 1).entries()?;
         let size = entries.first().map_or(0, |entry| entry.size.into());
@@ -116,9 +117,11 @@ fn evict<Test: Fn(u64, Lease) -> bool>(
 /// Returns false if the copy or its topic would pass a limit.
 fn copy_to_retry_topic(cx: &mut Context, group: &str, lease: Lease, message: Message) -> bool {
     let source = names::lease_retry_source(message.topic).filter(|(owner, _)| *owner == group);
-    let (is_retry, source) = (source.is_some(), source.map_or(message.topic, |(_, topic)| topic));
+    let is_retry = source.is_some();
+    let source = source.map_or(message.topic, |(_, topic)| topic);
     let name = names::lease_retry_topic(group, source);
-    let (queue, offset) = (message.queue_id, message.queue_offset);
+    let queue = message.queue_id;
+    let offset = message.queue_offset;
     let mut text = message.properties.to_owned();
     set_keys(&mut text, Some(&ReceiptHandle { is_retry, queue, offset, token: lease.token }.key()));
     if properties::get(&text, RETRY_TOPIC).is_none() {

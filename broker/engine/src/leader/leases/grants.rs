@@ -48,7 +48,8 @@ impl Grants {
         }
         let turn = self.turns.entry(group_topic.clone()).or_default();
         let most = if held < MAX_IN_ALL { MAX_IN_QUEUE } else { MIN_IN_QUEUE };
-        let (now_ms, token) = (cx.now.wall_ms(), cx.proposals.next_offset());
+        let now_ms = cx.now.wall_ms();
+        let token = cx.proposals.next_offset();
         let until_ms = cx.now.wall_ms_up().saturating_add(receive.invisible_ms);
         let mut wanted = (*count).clamp(1, MAX_AT_ONCE);
         for at in (1..=queues.len()).map({

@@ -131,7 +131,8 @@ impl Retention {
     ) -> Result<()> {
         match self.phase {
             Phase::Listing(point, id) if id == relocation.id => {
-                (self.phase, self.has_more) = (Phase::Relocating(point, relocation), true);
+                self.phase = Phase::Relocating(point, relocation);
+                self.has_more = true;
                 self.tolerate(result, now)
             }
             _ => Ok(()),
@@ -187,7 +188,8 @@ impl Retention {
                     cx.now.steady + Duration::from_millis(cx.settings.retention_ms / 16);
             }
             Phase::Relocating(point, relocation) => {
-                let (point, from) = (*point, cx.proposals.end());
+                let point = *point;
+                let from = cx.proposals.end();
                 relocation.batch.copy(cx)?;
                 cx.metrics.relocated_bytes.fetch_add(cx.proposals.end() - from, Relaxed);
                 if relocation.batch.is_empty() && relocation.is_all_listed() {
@@ -225,7 +227,8 @@ impl Retention {
             Phase::Ending => {
                 if self.has_ended(cx.store) {
                     cx.space.note_trim(self.copied_bytes, cx.now.steady - self.began);
-                    (self.phase, self.copied_bytes) = (Phase::Idle, 0);
+                    self.phase = Phase::Idle;
+                    self.copied_bytes = 0;
                 }
             }
         }

@@ -92,7 +92,8 @@ impl Relocation {
     }
 
     fn list_queued(&mut self) -> Result<Vec<(u64, u32)>> {
-        let (Batch { queued, max_bytes, .. }, mut bytes) = (&mut self.batch, 0);
+        let Batch { queued, max_bytes, .. } = &mut self.batch;
+        let mut bytes = 0;
         let is_full = |count, bytes| count >= BATCH_RECORDS || bytes >= *max_bytes;
         while !is_full(queued.len(), bytes)
             && let Some((queue, offsets)) = self.unlisted.front_mut()
@@ -126,7 +127,10 @@ fn pending(
     offsets: Range<u64>,
     max_bytes: u64,
 ) -> Result<(Vec<Timer>, u64)> {
-    let (mut timers, mut bytes, mut visited, mut end) = (Vec::new(), 0, 0, offsets.end);
+    let mut timers = Vec::new();
+    let mut bytes = 0;
+    let mut visited = 0;
+    let mut end = offsets.end;
     index.by_location(offsets, |offset, timer| {
         if bytes >= max_bytes || timers.len() == BATCH_RECORDS || visited == BATCH_OFFSETS {
             end = offset;

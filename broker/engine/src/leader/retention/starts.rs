@@ -59,7 +59,8 @@ pub(super) fn state(cx: &mut Context, starts: &[Start]) -> Result<Stated> {
     };
     let catalog = cx.proposals.catalog();
     let all_readers = Readers::new(catalog, first.queue.0..=last.queue.0, cx.settings.keep_unread);
-    let (mut losses, mut stated) = (Losses::default(), Vec::new());
+    let mut losses = Losses::default();
+    let mut stated = Vec::new();
     for of_topic in starts.chunk_by(|a, b| a.queue.0 == b.queue.0) {
         let Some(topic) = catalog.topic_by_id(of_topic[0].queue.0) else { continue };
         let readers = all_readers.of(topic);
@@ -88,7 +89,8 @@ pub(super) fn state(cx: &mut Context, starts: &[Start]) -> Result<Stated> {
 
 /// Counts one message, whose record cannot be read, as lost to those that had yet to consume it.
 pub(super) fn count_unreadable(cx: &mut Context, queue: QueueId, offset: u64) {
-    let (catalog, mut losses) = (cx.proposals.catalog(), Losses::default());
+    let catalog = cx.proposals.catalog();
+    let mut losses = Losses::default();
     if let Some(topic) = catalog.topic_by_id(queue.0) {
         let readers = Readers::new(catalog, topic.id..=topic.id, cx.settings.keep_unread).of(topic);
         losses.count(&readers, queue, offset..offset + 1, 0);

@@ -148,7 +148,8 @@ fn discard_all(cx: &mut Context, topic: TopicId, budget: &mut u64) -> Result<Nex
         if *budget == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     })?;
     // No search can reach their keys' entries, which go with the log.
-    let (outcome, at_ms) = (Outcome::Cancelled, cx.now.wall_ms());
+    let outcome = Outcome::Cancelled;
+    let at_ms = cx.now.wall_ms();
     for ends in timers {
         cx.proposals.write(&Record::Discarded { outcome, at_ms, keys: "", ends });
     }
@@ -165,7 +166,8 @@ fn serve(
 ) -> Result<Next> {
     let now_ms = cx.now.wall_ms();
     let horizon_ms = now_ms + *look_ahead_ms;
-    let (mut timers, mut next) = (Vec::new(), Next::AtMs(horizon_ms));
+    let mut timers = Vec::new();
+    let mut next = Next::AtMs(horizon_ms);
     cx.store.scan_due(topic, horizon_ms, |timer| {
         next = match timer {
             _ if cx.proposals.is_in_flight(timer.id) => return ControlFlow::Continue(()),

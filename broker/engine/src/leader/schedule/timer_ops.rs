@@ -194,7 +194,9 @@ impl PendingOp {
 
     /// About one batch of the target's pending messages, and whether there are more.
     fn pending(&self, cx: &Context) -> Result<(Vec<Timer>, bool)> {
-        let (mut timers, mut bytes, mut has_more) = (Vec::new(), 0, false);
+        let mut timers = Vec::new();
+        let mut bytes = 0;
+        let mut has_more = false;
         let index = cx.store.schedule_reader();
         match &self.target {
             Target::Id { id, .. } | Target::Sent { id, .. } => {
@@ -276,8 +278,8 @@ impl PendingOp {
 }
 
 fn cancel(cx: &mut Context, timer: Timer, message: Message) {
-    let (keys, at_ms) =
-        (properties::get(message.properties, KEYS).unwrap_or_default(), cx.now.wall_ms());
+    let keys = properties::get(message.properties, KEYS).unwrap_or_default();
+    let at_ms = cx.now.wall_ms();
     cx.proposals.write(&Record::Discarded {
         outcome: Outcome::Cancelled,
         at_ms,

@@ -165,8 +165,8 @@ pub fn due_time(cx: &Context, delay: Delay) -> Answer<Option<Due>> {
         Delay::AtMs(due_ms) => due_ms - now_ms,
     };
     if delay_ms > cx.settings.max_delay_ms {
-        let (asked, most) =
-            (duration::format(delay_ms), duration::format(cx.settings.max_delay_ms));
+        let asked = duration::format(delay_ms);
+        let most = duration::format(cx.settings.max_delay_ms);
         return Err(Refusal::illegal(
             MessagePart::DeliveryTime,
             format!("a delay of {asked} is longer than the maximum of {most}"),

@@ -60,8 +60,8 @@ pub fn topic(cx: &Context, timer: Timer, half: &Message) -> Option<TopicId> {
 
 /// Queues the message, or parks it under the same id if it is delayed.
 pub fn commit(cx: &mut Context, topic: TopicId, timer: Timer, half: Message) {
-    let (text, sys_flag) =
-        (for_clients(&half), half.sys_flag & !TRANSACTION_FLAGS | TRANSACTION_COMMITTED);
+    let text = for_clients(&half);
+    let sys_flag = half.sys_flag & !TRANSACTION_FLAGS | TRANSACTION_COMMITTED;
     let message = Message { properties: &text, sys_flag, ..half };
     match due(&half) {
         Some(due) => rewrite_timer(cx, topic, timer, due, message),
@@ -86,7 +86,8 @@ pub fn check(cx: &mut Context, timer: Timer, half: Message) -> bool {
             id = timer.id,
             group, "no producer has decided a transaction; it is in {UNRESOLVED_TOPIC}"
         );
-        let (text, sys_flag) = (for_clients(&half), half.sys_flag & !TRANSACTION_FLAGS);
+        let text = for_clients(&half);
+        let sys_flag = half.sys_flag & !TRANSACTION_FLAGS;
         let message =
             Message { topic: UNRESOLVED_TOPIC, queue_id: 0, properties: &text, sys_flag, ..half };
         deliver(cx, topic, timer, message);

@@ -30,7 +30,8 @@ impl PeerTracker {
         let mut known = Vec::from_iter(reported.chain([own]));
         known.sort_unstable_by_key(|bytes| Reverse(*bytes));
         // The index, among the voters from the largest down, of the one that completes a majority.
-        let (voters, last) = (others().count() + 1, others().count().div_ceil(2));
+        let voters = others().count() + 1;
+        let last = others().count().div_ceil(2);
         let silent = voters - known.len();
         let hoped = last.checked_sub(silent).map(|at| known[at]);
         Capacities {
