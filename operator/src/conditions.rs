@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use crate::controllers::MANAGER;
+use crate::installation::MANAGER;
 
 pub const READY: &str = "Ready";
 pub const PROGRESSING: &str = "Progressing";

@@ -13,35 +13,25 @@ use k8s_openapi::api::networking::v1::NetworkPolicy;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::core::{DeserializeGuard, PartialObjectMeta};
 use kube::runtime::controller::{self, Action, Controller};
-use kube::runtime::events::{Event, EventType, Recorder};
+use kube::runtime::events::{EventType, Recorder};
 use kube::runtime::reflector::ObjectRef;
 use kube::runtime::watcher;
 use kube::{Api, Client, Resource, ResourceExt};
-use tracing::{debug, info, warn};
+use tracing::{debug, warn};
 
-use crate::api::{Broker, DelayLevelConfig};
-use crate::broker::{self, Installation, names};
+use crate::api::{AnyBroker, Broker, DelayLevelConfig};
+use crate::broker::{self, names};
+use crate::context::Context;
+use crate::delay_level_config;
+use crate::installation::{Installation, MANAGER};
 use crate::metrics::Metrics;
-use crate::{conditions, delay_level_config};
 
-/// The operator's name as a field manager, in labels and in events.
-pub(crate) const MANAGER: &str = "tminus-operator";
-/// What a broker reports is not watched, so even a settled one is looked at now and then.
-pub(crate) const RESYNC: Duration = Duration::from_secs(30);
 const CONFLICT_PAUSE: Duration = Duration::from_millis(200);
 const RECONCILE_LIMIT: Duration = Duration::from_secs(60);
 const CONCURRENCY: u16 = 16;
 
-// The guard keeps one unreadable resource from breaking the watch of all the others.
-pub(crate) type AnyBroker = DeserializeGuard<Broker>;
+/// As [`AnyBroker`].
 type AnyConfig = DeserializeGuard<DelayLevelConfig>;
-
-pub(crate) struct Context {
-    pub client: Client,
-    pub installation: Installation,
-    recorder: Recorder,
-    pub metrics: Arc<Metrics>,
-}
 
 /// One namespace, or all.
 #[derive(Clone)]
@@ -65,28 +55,6 @@ impl Scope {
 }
 
 impl Context {
-    /// Logs and publishes an event. Events are only news, so a failure does not fail a reconcile.
-    pub async fn announce(
-        &self,
-        about: &impl Resource<DynamicType = ()>,
-        type_: EventType,
-        reason: &str,
-        note: &str,
-    ) {
-        info!(reason, "{note}");
-        let event = Event {
-            type_,
-            reason: reason.to_owned(),
-            note: Some(conditions::shorten(note)),
-            // The recorder folds events with the same action into the first one's note.
-            action: format!("Reconcile-{:08x}", crc32fast::hash(note.as_bytes())),
-            secondary: None,
-        };
-        if let Err(error) = self.recorder.publish(&event, &about.object_ref(&())).await {
-            warn!(%error, "cannot publish an event");
-        }
-    }
-
     /// Runs a reconcile, and says when to run the next.
     async fn attempt<K: Resource<DynamicType = ()>>(
         &self,

@@ -11,7 +11,8 @@ use crate::api::{
     Broker, DelayLevelConfig, DelayLevelConfigStatus, ReferringBroker, ReferringReplica,
 };
 use crate::conditions::{self, Cause, Conditions, READY};
-use crate::controllers::{Context, RESYNC};
+use crate::context::Context;
+use crate::installation::RESYNC;
 use crate::retries;
 
 pub async fn reconcile(config: &DelayLevelConfig, context: &Context) -> kube::Result<Action> {

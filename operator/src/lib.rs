@@ -3,9 +3,11 @@
 pub mod api;
 mod broker;
 mod conditions;
+mod context;
 pub mod controllers;
 mod delay_level_config;
 pub mod election;
+mod installation;
 mod level_edits;
 pub mod metrics;
 mod retries;

@@ -14,7 +14,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use crate::controllers::AnyBroker;
+use crate::api::AnyBroker;
 
 /// The wait after a failure doubles from the first to the second.
 const BACK_OFF: std::ops::Range<Duration> = Duration::from_secs(1)..Duration::from_secs(120);

@@ -4,6 +4,7 @@
 mod admin;
 mod connection;
 mod dialer;
+#[cfg(feature = "grpc")]
 pub mod grpc;
 mod messages;
 mod pending;

@@ -177,7 +177,8 @@ impl Client {
 
     pub fn hold(
         &self,
-        (shard, group_topic): (&str, &GroupTopic),
+        shard: &str,
+        group_topic: &GroupTopic,
         attempt: Option<String>,
         given: &[Delivery],
     ) {
@@ -191,7 +192,8 @@ impl Client {
 
     pub fn let_go(
         &self,
-        (shard, group_topic): (&str, &GroupTopic),
+        shard: &str,
+        group_topic: &GroupTopic,
         receipts: impl Iterator<Item = ReceiptHandle>,
     ) {
         if let Some(held) = self.held.lock().get_mut(group_topic) {
@@ -240,7 +242,7 @@ impl Client {
                 frontend.shared.shards.acknowledge(&shard, acknowledge).await.unwrap_or_default();
             let gone =
                 actions.iter().zip(answers).filter(|(_, answer)| *answer != Ok(AckOutcome::Done));
-            self.let_go((&shard, &group_topic), gone.map(|((receipt, _), _)| *receipt));
+            self.let_go(&shard, &group_topic, gone.map(|((receipt, _), _)| *receipt));
         };
         futures::future::join_all(calls.into_iter().map(call)).await;
     }

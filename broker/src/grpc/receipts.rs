@@ -72,7 +72,7 @@ async fn acknowledge(
             .await;
         let answers = answers.unwrap_or_else(|refusal| vec![Err(refusal); receipts.len()]);
         let settled = receipts.iter().zip(&answers).filter(|(_, answer)| answer.is_ok());
-        caller.client.let_go((shard, group_topic), settled.map(|((_, receipt), _)| *receipt));
+        caller.client.let_go(shard, group_topic, settled.map(|((_, receipt), _)| *receipt));
         for ((at, _), answer) in receipts.into_iter().zip(answers) {
             statuses[at] = status(action, answer);
         }

@@ -65,7 +65,7 @@ async fn serve(caller: &Caller, mut request: ReceiveRequest) -> Handled<Vec<Enve
         return Ok(Vec::new());
     };
     if receive.renews {
-        caller.client.hold((&shard, &receive.group_topic), attempt, &deliveries);
+        caller.client.hold(&shard, &receive.group_topic, attempt, &deliveries);
     }
     let wrap = |Delivery { receipt, attempt, message: bytes }| {
         let message = Message::decode(&mut &bytes[..])

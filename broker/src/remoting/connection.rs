@@ -93,7 +93,7 @@ pub(super) async fn serve(
             result = write_or_flush(&mut writer, &output[written..]), if !output.is_empty() => {
                 // A client that has gone may have left commits and one-way sends, which are still read.
                 let count = result.unwrap_or(output.len() - written);
-                written = written + count;
+                written += count;
                 last_written = Instant::now();
                 if count == 0 {
                     output = Vec::new();
@@ -105,8 +105,8 @@ pub(super) async fn serve(
                 // All that is ready shares one write.
                 let mut next: Option<(Weight, Option<Command>)> = Some(first);
                 while let Some((weight, response)) = next {
-                    in_flight_bytes = in_flight_bytes - weight.own;
-                    unanswered = unanswered - weight.shared;
+                    in_flight_bytes -= weight.own;
+                    unanswered -= weight.shared;
                     response.inspect(|response| response.encode(&mut output));
                     next = (output.len() < WRITE_BYTES).then(|| in_flight.next().now_or_never()).flatten().flatten();
                 }
@@ -147,8 +147,8 @@ pub(super) async fn serve(
                         Ok(Some(response)) if response.is_response() => client.deliver_response(response),
                         Ok(Some(request)) => {
                             let weight = Weight::of(&request, before - input.len());
-                            in_flight_bytes = in_flight_bytes + weight.own;
-                            unanswered = unanswered + weight.shared;
+                            in_flight_bytes += weight.own;
+                            unanswered += weight.shared;
                             in_flight.push(respond(frontend, client, request, weight));
                             // What is left would keep a large frame's memory.
                             if weight.own > READ_BYTES.end {

@@ -118,7 +118,7 @@ fn start_worker(name: &str, engine: Handle, held: impl Send + 'static) -> io::Re
         let _held = held;
         for job in jobs {
             let began = Instant::now();
-            let done = job.run();
+            let done = job.run(thread::sleep);
             if let Done::Synced(_) = done {
                 engine.0.metrics.syncs.observe(began.elapsed());
             }

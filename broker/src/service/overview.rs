@@ -163,9 +163,9 @@ impl Handle {
                             Some(timeline.partial_from.map_or(at, |it| it.min(at)));
                         return ControlFlow::Break(());
                     }
-                    room = room - 1;
-                    share = share - 1;
-                    timeline.counts[at] = timeline.counts[at] + 1;
+                    room -= 1;
+                    share -= 1;
+                    timeline.counts[at] += 1;
                     ControlFlow::Continue(())
                 })?;
             }

@@ -161,7 +161,10 @@ impl Shards {
             others.iter().map(|shard| self.call(shard, LeaderCall::TimerOp, change.clone()));
         let answers = join_all(calls).await;
         let changed = answers.iter().flatten().copied().fold(own, combine);
-        match (answers.into_iter().find_map(Result::err), changed) {
+        // One shard's doubt outweighs another's plain refusal.
+        let refusal =
+            answers.into_iter().filter_map(Result::err).max_by_key(|it| *it == Refusal::InDoubt);
+        match (refusal, changed) {
             (None, _) => Ok(changed),
             // An id names one message, but a key may have more on the shard that failed.
             (_, TimerOpResult::Now { .. } | TimerOpResult::Before { .. }) if is_by_id => {

@@ -97,9 +97,11 @@ impl KeyIndex {
 
     pub fn search(
         &self,
-        (topic, key): (TopicId, &str),
+        topic: TopicId,
+        key: &str,
         store_ms: RangeInclusive<u64>,
-        (index, files): (&Index, &Segments),
+        index: &Index,
+        files: &Segments,
     ) -> KeySearch {
         let hash = hash(topic, key);
         let recent = self.sealed.iter().chain(&self.recent).filter(|entry| entry.tag_hash == hash);

@@ -186,16 +186,18 @@ pub struct Deletion {
     pub since: u64,
     pub with_offsets: bool,
     /// Tells names apart, since a log that is restored from a backup uses its offsets again.
-    pub name_crc: u32,
+    /// Format level 1 allows a deletion without it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub name_crc: Option<u32>,
 }
 
 impl Deletion {
     pub fn new(name: &str, at: u64, since: u64, with_offsets: bool) -> Self {
-        Self { at, since, with_offsets, name_crc: crc32fast::hash(name.as_bytes()) }
+        Self { at, since, with_offsets, name_crc: Some(crc32fast::hash(name.as_bytes())) }
     }
 
     pub fn may_name(&self, name: &str) -> bool {
-        self.name_crc == crc32fast::hash(name.as_bytes())
+        self.name_crc.is_none_or(|crc| crc == crc32fast::hash(name.as_bytes()))
     }
 }
 

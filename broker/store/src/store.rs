@@ -299,7 +299,7 @@ impl Store {
 
     /// A search for the records of a topic that have a key, and were stored within some time.
     pub fn search(&self, topic: TopicId, key: &str, store_ms: RangeInclusive<u64>) -> KeySearch {
-        self.keys.search((topic, key), store_ms, (&self.index, &self.queues.files))
+        self.keys.search(topic, key, store_ms, &self.index, &self.queues.files)
     }
 
     pub fn schedule(&self) -> &ScheduleIndex {

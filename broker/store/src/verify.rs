@@ -46,7 +46,7 @@ pub fn log(disk: &Arc<dyn Disk>, mut report: impl FnMut(u64, u64)) -> Result<Fin
     while offset < log.end().max(synced) {
         match check_entry(&log, offset, before) {
             Ok(end) => {
-                found.entries = found.entries + 1;
+                found.entries += 1;
                 found.bytes = found.bytes + end.offset - offset;
                 offset = end.offset;
                 before = Some(end);

@@ -84,6 +84,14 @@ async fn a_bad_request_gets_the_protocols_code_and_stores_nothing() {
             code::ILLEGAL_DELIVERY_TIME,
             "maximum",
         ),
+        (
+            with("x", |it| {
+                it.delivery_timestamp = Some(Time::from_ms(1_900_000_000_000));
+                it.keys = vec!["k".repeat(40_000)];
+            }),
+            code::PROPERTIES_TOO_LARGE,
+            "bytes of properties",
+        ),
         (property(" TRAN_MSG", "true".into()), code::ILLEGAL_PROPERTY, "own"),
         (property("a", "\u{2}".into()), code::ILLEGAL_PROPERTY, "control"),
         (property("a", "x".repeat(16 << 10)), code::PROPERTIES_TOO_LARGE, "16384"),

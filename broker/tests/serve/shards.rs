@@ -325,6 +325,9 @@ async fn a_cancellation_finds_its_message_on_any_shard_or_says_that_it_could_not
     assert_eq!(second.status().await.pending_messages, 0);
 
     let id = park(&first, "e", 1).await;
+    rustix::process::kill_process(second.pid(), Signal::STOP).unwrap();
+    let doubt = cancel(&first, by_key("none")).await.unwrap_err().to_string();
+    assert!(doubt.contains("may or may not have been stored"), "{doubt}");
     second.signal(Signal::KILL).await;
     assert_eq!(cancel(&first, By::Id(id)).await.unwrap(), 1);
     assert_refused(

@@ -232,3 +232,6 @@ pub enum LogFormat {
     Text,
     Json,
 }
+
+/// A Broker, or the reason that it cannot be read. One such resource must not break the watch of all the others.
+pub(crate) type AnyBroker = kube::core::DeserializeGuard<Broker>;

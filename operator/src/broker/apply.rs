@@ -18,7 +18,8 @@ use serde_json::{Value, json};
 use super::plan::{Kind, Reclaim, Write};
 use super::{build, drift, names};
 use crate::api::Broker;
-use crate::controllers::{Context, MANAGER};
+use crate::context::Context;
+use crate::installation::MANAGER;
 
 pub async fn write(broker: &Broker, write: &Write, context: &Context) -> kube::Result<()> {
     let client = context.client.clone();

@@ -12,9 +12,10 @@ use tminus_protocol::status::BrokerStatus as Report;
 use super::names::{self, Shard};
 use super::observe::{Observed, ObservedShard, Replica};
 use super::plan::{self, Kind, Plan, Write};
-use super::validate::{Installation, MAX_REPLICAS};
+use super::validate::MAX_REPLICAS;
 use super::{drift, status, validate};
 use crate::api::{Broker, BrokerStatus};
+use crate::installation::Installation;
 
 pub struct World {
     pub broker: Broker,

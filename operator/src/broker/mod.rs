@@ -29,10 +29,9 @@ use kube::runtime::events::EventType;
 use kube::{Api, ResourceExt};
 
 use self::status::News;
-pub use self::validate::Installation;
 use crate::api::Broker;
 use crate::conditions::{self, Cause};
-use crate::controllers::Context;
+use crate::context::Context;
 use crate::{level_edits, retries};
 
 pub async fn reconcile(broker: &Broker, context: &Context) -> kube::Result<Action> {

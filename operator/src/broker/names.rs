@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::controllers::MANAGER;
+use crate::installation::MANAGER;
 
 pub const NAMESRV_PORT: u16 = 9876;
 pub const BROKER_PORT: u16 = 10911;

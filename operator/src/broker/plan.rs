@@ -16,10 +16,11 @@ pub use self::pods::is_up_to_date;
 pub use self::write::{Kind, Reclaim, Write};
 use super::observe::{Observed, ObservedShard};
 use super::shards::{self, ShardPlan};
-use super::validate::{self, Installation, Valid};
+use super::validate::{self, Valid};
 use super::{build, data_loss, drift, names, scale};
 use crate::api::{Broker, ImageStatus, ShardState};
 use crate::conditions::Cause;
+use crate::installation::Installation;
 
 #[derive(Debug, Default)]
 pub struct Plan {

@@ -20,7 +20,7 @@ use crate::api::{
     Broker, BrokerStatus, ImageStatus, ProblemStatus, ReplicaStatus, ShardState, ShardStatus,
 };
 use crate::conditions::{self, Cause, Conditions, DEGRADED, PROGRESSING, READY};
-use crate::controllers::RESYNC;
+use crate::installation::RESYNC;
 
 /// How long a pod may be missing or unscheduled, as while its volume is made, before it is a fault.
 const TIMEOUT: Duration = Duration::from_secs(60);

@@ -13,14 +13,6 @@ use crate::conditions::Cause;
 pub const MAX_REPLICAS: usize = 5;
 const MIN_SIZE_BYTES: u64 = 64 << 20;
 
-/// What the operator was installed with.
-#[derive(Clone, Debug)]
-pub struct Installation {
-    pub broker_image: String,
-    /// Its own.
-    pub namespace: String,
-}
-
 #[derive(Debug)]
 pub struct Valid<'a> {
     pub broker: &'a Broker,

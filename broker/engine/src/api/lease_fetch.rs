@@ -29,6 +29,13 @@ pub struct LeaseFetched {
     pub fault: Option<Error>,
 }
 
+/// What becomes of one leased message.
+enum Fate {
+    Deliver(Delivery),
+    /// The consumer does not get it, and this is to be done with its lease.
+    Skip(AckAction),
+}
+
 impl LeaseFetch {
     pub fn new(store: &Store, receive: Receive, granted: Granted) -> Self {
         let topics = receive.group_topic.topic_ids(store.catalog());
@@ -71,22 +78,27 @@ impl LeaseFetch {
                 let at = receipt.offset.checked_sub(reader.offsets().start);
                 let is_full = sorted.deliveries.len() >= self.receive.count || bytes >= MAX_BYTES;
                 let outcome = match at.and_then(|at| entries.get(at as usize)) {
-                    None => Ok(Err(AckAction::Ack)),
-                    Some(entry) if !filter.takes(entry.tag_hash) => Ok(Err(AckAction::Ack)),
-                    Some(_) if is_full || is_blocked => Ok(Err(AckAction::GiveBack)),
-                    Some(entry) => self.read(entry, filter, (receipt, attempts)),
+                    None => Ok(Fate::Skip(AckAction::Ack)),
+                    Some(entry) if !filter.takes(entry.tag_hash) => Ok(Fate::Skip(AckAction::Ack)),
+                    Some(_) if is_full || is_blocked => Ok(Fate::Skip(AckAction::GiveBack)),
+                    Some(entry) => self.read(entry, filter, receipt, attempts),
                 };
                 match outcome {
-                    Ok(Ok(delivery)) if bytes > 0 && bytes + delivery.message.len() > MAX_BYTES => {
+                    Ok(Fate::Deliver(delivery))
+                        if bytes > 0 && bytes + delivery.message.len() > MAX_BYTES =>
+                    {
                         sorted.actions.push((receipt, AckAction::GiveBack));
                         bytes = MAX_BYTES;
                     }
-                    Ok(Ok(delivery)) => {
+                    Ok(Fate::Deliver(delivery)) => {
                         bytes += delivery.message.len();
                         sorted.deliveries.push(delivery);
                     }
-                    Ok(Err(action)) => sorted.actions.push((receipt, action)),
-                    Err(fault) => (sorted.fault, is_blocked) = (Some(fault), true),
+                    Ok(Fate::Skip(action)) => sorted.actions.push((receipt, action)),
+                    Err(fault) => {
+                        sorted.fault = Some(fault);
+                        is_blocked = true;
+                    }
                 }
             }
         }
@@ -97,11 +109,12 @@ impl LeaseFetch {
         &self,
         entry: &QueueEntry,
         filter: &Filter,
-        (receipt, lease_attempts): (ReceiptHandle, u32),
-    ) -> Result<Result<Delivery, AckAction>, Error> {
+        receipt: ReceiptHandle,
+        lease_attempts: u32,
+    ) -> Result<Fate, Error> {
         let bytes = self.log.read(entry.location, entry.size as usize)?;
         let Some(message) = Record::decode(entry.location, &bytes)?.queued(entry.location)? else {
-            return Ok(Err(AckAction::Ack));
+            return Ok(Fate::Skip(AckAction::Ack));
         };
         // These clients do not check the tag themselves, and two can have one hash.
         let tag = properties::get(message.properties, TAGS);
@@ -114,7 +127,7 @@ impl LeaseFetch {
         };
         let attempt = attempts(&message, receipt.is_retry, lease_attempts);
         if !passes || attempt > self.max_attempts {
-            return Ok(Err(if passes { AckAction::DeadLetter } else { AckAction::Ack }));
+            return Ok(Fate::Skip(if passes { AckAction::DeadLetter } else { AckAction::Ack }));
         }
         let body = match compression::expand(message.sys_flag, message.body) {
             Ok(body) => body,
@@ -122,11 +135,11 @@ impl LeaseFetch {
                 let group = &self.receive.group_topic.group;
                 let id = message.log_offset;
                 warn!(group, id, "a message goes to the dead letters: {cause}");
-                return Ok(Err(AckAction::DeadLetter));
+                return Ok(Fate::Skip(AckAction::DeadLetter));
             }
         };
         let mut encoded = Vec::with_capacity(bytes.len());
         Message { body: &body, ..message }.encode(&mut encoded);
-        Ok(Ok(Delivery { receipt, attempt, message: encoded.into() }))
+        Ok(Fate::Deliver(Delivery { receipt, attempt, message: encoded.into() }))
     }
 }

@@ -34,7 +34,8 @@ impl Consensus {
 
     pub fn step(
         &mut self,
-        (from, address): (u64, &Address),
+        from: u64,
+        address: &Address,
         message: RaftMessage,
         now: Duration,
     ) -> Result<(), NeedsNewLog> {

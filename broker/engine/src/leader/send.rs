@@ -101,7 +101,7 @@ pub fn check(cx: &Context, send: &mut SendRequest) -> Answer<Checked> {
     // A producer learns only within 30 s that a queue is draining.
     check_queue_number(name, queues, queue)?;
 
-    let prepare = |new_message| prepare(cx, new_message, (name, queue), is_retry, is_transaction);
+    let prepare = |new_message| prepare(cx, new_message, name, queue, is_retry, is_transaction);
     let dues = messages.iter_mut().map(prepare).collect::<Answer<Vec<_>>>()?;
     if messages.len() > 1 {
         let keys = |new_message: &NewMessage| {
@@ -142,7 +142,7 @@ pub fn accept(cx: &mut Context, mut send: SendRequest) -> Answer<SendReceipt> {
             topic: &name,
             properties: &new_message.properties,
         };
-        let Some((due_ms, level)) = due else {
+        let Some(Due { due_ms, level }) = due else {
             message.queue_offset = cx.proposals.catalog().next_offset(QueueId(topic, queue));
             cx.proposals.write(&Record::Message { topic, message, ends: None });
             return Stored { id, place: Place::Queued { offset: message.queue_offset } };
@@ -161,7 +161,8 @@ pub fn accept(cx: &mut Context, mut send: SendRequest) -> Answer<SendReceipt> {
 fn prepare(
     cx: &Context,
     new_message: &mut NewMessage,
-    (topic, queue): (&str, u32),
+    topic: &str,
+    queue: u32,
     is_retry: bool,
     is_transaction: bool,
 ) -> Answer<Option<Due>> {
@@ -179,7 +180,7 @@ fn prepare(
         properties::set(text, properties::REAL_TOPIC, topic);
         properties::set(text, properties::REAL_QID, queue);
     }
-    if let Some((due_ms, level)) = due {
+    if let Some(Due { due_ms, level }) = due {
         if level == 0 {
             properties::set(text, properties::TIMER_OUT_MS, due_ms);
             properties::set(text, properties::TIMER_ENQUEUE_MS, cx.now.wall_ms());

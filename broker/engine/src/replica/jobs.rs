@@ -1,6 +1,7 @@
 //! TODO
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tminus_store::{Checkpoint, Compaction, LogSync, Result, StateFile};
 
@@ -26,7 +27,8 @@ pub enum Job {
 }
 
 impl Job {
-    pub fn run(self) -> Done {
+    /// Does the job, which may wait for the disk. `pause` is how it waits between bursts of reads.
+    pub fn run(self, pause: fn(Duration)) -> Done {
         match self {
             Self::Sync(sync) => Done::Synced(sync.run()),
             Self::SaveSyncedOffset(state, offset, level) => {
@@ -42,7 +44,7 @@ impl Job {
                 Done::Checkpointed(checkpoint, result)
             }
             Self::ReadAhead(mut reading) => {
-                let result = reading.run();
+                let result = reading.run(pause);
                 Done::ReadAhead(reading, result)
             }
             Self::Scrub(step) => Done::Scrubbed(step.run()),

@@ -50,9 +50,9 @@ use crate::transport::network::PeerSender;
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 const WRITE_RETRY: Duration = Duration::from_millis(100);
 
-pub struct ActiveReplica {
+pub(crate) struct ActiveReplica {
     pub store: Store,
-    pub readiness_tracker: ReadinessTracker,
+    pub(crate) readiness_tracker: ReadinessTracker,
     pub is_ending: bool,
     /// When this log took the place of a damaged one.
     pub replaced_damaged_log_at: Option<Duration>,

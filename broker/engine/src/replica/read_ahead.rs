@@ -87,7 +87,7 @@ impl ReadAhead {
 }
 
 impl Prefetch {
-    pub fn run(&mut self) -> Result<()> {
+    pub fn run(&mut self, pause: fn(Duration)) -> Result<()> {
         let share = (WINDOW_PAGES / self.topics.len() as u64).max(1);
         let mut reads = 0;
         for (topic, floor, mark) in &mut self.topics {
@@ -104,7 +104,7 @@ impl Prefetch {
                     if reads % READS_PER_PAUSE == 0
                         && timer.due_ms >= self.until_ms - READ_AHEAD_MS + URGENT_MS
                     {
-                        std::thread::sleep(PAUSE);
+                        pause(PAUSE);
                     }
                 }
                 pages += u64::from(timer.size).div_ceil(PAGE_BYTES);

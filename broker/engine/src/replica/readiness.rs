@@ -47,7 +47,7 @@ impl Readiness {
 }
 
 /// What decides a member's standing.
-pub struct ReadinessInputs {
+pub(crate) struct ReadinessInputs {
     pub is_alone: bool,
     pub is_voter: bool,
     pub is_complete: bool,
@@ -60,7 +60,7 @@ pub struct ReadinessInputs {
     pub stopping_since: Option<Duration>,
 }
 
-pub struct ReadinessTracker {
+pub(crate) struct ReadinessTracker {
     pub readiness: Readiness,
     /// When the leader first and last said that it will remove this replica.
     removal_notices: Option<(Duration, Duration)>,
@@ -68,7 +68,7 @@ pub struct ReadinessTracker {
 }
 
 impl ReadinessTracker {
-    pub fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self { readiness: Readiness::OPENING, removal_notices: None, met_foreign_group_at: None }
     }
 

@@ -235,7 +235,7 @@ impl ActiveReplica {
             _ if group != own.0 => {}
             PeerMessage::Raft(_) if self.ignores_raft() => {}
             PeerMessage::Raft(message) => {
-                match self.consensus.step((replica, from), message, now.steady) {
+                match self.consensus.step(replica, from, message, now.steady) {
                     Ok(()) => self.check_leadership(now.steady),
                     Err(NeedsNewLog::LostEntries) => {
                         self.store.state().update(|state| state.lacking = true)?;

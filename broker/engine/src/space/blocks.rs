@@ -193,7 +193,7 @@ impl Queues<'_> {
                 return Step::Split;
             }
             end = block.offsets.end;
-            bytes = bytes + block.bytes;
+            bytes += block.bytes;
             Step::Next
         })?;
         Ok((end, bytes))

@@ -64,13 +64,20 @@ pub struct CensusTaker {
     last: Option<Arc<Census>>,
     /// When the last one ended, and what it cost. `None` before the first.
     ended: Option<(Duration, u32)>,
-    /// How far the log was applied when the last one began, and whether it was urgent.
-    began: (u64, bool),
+    /// How far the log was applied when the last census began.
+    began_at_offset: u64,
+    was_urgent: bool,
 }
 
 impl CensusTaker {
     pub fn new() -> Self {
-        Self { summaries: Some(Summaries::default()), last: None, ended: None, began: (0, false) }
+        Self {
+            summaries: Some(Summaries::default()),
+            last: None,
+            ended: None,
+            began_at_offset: 0,
+            was_urgent: false,
+        }
     }
 
     pub fn last(&self) -> Option<&Arc<Census>> {
@@ -89,11 +96,10 @@ impl CensusTaker {
         }
         let Some((ended, work)) = self.ended else { return Some(Duration::ZERO) };
         let pause = |(least, per_unit): (Duration, Duration)| least + per_unit * work;
-        let (applied, was_urgent) = self.began;
-        let has_changed = store.applied().offset != applied;
+        let has_changed = store.applied().offset != self.began_at_offset;
         let idle_pause = Duration::from_millis(settings.retention_ms / 16);
         Some(match () {
-            () if is_urgent && (has_changed || !was_urgent) => ended + pause(URGENT_PAUSE),
+            () if is_urgent && (has_changed || !self.was_urgent) => ended + pause(URGENT_PAUSE),
             () if is_urgent || has_changed => ended + pause(PAUSE),
             () => ended + pause(PAUSE).max(idle_pause.clamp(IDLE_PAUSE.start, IDLE_PAUSE.end)),
         })
@@ -109,7 +115,8 @@ impl CensusTaker {
         is_urgent: bool,
         plan_request: Option<PlanRequest>,
     ) -> CensusJob {
-        self.began = (store.applied().offset, is_urgent);
+        self.began_at_offset = store.applied().offset;
+        self.was_urgent = is_urgent;
         CensusJob {
             view: store.view(),
             summaries: self.summaries.take().unwrap_or_default(),
@@ -139,7 +146,7 @@ impl CensusTaker {
             Err(cause @ Error::Io { .. }) => warn!("will count the live data again: {cause}"),
             Err(error) => return Err(error),
         }
-        self.began.0 = 0;
+        self.began_at_offset = 0;
         Ok(None)
     }
 }

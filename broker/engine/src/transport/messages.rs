@@ -169,6 +169,17 @@ pub struct JoinRequest {
 mod tests {
     use super::*;
 
+    #[test]
+    fn a_refusal_keeps_its_part_between_replicas() {
+        let refusal = Refusal::illegal(MessagePart::Properties, "too long");
+        let bytes = rmp_serde::to_vec_named(&PeerMessage::answer(1, Err(refusal.clone()))).unwrap();
+        let Ok(PeerMessage::Answer { answer, illegal_part, .. }) = rmp_serde::from_slice(&bytes)
+        else {
+            panic!()
+        };
+        assert_eq!(with_illegal_part(answer, illegal_part).unwrap_err(), refusal);
+    }
+
     /// The samples are JSON for the reader's sake; the wire has the same names, in MessagePack.
     /// Add to them, and change none.
     #[test]

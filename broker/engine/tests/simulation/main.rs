@@ -4,6 +4,7 @@
 #![allow(clippy::disallowed_methods, clippy::disallowed_types)]
 
 mod broadcasts;
+mod catalog_copies;
 mod changes;
 mod damage;
 mod edits;
@@ -13,7 +14,6 @@ mod groups;
 mod keys;
 mod leases;
 mod ledger;
-mod lists;
 mod model;
 mod power_cuts;
 mod promises;

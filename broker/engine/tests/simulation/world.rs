@@ -236,7 +236,7 @@ impl World {
         let count = self.jobs.lock().len();
         if count > 0 {
             let job = self.jobs.lock().swap_remove(self.rng.usize(..count));
-            self.engine().finish(job.run())?;
+            self.engine().finish(job.run(drop))?;
         }
         Ok(count > 0 || self.sleep.is_zero())
     }

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::ops::{Bound, RangeBounds};
 
-use super::{Catalog, Group};
+use super::{BroadcastProgress, Catalog, Group};
 use crate::metadata::Metadata;
 use crate::{QueueId, TopicId};
 
@@ -46,27 +46,37 @@ impl Catalog {
         records: &mut Vec<Metadata>,
     ) -> Option<SnapshotCursor> {
         use SnapshotCursor::*;
+        // Every field is named, with no `..`, so that a new one cannot be left out of the snapshot: a trim
+        // would lose it. `topic_ids` follows from `topics`.
+        let Self {
+            shard,
+            topics,
+            topic_ids: _,
+            queues,
+            losses,
+            groups,
+            replicas,
+            deletions,
+            has_copied_catalog,
+        } = self;
         match from {
             Shard => {
                 // As the first record of an entry, `Replicas` would be taken for a change of members.
-                records.extend([
-                    Metadata::Shard(self.shard),
-                    Metadata::Replicas(self.replicas.clone()),
-                ]);
-                records.extend(self.has_copied_catalog.then_some(Metadata::ListCopied {}));
-                if !self.deletions.is_empty() {
-                    records.push(Metadata::Deletions(self.deletions()));
+                records.extend([Metadata::Shard(*shard), Metadata::Replicas(replicas.clone())]);
+                records.extend(has_copied_catalog.then_some(Metadata::ListCopied {}));
+                if !deletions.is_empty() {
+                    records.push(Metadata::Deletions(deletions.values().copied().collect()));
                 }
                 Some(Topics(0))
             }
             Topics(from) => {
-                let mut topics = self.topics.range(from..).map(|(_, topic)| topic);
+                let mut topics = topics.range(from..).map(|(_, topic)| topic);
                 let slice = topics.by_ref().take(SLICE_ITEMS / NAMED_ITEMS);
                 records.extend(slice.cloned().map(Metadata::Topic));
                 Some(topics.next().map_or(Queues(FIRST_QUEUE), |next| Topics(next.id)))
             }
             Queues(from) => {
-                let mut queues = self.queues.range(from..);
+                let mut queues = queues.range(from..);
                 let mut next = Vec::new();
                 let mut start = Vec::new();
                 for (&queue, offsets) in queues.by_ref().take(SLICE_ITEMS) {
@@ -79,7 +89,7 @@ impl Catalog {
                 Some(queues.next().map_or(Losses(0, String::new()), |(next, _)| Queues(*next)))
             }
             Losses(topic, group) => {
-                let mut rest = self.losses.range((topic, group)..).map(|(_, loss)| loss.clone());
+                let mut rest = losses.range((topic, group)..).map(|(_, loss)| loss.clone());
                 let losses = Vec::from_iter(rest.by_ref().take(SLICE_ITEMS / NAMED_ITEMS));
                 if !losses.is_empty() {
                     records.push(Metadata::Queues { next: Vec::new(), start: Vec::new(), losses });
@@ -87,33 +97,33 @@ impl Catalog {
                 let first_group = Groups(String::new(), FIRST_QUEUE);
                 Some(rest.next().map_or(first_group, |next| Losses(next.topic, next.group)))
             }
-            Groups(name, queue) => self.groups_slice(name, queue, records),
+            Groups(name, queue) => groups_slice(groups, name, queue, records),
         }
     }
+}
 
-    fn groups_slice(
-        &self,
-        first_name: String,
-        first_queue: QueueId,
-        records: &mut Vec<Metadata>,
-    ) -> Option<SnapshotCursor> {
-        let mut items = 0;
-        for (name, group) in self.groups.range(first_name.clone()..) {
-            let from = if *name == first_name { first_queue } else { FIRST_QUEUE };
-            if items >= SLICE_ITEMS {
-                return Some(SnapshotCursor::Groups(name.clone(), from));
-            }
-            let before = records.len();
-            let rest = group.offsets.range(from..).map(|(queue, _)| *queue).nth(SLICE_ITEMS);
-            let queues = (Bound::Included(from), rest.map_or(Bound::Unbounded, Bound::Excluded));
-            items += group.state_queues(name, queues, records);
-            if let Some(rest) = rest {
-                return Some(SnapshotCursor::Groups(name.clone(), rest));
-            }
-            items += group.state_members(name, records) + NAMED_ITEMS * (records.len() - before);
+fn groups_slice(
+    groups: &BTreeMap<String, Group>,
+    first_name: String,
+    first_queue: QueueId,
+    records: &mut Vec<Metadata>,
+) -> Option<SnapshotCursor> {
+    let mut items = 0;
+    for (name, group) in groups.range(first_name.clone()..) {
+        let from = if *name == first_name { first_queue } else { FIRST_QUEUE };
+        if items >= SLICE_ITEMS {
+            return Some(SnapshotCursor::Groups(name.clone(), from));
         }
-        None
+        let before = records.len();
+        let rest = group.offsets.range(from..).map(|(queue, _)| *queue).nth(SLICE_ITEMS);
+        let queues = (Bound::Included(from), rest.map_or(Bound::Unbounded, Bound::Excluded));
+        items += group.state_queues(name, queues, records);
+        if let Some(rest) = rest {
+            return Some(SnapshotCursor::Groups(name.clone(), rest));
+        }
+        items += group.state_members(name, records) + NAMED_ITEMS * (records.len() - before);
     }
+    None
 }
 
 fn pairs(
@@ -157,21 +167,34 @@ impl Group {
     /// States its members, what each of them has, and the group itself. Returns how many offsets
     /// the members had.
     fn state_members(&self, name: &str, records: &mut Vec<Metadata>) -> usize {
+        // As for the catalog, every field is named. `state_queues` has the last three.
+        let Self {
+            exists,
+            settings,
+            since,
+            origin,
+            members,
+            broadcasts,
+            pulled,
+            locks,
+            offsets: _,
+            resets: _,
+            leases: _,
+        } = self;
         let group = || name.to_owned();
-        records.extend(self.members.iter().map(|(client, member)| Metadata::Joined {
+        records.extend(members.iter().map(|(client, member)| Metadata::Joined {
             group: group(),
             client: client.clone(),
             member: member.clone(),
         }));
-        records.extend(self.locks.iter().map(|(queue, client)| Metadata::Locked {
+        records.extend(locks.iter().map(|(queue, client)| Metadata::Locked {
             group: group(),
             client: client.clone(),
             queues: vec![*queue],
         }));
         let mut items = 0;
-        for (client, progress) in self.pulled.iter().flatten() {
-            let offsets = pairs(&progress.offsets, ..);
-            let left_ms = progress.left_ms;
+        for (client, &BroadcastProgress { ref offsets, left_ms }) in pulled.iter().flatten() {
+            let offsets = pairs(offsets, ..);
             items += offsets.len();
             records.push(Metadata::Pulled {
                 group: group(),
@@ -180,16 +203,18 @@ impl Group {
                 left_ms,
             });
         }
-        if self.pulled.as_ref().is_some_and(BTreeMap::is_empty) {
+        if pulled.as_ref().is_some_and(BTreeMap::is_empty) {
             records.push(Metadata::Forgotten { group: group(), clients: Vec::new() });
         }
         // After the members, whose joining changes `broadcasts`.
-        let &Self { since, settings, origin, .. } = self;
-        records.push(match self.exists {
-            true => {
-                let broadcasts = self.broadcasts.clone();
-                Metadata::Group { name: group(), since, broadcasts, settings, origin }
-            }
+        records.push(match exists {
+            true => Metadata::Group {
+                name: group(),
+                since: *since,
+                broadcasts: broadcasts.clone(),
+                settings: *settings,
+                origin: *origin,
+            },
             false => Metadata::GroupDeleted { name: group(), with_offsets: false },
         });
         items

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::super::names::{self, BROKER_PORT, GRPC_PORT, NAMESRV_PORT, Shard};
 use super::metadata;
 use crate::api::{Broker, External, NetworkPolicy};
-use crate::controllers::MANAGER;
+use crate::installation::MANAGER;
 
 /// It is a name server too, which saves a load balancer.
 pub fn external_service(broker: &Broker, shard: &Shard, external: &External) -> Value {

@@ -17,7 +17,7 @@ use super::super::rollout::Participant;
 use super::super::validate::{self, MAX_REPLICAS};
 use super::{Observed, ObservedShard, Replica, Report};
 use crate::api::{Broker, MAX_SHARDS};
-use crate::controllers::Context;
+use crate::context::Context;
 
 trait Object:
     Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned

@@ -11,7 +11,7 @@ use tracing::error;
 
 use super::starts::count_unreadable;
 use crate::leader::context::Context;
-use crate::leader::schedule::timers::{rewrite_timer, with_pending, with_record};
+use crate::leader::schedule::timers::{Due, rewrite_timer, with_pending, with_record};
 
 const MAX_BATCH_BYTES: u64 = 512 << 10;
 const BATCH_RECORDS: usize = 1024;
@@ -163,7 +163,13 @@ impl Batch {
             // A claimed message is leaving this stretch already.
             if !cx.proposals.is_in_flight(timer.id) {
                 with_pending(cx, timer, |cx, message| {
-                    rewrite_timer(cx, timer.topic, timer, (timer.due_ms, timer.level), message);
+                    rewrite_timer(
+                        cx,
+                        timer.topic,
+                        timer,
+                        Due { due_ms: timer.due_ms, level: timer.level },
+                        message,
+                    );
                 })?;
             }
         }

@@ -112,7 +112,7 @@ impl ScheduleService {
             let asked = timer_ops.waiting_since_ms(topic).map(|asked_ms| (asked_ms + 1, 0));
             let gate = asked.into_iter().chain(cx.proposals.first_unapplied_timer(topic)).min();
             let served = match cx.proposals.catalog().topic_by_id(topic) {
-                Some(_) => serve(cx, (topic, gate), &mut cursor.look_ahead_ms, &mut budget),
+                Some(_) => serve(cx, topic, gate, &mut cursor.look_ahead_ms, &mut budget),
                 None => discard_all(cx, topic, &mut budget),
             };
             cursor.next = match served {
@@ -160,7 +160,8 @@ fn discard_all(cx: &mut Context, topic: TopicId, budget: &mut u64) -> Result<Nex
 /// Fires a topic's due messages that come before `gate`, a due time and an id.
 fn serve(
     cx: &mut Context,
-    (topic, gate): (TopicId, Option<TimerKey>),
+    topic: TopicId,
+    gate: Option<TimerKey>,
     look_ahead_ms: &mut u64,
     budget: &mut u64,
 ) -> Result<Next> {

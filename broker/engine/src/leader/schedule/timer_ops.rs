@@ -37,8 +37,9 @@ struct PendingOp {
     ids: Range<u64>,
     /// It waits for the log to be applied up to here.
     after: u64,
-    /// How many messages it has changed, and the last one's id.
-    changed: (u64, u64),
+    /// How many messages the operation has changed so far.
+    changed: u64,
+    last_changed_id: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -47,6 +48,12 @@ enum ResolvedAction {
     /// Fixed on arrival.
     Reschedule(Due),
     Commit,
+}
+
+/// Some of the pending messages that an operation names.
+struct Batch {
+    timers: Vec<Timer>,
+    has_more: bool,
 }
 
 impl TimerOps {
@@ -83,7 +90,7 @@ impl TimerOps {
             Action::Cancel => ResolvedAction::Cancel,
             Action::Commit => ResolvedAction::Commit,
             Action::Reschedule(delay) => {
-                ResolvedAction::Reschedule(due_time(cx, delay)?.unwrap_or((arrived_ms, 0)))
+                ResolvedAction::Reschedule(due_time(cx, delay)?.unwrap_or(Due::at(arrived_ms)))
             }
         };
         // A client has an id only once its message is applied, but it knows a key from the start.
@@ -97,7 +104,8 @@ impl TimerOps {
             action,
             ids,
             after,
-            changed: (0, 0),
+            changed: 0,
+            last_changed_id: 0,
         }))
     }
 
@@ -125,7 +133,7 @@ impl TimerOps {
                 Err(error) => return Err(error),
             };
             self.count -= 1;
-            match (result, task.changed.0) {
+            match (result, task.changed) {
                 (Ok(changed), 1..) => cx.proposals.answer_when_applied(reply, changed),
                 (Err(refusal), count @ 1..) => {
                     reply.send(Err(Refusal::Unavailable(format!(
@@ -148,7 +156,7 @@ impl PendingOp {
         if is_moving || cx.store.applied().offset < self.after {
             return Ok(None);
         }
-        let (timers, has_more) = self.pending(cx)?;
+        let Batch { timers, has_more } = self.pending(cx)?;
         if timers.iter().any(|timer| cx.proposals.is_in_flight(timer.id)) {
             return Ok(None);
         }
@@ -175,13 +183,13 @@ impl PendingOp {
         }
         Ok(match self.changed {
             _ if has_more => None,
-            (count @ 1.., id) => {
-                let due_ms = if let ResolvedAction::Reschedule((due_ms, _)) = self.action {
+            count @ 1.. => {
+                let due_ms = if let ResolvedAction::Reschedule(Due { due_ms, .. }) = self.action {
                     Some(due_ms)
                 } else {
                     None
                 };
-                Some(Ok(TimerOpResult::Now { count, id, due_ms }))
+                Some(Ok(TimerOpResult::Now { count, id: self.last_changed_id, due_ms }))
             }
             _ if timers.is_empty() => Some(Ok(self.settled(cx)?)),
             // They were damaged, and the answer waits for the records that say so.
@@ -192,8 +200,8 @@ impl PendingOp {
         })
     }
 
-    /// About one batch of the target's pending messages, and whether there are more.
-    fn pending(&self, cx: &Context) -> Result<(Vec<Timer>, bool)> {
+    /// About one batch of the target's pending messages.
+    fn pending(&self, cx: &Context) -> Result<Batch> {
         let mut timers = Vec::new();
         let mut bytes = 0;
         let mut has_more = false;
@@ -216,7 +224,7 @@ impl PendingOp {
                 })?
             }
         }
-        Ok((timers, has_more))
+        Ok(Batch { timers, has_more })
     }
 
     /// A log that lost its end, to a restore or to asynchronous flush, gives those ids out again.
@@ -245,7 +253,8 @@ impl PendingOp {
                 }
             },
         }
-        self.changed = (self.changed.0 + 1, timer.id);
+        self.changed += 1;
+        self.last_changed_id = timer.id;
         Ok(())
     }
 
@@ -288,7 +297,8 @@ fn cancel(cx: &mut Context, timer: Timer, message: Message) {
     });
 }
 
-fn reschedule(cx: &mut Context, timer: Timer, message: Message, (due_ms, level): Due) {
+fn reschedule(cx: &mut Context, timer: Timer, message: Message, due: Due) {
+    let Due { due_ms, level } = due;
     let mut text = message.properties.to_owned();
     let (outdated, key, value) = if level == 0 {
         (DELAY, TIMER_OUT_MS, due_ms)
@@ -297,11 +307,5 @@ fn reschedule(cx: &mut Context, timer: Timer, message: Message, (due_ms, level):
     };
     properties::remove(&mut text, outdated);
     properties::set(&mut text, key, value);
-    rewrite_timer(
-        cx,
-        timer.topic,
-        timer,
-        (due_ms, level),
-        Message { properties: &text, ..message },
-    );
+    rewrite_timer(cx, timer.topic, timer, due, Message { properties: &text, ..message });
 }

@@ -105,7 +105,7 @@ pub fn rewrite_timer(
     cx: &mut Context,
     topic: TopicId,
     timer: Timer,
-    (due_ms, level): Due,
+    Due { due_ms, level }: Due,
     message: Message,
 ) {
     cx.proposals.write(&Record::Delayed { topic, due_ms, level, message, ends: Some(timer) });
@@ -124,8 +124,19 @@ fn give_up(cx: &mut Context, timer: Timer, cause: &Error) {
     });
 }
 
-/// A due time, and the level that gave it or zero.
-pub type Due = (u64, u16);
+/// When a delayed message is to fire.
+#[derive(Clone, Copy)]
+pub struct Due {
+    pub due_ms: u64,
+    /// The delay level that gave the time, or zero for a message that was given a time or a duration.
+    pub level: u16,
+}
+
+impl Due {
+    pub fn at(due_ms: u64) -> Self {
+        Self { due_ms, level: 0 }
+    }
+}
 
 /// `None` for a message that goes straight to its queue.
 pub fn due_time(cx: &Context, delay: Delay) -> Answer<Option<Due>> {
@@ -140,7 +151,7 @@ pub fn due_time(cx: &Context, delay: Delay) -> Answer<Option<Due>> {
     let delay_ms = match delay {
         Delay::None => return Ok(None),
         // What is due already is parked too, so that it keeps its order and has an outcome.
-        Delay::AfterMs(0) | Delay::AtMs(0) => return Ok(Some((cx.now.wall_ms(), 0))),
+        Delay::AfterMs(0) | Delay::AtMs(0) => return Ok(Some(Due::at(cx.now.wall_ms()))),
         Delay::AtMs(due_ms @ ..EARLIEST_TIME_MS) => {
             return Err(Refusal::illegal(
                 MessagePart::DeliveryTime,
@@ -150,18 +161,18 @@ pub fn due_time(cx: &Context, delay: Delay) -> Answer<Option<Due>> {
             ));
         }
         Delay::AtMs(due_ms) if due_ms <= cx.now.wall_ms() => {
-            return Ok(Some((cx.now.wall_ms(), 0)));
+            return Ok(Some(Due::at(cx.now.wall_ms())));
         }
         Delay::Level(level) => {
             let (level, delay_ms) = cx.settings.levels.clamp(level);
-            return Ok(Some((now_ms + delay_ms, level as u16)));
+            return Ok(Some(Due { due_ms: now_ms + delay_ms, level: level as u16 }));
         }
         Delay::Retry(level) => {
             let (level, delay_ms) = cx.settings.levels.retry(level);
-            return Ok(Some((now_ms + delay_ms, level as u16)));
+            return Ok(Some(Due { due_ms: now_ms + delay_ms, level: level as u16 }));
         }
         Delay::AfterMs(delay_ms) => delay_ms,
-        Delay::AtMs(due_ms) if due_ms <= now_ms => return Ok(Some((due_ms, 0))),
+        Delay::AtMs(due_ms) if due_ms <= now_ms => return Ok(Some(Due::at(due_ms))),
         Delay::AtMs(due_ms) => due_ms - now_ms,
     };
     if delay_ms > cx.settings.max_delay_ms {
@@ -172,7 +183,7 @@ pub fn due_time(cx: &Context, delay: Delay) -> Answer<Option<Due>> {
             format!("a delay of {asked} is longer than the maximum of {most}"),
         ));
     }
-    Ok(Some((now_ms + delay_ms, 0)))
+    Ok(Some(Due::at(now_ms + delay_ms)))
 }
 
 /// Puts a parked message in its queue, and ends its timer.

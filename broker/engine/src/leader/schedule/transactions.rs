@@ -30,11 +30,13 @@ pub fn begin(cx: &Context, text: &mut String, due: Option<Due>) -> Answer<Due> {
     }
     // It may be a consumed message that is being sent again.
     properties::remove(text, CHECK_TIMES);
-    if let Some((due_ms, level)) = due {
+    if let Some(Due { due_ms, level }) = due {
         properties::set(text, DUE, format_args!("{due_ms} {level}"));
     }
     let asked_ms = number(text, CHECK_IMMUNITY_SECONDS).map(|seconds| seconds.saturating_mul(1000));
-    Ok((cx.now.wall_ms_up() + asked_ms.unwrap_or(FIRST_CHECK_MS).min(cx.settings.max_delay_ms), 0))
+    Ok(Due::at(
+        cx.now.wall_ms_up() + asked_ms.unwrap_or(FIRST_CHECK_MS).min(cx.settings.max_delay_ms),
+    ))
 }
 
 fn number(text: &str, key: &str) -> Option<u64> {
@@ -44,7 +46,7 @@ fn number(text: &str, key: &str) -> Option<u64> {
 /// When the message is due once it is committed, if it is delayed.
 pub fn due(message: &Message) -> Option<Due> {
     let (due_ms, level) = properties::get(message.properties, DUE)?.split_once(' ')?;
-    due_ms.parse().ok().zip(level.parse().ok())
+    Some(Due { due_ms: due_ms.parse().ok()?, level: level.parse().ok()? })
 }
 
 fn for_clients(message: &Message) -> String {
@@ -98,7 +100,13 @@ pub fn check(cx: &mut Context, timer: Timer, half: Message) -> bool {
     let message = Message { properties: &text, ..half };
 
     if has_room {
-        rewrite_timer(cx, timer.topic, timer, (cx.now.wall_ms_up() + CHECK_PERIOD_MS, 0), message);
+        rewrite_timer(
+            cx,
+            timer.topic,
+            timer,
+            Due::at(cx.now.wall_ms_up() + CHECK_PERIOD_MS),
+            message,
+        );
     }
     let mut bytes = Vec::new();
     Message { properties: &for_clients(&message), ..message }.encode(&mut bytes);

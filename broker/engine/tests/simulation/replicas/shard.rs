@@ -427,7 +427,7 @@ impl Shard {
             Event::Run(..) if self.machines[at].hangs => self.schedule(time("100ms"), at, event),
             Event::Run(process, job) if process == current => {
                 let after = self.job_time() / 4;
-                self.schedule(after, at, Event::Finish(process, job.run()));
+                self.schedule(after, at, Event::Finish(process, job.run(drop)));
             }
             Event::Finish(process, done) if process == current => {
                 self.with_engine(at, |it| it.finish(done))

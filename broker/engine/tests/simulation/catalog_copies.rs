@@ -193,6 +193,13 @@ fn a_deletion_takes_no_other_name_that_was_made_at_the_same_offset() {
     edit(&mut first, deletion("b")).unwrap();
     poll(&mut first, &mut later);
     assert_eq!(later.numbers("a"), [0, 1, 2]);
+
+    // A deletion that names nothing still counts.
+    edit(&mut first, deletion("a")).unwrap();
+    let mut unnamed = list(&mut first);
+    unnamed.deletions.iter_mut().for_each(|it| it.name_crc = None);
+    copy(&mut later, &unnamed);
+    assert_eq!(queues(&later, "a"), None);
 }
 
 #[test]

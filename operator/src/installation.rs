@@ -1,0 +1,16 @@
+//! What is the same for every resource that this operator serves.
+
+use std::time::Duration;
+
+/// The operator's name as a field manager, in labels and in events.
+pub(crate) const MANAGER: &str = "tminus-operator";
+/// What a broker reports is not watched, so even a settled one is looked at now and then.
+pub(crate) const RESYNC: Duration = Duration::from_secs(30);
+
+/// What the operator was installed with.
+#[derive(Clone, Debug)]
+pub struct Installation {
+    pub broker_image: String,
+    /// The operator's own namespace.
+    pub namespace: String,
+}
