@@ -16,7 +16,6 @@ use tracing::{debug, warn};
 use super::budget::Budget;
 use super::permits::{MemoryPermits, NO_PERMIT, PermitKind};
 use super::pushbacks::{Pushback, Pushbacks};
-use crate::shared::Shared;
 
 const MAX_CONNECTIONS: u64 = 20_000;
 /// Kept from clients: for up to 4,096 log files, the indexes, peers and HTTP.
@@ -36,15 +35,19 @@ pub struct Acceptor {
 }
 
 impl Acceptor {
-    pub fn open(shared: &Shared) -> Arc<Self> {
-        shared.connections.reopen();
+    pub fn open(
+        connections: TaskTracker,
+        permits: MemoryPermits,
+        pushbacks: Arc<Pushbacks>,
+    ) -> Arc<Self> {
+        connections.reopen();
         Arc::new(Self {
             closed: CancellationToken::new(),
             listeners: TaskTracker::new(),
             stopping: CancellationToken::new(),
-            connections: shared.connections.clone(),
-            permits: shared.permits.clone(),
-            pushbacks: shared.pushbacks.clone(),
+            connections,
+            permits,
+            pushbacks,
             requests: Arc::default(),
             answers: Arc::default(),
         })

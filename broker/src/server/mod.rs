@@ -106,7 +106,11 @@ impl Server {
                 let grpc = listeners.grpc()?;
                 // A topic may have been deleted while this shard was away, and must not take sends.
                 shared.shards.try_to_copy_catalog().await;
-                let acceptor = Acceptor::open(&shared);
+                let acceptor = Acceptor::open(
+                    shared.connections.clone(),
+                    shared.permits.clone(),
+                    shared.pushbacks.clone(),
+                );
                 let remoting = remoting::Frontend::new(&shared, &config, &acceptor, broker.port());
                 let opened = listeners.open(
                     &acceptor,

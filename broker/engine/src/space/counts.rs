@@ -3,14 +3,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use tminus_store::{Catalog, QueueId, RELOCATION_LEVEL, Result};
+use tminus_store::{Catalog, QueueId, RELOCATION_LEVEL, Result, StoreView};
 
 use super::blocks::{Queues, Step};
-use super::deletion;
-use super::usage::Live;
+use super::usage::{Live, SMALL_TOPICS_DIVISOR};
 use crate::api::{Holding, Holdings};
 use crate::expiry::Expiry;
-use crate::leader::disk_space::SMALL_TOPICS_DIVISOR;
 use crate::rules::unread::{ALL_TOPICS, Hold, Reader, Readers, slowest};
 use crate::settings::WhenFull;
 
@@ -111,7 +109,7 @@ pub fn count(queues: &Queues, rules: Rules, capacity: u64) -> Result<(Census, Ve
         }
     } else {
         let Range { start: first_live, end: kept } = deletable_range(queues, &counts, rules)?;
-        let freed = |offset| deletion::freed_before(view, offset);
+        let freed = |offset| freed_before(view, offset);
         let pinned = freed(view.readable.end) - freed(first_live);
         let unread = census.message_bytes - view.schedule.counts().bytes;
         census.pinned_bytes = pinned.saturating_sub(unread);
@@ -192,4 +190,19 @@ fn find_expired_end(
 fn snapshot_bytes(catalog: &Catalog) -> u64 {
     let size = |record| serde_json::to_vec(record).map_or(0, |json| json.len() as u64);
     catalog.snapshot().iter().map(|record| RECORD_HEADER_BYTES + size(record)).sum()
+}
+
+/// What a trim at a log offset would free if only pending messages were relocated.
+pub fn freed_before(view: &StoreView, offset: u64) -> u64 {
+    let ends =
+        view.segment_stats.iter().skip(1).map(|next| next.start.offset).chain([view.readable.end]);
+    let segment_stats = view
+        .segment_stats
+        .iter()
+        .zip(ends)
+        .take_while(|(segment, _)| segment.start.offset < offset);
+    let freed = segment_stats.map(|(segment, end)| {
+        (end.min(offset) - segment.start.offset).saturating_sub(segment.pending_bytes)
+    });
+    freed.sum()
 }

@@ -1,9 +1,9 @@
 //! Choosing the unread messages that must go, when live data leaves a send no headroom.
 
-use tminus_store::{RELOCATION_LEVEL, Result, StoreView};
+use tminus_store::{RELOCATION_LEVEL, Result};
 
 use super::blocks::Queues;
-use super::counts::{Census, QueueCount, Rules, deletable_range};
+use super::counts::{Census, QueueCount, Rules, deletable_range, freed_before};
 use super::usage::Usage;
 use crate::settings::WhenFull;
 
@@ -128,19 +128,4 @@ fn from_log_start(
         count.live_from = queues.end_before(count.id, count.live_from..count.offsets.end, point)?;
     }
     Ok(freed(point))
-}
-
-/// What a trim at a log offset would free if only pending messages were relocated.
-pub fn freed_before(view: &StoreView, offset: u64) -> u64 {
-    let ends =
-        view.segment_stats.iter().skip(1).map(|next| next.start.offset).chain([view.readable.end]);
-    let segment_stats = view
-        .segment_stats
-        .iter()
-        .zip(ends)
-        .take_while(|(segment, _)| segment.start.offset < offset);
-    let freed = segment_stats.map(|(segment, end)| {
-        (end.min(offset) - segment.start.offset).saturating_sub(segment.pending_bytes)
-    });
-    freed.sum()
 }

@@ -20,6 +20,8 @@ const RELOCATION_INDEX_BYTES: u64 = 150;
 const TIMER_GROWTH_BYTES: u64 = 64;
 /// The most that one trim relocates, however large the disk. No other trim begins meanwhile.
 const MAX_RELOCATION_BYTES: u64 = 1 << 30;
+/// The last sixteenth of the disk is kept for the topics that hold less than that.
+pub const SMALL_TOPICS_DIVISOR: u64 = 16;
 /// Keeps signed sums from overflowing.
 const MAX_CAPACITY: u64 = 1 << 60;
 const MEASURE_PERIOD: Duration = Duration::from_millis(100);

@@ -24,12 +24,10 @@ use crate::space::counts::Census;
 use crate::space::deletion::{self, Shortage};
 use crate::space::intake::Amount;
 use crate::space::plan::{self, PlanRequest};
-use crate::space::usage::{self, Usage};
+use crate::space::usage::{self, SMALL_TOPICS_DIVISOR, Usage};
 
 /// Past this, the disk is not keeping up, and holding more would only use memory.
 const MAX_UNAPPLIED_BYTES: u64 = 64 << 20;
-/// The last sixteenth of the disk is kept for the topics that hold less than that.
-pub const SMALL_TOPICS_DIVISOR: u64 = 16;
 /// A low guess at how fast trims relocate, until one has shown that.
 const FIRST_RELOCATION_RATE: f64 = 32e6;
 /// About how long a trim takes that copies nothing.

@@ -6,8 +6,9 @@ use tminus_protocol::names::DEAD_LETTER_PREFIX;
 use tminus_store::RELOCATION_LEVEL;
 use tminus_store::metadata::Topic;
 
-use super::{SMALL_TOPICS_DIVISOR, Space, SpaceInputs};
+use super::{Space, SpaceInputs};
 use crate::api::Refusal;
+use crate::space::usage::SMALL_TOPICS_DIVISOR;
 
 impl Space {
     pub fn refuse_full(&self, inputs: &SpaceInputs, topic: Option<&Topic>) -> Refusal {

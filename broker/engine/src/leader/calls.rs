@@ -1,0 +1,147 @@
+//! Which part of the leader decides each [`LeaderCall`].
+
+use tminus_store::Result;
+
+use super::catalog::{admin, version};
+use super::clients::offsets;
+use super::context::{Context, Decided, Env};
+use super::leases::acks;
+use super::{Leader, describe};
+use crate::api::{ClosedSession, LeaderCall, Reply, Target};
+
+impl Leader {
+    /// Decides a call: checks it, proposes its records, and arranges for its answer.
+    pub fn call(&mut self, env: &mut Env, call: LeaderCall) -> Result<()> {
+        let cx = &mut Context::new(env, &mut self.common);
+        if call.needs_disk()
+            && let Err(refusal) = cx.check_disk()
+        {
+            call.refuse(refusal);
+            return Ok(());
+        }
+        match call {
+            LeaderCall::Send(send, reply) => {
+                self.waiting_sends.submit(cx, send, reply, |cx| {
+                    self.offsets.write(cx);
+                    self.broadcasts.write(cx);
+                });
+            }
+            LeaderCall::TimerOp(op, reply) => {
+                if let Target::Key(key) = &op.target {
+                    self.waiting_sends.hurry(cx, &op.topic, key);
+                }
+                self.timer_ops.begin(cx, op, reply)?
+            }
+
+            LeaderCall::CommitOffset(commit, reply) => {
+                let decision = self.offsets.commit(cx, &mut self.rates, &commit);
+                cx.answer(reply, decision);
+            }
+            LeaderCall::QueryOffset(query, reply) => {
+                reply.send(Ok(self.offsets.resume(cx, &query)))
+            }
+            LeaderCall::ResetOffsets(reset, reply) => {
+                let offsets = self.offsets.reset(cx, reset);
+                cx.answer_when_applied(reply, offsets);
+            }
+            LeaderCall::EndReset(commit, reply) => {
+                let done = offsets::end_reset(cx, commit);
+                cx.answer_when_applied(reply, done);
+            }
+            LeaderCall::PullProgress(progress, reply) => {
+                self.broadcasts.note(cx, progress);
+                reply.send(Ok(()));
+            }
+            LeaderCall::Lock(lock, reply) => {
+                let held = self.locks.lock(cx, lock);
+                cx.answer(reply, held);
+            }
+            LeaderCall::Unlock(lock, reply) => {
+                // The queue's next owner must start where this one stopped, whoever leads by then.
+                self.offsets.write(cx);
+                let has_written = self.locks.unlock(cx, lock);
+                answer_departure(cx, reply, has_written);
+            }
+
+            LeaderCall::GrantLeases(receive, reply) => {
+                let end = cx.proposals.end();
+                let granted = self.grants.grant(cx, self.evictor.held, &receive);
+                self.evictor.held += granted.as_ref().map_or(0, |it| it.receipts.len());
+                let has_written = cx.proposals.end() > end;
+                cx.answer(reply, granted.map(|it| Decided::waiting_if(has_written, it)));
+            }
+            LeaderCall::AckLeases(request, reply) => {
+                let answers = acks::acknowledge(cx, &mut self.rates, request)?;
+                cx.answer_when_applied(reply, Ok(answers));
+            }
+
+            LeaderCall::JoinGroups(join, reply) => {
+                let decision = self.consumers.heartbeat(cx, join);
+                cx.answer(reply, decision);
+            }
+            LeaderCall::Reannounce(consumers, reply) => {
+                consumers.into_iter().for_each(|it| self.consumers.reannounce(it, cx.now));
+                reply.send(Ok(()));
+            }
+            LeaderCall::Leave(consumer, reply) => {
+                // The offsets that a client committed just before it left are durable once it is answered.
+                self.offsets.write(cx);
+                self.consumers.leave(cx, consumer);
+                answer_departure(cx, reply, true);
+            }
+            LeaderCall::SessionClosed(ClosedSession(session, consumers), reply) => {
+                self.consumers.close_session(cx, session, consumers);
+                answer_departure(cx, reply, true);
+            }
+            LeaderCall::AnnounceProducers(producers, reply) => {
+                producers.into_iter().for_each(|it| cx.producers.hear(it, cx.now.steady));
+                reply.send(Ok(()));
+            }
+            LeaderCall::TakeChecks(groups, reply) => {
+                reply.send(Ok(cx.producers.fetch_checks(groups, cx.now.steady)))
+            }
+            LeaderCall::LocateConsumer(consumer, reply) => {
+                reply.send(Ok(self.consumers.location(&consumer)))
+            }
+            LeaderCall::LocateProducer(client, reply) => {
+                reply.send(Ok(cx.producers.location(&client)))
+            }
+            LeaderCall::Consumers(group, reply) => reply.send(Ok(self.consumers.locations(&group))),
+            LeaderCall::Producers(group, reply) => reply.send(Ok(cx.producers.locations(&group))),
+
+            LeaderCall::Admin(op, reply) => {
+                // The operation is checked against the newest offsets, and may delete them.
+                self.offsets.write(cx);
+                let done = admin::decide(cx, op);
+                cx.answer_when_applied(reply, done);
+            }
+            LeaderCall::CatalogVersion((), reply) => reply.send(Ok(self.catalog_version.get())),
+            LeaderCall::ReadCatalog((), reply) => {
+                reply.send(Ok(self.catalog_version.read_catalog(cx.store)))
+            }
+            LeaderCall::CopyCatalog(copy, reply) => {
+                self.offsets.write(cx);
+                let outcome = version::copy_in_order(cx, &copy);
+                cx.answer_when_applied(reply, Ok(outcome));
+            }
+            LeaderCall::MergeCatalog(outcome, reply) => {
+                let done = self.catalog_version.merge(cx, outcome);
+                cx.answer_when_applied(reply, done);
+            }
+
+            LeaderCall::RateHistory(flow, reply) => {
+                reply.send(Ok(self.rates.history(cx.store.catalog(), &flow, cx.now.steady)))
+            }
+            LeaderCall::Describe((), reply) => reply.send(Ok(describe::describe(cx).into())),
+            LeaderCall::ReadBarrier((), reply) => reply.send(Ok(cx.store.applied().offset)),
+        }
+        cx.proposals.may_close_entry();
+        Ok(())
+    }
+}
+
+/// A client that leaves is not kept waiting for a disk that takes no writes: it would go in any case.
+fn answer_departure(cx: &mut Context, reply: Reply<()>, has_written: bool) {
+    let must_wait = has_written && cx.fault.is_none();
+    cx.answer(reply, Ok(Decided::waiting_if(must_wait, ())));
+}
