@@ -1,4 +1,5 @@
-//! A replica through its whole life: with no log, as a member, and between one log and the next.
+//! The engine's entry point. An [`Engine`] is a replica through its whole life: joining while it has no
+//! log, active while it has one, and reopening between one log and the next.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -21,7 +22,7 @@ use crate::replica::{ActiveReplica, history};
 use crate::settings::Settings;
 use crate::transport::messages::{Envelope, PeerMessage};
 
-/// Why the engine cannot go on. It must then be dropped.
+/// Why the engine cannot go on. After such an error the engine must be dropped.
 #[derive(Debug, thiserror::Error)]
 pub enum Fatal {
     #[error(transparent)]
@@ -36,13 +37,16 @@ pub enum Fatal {
 enum ReplicaState {
     Joining(Joining),
     Active(Box<ActiveReplica>),
-    /// Waiting for the last log's jobs to end.
+    /// The replica has given up its log, and waits for that log's jobs to end.
     Reopening(Exit),
 }
 
+/// One replica's state machine. The host passes it calls, peers' messages and finished jobs, and calls
+/// [`Engine::turn`] to make it work.
 pub struct Engine {
     host: Host,
     state: ReplicaState,
+    /// How many jobs have been spawned and not yet finished.
     jobs: Arc<AtomicUsize>,
     is_stopping: bool,
 }
@@ -151,14 +155,14 @@ impl Engine {
         self.host.network.send(to, Envelope { group: 0, replica: 0, message });
     }
 
-    /// A connection to a peer has closed, and messages either way may be lost.
+    /// Notes that a connection to a peer has closed, so messages either way may be lost.
     pub fn lost(&mut self, peer: &Address) {
         if let ReplicaState::Active(replica) = &mut self.state {
             replica.lost(&self.host, peer);
         }
     }
 
-    /// A read on another thread found the commit log damaged at an offset.
+    /// Notes that a read on another thread found the commit log damaged at `offset`.
     pub fn found_damage(&mut self, offset: u64) {
         if let ReplicaState::Active(replica) = &mut self.state {
             replica.found_damage(&self.host, offset);
@@ -217,7 +221,8 @@ impl Engine {
         Ok(())
     }
 
-    /// Turns unready, hands leadership over, and after a while stops serving and firing.
+    /// Begins a graceful stop. The replica turns unready, hands leadership over, and after a while stops
+    /// serving and firing.
     pub fn begin_stop(&mut self) {
         self.is_stopping = true;
         if let ReplicaState::Active(replica) = &mut self.state {
@@ -225,7 +230,8 @@ impl Engine {
         }
     }
 
-    /// Takes no more of a leader's log, so that what it has can be saved.
+    /// Ends a graceful stop. The replica takes no more entries from a leader, so that it can save what it
+    /// has.
     pub fn stop(&mut self) {
         self.begin_stop();
         if let ReplicaState::Active(replica) = &mut self.state {
@@ -233,7 +239,8 @@ impl Engine {
         }
     }
 
-    /// After [`Engine::stop`]: all is synced and checkpointed, or the disk will not take it.
+    /// Whether the process may exit after [`Engine::stop`]: everything is synced and checkpointed, or the
+    /// disk takes no writes.
     pub fn is_settled(&self) -> bool {
         self.replica().is_none_or(ActiveReplica::is_settled)
     }

@@ -1,4 +1,4 @@
-//! What has outlived the retention time, by a wall clock that may be wrong for a while.
+//! Tells which data has outlived the retention time, by a wall clock that may be wrong for a while.
 
 use std::time::Duration;
 
@@ -17,7 +17,7 @@ const BELIEVE_STEP_AFTER: Duration = Duration::from_secs(60);
 pub struct TrustedClock {
     /// How far the trusted time is ahead of the steady clock.
     offset_ms: i64,
-    /// Since when the wall clock has been further ahead than that.
+    /// The steady time since which the wall clock has been ahead of the trusted time.
     stepped_at: Option<Duration>,
 }
 
@@ -36,6 +36,7 @@ impl TrustedClock {
     }
 }
 
+/// The trusted time and the retention time, which together say what has expired.
 #[derive(Clone, Copy)]
 pub struct Expiry {
     pub now_ms: u64,
@@ -47,19 +48,19 @@ impl Expiry {
         stored_ms.saturating_add(self.retention_ms) <= self.now_ms
     }
 
-    /// Such a time says nothing of a message's age, which is then judged by those stored after it.
+    /// Whether a store time came from a clock that was ahead. Such a time says nothing of a message's age,
+    /// which is then judged by the messages stored after it.
     pub fn is_future(&self, stored_ms: u64) -> bool {
         stored_ms > self.now_ms + MAX_AHEAD_MS
     }
 
-    /// How many of the first spans hold nothing young. The last is never one, since it still grows.
-    pub fn count_expired(&self, segment_stats: &[SegmentStats]) -> usize {
-        // A span whose last time is in the future waits for a later span to expire.
+    /// Counts the segments at the log's start that hold nothing unexpired. The last segment never counts,
+    /// since it still grows.
+    pub fn count_expired(&self, segments: &[SegmentStats]) -> usize {
+        // A segment whose last store time is in the future waits for a later segment to expire.
         let mut count = 0;
         let mut is_waiting = false;
-        for (at, segment) in
-            segment_stats[..segment_stats.len().saturating_sub(1)].iter().enumerate()
-        {
+        for (at, segment) in segments[..segments.len().saturating_sub(1)].iter().enumerate() {
             if let Some(stored) = segment.stored {
                 let times = [stored.oldest_ms, stored.newest_ms, stored.last_ms];
                 if times.iter().any(|ms| !self.is_expired(*ms) && !self.is_future(*ms)) {

@@ -1,8 +1,31 @@
-//! The broker's core. It takes typed calls, knows no wire protocol, and owns no thread: whoever
-//! drives it passes in calls, peers' messages and finished jobs, and gives it a turn.
+//! The engine: one replica's state machine. It takes typed calls, knows no wire protocol, and owns no
+//! thread. Its host passes in calls, peers' messages and finished jobs, and gives it a turn.
 //!
-//! A call is decided by the [`leader`], wherever in the [`group`] that is, written as records to
-//! [`proposals`], ordered by [`consensus`], applied to the store, and only then answered.
+//! A call that writes is forwarded to the leader, decided there, proposed as records, ordered by Raft,
+//! applied to the store, and only then answered. A read is served from the replica's own copy of the log.
+//!
+//! Start at `engine.rs`, and then read `ActiveReplica::turn` in `replica/mod.rs`. `docs/glossary.md`
+//! defines the words.
+//!
+//! The modules are listed here from the top layer down. Each imports only from lower layers, and
+//! `tests/imports.rs` checks that.
+//!
+//! | Layer | Module | Holds |
+//! |---|---|---|
+//! | 1 | [`engine`] | The entry point: a replica as it joins, runs and replaces its log |
+//! | 2 | [`replica`] | A running replica: its turn, routing, leadership and background work |
+//! | 3 | `leader` | What only the leader does: deciding calls, firing timers and trimming the log |
+//! | 3 | `reads` | What every replica serves itself: pulls, look-ups and client sessions |
+//! | 3 | `consensus` | Raft, with the commit log as its log |
+//! | 4 | `space` | Counting live data and disk usage, and planning trims |
+//! | 5 | [`transport`] | The messages between replicas, and the network that carries them |
+//! | 5 | [`rules`] | Checks and counts that several layers must make alike |
+//! | 6 | [`api`] | The calls that the engine takes, with their answers and refusals |
+//! | 7 | [`metrics`] | Counters, histograms and message rates |
+//! | 7 | [`settings`] | The engine's part of the configuration |
+//! | 8 | [`expiry`] | Which stored data has outlived the retention time |
+//! | 9 | [`peers`] | The configured addresses of a shard's replicas |
+//! | 10 | [`clock`] | Wall time and steady time, as a parameter |
 
 pub mod api;
 pub mod clock;

@@ -7,9 +7,12 @@ use std::sync::Arc;
 const MAX_PEERS: usize = 16;
 const LEAVING: &str = "leaving";
 
-/// `host:port`, in lower case. It names a place in the group, whichever copy of the log is there.
+/// A peer's `host:port`, in lower case. An address names a place in the Raft group, whichever copy of the
+/// log is there.
 pub type Address = Arc<str>;
 
+/// A shard's replicas, this one included, in the order that the settings list them. A peer that is marked
+/// `leaving` is to be removed from the membership.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Peers(Vec<Peer>);
 
@@ -29,7 +32,7 @@ impl Peers {
         self.0.iter().map(|peer| &peer.address)
     }
 
-    /// Whether there is anyone else.
+    /// Whether the list has more than one replica.
     pub fn are_several(&self) -> bool {
         self.0.len() > 1
     }
@@ -51,7 +54,7 @@ impl Peers {
     }
 }
 
-/// One peer to a line, or commas between them. `#` begins a comment.
+/// Parses one peer to a line, or peers with commas between them. `#` begins a comment.
 impl FromStr for Peers {
     type Err = String;
 

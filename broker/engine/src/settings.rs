@@ -1,17 +1,19 @@
-//! TODO
+//! The engine's part of the broker's configuration. `docs/broker.md` describes the settings for operators.
 
 use tminus_protocol::levels::DelayLevels;
 use tminus_store::Options;
 
 use crate::peers::{Address, Peers};
 
+/// The settings that one replica's engine runs with.
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub levels: DelayLevels,
     pub max_delay_ms: u64,
     pub auto_create_topics: bool,
     pub auto_create_groups: bool,
-    /// Another shard owns the list of topics and groups, and this one serves only once it has a copy.
+    /// Whether another shard owns the topics and groups. If so, this shard serves only once it has a
+    /// catalog copy.
     pub copies_catalog: bool,
     pub flush: Flush,
     /// The most that the data folder may hold. The file system may allow less.
@@ -22,17 +24,20 @@ pub struct Settings {
     pub max_format_level: u32,
     pub max_clock_skew_ms: u64,
     pub store: Options,
-    /// Both are empty without replication.
+    /// This replica's own address. Without replication, both `address` and `peers` are empty.
     pub address: Address,
     pub peers: Peers,
 }
 
+/// Whether a write is acknowledged after its sync, or before. `Async` applies only to a replica that has no
+/// peers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flush {
     Sync,
     Async,
 }
 
+/// What a full disk costs: new sends, or the oldest unread messages even if they have not expired.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WhenFull {
     Refuse,

@@ -38,15 +38,15 @@ use super::views::{Backlog, ShardView, Snapshot, Status};
 use crate::metrics::rates::{Flow, RateHistory};
 
 remote_calls! {
-    /// What the shard's leader decides, in `Leader::call`. Any replica takes these, and forwards them.
-    /// A call that writes is answered once its records are committed and applied.
+    /// The calls that the shard's leader decides, in `Leader::call`. Any replica takes them, and forwards
+    /// them. A call that writes is answered once its records are committed and applied.
     LeaderCall as Leader {
         Send(SendRequest) -> SendReceipt { wire: "Send", idempotent: false, needs_disk: true }
         /// Cancels or reschedules pending messages, or commits a transaction.
         TimerOp(TimerOp) -> TimerOpResult { wire: "Change", idempotent: false, needs_disk: true }
 
         CommitOffset(OffsetCommit) -> () { wire: "Commit", idempotent: true, needs_disk: false }
-        /// Where a group continues. `None` leaves the choice to the client.
+        /// Gives the offset at which a group continues. `None` leaves the choice to the client.
         QueryOffset(OffsetQuery) -> Option<u64> { wire: "Resume", idempotent: true, needs_disk: false }
         /// Moves a group's offsets, and gives each queue's number with its offset as it now is.
         ResetOffsets(OffsetReset) -> Vec<(u32, u64)> { wire: "Reset", idempotent: false, needs_disk: true }
@@ -62,7 +62,7 @@ remote_calls! {
         GrantLeases(Receive) -> Granted { wire: "Grant", idempotent: false, needs_disk: true }
         AckLeases(LeaseAcks) -> Vec<Answer<AckOutcome>> { wire: "Verdicts", idempotent: true, needs_disk: true }
 
-        /// A consumer's heartbeat.
+        /// Passes a consumer's heartbeat on, which joins it to its groups or keeps it in them.
         JoinGroups(JoinGroups) -> () { wire: "Join", idempotent: true, needs_disk: false }
         /// Tells a new leader where a replica's consumers are.
         Reannounce(Vec<Reannounce>) -> () { wire: "Claim", idempotent: true, needs_disk: false }
@@ -74,13 +74,13 @@ remote_calls! {
         LocateConsumer(Consumer) -> Option<ClientLocation> { wire: "Seat", idempotent: true, needs_disk: false }
         /// Finds a client that has a producer, by its id.
         LocateProducer(String) -> Option<ClientLocation> { wire: "Producer", idempotent: true, needs_disk: false }
-        /// A group's consumers, by client id, as far as the leader has heard where they are.
+        /// Gives a group's consumers by client id, as far as the leader has heard where they are.
         Consumers(String) -> Vec<(String, ClientLocation)> { wire: "Consumers", idempotent: true, needs_disk: false }
         Producers(String) -> Vec<(String, ClientLocation)> { wire: "Producers", idempotent: true, needs_disk: false }
 
         /// Creates, changes or deletes a topic or a group.
         Admin(AdminOp) -> () { wire: "Edit", idempotent: false, needs_disk: true }
-        /// A number that changes with the catalog, and with the leader.
+        /// Gives a number that changes with the topics and groups, and with the leader.
         CatalogVersion(()) -> u64 { wire: "ListEdition", idempotent: true, needs_disk: false }
         ReadCatalog(()) -> CatalogCopy { wire: "List", idempotent: true, needs_disk: false }
         /// Makes this shard's catalog the same as the first shard's.
@@ -89,15 +89,15 @@ remote_calls! {
         MergeCatalog(CopyOutcome) -> () { wire: "AdoptList", idempotent: true, needs_disk: true }
 
         RateHistory(Flow) -> RateHistory { wire: "History", idempotent: true, needs_disk: false }
-        /// The part of an overview that only the leader knows.
+        /// Gives the part of an overview that only the leader knows.
         Describe(()) -> Box<Lead> { wire: "Lead", idempotent: true, needs_disk: false }
-        /// How far the leader has applied the log. A follower that has applied as much can answer a
-        /// read as the leader would. This is Raft's read index, as an offset.
+        /// Gives the offset up to which the leader has applied the log. A follower that has applied as much
+        /// can answer a read as the leader would. The offset serves as Raft's read index.
         ReadBarrier(()) -> u64 { wire: "Applied", idempotent: true, needs_disk: false }
     }
 
-    /// What one shard asks of another to save round trips. No engine takes these: the replica that gets
-    /// one builds the answer from other calls, in the broker's `service::shard_calls`.
+    /// The calls that one shard makes of another to save round trips. No engine takes them: the replica
+    /// that gets one builds the answer from other calls, in the broker's `service::shard_calls`.
     ShardCall as Shard {
         Receive(Receive) -> Received { wire: "Receive", idempotent: false, needs_disk: false }
         Ack(LeaseAcks) -> Vec<Answer<AckOutcome>> { wire: "Settle", idempotent: true, needs_disk: false }
@@ -108,16 +108,16 @@ remote_calls! {
 }
 
 calls! {
-    /// What any replica answers from its own copy of the log, in `Reads::serve`. A follower first
+    /// The calls that any replica answers from its own copy of the log, in `Reads::serve`. A follower first
     /// catches up with its leader, unless what it has is enough for a true answer.
     ReadCall {
         Pull(Pull) -> Pulled;
-        /// A consumer group's client ids.
+        /// Gives a group's client ids.
         ClientIds(String) -> Vec<String>;
         Topic(String) -> Option<Topic>;
-        /// A queue's retained offsets.
+        /// Gives a queue's retained offsets.
         Bounds(Queue) -> Range<u64>;
-        /// The retained part of some offsets of a queue.
+        /// Gives a reader for the part of a range of offsets that the queue still retains.
         Queue(QueueRange) -> QueueReader;
         Leased(LeasedRead) -> LeaseFetch;
         Snapshot(()) -> Snapshot;
@@ -128,7 +128,8 @@ calls! {
 }
 
 calls! {
-    /// What concerns the client connections that this replica holds, in `ActiveReplica::session_call`.
+    /// The calls about the client connections that this replica holds, handled in
+    /// `ActiveReplica::session_call`.
     SessionCall {
         Heartbeat(Heartbeat) -> ();
         ProducerHeartbeat(ProducerHeartbeat) -> ();
@@ -138,16 +139,17 @@ calls! {
         Disconnect(SessionId) -> ();
         /// Passes a request to a client of any replica, and gives the client's response.
         AskClient(ClientRequest) -> Bytes;
-        /// Channels that change when a group may have more to receive from a topic.
+        /// Gives channels that change when a group may have more to receive from a topic.
         Listen(GroupTopic) -> [watch::Receiver<()>; 2];
     }
 }
 
 calls! {
-    /// What a replica says of itself, with or without a leader, in `ActiveReplica::local_call`.
+    /// The calls that a replica answers about itself, with or without a leader, in
+    /// `ActiveReplica::local_call`.
     LocalCall {
         View(()) -> ShardView;
-        /// [`LeaderCall::CatalogVersion`] if this replica leads, and otherwise `None`.
+        /// Gives [`LeaderCall::CatalogVersion`] if this replica leads, and otherwise `None`.
         VersionIfLeading(()) -> Option<u64>;
     }
 }

@@ -1,4 +1,4 @@
-//! TODO
+//! Admin operations on topics and groups, and the catalog copies that keep the shards in agreement on them.
 
 use std::collections::BTreeSet;
 
@@ -7,20 +7,21 @@ use tminus_protocol::names;
 use tminus_store::metadata::{Deletion, GroupSettings, Topic, TopicSettings};
 use tminus_store::{Catalog, Group};
 
+/// An admin operation: creating, changing or deleting a topic or a group.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum AdminOp {
-    /// Creates or changes it. A topic keeps its `max_bytes`, which RocketMQ's tools do not know.
+    /// Creates or changes a topic. The topic keeps its `max_bytes`, which RocketMQ's tools do not know.
     Topic {
         name: String,
         queues: u32,
         settings: TopicSettings,
     },
-    /// `None` takes the limit away.
+    /// Sets a topic's size limit. `None` takes the limit away.
     TopicLimit {
         name: String,
         max_bytes: Option<u64>,
     },
-    /// With all its messages, pending or not.
+    /// Deletes a topic with all its messages, pending or not.
     DeleteTopic {
         name: String,
     },
@@ -49,7 +50,8 @@ impl AdminOp {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(from = "OnWire", into = "OnWire")]
 pub struct CatalogCopy {
-    /// Grows with each change, so that a copy which was held up on its way can be told from a newer one.
+    /// The catalog version. It grows with each change, so that a copy which was held up on its way can be
+    /// told from a newer one.
     pub version: u64,
     pub topics: Vec<Topic>,
     pub groups: Vec<ListedGroup>,
@@ -67,27 +69,27 @@ pub enum CopyOutcome {
 /// The topics and groups that a shard has and a copy lacked: clients create them on any shard.
 #[derive(Clone, Debug)]
 pub struct MissingEntries {
-    /// The version of that copy.
+    /// The version of the catalog copy that lacked these entries.
     pub missing_from: u64,
     pub topics: Vec<Topic>,
     pub groups: Vec<ListedGroup>,
 }
 
-/// A shard has refused a copy, because it has taken a later one.
+/// A shard's refusal of a catalog copy, because it has taken a later one.
 #[derive(Clone, Copy, Debug)]
 pub struct OutdatedCopy {
     pub later_version: u64,
 }
 
-/// The one form in which all of those cross the network.
+/// The one form in which a [`CatalogCopy`] and a [`CopyOutcome`] cross the network.
 #[derive(Default, Serialize, Deserialize)]
 struct OnWire {
-    /// A number that is not read, and a version. That is zero for missing entries.
+    /// An unused number, and a catalog version. The version is zero for missing entries.
     read_at: (u64, u64),
     topics: Vec<Topic>,
     groups: Vec<ListedGroup>,
     deletions: Vec<Deletion>,
-    /// [`MissingEntries::missing_from`].
+    /// Holds [`MissingEntries::missing_from`], and is `None` in every other message.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     answers: Option<u64>,
 }
@@ -132,8 +134,9 @@ pub struct ListedGroup {
     pub name: String,
     pub since: u64,
     pub settings: GroupSettings,
-    /// The topics that it has offsets in, and those that it reads by broadcast.
+    /// The topics that the group has offsets in.
     pub consumes: BTreeSet<String>,
+    /// The topics that the group reads by broadcast.
     pub broadcasts: BTreeSet<String>,
 }
 

@@ -1,4 +1,4 @@
-//! TODO
+//! Clients as the engine sees them: their sessions and locations, their heartbeats, and their queue locks.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -13,30 +13,31 @@ use super::queue::Queue;
 use super::reply::Reply;
 use crate::peers::Address;
 
-/// Unique among all replicas, and across their restarts.
+/// A session's id, which is unique among all replicas and across their restarts.
 pub type SessionId = u64;
 
-/// A client's connection, as the core sees it.
+/// A client's connection, as the engine sees it. No method may block, since the engine calls them.
 pub trait Session: Send + Sync {
     fn id(&self) -> SessionId;
     fn origin(&self) -> Option<Origin> {
         None
     }
-    /// Tells the client to divide a group's queues again. It must not block.
+    /// Tells the client to divide a group's queues again.
     fn rebalance(&self, group: &str);
-    /// Asks a producer what became of the transaction that has this message. It must not block.
+    /// Asks a producer what became of the transaction that has this message.
     fn check_transaction(&self, message: Bytes);
-    /// Passes a request to the client, and its response to `reply`. It must not block.
+    /// Passes a request to the client, and the client's response to `reply`.
     fn ask(&self, request: Bytes, reply: Reply<Bytes>);
 }
 
+/// A consumer's heartbeat, as a front end gives it to the replica that holds the connection.
 pub struct Heartbeat {
     pub session: Arc<dyn Session>,
     pub client: String,
     pub groups: Vec<(String, ConsumerInfo)>,
 }
 
-/// A connection, and the replica that holds it.
+/// Where a client is: its session, and the replica that holds that session.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ClientLocation {
     pub replica: Address,
@@ -45,7 +46,7 @@ pub struct ClientLocation {
     pub origin: Option<Origin>,
 }
 
-/// What tools show of a client.
+/// The details of a client that admin tools show.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Origin {
     pub address: SocketAddr,
@@ -62,7 +63,7 @@ pub struct JoinGroups {
     pub groups: Vec<(String, ConsumerInfo)>,
 }
 
-/// Tells a new leader where a member is, and how long ago its last heartbeat was.
+/// Tells a new leader where a consumer is, and how long ago its last heartbeat was.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Reannounce {
     pub consumer: Consumer,
@@ -71,6 +72,7 @@ pub struct Reannounce {
     pub silence: Duration,
 }
 
+/// A producer client, as the leader is told of it. A producer with no groups has gone.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Producer {
     pub client: String,
@@ -80,12 +82,14 @@ pub struct Producer {
     pub silence: Duration,
 }
 
+/// The queues that a consumer asks to lock or unlock.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Lock {
     pub consumer: Consumer,
     pub queues: Vec<Queue>,
 }
 
+/// One client in one group.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Consumer {
     pub group: String,
@@ -96,7 +100,7 @@ pub struct Consumer {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ClosedSession(pub SessionId, pub Vec<Consumer>);
 
-/// The producer groups that a connection has, in place of those that it had.
+/// A producer's heartbeat. Its groups replace those that the connection had before.
 pub struct ProducerHeartbeat {
     pub session: Arc<dyn Session>,
     pub client: String,
@@ -106,6 +110,6 @@ pub struct ProducerHeartbeat {
 /// A request from the broker to a client.
 pub struct ClientRequest {
     pub location: ClientLocation,
-    /// Encoded by the front end that the client is connected to.
+    /// The request, encoded by the front end that the client is connected to.
     pub request: Bytes,
 }

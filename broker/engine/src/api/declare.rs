@@ -67,7 +67,7 @@ macro_rules! remote_calls {
         }
 
         impl Request {
-            /// The reverse of [`RemoteCall::split`].
+            /// Joins a request and a reply into a call again, which reverses [`RemoteCall::split`].
             pub fn into_call(self, reply: Reply<Response>) -> RemoteCall {
                 match self {
                     $($(Self::$name(request) => $kind::$name(request, reply.map(Response::$name)).into(),)*)*

@@ -1,8 +1,9 @@
-//! TODO
+//! Refusals: the ways in which a call can fail.
 
 use serde::{Deserialize, Serialize};
 use tminus_protocol::names::NameError;
 
+/// Why a call failed. Every refusal but [`Refusal::InDoubt`] says that nothing was stored.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Refusal {
     /// Another broker, or this one later, may serve the same call.
@@ -10,7 +11,7 @@ pub enum Refusal {
     Unavailable(String),
     #[error("this replica is closing its connections; connect again")]
     Closing,
-    /// Unlike every other refusal, this one does not say that nothing was stored.
+    /// The call may or may not have been carried out.
     #[error(
         "the leader changed, stopped or did not answer in time, so this may or may not have been stored"
     )]
@@ -47,7 +48,7 @@ pub enum Refusal {
 #[serde(transparent)]
 pub struct Illegal {
     pub remark: String,
-    /// Between replicas this travels beside the refusal, which is only text there.
+    /// The part at fault. Between replicas it travels beside the refusal, which is only text there.
     #[serde(skip)]
     pub part: MessagePart,
 }
@@ -74,7 +75,7 @@ impl Refusal {
         Self::Limit(format!("{count} {what}"))
     }
 
-    /// Continues a sentence that names a client.
+    /// The refusal for a client that is not connected. Its text continues a sentence that names the client.
     pub fn offline() -> Self {
         Self::NotFound("is not online".to_owned())
     }
@@ -86,4 +87,5 @@ impl From<NameError> for Refusal {
     }
 }
 
+/// A call's answer: a value or a refusal.
 pub type Answer<T> = Result<T, Refusal>;

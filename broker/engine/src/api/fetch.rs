@@ -1,4 +1,4 @@
-//! Reading a pull's messages. It happens outside the engine, so a slow read holds up nobody else.
+//! Reading a pull's messages. The read runs outside the engine, so a slow one holds up nobody else.
 
 use tminus_protocol::message::Message;
 use tminus_store::{LogReader, QueueEntry, QueueReader, Record, Result};
@@ -52,9 +52,11 @@ impl Limits {
     }
 }
 
+/// The queue entries that a [`Fetch`] reads the messages of.
 pub enum Source {
+    /// The entries have been read and chosen.
     Picked(Picked),
-    /// The queue's entries are on disk too.
+    /// The entries are on disk too, and are still to be read and chosen.
     Stored(QueueReader),
 }
 
@@ -67,14 +69,16 @@ impl Source {
     }
 }
 
+/// The read of one pull's messages, which the engine prepares and its caller runs.
 pub struct Fetch {
     pub source: Source,
     pub limits: Limits,
     pub log: LogReader,
 }
 
+/// The messages that a [`Fetch`] has read, and where the next pull starts.
 pub struct Fetched {
-    /// Back to back, with `storeHost` still empty. There may be none.
+    /// The encoded messages, back to back, with `storeHost` still empty. There may be none.
     pub messages: Vec<u8>,
     pub next_offset: u64,
 }
@@ -100,7 +104,7 @@ impl Fetch {
         Ok(self)
     }
 
-    /// It is a bound only once the entries are picked.
+    /// Estimates the size of the messages. The estimate is an upper bound only once the entries are picked.
     pub fn expected_bytes(&self) -> usize {
         match &self.source {
             Source::Picked(picked) => self.limits.room_for(&picked.entries),
@@ -137,7 +141,7 @@ impl Fetch {
                 Ok(())
             });
             match copied {
-                // What comes before the damage is served. The next pull reports it.
+                // The messages before the damage are served. The next pull reports the damage.
                 Err(_) if at > 0 => return Ok(Fetched { messages, next_offset: offset }),
                 copied => copied?,
             }

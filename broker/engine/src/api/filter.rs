@@ -1,4 +1,4 @@
-//! Which of a queue's messages a consumer wants.
+//! Filters, which say which of a queue's messages a consumer wants.
 
 use std::sync::Arc;
 
@@ -8,11 +8,13 @@ use tminus_protocol::sql::Selector;
 
 use super::error::{Answer, Refusal};
 
+/// A parsed tag expression or SQL92 expression. The default filter takes every message.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
-    /// Empty for every message. Clients check the tag itself, as they do with RocketMQ.
+    /// The wanted tags' hashes, sorted, or none to take every tag. Pull clients check the tag itself, as
+    /// they do with RocketMQ.
     tag_hashes: Vec<i32>,
-    /// Tested on the messages themselves, as they are read.
+    /// The SQL92 expression, which is tested on the messages themselves as they are read.
     pub selector: Option<Arc<Selector>>,
 }
 

@@ -9,30 +9,33 @@ use tracing::warn;
 use super::filter::Filter;
 use super::leases::{AckAction, Delivery, Granted, ReceiptHandle, Receive, attempts};
 
-/// One receive's worth. The first message goes whatever its size, so a large one goes alone.
+/// The most that one receive delivers. The first message goes whatever its size, so a large one goes alone.
 const MAX_BYTES: usize = 4 << 20;
 
+/// The read of one receive's leased messages, which the engine prepares and its caller runs.
 pub struct LeaseFetch {
     receive: Receive,
     max_attempts: u32,
-    /// Runs of neighbouring offsets.
+    /// The leases in runs of neighbouring offsets, each run with a reader for its queue entries.
     runs: Vec<(QueueReader, Vec<(ReceiptHandle, u32)>)>,
     log: LogReader,
 }
 
+/// The result of a [`LeaseFetch`]: the messages to deliver, and what to do with the other leases.
 #[derive(Default)]
 pub struct LeaseFetched {
     pub deliveries: Vec<Delivery>,
-    /// For the rest.
+    /// The ack actions for the leased messages that are not delivered.
     pub actions: Vec<(ReceiptHandle, AckAction)>,
-    /// A message that cannot be read keeps its lease, and is tried again when that ends.
+    /// Why a message could not be read. That message keeps its lease, and is tried again when the lease
+    /// ends.
     pub fault: Option<Error>,
 }
 
 /// What becomes of one leased message.
 enum Fate {
     Deliver(Delivery),
-    /// The consumer does not get it, and this is to be done with its lease.
+    /// The consumer does not get the message, and its lease gets this ack action.
     Skip(AckAction),
 }
 
@@ -64,7 +67,7 @@ impl LeaseFetch {
         let mut bytes = 0;
         for (reader, receipts) in &self.runs {
             let entries = match reader.entries() {
-                // A trim has just deleted or relocated them. The next reader knows that.
+                // A trim has just deleted or relocated these messages. The next reader will see that.
                 Ok(entries) if entries.len() < reader.offsets().count() => continue,
                 Ok(entries) => entries,
                 Err(fault) => {
@@ -116,7 +119,7 @@ impl LeaseFetch {
         let Some(message) = Record::decode(entry.location, &bytes)?.queued(entry.location)? else {
             return Ok(Fate::Skip(AckAction::Ack));
         };
-        // These clients do not check the tag themselves, and two can have one hash.
+        // gRPC clients do not check the tag themselves, and two tags can have one hash.
         let tag = properties::get(message.properties, TAGS);
         let passes = match &filter.selector {
             Some(selector) => selector.matches(message.properties),

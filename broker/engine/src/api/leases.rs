@@ -14,9 +14,10 @@ use super::filter::FilterText;
 use super::send::Delay;
 use super::timers::{Action, Target, TimerOp, TimerOpResult};
 
-/// Starts the key by which a receipt finds its message's copy in the retry topic.
+/// The prefix of the key by which a receipt handle finds its message's copy in the retry topic.
 const KEY_PREFIX: &str = "TMINUS_LEASE_";
 
+/// The most leases that one receive is granted.
 pub const MAX_AT_ONCE: usize = 1024;
 
 /// A topic, as one group consumes it.
@@ -26,13 +27,14 @@ pub struct GroupTopic {
     pub topic: String,
 }
 
+/// A gRPC consumer's request for a topic's next messages, to be hidden from its group for `invisible_ms`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Receive {
     #[serde(rename = "feed")]
     pub group_topic: GroupTopic,
     pub count: usize,
     pub invisible_ms: u64,
-    /// The caller will extend the leases with [`AckAction::RenewMs`].
+    /// Whether the caller will extend the leases with [`AckAction::RenewMs`].
     pub renews: bool,
     pub filter: FilterText,
 }
@@ -43,26 +45,28 @@ pub struct LeasedRead {
     pub granted: Granted,
 }
 
-/// What the leader has leased. It has read none of it.
+/// The leases that the leader has granted to a receive. The leader has read none of their messages.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Granted {
-    /// Each with the number of times that it has now been leased.
+    /// The receipt handles, each with the number of times that its message has been leased, this time
+    /// included.
     #[serde(rename = "tickets")]
     pub receipts: Vec<(ReceiptHandle, u32)>,
     pub max_attempts: u32,
-    /// Every message is before this offset of the log.
+    /// The leader's applied offset. Every leased message lies before it in the log.
     pub applied: u64,
-    /// In how long a lease ends, if nothing was granted.
+    /// How long until a lease ends, which is when to ask again if nothing was granted.
     pub wait_ms: Option<u64>,
 }
 
-/// One delivery of one message of a feed.
+/// Names one lease: one delivery of one message, within a [`GroupTopic`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ReceiptHandle {
-    /// The queue is one of the feed's retry topic.
+    /// Whether the queue belongs to the group's retry topic, and not to the topic itself.
     pub is_retry: bool,
     pub queue: u32,
     pub offset: u64,
+    /// Tells this lease from earlier and later leases of the same message.
     pub token: u64,
 }
 
@@ -97,22 +101,25 @@ impl FromStr for ReceiptHandle {
     }
 }
 
+/// The answer to a receive: its messages, or else how long to wait before asking again.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Received {
     pub deliveries: Vec<Delivery>,
     pub wait_ms: Option<u64>,
 }
 
+/// One leased message, ready for its consumer.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Delivery {
     #[serde(rename = "ticket")]
     pub receipt: ReceiptHandle,
-    /// Counts from 1.
+    /// The number of this delivery attempt, counted from 1.
     pub attempt: u32,
-    /// Encoded, with its body not compressed.
+    /// The encoded message, with its body not compressed.
     pub message: Bytes,
 }
 
+/// Ack actions for some of a group's leases on one topic.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LeaseAcks {
     #[serde(rename = "feed")]
@@ -121,24 +128,27 @@ pub struct LeaseAcks {
     pub actions: Vec<(ReceiptHandle, AckAction)>,
 }
 
+/// What is to be done with a lease.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum AckAction {
     Ack,
-    /// From now.
+    /// Hides the message for this long from now.
     HideMs(u64),
-    /// The same, unless its consumer has hidden it. Zero releases the message.
+    /// Extends a lease that its receive asked to renew, unless the consumer has since used `HideMs`. Zero
+    /// releases the message.
     RenewMs(u64),
     DeadLetter,
-    /// It was leased and not delivered, so this attempt does not count.
+    /// Releases a message that was leased and not delivered, so that this attempt does not count.
     GiveBack,
 }
 
+/// What came of one [`AckAction`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum AckOutcome {
     Done,
-    /// Its lease ran out, and the message has been offered again.
+    /// The lease ran out, and the message has been offered again.
     Superseded,
-    /// It has no lease: it was settled before, or evicted.
+    /// The message has no lease: the lease was ended before, or evicted.
     Absent,
 }
 
@@ -148,7 +158,8 @@ pub fn own_keys(text: &str) -> impl Iterator<Item = &str> {
     keys.filter(|key| !key.starts_with(KEY_PREFIX))
 }
 
-/// Earlier deliveries count only in the group's own retry topic: a dead letter starts afresh.
+/// Counts a message's delivery attempts. Those before its lease count only in the group's own retry topic,
+/// so that a dead letter starts afresh.
 pub fn attempts(message: &Message, is_retry: bool, lease_attempts: u32) -> u32 {
     let earlier = if is_retry { message.reconsume_times.max(0) as u32 } else { 0 };
     earlier.saturating_add(lease_attempts)
@@ -159,14 +170,14 @@ impl GroupTopic {
         names::lease_retry_topic(&self.group, &self.topic)
     }
 
-    /// Its topic, and then its retry topic.
+    /// The ids of the topic and of its retry topic, in that order.
     pub fn topic_ids(&self, catalog: &Catalog) -> [Option<TopicId>; 2] {
         [&self.topic, &self.retry_topic()].map(|name| Some(catalog.topic(name)?.id))
     }
 }
 
 impl LeaseAcks {
-    /// What a verdict means for an evicted lease.
+    /// The timer operation that carries out an ack action on an evicted lease, if there is one.
     pub fn change(&self, receipt: ReceiptHandle, action: AckAction) -> Option<TimerOp> {
         let action = match action {
             AckAction::Ack => Action::Cancel,
@@ -182,8 +193,8 @@ impl LeaseAcks {
 }
 
 impl From<TimerOpResult> for AckOutcome {
-    fn from(changed: TimerOpResult) -> Self {
-        match changed {
+    fn from(result: TimerOpResult) -> Self {
+        match result {
             TimerOpResult::Now { .. } => Self::Done,
             TimerOpResult::Before { outcome: tminus_store::Outcome::Delivered, .. } => {
                 Self::Superseded

@@ -1,4 +1,8 @@
-//! TODO
+//! The engine's interface: every call that it takes, with the types of their requests, answers and
+//! refusals. The reads that a caller finishes outside the engine, [`Fetch`] and [`LeaseFetch`], are here
+//! too.
+//!
+//! This folder may import `metrics`, `settings`, `expiry`, `peers` and `clock`. Read `calls.rs` first.
 
 mod calls;
 mod catalog;

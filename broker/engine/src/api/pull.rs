@@ -1,4 +1,4 @@
-//! TODO
+//! A pull and its answer. `reads/pulls.rs` serves pulls.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -8,9 +8,10 @@ use super::fetch::Fetch;
 use super::filter::Filter;
 use super::queue::Queue;
 
+/// A remoting consumer's read of one queue from an offset.
 #[derive(Clone, Debug)]
 pub struct Pull {
-    /// The connection that it came on.
+    /// The connection that the pull came on.
     pub session: SessionId,
     pub group: String,
     pub queue: Queue,
@@ -24,27 +25,30 @@ pub struct Pull {
     pub selection: Selection,
 }
 
+/// Where a pull's filter comes from.
 #[derive(Clone, Debug)]
 pub enum Selection {
+    /// The pull carries its own filter.
     Given(Filter),
-    /// The filter from the group's heartbeats, which must be at least this version.
-    Subscribed {
-        version: i64,
-    },
+    /// The filter comes from the group's heartbeats, and must be of this version or a later one.
+    Subscribed { version: i64 },
 }
 
+/// The answer to a pull: the queue's retained offsets, and what was found.
 pub struct Pulled {
     pub bounds: Range<u64>,
     pub found: Found,
 }
 
+/// What a pull found at its offset.
 pub enum Found {
-    /// Still to be read, which the core leaves to the caller.
+    /// There are messages. The engine leaves reading them to the caller.
     Messages(Box<Fetch>),
-    /// No message that the filter takes, up to this offset.
+    /// The filter takes no message before this offset.
     NothingBefore(u64),
-    /// The offset is outside the queue, and this is the nearest one within it.
+    /// The consumer must move to this offset, because its own is outside the queue or its group has been
+    /// reset.
     Moved(u64),
-    /// The pull starts where a reset has put its group. End the reset, and pull again.
+    /// The pull starts where a reset has put its group. The caller must end the reset, and pull again.
     Reset,
 }

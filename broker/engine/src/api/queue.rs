@@ -1,9 +1,10 @@
-//! TODO
+//! How calls name a queue, and a range within one.
 
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+/// A queue as clients name it: by its topic's name and its number.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Queue {
     pub topic: String,

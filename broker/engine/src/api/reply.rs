@@ -1,9 +1,10 @@
-//! How calls are declared, carried and answered. `calls` has the list.
+//! How a call's answer gets back to its caller.
 
 use tokio::sync::oneshot;
 
 use super::error::Answer;
 
+/// Where a call's answer is to be sent: down a channel, or to a callback.
 pub enum Reply<T> {
     Direct(oneshot::Sender<Answer<T>>),
     Callback(Box<dyn FnOnce(Answer<T>) + Send>),
@@ -27,12 +28,12 @@ impl<T> Reply<T> {
         Reply::callback(|answer| self.send(answer.map(convert)))
     }
 
-    /// For a call whose outcome nobody waits for.
+    /// A reply that drops its answer, for a call whose outcome nobody waits for.
     pub fn ignored() -> Self {
         Self::callback(|_| {})
     }
 
-    /// A caller that has gone needs no answer.
+    /// Sends the answer, or drops it if the caller has gone.
     pub fn send(self, answer: Answer<T>) {
         match self {
             Self::Direct(sender) => drop(sender.send(answer)),

@@ -1,14 +1,15 @@
-//! TODO
+//! A send and its receipt.
 
 use std::net::SocketAddr;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+/// When a message is to be delivered, as its sender put it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Delay {
     None,
-    /// Counts from 1.
+    /// A delay level, counted from 1.
     Level(u32),
     AfterMs(u64),
     AtMs(u64),
@@ -38,7 +39,8 @@ pub struct SendRequest {
     /// How many queues the topic gets if this send creates it.
     pub new_topic_queues: u32,
     pub messages: Vec<NewMessage>,
-    /// Its one message waits for [`Action::Commit`].
+    /// Whether the send is a transaction, whose one message waits for
+    /// [`Action::Commit`](super::Action::Commit).
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_transaction: bool,
 }
@@ -47,21 +49,24 @@ impl SendRequest {
     pub const MAX_MESSAGES: usize = 10_000;
 }
 
+/// The answer to a send: the queue, and where each message was stored.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SendReceipt {
     pub queue: u32,
     pub messages: Vec<Stored>,
-    /// The send created its topic.
+    /// Whether the send created its topic.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_first: bool,
 }
 
+/// One stored message's id and place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stored {
     pub id: u64,
     pub place: Place,
 }
 
+/// Where a send has put a message: in its queue, or in the schedule index until it is due.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Place {
     Queued {

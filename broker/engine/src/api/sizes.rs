@@ -1,4 +1,4 @@
-//! What the relay must know of each request: whether it may be repeated, and the room that it takes.
+//! The size of each request, by which a replica bounds the memory of the calls that it forwards.
 
 use tminus_protocol::overview::Search;
 use tminus_store::metadata::ConsumerInfo;
@@ -12,15 +12,16 @@ use super::timers::{Target, TimerOp};
 use crate::metrics::rates::Flow;
 
 impl Request {
-    /// At least what it takes on the wire, and roughly what it takes in memory.
+    /// Estimates the request's size: no less than it takes on the wire, and roughly what it takes in
+    /// memory.
     pub fn size_bytes(&self) -> usize {
         fn item(texts: &[&str]) -> usize {
             256 + texts.iter().map(|text| text.len()).sum::<usize>()
         }
         let consumer = |it: &Consumer| item(&[&it.group, &it.client]);
         let new_message = |it: &NewMessage| item(&[&it.properties]) + it.body.len();
-        let group = |(name, member): &(String, ConsumerInfo)| {
-            let filters = member.subscriptions.iter();
+        let group = |(name, info): &(String, ConsumerInfo)| {
+            let filters = info.subscriptions.iter();
             item(&[name])
                 + filters.map(|it| item(&[&it.topic, &it.language, &it.expression])).sum::<usize>()
         };
@@ -37,7 +38,7 @@ impl Request {
             Self::TimerOp(TimerOp { target: Target::Sent { topic, unique_key, .. }, .. }) => {
                 item(&[topic, unique_key])
             }
-            Self::TimerOp(change) => item(&[&change.topic]),
+            Self::TimerOp(op) => item(&[&op.topic]),
             Self::GrantLeases(Receive { group_topic, filter, .. })
             | Self::Receive(Receive { group_topic, filter, .. }) => {
                 item(&[&group_topic.group, &group_topic.topic, &filter.expression])
@@ -59,14 +60,16 @@ impl Request {
             Self::JoinGroups(join) => {
                 item(&[&join.client]) + join.groups.iter().map(group).sum::<usize>()
             }
-            Self::Reannounce(claims) => claims.iter().map(|it| 2 * consumer(&it.consumer)).sum(),
+            Self::Reannounce(announced) => {
+                announced.iter().map(|it| 2 * consumer(&it.consumer)).sum()
+            }
             Self::SessionClosed(ClosedSession(_, consumers)) => {
                 item(&[]) + consumers.iter().map(consumer).sum::<usize>()
             }
             Self::LocateProducer(name) | Self::Consumers(name) | Self::Producers(name) => {
                 item(&[name])
             }
-            Self::Admin(edit) => item(&[edit.name()]),
+            Self::Admin(op) => item(&[op.name()]),
             Self::ResetOffsets(reset) => {
                 item(&[&reset.group, &reset.topic]) + 16 * reset.offsets.len()
             }

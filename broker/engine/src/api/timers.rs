@@ -1,10 +1,11 @@
-//! TODO
+//! Timer operations and their results.
 
 use serde::{Deserialize, Serialize};
 use tminus_store::Outcome;
 
 use super::send::Delay;
 
+/// A timer operation: a cancellation, a reschedule, or the commit of a transaction.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TimerOp {
     pub topic: String,
@@ -12,42 +13,40 @@ pub struct TimerOp {
     pub action: Action,
 }
 
+/// The messages that a timer operation is about.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Target {
-    /// If a unique key is given, a pending message must have it too.
+    /// The message with this id. If a unique key is given, a pending message must have that too.
     Id { id: u64, unique_key: Option<String> },
-    /// Every message with this key that was sent before the change.
+    /// Every message with this key that was sent before the timer operation.
     Key(String),
     /// A transaction's message, which must have been sent to this topic with this unique key.
     Sent { id: u64, topic: String, unique_key: String },
 }
 
+/// What a timer operation does to its messages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Action {
     Cancel,
     Reschedule(Delay),
-    /// For a transaction's message. Cancelling it is the rollback.
+    /// Commits a transaction's message. To roll the transaction back, cancel the message.
     Commit,
 }
 
+/// What came of a timer operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum TimerOpResult {
-    /// How many messages this call changed, the last of them, and their new due time.
-    Now {
-        count: u64,
-        id: u64,
-        due_ms: Option<u64>,
-    },
-    /// Nothing was pending, and this is what became of the message settled last.
-    Before {
-        id: u64,
-        outcome: Outcome,
-    },
+    /// The operation took effect. The fields say on how many messages, the last of them, and their new due
+    /// time.
+    Now { count: u64, id: u64, due_ms: Option<u64> },
+    /// Nothing was pending. The fields say what became of the message that was settled last.
+    Before { id: u64, outcome: Outcome },
+    /// The shard knows of no such message.
     Unknown,
 }
 
 impl TimerOpResult {
-    /// Why the message is not as this action would have it, if it is known and is not.
+    /// Says why `action` came too late, if the message had already been settled in another way.
     pub fn too_late(self, action: Action) -> Option<&'static str> {
         let Self::Before { outcome, .. } = self else { return None };
         match outcome {

@@ -1,4 +1,4 @@
-//! TODO
+//! Views of a replica's state: its status, and snapshots that other threads can read.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{ControlFlow, Range};
@@ -29,16 +29,17 @@ pub struct Snapshot {
     pub now_ms: u64,
 }
 
-/// What is pending, for reading on another thread.
+/// The pending messages, for reading on another thread.
 pub struct Backlog {
     pub index: ScheduleIndex,
     pub reader: ScheduleReader,
-    /// Those that have pending messages.
+    /// The topics that have pending messages.
     pub topics: Vec<(TopicId, String)>,
     pub applied: u64,
     pub now_ms: u64,
 }
 
+/// What a replica says of itself and its shard, for the status page and the metrics.
 #[derive(Clone, Debug)]
 pub struct Status {
     pub levels: DelayLevels,
@@ -47,22 +48,24 @@ pub struct Status {
     pub used_levels: BTreeSet<u32>,
     pub metrics: Arc<Metrics>,
     pub disk: Disk,
-    /// Zero until the log has stated it.
+    /// The log's format level, or zero until the log has stated it.
     pub format_level: u32,
     pub leads: bool,
     pub log_end: Position,
     pub replicas: Vec<ReplicaStatus>,
+    /// Whether the replica has no data at all, and is waiting to join or to bootstrap.
     pub is_empty: bool,
-    /// Empty without a log.
+    /// The log's [`history_name`], or an empty string while the replica has no log.
     pub history: String,
+    /// Whether the log's history began with no data, and the log has never been trimmed.
     pub began_empty: bool,
-    /// How far its clock is ahead of the shard's time. `None` until it has compared them.
+    /// How far this replica's clock is ahead of the shard's time, or `None` until the clocks are compared.
     pub clock_skew_ms: Option<i64>,
     pub problems: Vec<Problem>,
 }
 
 impl Status {
-    /// That of a replica with no log.
+    /// The status of a replica that has no log.
     pub fn new(levels: DelayLevels, peers: Peers, metrics: Arc<Metrics>) -> Self {
         let (pending, disk, leads, log_end, replicas, is_empty) = Default::default();
         Self {
@@ -111,13 +114,13 @@ pub fn backlog(store: &Store, now: Now) -> Backlog {
 /// A shard's applied state at one moment, from which another thread counts an overview or a drain.
 pub struct ShardView {
     pub store: StoreView,
-    /// What holds the space, as the last census found it. `None` before the first.
+    /// Each topic's live data as the last census found it, or `None` before the first census.
     pub holdings: Option<Arc<Holdings>>,
     pub backlog: Backlog,
     pub expiry: Expiry,
 }
 
-/// The topics that have live data.
+/// The live data of each topic that has any.
 pub type Holdings = BTreeMap<TopicId, Holding>;
 
 /// The id of a Raft group, which is that of its log's history, as the status shows it.
@@ -126,7 +129,8 @@ pub fn history_name(group: u64) -> String {
 }
 
 impl Backlog {
-    /// Pending counts are kept. Overdue ones are counted from the index, at a cost in proportion.
+    /// Counts the pending and the overdue messages. The index keeps the pending counts, but the overdue
+    /// ones take a scan, whose cost grows with their number.
     pub fn counts(&self) -> Result<Counts> {
         let kept = self.index.counts();
         let level =
@@ -140,7 +144,8 @@ impl Backlog {
                 self.index.floor(*id).unwrap_or_default(),
                 self.now_ms,
                 |timer| {
-                    // The index is live, and may hold what was parked after the counts were taken.
+                    // The index keeps changing, and may hold timers that were added after the counts were
+                    // taken.
                     if timer.location < self.applied {
                         count.overdue += 1;
                         levels.entry(timer.level).or_default().overdue += 1;

@@ -1,4 +1,4 @@
-//! Serving followers that need entries which are no longer in memory.
+//! Catch-up: sending followers the entries that have left the leader's memory.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -12,6 +12,7 @@ use crate::transport::raft::RaftMessage;
 
 const RETRY: Duration = Duration::from_secs(1);
 
+/// The leader's progress in reading the log for each follower that is behind.
 pub(super) struct CatchUps {
     by_follower: BTreeMap<u64, Cursor>,
     /// How much one read takes: what one message carries.
@@ -35,13 +36,15 @@ struct Cursor {
 pub struct CatchUpRead {
     follower: u64,
     log: LogReader,
-    /// Only files' starts are indexed, so the read may have to pass over some entries.
+    /// A known position before entry `first`. Only segments' starts are indexed, so the read may have to
+    /// pass over some entries.
     from: Position,
     first: u64,
     last: u64,
     read_bytes: u64,
 }
 
+/// The result of a [`CatchUpRead`]: the follower's id, and the entries for it.
 pub struct CatchUpEntries(u64, Result<EntryRange>);
 
 impl CatchUpRead {
@@ -50,20 +53,20 @@ impl CatchUpRead {
     }
 
     fn read(&self) -> Result<EntryRange> {
-        let mut stretch = EntryRange { before: self.from, entries: Default::default() };
-        while let end = stretch.end()
+        let mut range = EntryRange { before: self.from, entries: Default::default() };
+        while let end = range.end()
             && end.index < self.last
-            && end.offset - stretch.before.offset < self.read_bytes
+            && end.offset - range.before.offset < self.read_bytes
         {
             match self.log.entry_after(end) {
-                Ok(entry) if entry.index < self.first => stretch.before = entry.end(),
-                Ok(entry) => stretch.entries.push_back(entry),
-                // What comes before the damage is sent. The next read reports it.
-                Err(_) if !stretch.entries.is_empty() => break,
+                Ok(entry) if entry.index < self.first => range.before = entry.end(),
+                Ok(entry) => range.entries.push_back(entry),
+                // The entries before the damage are sent. The next read reports the damage.
+                Err(_) if !range.entries.is_empty() => break,
                 Err(error) => return Err(error),
             }
         }
-        Ok(stretch)
+        Ok(range)
     }
 }
 
@@ -103,11 +106,11 @@ impl Consensus {
                 });
             }
         }
-        behind.into_iter().for_each(|follower| self.send_cut(follower, store.start()));
+        behind.into_iter().for_each(|follower| self.send_log_start(follower, store.start()));
         reads
     }
 
-    fn send_cut(&mut self, to: u64, start: Position) {
+    fn send_log_start(&mut self, to: u64, start: Position) {
         let index = start.index;
         let log_term = start.term;
         let term = self.node.raft.term;
@@ -117,7 +120,7 @@ impl Consensus {
         if let Some(append) = RaftMessage::from_raft(append) {
             self.send(RaftMessage { cut: Some(start.offset), ..append });
         }
-        // Until it answers the next heartbeat.
+        // The follower is sent no more appends until it answers the next heartbeat.
         if let Some(progress) = self.node.raft.mut_prs().get_mut(to) {
             progress.become_probe();
             progress.pause();
@@ -130,10 +133,10 @@ impl Consensus {
         self.catch_ups.by_follower.retain(|id, _| prs.get(*id).is_some());
         let Some(cursor) = self.catch_ups.by_follower.get_mut(&follower) else { return Ok(()) };
         cursor.not_before = now + RETRY;
-        let stretch = result?;
-        *cursor = Cursor { at: stretch.end(), not_before: now };
+        let range = result?;
+        *cursor = Cursor { at: range.end(), not_before: now };
         if self.leads() {
-            self.node.mut_store().caught_up_with = Some(stretch);
+            self.node.mut_store().caught_up_with = Some(range);
             self.node.raft.send_append(follower);
             self.node.mut_store().caught_up_with = None;
         }

@@ -13,9 +13,10 @@ use tracing::error;
 use super::Consensus;
 use crate::transport::raft::{Digest, RaftMessage};
 
+/// What this replica has found by comparing its log with its leaders' logs.
 #[derive(Default)]
 pub(super) struct Comparison {
-    /// `None` until the log is whole.
+    /// This replica's own digest, or `None` until its log is complete.
     pub own: Option<Digest>,
     /// A leader's digest that this replica has yet to reach, with that leader's id and term.
     expected: Option<(Digest, u64, u64)>,
@@ -47,7 +48,8 @@ impl Consensus {
         self.forget_leader();
     }
 
-    /// Takes a message from the leader. Returns false if that shows a difference.
+    /// Compares this log with the digest in a leader's message. Returns false if the two logs are known to
+    /// differ.
     pub(super) fn compare_with(&mut self, leader: u64, message: &RaftMessage) -> bool {
         match message.digest {
             // A leader of format level 1 sends none.
@@ -61,12 +63,14 @@ impl Consensus {
         !self.comparison.differing.contains(&leader)
     }
 
-    /// For an append whose previous entry this log has: whether its entries were made to follow that.
+    /// Whether an append's entries were sealed for the offset that they would get here. The caller has
+    /// checked that this log has the append's previous entry.
     pub(super) fn fits(&self, message: &RaftMessage) -> bool {
         let recent = &self.node.store().recent;
         let Position { offset, index, term } =
             recent.get(message.index).map_or(recent.before, Entry::end);
-        // The previous entry may have come in this turn, and have no offset yet. Then it was checked itself.
+        // The previous entry may have come in this turn, and have no offset yet. If so, it was checked when
+        // it came.
         if (index, term) != (message.index, message.log_term) {
             return true;
         }
@@ -77,7 +81,7 @@ impl Consensus {
         })
     }
 
-    /// Follows the store after each entry that it applies.
+    /// Updates this replica's digest, and compares it. Call this after each entry that the store applies.
     pub fn compare_applied(&mut self, store: &Store) {
         let index = store.applied().index;
         let term = store.applied().term;

@@ -1,4 +1,4 @@
-//! TODO
+//! Conversion between raft-rs's messages and the [`RaftMessage`] that crosses the network.
 
 use bytes::Bytes;
 use raft::eraftpb::{Message, MessageType};
@@ -59,7 +59,8 @@ impl RaftMessage {
         }
     }
 
-    /// raft-rs trusts its peers, and panics on numbers that no honest one sends.
+    /// Whether the message's numbers make sense. raft-rs trusts its peers, and panics on numbers that no
+    /// honest one sends.
     pub fn is_plausible(&self) -> bool {
         let terms = self.entries.iter().map(|(term, _)| *term);
         let numbers = [self.term, self.index, self.commit, self.cut.unwrap_or(0)];

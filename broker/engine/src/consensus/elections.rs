@@ -8,10 +8,11 @@ use raft::{INVALID_ID, StateRole};
 
 use super::Consensus;
 
-/// The leader's heartbeat.
+/// The period of Raft's tick, and so of the leader's heartbeats.
 pub const TICK: Duration = Duration::from_millis(100);
 /// A leader needs to hear a majority within this many ticks, and its followers vote for no other.
 pub(super) const LEASE_TICKS: usize = 10;
+/// A follower campaigns after it has heard no leader for a time drawn from this range.
 const SILENCE_MS: Range<u64> = 1100..1500;
 /// A pre-vote changes nothing, so it can be asked for often.
 const PRE_VOTE_MS: Range<u64> = 100..300;
@@ -20,11 +21,12 @@ const TURN: Duration = Duration::from_millis(50);
 /// A process that stood still for this long cannot know that it still leads.
 const LONGEST_STALL: Duration = Duration::from_secs(2);
 
-/// Catching up needs a leader. If none is elected without this replica's vote, it gives that vote,
-/// which is safe: its log begins at a committed entry, and lacks nothing that it vouched for.
+/// A replica with an incomplete log votes only after this long without a leader, since it needs a leader to
+/// catch up. The vote is safe: its log begins at a committed entry, and lacks nothing that it vouched for.
 const LAST_RESORT: Duration = Duration::from_secs(5);
 const MAX_DOUBLINGS: u32 = 4;
 
+/// The times that decide when this replica ticks and campaigns.
 pub(super) struct Timers {
     rng: fastrand::Rng,
     last_tick: Duration,
@@ -32,7 +34,8 @@ pub(super) struct Timers {
     led_at: Duration,
     /// The last time at which this replica did not lead.
     followed_at: Duration,
-    /// Votes cast since there was a leader. On slow disks an election needs more time.
+    /// The votes cast since there was a leader. The wait to campaign grows with them, since an election on
+    /// slow disks needs more time.
     ballots: u32,
 }
 
@@ -57,7 +60,7 @@ impl Timers {
 }
 
 impl Consensus {
-    /// Returns whether a tick has passed.
+    /// Ticks Raft and campaigns, when either is due. Returns whether a tick has passed.
     pub fn keep_time(&mut self, now: Duration) -> bool {
         self.notice_stall(now);
         if !self.leads() {
@@ -115,7 +118,8 @@ impl Consensus {
         self.membership.current.iter().any(|it| it.voter && it.id == self.node.raft.id)
     }
 
-    /// raft-rs takes a new leader's log to be durable.
+    /// A candidate must be a voter with a complete log. The log must be synced too, since raft-rs takes a
+    /// new leader's log to be durable.
     pub(super) fn may_campaign(&self) -> bool {
         let raft = &self.node.raft;
         let is_durable =
@@ -134,8 +138,8 @@ impl Consensus {
         self.node.raft.become_follower(term, INVALID_ID);
     }
 
-    /// A connection closed. If the leader's process has died, there is no need to wait out its
-    /// silence; if it has not, the others refuse the pre-vote.
+    /// Notes that a connection has closed. If the leader's process has died, there is no need to wait out
+    /// its silence; if it has not, the others refuse the pre-vote.
     pub fn lost(&mut self, address: &str, now: Duration) {
         let id = self.node.raft.id;
         if self.leads() {

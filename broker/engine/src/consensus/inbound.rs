@@ -9,20 +9,22 @@ use super::Consensus;
 use crate::peers::Address;
 use crate::transport::raft::{Kind, RaftMessage};
 
-/// Past this, the disk is not keeping up, and the leader must send the rest again later.
+/// With more than this unsynced, the disk is not keeping up. Further entries are dropped, and the leader
+/// must send them again.
 const MAX_UNSYNCED_BYTES: u64 = 128 << 20;
 const MAX_SENDERS: usize = 64;
 
 /// Why this replica cannot go on with the log that it has.
 pub enum NeedsNewLog {
-    /// Retention has deleted what it needs next, and the leader's log starts here.
+    /// The leader has trimmed the entries that this replica needs next, and its log starts at this
+    /// position.
     Behind(Position),
-    /// It acknowledged entries that it no longer has.
+    /// This replica acknowledged entries that it no longer has.
     LostEntries,
 }
 
 impl Consensus {
-    /// A replica has called from an address, which the log may not have for it yet.
+    /// Notes the address that a replica has called from, which the membership may not have yet.
     pub fn note_sender(&mut self, id: u64, address: &Address) {
         if self.senders.get(&id) != Some(address) {
             if self.senders.len() >= MAX_SENDERS {
@@ -46,7 +48,7 @@ impl Consensus {
         let is_current = message.term >= raft.term;
         self.note_sender(from, address);
         if self.comparison.differing.contains(&from)
-            || (is_current && !self.admits(from, &message, now)?)
+            || (is_current && !self.may_step(from, &message, now)?)
         {
             return Ok(());
         }
@@ -67,8 +69,8 @@ impl Consensus {
         Ok(())
     }
 
-    /// For a message of this term or a later one.
-    fn admits(
+    /// Whether raft-rs may see a message of this term or a later one.
+    fn may_step(
         &mut self,
         from: u64,
         message: &RaftMessage,

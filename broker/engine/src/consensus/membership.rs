@@ -1,6 +1,6 @@
-//! Which list of members Raft goes by: the newest in the log, committed or not, as in the Raft
-//! paper. Waiting for the commit, as raft-rs suggests, can leave a majority unable to elect anyone
-//! when a crash takes the knowledge of that commit with it.
+//! The membership that Raft goes by: the newest in the log, committed or not, as in the Raft paper. Waiting
+//! for the commit, as raft-rs suggests, can leave a majority unable to elect anyone when a crash takes the
+//! knowledge of that commit with it.
 
 use std::collections::VecDeque;
 
@@ -10,12 +10,13 @@ use tminus_store::{Entry, Store};
 
 use super::Consensus;
 
+/// The applied membership, those in the unapplied entries, and the one in force.
 #[derive(Default)]
 pub(super) struct Membership {
-    /// The one that raft-rs has.
+    /// The membership that raft-rs has been given.
     pub current: Vec<Replica>,
     applied: Vec<Replica>,
-    /// With their entries' indexes.
+    /// The memberships in unapplied entries, each with its entry's index.
     unapplied: VecDeque<(u64, Vec<Replica>)>,
 }
 
@@ -26,16 +27,16 @@ impl Membership {
         membership
     }
 
-    /// The log now ends with this entry.
+    /// Notes that `entry` has become the log's last, in place of any at its index or later.
     pub fn note(&mut self, entry: &Entry) {
         self.unapplied.retain(|(index, _)| *index < entry.index);
-        self.unapplied.extend(entry.replicas().map(|list| (entry.index, list)));
+        self.unapplied.extend(entry.replicas().map(|members| (entry.index, members)));
     }
 
-    /// A member must never be sent its own removal. It would stop campaigning, yet refuse its vote
-    /// to all who lack that entry.
+    /// Whether the newest membership has this replica. A member must never be sent its own removal: it
+    /// would stop campaigning, yet refuse its vote to all who lack that entry.
     pub fn has(&self, id: u64) -> bool {
-        let newest = self.unapplied.back().map_or(&self.applied, |(_, list)| list);
+        let newest = self.unapplied.back().map_or(&self.applied, |(_, members)| members);
         newest.iter().any(|replica| replica.id == id)
     }
 
@@ -48,11 +49,12 @@ impl Membership {
 }
 
 impl Consensus {
-    /// A replica that replays, or starts from a cut, can meet any list, so this takes any number
-    /// of steps. The library wants a voter at all times, and so additions come first.
+    /// Gives raft-rs the newest membership. A replica that replays, or starts from a trim point, can meet
+    /// any membership, so there may be many steps. The library wants a voter at all times, so additions
+    /// come first.
     pub(super) fn follow_membership(&mut self) {
         let Membership { current, applied, unapplied } = &mut self.membership;
-        let newest = unapplied.back().map_or(&*applied, |(_, list)| list);
+        let newest = unapplied.back().map_or(&*applied, |(_, members)| members);
         if current == newest {
             return;
         }
@@ -64,7 +66,8 @@ impl Consensus {
             .chain(with_vote(false).map(|replica| (ConfChangeType::AddLearnerNode, replica.id)))
             .chain(gone.into_iter().map(|id| (ConfChangeType::RemoveNode, id)));
         for (change_type, node_id) in changes {
-            // It refuses only to drop the last voter: when a newcomer's only list is cut off again.
+            // raft-rs refuses only to drop the last voter, which happens when a joining replica's only
+            // membership record is truncated again.
             let _ = self.node.apply_conf_change(&ConfChange {
                 change_type,
                 node_id,

@@ -1,4 +1,9 @@
-//! Raft, with the commit log as its log. The only module that knows raft-rs.
+//! Raft, with the commit log as its log: elections, replication, the membership and catch-up. No other
+//! folder knows raft-rs.
+//!
+//! This folder may import `space`, `transport` and the layers below them, but not `leader` or `reads`. Read
+//! this file first: [`Consensus::collect`] takes what Raft has decided, and the other files extend
+//! [`Consensus`].
 
 pub(crate) mod catch_up;
 mod comparison;
@@ -33,32 +38,37 @@ const MESSAGES_IN_FLIGHT: usize = 32;
 /// the window must fit in the share of its disk that sends leave free.
 const WINDOW_DIVISOR: u64 = 32;
 const BYTES_PER_READY: u64 = 8 << 20;
-/// How much of the applied log stays in memory, in a group of several.
+/// How much of the applied log stays in memory, in a Raft group of several members.
 const RECENT_BYTES: u64 = 4 << 20;
 
+/// One replica's Raft node, with the end of its log and its election timers.
 pub(super) struct Consensus {
     node: RawNode<Log>,
     sender: PeerSender,
     membership: Membership,
-    /// Where messages have come from. A newcomer hears its leader before it knows any list.
+    /// The address that each replica last called from. A joining replica hears its leader before it knows
+    /// any membership.
     senders: BTreeMap<u64, Address>,
     timers: Timers,
     catch_ups: CatchUps,
     comparison: Comparison,
     unpersisted: VecDeque<Unpersisted>,
-    /// The commit log is durable up to here.
+    /// The offset up to which the commit log is durable.
     durable: u64,
-    /// Entries from here on were replaced, and are still to be cut off the commit log.
+    /// The offset from which a leader has replaced entries that are still to be truncated from the commit
+    /// log.
     replaced: Option<u64>,
     committed: u64,
     applied: Position,
     is_complete: bool,
-    /// Followers were told of less than is committed.
+    /// Whether followers were told of a lower commit index than Raft's, and are owed the rest.
     owes_commit: bool,
-    /// What a leader had committed at some time, until this replica has applied that.
+    /// The index that a leader had committed, and when that was heard. Once this replica has applied the
+    /// index, it counts as caught up at that time.
     target: Option<(u64, Duration)>,
     caught_up_at: Option<Duration>,
-    /// It stopped leading for want of a majority, and has heard no leader since.
+    /// Whether this replica stopped leading for want of a majority, and has not caught up with a leader
+    /// since.
     is_cut_off: bool,
 }
 
@@ -94,7 +104,7 @@ impl Consensus {
             check_quorum: true,
             heartbeat_tick: 1,
             election_tick: LEASE_TICKS,
-            // Never: `elections` has the timer.
+            // The library's election timer never fires, since `elections` has its own.
             min_election_tick: usize::MAX - 1,
             max_election_tick: usize::MAX,
             max_size_per_msg: message_bytes,
@@ -166,12 +176,12 @@ impl Consensus {
         self.node.has_ready()
     }
 
-    /// The newest list of members in the log, committed or not.
+    /// The newest membership in the log, committed or not.
     pub fn members(&self) -> &[Replica] {
         &self.membership.current
     }
 
-    /// Where a replica last called from, or else where the log has it.
+    /// The address that a replica last called from, or else the one that the membership gives it.
     pub fn address(&self, id: u64) -> Option<&Address> {
         let listed = || self.membership.current.iter().find(|replica| replica.id == id);
         self.senders.get(&id).or_else(|| Some(&listed()?.address))
@@ -231,7 +241,8 @@ impl Consensus {
             let mut acknowledgements = same.map(|it| it.acknowledgements).unwrap_or_default();
             let messages = ready.take_messages().into_iter().chain(ready.take_persisted_messages());
             for message in messages.filter_map(RaftMessage::from_raft) {
-                // Only these vouch for entries, so a slow disk does not look like a dead replica.
+                // Only a successful append response vouches for entries, so only that waits for the sync.
+                // The rest go at once, and a slow disk does not look like a dead replica.
                 match message.kind {
                     Kind::AppendResponse if !message.reject => {
                         acknowledge(&mut acknowledgements, message)
@@ -247,7 +258,7 @@ impl Consensus {
         Ok(())
     }
 
-    /// Where the commit log must be cut before it is written again.
+    /// The offset at which the commit log must be truncated before it is written again, if any.
     pub fn replaced(&self) -> Option<u64> {
         self.replaced
     }
@@ -263,7 +274,7 @@ impl Consensus {
         entries.range(written..).try_for_each(|entry| log.append(entry))
     }
 
-    /// The commit log is durable up to `offset`.
+    /// Notes that the commit log is durable up to `offset`.
     pub fn persisted(&mut self, offset: u64) {
         self.durable = self.durable.max(offset.min(self.replaced.unwrap_or(u64::MAX)));
         self.release();
@@ -291,7 +302,7 @@ impl Consensus {
         Some(entry)
     }
 
-    /// Follows the store, which has applied every entry that it was given.
+    /// Brings Raft's state up to the store's, once the store has applied every entry that it was given.
     pub fn applied(&mut self, store: &Store, now: Duration) {
         self.is_complete = store.is_complete();
         self.membership.applied(store);
@@ -312,7 +323,8 @@ impl Consensus {
     }
 }
 
-/// One acknowledgement stands for all before it, which bounds them while the disk is stuck.
+/// Adds an acknowledgement to those that wait. One stands for all before it, which bounds their number
+/// while the disk is stuck.
 fn acknowledge(waiting: &mut Vec<RaftMessage>, new: RaftMessage) {
     match waiting.last_mut().filter(|old| (old.to, old.term) == (new.to, new.term)) {
         Some(old) => old.index = old.index.max(new.index),

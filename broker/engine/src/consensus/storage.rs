@@ -8,17 +8,19 @@ use raft::{GetEntriesContext, RaftState, Storage, StorageError};
 use tminus_store::metadata::Metadata;
 use tminus_store::{ENTRY_HEADER_BYTES, Entry, Position, Record};
 
+/// The storage that raft-rs reads entries from. Reading it never touches the disk.
 pub(super) struct Log {
     pub initial: RaftState,
     /// Where the commit log starts.
     pub start: Position,
-    /// All that is not applied, and some that is, for followers that are a little behind.
+    /// Every unapplied entry, and some applied ones for followers that are a little behind.
     pub recent: EntryRange,
-    /// Read from the disk for one follower, and held only while Raft takes it.
+    /// The entries that were read from the disk for one follower's catch-up, held only while Raft takes
+    /// them.
     pub caught_up_with: Option<EntryRange>,
 }
 
-/// Consecutive entries.
+/// Consecutive entries in memory, and the log's position just before the first.
 pub struct EntryRange {
     pub(super) before: Position,
     pub(super) entries: VecDeque<Entry>,
@@ -38,7 +40,8 @@ impl EntryRange {
         if is_before { Some(self.before.term) } else { Some(self.get(index)?.term) }
     }
 
-    /// Adds an entry, in place of any that has its index. Returns where those began.
+    /// Adds an entry, in place of any at its index or later. Returns the offset at which the replaced
+    /// entries began.
     pub(super) fn push(&mut self, entry: eraftpb::Entry) -> Option<u64> {
         let replaced = self.get(entry.index).map(|old| old.offset);
         self.entries.truncate((entry.index - self.before.index - 1) as usize);
@@ -65,7 +68,7 @@ pub(super) fn raft_entry(term: u64, index: u64, data: Bytes) -> eraftpb::Entry {
 }
 
 impl Log {
-    fn stretches(&self) -> impl Iterator<Item = &EntryRange> {
+    fn ranges(&self) -> impl Iterator<Item = &EntryRange> {
         [&self.recent].into_iter().chain(&self.caught_up_with)
     }
 }
@@ -82,11 +85,11 @@ impl Storage for Log {
         max_size: impl Into<Option<u64>>,
         _: GetEntriesContext,
     ) -> raft::Result<Vec<eraftpb::Entry>> {
-        let stretch = self.stretches().find(|stretch| stretch.get(low).is_some());
-        let stretch = stretch.ok_or(StorageError::LogTemporarilyUnavailable)?;
+        let range = self.ranges().find(|range| range.get(low).is_some());
+        let range = range.ok_or(StorageError::LogTemporarilyUnavailable)?;
         let mut bytes = 0;
         let most = max_size.into().unwrap_or(u64::MAX);
-        let entries = (low..high).map_while(|index| stretch.get(index)).take_while(|entry| {
+        let entries = (low..high).map_while(|index| range.get(index)).take_while(|entry| {
             bytes += ENTRY_HEADER_BYTES + entry.records.len() as u64;
             bytes <= most || entry.index == low
         });
@@ -96,7 +99,7 @@ impl Storage for Log {
     }
 
     fn term(&self, index: u64) -> raft::Result<u64> {
-        let term = self.stretches().find_map(|stretch| stretch.term(index));
+        let term = self.ranges().find_map(|range| range.term(index));
         Ok(term.ok_or(StorageError::Unavailable)?)
     }
 

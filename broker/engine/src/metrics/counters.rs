@@ -9,7 +9,7 @@ use tminus_store::{Outcome, Record};
 
 use crate::clock::Now;
 
-/// In microseconds.
+/// The upper bounds of a histogram's buckets, in microseconds.
 const BOUNDS: [u64; 15] = [
     250,
     500,
@@ -28,7 +28,8 @@ const BOUNDS: [u64; 15] = [
     3_600_000_000,
 ];
 
-/// Its buckets can be read back, which the console needs and prometheus-client's do not allow.
+/// A histogram of durations whose buckets can be read back. The console needs that, and prometheus-client's
+/// histograms do not allow it.
 #[derive(Debug, Default)]
 pub struct Histogram {
     counts: [AtomicU64; BOUNDS.len() + 1],
@@ -42,7 +43,8 @@ impl Histogram {
         self.sum_us.fetch_add(us, Relaxed);
     }
 
-    /// Each bucket's upper bound and its own count. The last has no bound.
+    /// Gives each bucket's upper bound and its own count, which is not cumulative. The last bucket has no
+    /// bound.
     pub fn buckets(&self) -> impl Iterator<Item = (Option<Duration>, u64)> {
         let bound = |at| BOUNDS.get(at).copied().map(Duration::from_micros);
         self.counts.iter().enumerate().map(move |(at, count)| (bound(at), count.load(Relaxed)))
@@ -61,9 +63,10 @@ pub struct RefusedSends {
     pub invalid: AtomicU64,
 }
 
+/// A replica's counters and histograms, which the engine shares with the rest of the process.
 #[derive(Debug, Default)]
 pub struct Metrics {
-    /// From a send's arrival until its answer, if it is stored.
+    /// The time from a send's arrival until its answer, for the sends that are stored.
     pub sends: Histogram,
     pub refused_sends: RefusedSends,
     pub syncs: Histogram,
@@ -72,19 +75,20 @@ pub struct Metrics {
     pub damage_found: AtomicU64,
     /// Queued or pending messages that were given up because no replica could read them.
     pub damaged_messages: AtomicU64,
-    /// These count only while the replica leads, so that a shard's sum is true.
+    /// How late each delayed message fired. This field and those below count only while the replica leads,
+    /// so that the sum over a shard's replicas is true.
     pub lateness: Histogram,
     pub parked: AtomicU64,
     pub cancelled: AtomicU64,
     pub clamped_levels: AtomicU64,
-    /// A bit for each level that a sender's message has got.
+    /// A bit for each delay level that a sent message has been given.
     used_levels: [AtomicU64; MAX_LEVELS / 64 + 1],
     pub undeliverable: AtomicU64,
     pub relocated_bytes: AtomicU64,
 }
 
 impl Metrics {
-    /// `given` is lower than `asked` if the table has no such level.
+    /// Notes a send's delay level. `given` is lower than `asked` if the table has no such level.
     pub fn sent_with_level(&self, asked: u32, given: u32) {
         self.used_levels[given as usize / 64].fetch_or(1 << (given % 64), Relaxed);
         if asked != given {
@@ -99,7 +103,7 @@ impl Metrics {
         (1..=MAX_LEVELS as u32).filter(is_used)
     }
 
-    /// The leader has applied a record.
+    /// Counts a record that the leader has applied.
     pub fn observe(&self, record: &Record, now: Now) {
         match *record {
             // A transaction's message changes its topic, and has no due time.

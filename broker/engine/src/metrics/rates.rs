@@ -10,18 +10,19 @@ const PERIOD: Duration = Duration::from_secs(1);
 /// Samples are thinned until they lie about this share of their age apart.
 const AGE_DIVISOR: u32 = 16;
 
-/// `None` stands for the whole broker.
+/// A flow of messages whose rate is counted. `None` stands for the whole shard.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Flow {
-    /// Into a topic's queues. A delayed message counts when it fires.
+    /// Messages that enter a topic's queues. A delayed message counts when it fires.
     Stored(Option<String>),
-    /// By a group from a topic, as its committed offsets advance.
+    /// Messages that a group consumes from a topic, counted as its committed offsets advance.
     Consumed(Option<(String, String)>),
     #[serde(rename = "Parked")]
     Delayed,
     Fired,
 }
 
+/// One flow's running total, with samples of its past from which rates are worked out.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct RateHistory {
     pub total: u64,
@@ -31,7 +32,7 @@ pub struct RateHistory {
 }
 
 impl RateHistory {
-    /// The count over the last stretch of time, which is rounded up to a sample.
+    /// The count over the last `period`, which is lengthened to reach back to a sample.
     pub fn last(&self, period: Duration) -> u64 {
         let before = self.samples.iter().rfind(|(at, _)| *at + period <= self.now);
         self.total - before.map_or(0, |(_, total)| *total)
@@ -54,6 +55,7 @@ impl RateHistory {
     }
 }
 
+/// The leader's [`RateHistory`] for each flow.
 #[derive(Default)]
 pub struct Rates {
     stored: RateHistory,

@@ -1,4 +1,5 @@
-//! TODO
+//! Tells the leader how far broadcast consumers have pulled. They commit no offsets, so only their pulls
+//! show what they have read.
 
 use tminus_store::{Catalog, RELOCATION_LEVEL};
 
@@ -6,7 +7,8 @@ use super::sessions::Sessions;
 use crate::api::{Consumer, Pull, PullProgress};
 use crate::rules::catalog::{find_queue, is_broadcasting, progress_of};
 
-/// What a pull tells the leader, if it is a broadcast member's and the log does not say so already.
+/// The progress to send the leader, if the pull is a broadcast consumer's and the log does not have its
+/// offset.
 pub fn news(catalog: &Catalog, sessions: &Sessions, pull: &Pull) -> Option<PullProgress> {
     let group = catalog.group(&pull.group).filter(|group| !group.broadcasts.is_empty())?;
     let client = sessions.client_on(pull.session, &pull.group)?;

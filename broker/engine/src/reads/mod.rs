@@ -1,7 +1,11 @@
-//! Reads, which every replica serves from its own copy of the log.
+//! Reads, which every replica serves from its own copy of the log, and the sessions of its clients.
 //!
-//! A follower's copy can be a little behind. What it has is true, but what it lacks may exist. So
-//! before it gives such an answer, it asks how far the leader has applied, and catches up to there.
+//! A follower's copy can be a little behind. What the copy has is true, but what it lacks may exist. So
+//! before a follower gives such an answer it passes a read barrier: it asks how far the leader has applied,
+//! and catches up to there.
+//!
+//! This folder may import `space`, `transport`, `rules` and the layers below them, but not `leader` or
+//! `consensus`. Read this file first, and then `pulls.rs`.
 
 pub(crate) mod broadcasts;
 mod pulls;
@@ -29,6 +33,7 @@ use crate::rules::catalog::find_queue;
 const WAIT_LIMIT: Duration = Duration::from_secs(3);
 const MAX_WAITING: usize = 100_000;
 
+/// Serves a replica's read calls, and keeps those that wait for a read barrier.
 pub struct Reads {
     pub pulls: Pulls,
     pub wakeups: Wakeups,
@@ -38,7 +43,7 @@ pub struct Reads {
 struct Waiting {
     read: ReadCall,
     asked: Receiver<Answer<u64>>,
-    /// What the leader had applied.
+    /// The offset that the leader had applied, once it has answered.
     offset: Option<u64>,
     deadline: Duration,
 }
@@ -60,7 +65,8 @@ impl Reads {
                 ReadCall::Pull(pull, _) => self.pulls.knows(store, sessions, pull),
                 ReadCall::Leased(read, _) => read.granted.applied <= store.applied().offset,
                 ReadCall::Topic(name, _) => catalog.topic(name).is_some(),
-                // A change that is on its way will bring a notice to rebalance.
+                // The answer may be stale, but a change of consumers that is on its way will bring a notice
+                // to rebalance.
                 ReadCall::ClientIds(group, _) => {
                     catalog.group(group).is_some_and(|it| !it.members.is_empty())
                 }
@@ -68,7 +74,8 @@ impl Reads {
             }
     }
 
-    /// Returns the question for the leader.
+    /// Makes a read wait for a read barrier, and returns the call that asks the leader for it. If too many
+    /// reads are waiting, this one is refused instead.
     pub fn defer(&mut self, read: ReadCall, now: Duration) -> Option<LeaderCall> {
         if self.waiting.len() >= MAX_WAITING {
             read.refuse(Refusal::Busy(format!("{MAX_WAITING} reads are waiting already")));

@@ -18,9 +18,10 @@ const MAX_BYTES: usize = 1 << 20;
 /// How many entries one filtered pull looks through.
 const FILTER_WINDOW: u64 = 2048;
 
+/// Serves pulls, and holds those that wait for a message.
 #[derive(Default)]
 pub struct Pulls {
-    /// By queue, then by deadline and a number that makes the key unique.
+    /// The held pulls, by queue, then by deadline and a number that makes the key unique.
     held: BTreeMap<(QueueId, Duration, u64), Cursor>,
     deadlines: BTreeSet<(Duration, u64, QueueId)>,
     count: u64,
@@ -39,7 +40,8 @@ struct Cursor {
 }
 
 impl Cursor {
-    /// Access is checked each time, since it can change while the pull is held.
+    /// Looks for the pull's messages. Access is checked each time, since it can change while the pull is
+    /// held.
     fn look(
         &self,
         store: &Store,
@@ -54,8 +56,7 @@ impl Cursor {
         let group = &self.pull.group;
         let bounds = store.queue_offsets(queue);
         if let Some(reset) = reset_offset(store.catalog(), store, group, queue) {
-            // A consumer that only happens to be there must still drop what it has fetched.
-
+            // A consumer that only happens to be at the reset offset must still drop what it has fetched.
             let has_moved =
                 offset == reset && !self.was_held && self.pull.commit.is_none_or(|it| it == reset);
             return Ok(if has_moved { Found::Reset } else { Found::Moved(reset) });
@@ -158,7 +159,7 @@ impl Pulls {
             let woken: Vec<_> = self.held.extract_if(range, |_, _| true).collect();
             for (key @ (_, deadline, number), mut cursor) in woken {
                 match cursor.look(store, sessions, &mut self.access) {
-                    // None of the new messages is for this consumer, so it sleeps on.
+                    // None of the new messages is for this consumer, so its pull stays held.
                     Ok(Found::NothingBefore(offset))
                         if offset == store.queue_offsets(queue).end =>
                     {
@@ -190,7 +191,8 @@ impl Pulls {
         }
     }
 
-    /// Older clients do not notice that a connection closed under a held pull, so all are answered.
+    /// Starts or stops holding pulls. Stopping answers every held pull, since older clients do not notice
+    /// that a connection closed under one.
     pub fn set_holding(&mut self, is_holding: bool) {
         self.is_holding = is_holding;
         if !is_holding {

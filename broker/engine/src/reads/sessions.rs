@@ -18,16 +18,18 @@ use crate::rules::clients::{MAX_MEMBERS, SILENCE_LIMIT, check_names};
 use crate::transport::messages::PeerMessage;
 use crate::transport::network::PeerSender;
 
-/// Longer than a front end waits for a client.
+/// How long a call to another replica's client is remembered, which is longer than a front end waits for
+/// it.
 const ASK_LIMIT: Duration = Duration::from_secs(15);
 const CLIENTS_PER_CALL: usize = 1000;
 
+/// The consumers and producers on this replica's connections.
 pub struct Sessions {
-    /// With the time of the last heartbeat.
+    /// Each consumer's session, with the time of its last heartbeat.
     consumers: BTreeMap<(SessionId, Consumer), (Arc<dyn Session>, Duration)>,
     by_group: BTreeMap<(String, SessionId), Arc<dyn Session>>,
     producers: BTreeMap<SessionId, (Arc<dyn Session>, Producer, Duration)>,
-    /// The groups whose members must rebalance once the current entries are applied.
+    /// The groups whose consumers must rebalance once the current entries are applied.
     changed: BTreeSet<String>,
     /// Calls to clients of other replicas, and when each was made.
     asked: BTreeMap<u64, (Reply<Bytes>, Duration)>,
@@ -48,7 +50,7 @@ impl Sessions {
         }
     }
 
-    /// Returns what the leader is to be told.
+    /// Notes a heartbeat, and returns what the leader is to be told of it.
     pub fn heartbeat(
         &mut self,
         Heartbeat { session, client, groups }: Heartbeat,
@@ -59,13 +61,13 @@ impl Sessions {
         for (group, _) in &groups {
             let key = (session.id(), Consumer { group: group.clone(), client: client.clone() });
             let is_new = !self.consumers.contains_key(&key);
-            // The leader gives the refusal.
+            // The leader checks the heartbeat too, and gives the refusal.
             if check_names(&client, group).is_err()
                 || (is_new && self.consumers.len() >= MAX_MEMBERS)
             {
                 continue;
             }
-            // It may have missed a notice while it had no connection.
+            // The client may have missed a notice to rebalance while it had no connection.
             if is_new && catalog.group(group).is_some_and(|it| it.members.contains_key(&client)) {
                 session.rebalance(group);
             }
@@ -75,7 +77,7 @@ impl Sessions {
         JoinGroups { location: location(replica, &*session), client, groups }
     }
 
-    /// Returns what the leader is to be told.
+    /// Notes a heartbeat, and returns what the leader is to be told of it.
     pub fn producer_heartbeat(
         &mut self,
         ProducerHeartbeat { session, client, mut groups }: ProducerHeartbeat,
@@ -137,14 +139,15 @@ impl Sessions {
         consumers
     }
 
-    /// Its connections are closing, and their consumers will come back elsewhere.
+    /// Forgets every client. The replica's connections are closing, and their clients will come back
+    /// elsewhere.
     pub fn clear(&mut self) {
         self.consumers.clear();
         self.by_group.clear();
         self.producers.clear();
     }
 
-    /// What a new leader must hear to know where these clients are.
+    /// The calls that tell a new leader where this replica's clients are.
     pub fn announce(&self, replica: &Address, now: Duration) -> Vec<LeaderCall> {
         let consumers = self.consumers.iter().map(|((_, consumer), (session, heard))| Reannounce {
             consumer: consumer.clone(),
@@ -178,7 +181,7 @@ impl Sessions {
         }
     }
 
-    /// `catalog` is as it was before the record.
+    /// Notes a group that a record obliges to rebalance. `catalog` is as it was before the record.
     pub fn observe(&mut self, record: &Record, catalog: &Catalog) {
         let (group, client, new) = match record {
             Record::Metadata(Metadata::Joined { group, client, member }) => {
@@ -187,7 +190,8 @@ impl Sessions {
             Record::Metadata(Metadata::Left { group, client }) => (group, client, None),
             _ => return,
         };
-        // Java renews a subscription's version when it rebalances, so that alone must not ask it to.
+        // The Java client renews a subscription's version when it rebalances, so a new version alone must
+        // not cause another rebalance.
         let topics = |member: &ConsumerInfo| {
             Vec::from_iter(member.subscriptions.iter().map(|it| it.topic.clone()))
         };

@@ -1,4 +1,4 @@
-//! Whether a pull may read its queue, and through which filter.
+//! Decides whether a pull may read its queue, and through which filter.
 
 use std::collections::HashMap;
 
@@ -11,6 +11,7 @@ use crate::rules::catalog::{check_group, check_reads, find_queue};
 
 const MAX_PARSED: usize = 1024;
 
+/// Checks pulls against the catalog, and caches the filters that it has parsed.
 #[derive(Default)]
 pub struct Subscriptions {
     pub auto_create_groups: bool,

@@ -1,4 +1,4 @@
-//! Waking the receives that wait on this replica. A bell only says that it is worth asking again.
+//! Waking the receives that wait on this replica. A wakeup says only that it is worth asking again.
 
 use std::collections::HashMap;
 
@@ -9,16 +9,18 @@ use tokio::sync::watch;
 
 use crate::api::GroupTopic;
 
+/// The channels that waiting receives listen to: one for each topic, and one for each group.
 #[derive(Default)]
 pub struct Wakeups {
     by_topic: HashMap<String, watch::Sender<()>>,
     by_group: HashMap<String, watch::Sender<()>>,
-    /// Bells that nobody listens to are dropped once there are this many.
+    /// Channels that nobody listens to are dropped once there are more than this many in all.
     tidy_at: usize,
 }
 
 impl Wakeups {
-    /// Its topic's bell and its group's, which ring for all that is applied from now on.
+    /// Subscribes to a topic's channel and a group's, which signal for records that are applied from now
+    /// on.
     pub fn listen(&mut self, GroupTopic { group, topic }: GroupTopic) -> [watch::Receiver<()>; 2] {
         if self.by_topic.len() + self.by_group.len() > self.tidy_at {
             self.by_topic.retain(|_, channel| !channel.is_closed());
@@ -29,20 +31,21 @@ impl Wakeups {
             .map(|it| it.or_default().subscribe())
     }
 
-    /// `catalog` is as it was before the record.
+    /// Wakes the receives that a record may have given something to. `catalog` is as it was before the
+    /// record.
     pub fn observe(&self, record: &Record, catalog: &Catalog) {
-        let ring =
+        let wake =
             |channel: Option<&watch::Sender<()>>| _ = channel.map(|channel| channel.send(()));
         let group = match record {
             _ if self.by_topic.is_empty() && self.by_group.is_empty() => None,
             Record::Message { message, .. } => {
-                ring(self.by_topic.get(message.topic));
+                wake(self.by_topic.get(message.topic));
                 names::lease_retry_source(message.topic).map(|(group, _)| group)
             }
             Record::Metadata(Metadata::Acked { group, .. }) => {
                 catalog.group(group).filter(|it| it.settings.ordered).map(|_| &**group)
             }
-            // An old lease has a new end.
+            // The record wakes the group only if it gives an existing lease a new end.
             Record::Metadata(Metadata::Leased { group, queue, offsets, .. }) => {
                 let leases = catalog.group(group).and_then(|it| it.leases.get(queue));
                 leases.zip(offsets.first()).and_then(|(it, at)| it.get(*at)).map(|_| &**group)
@@ -50,6 +53,6 @@ impl Wakeups {
             Record::Metadata(Metadata::Reset { group, .. }) => Some(&**group),
             _ => None,
         };
-        ring(group.and_then(|group| self.by_group.get(group)));
+        wake(group.and_then(|group| self.by_group.get(group)));
     }
 }

@@ -21,14 +21,15 @@ const CHECKPOINT_RETRY: Duration = Duration::from_secs(1);
 const MAX_CHECKPOINTS_BEHIND: f64 = 2.0;
 
 enum Checkpointing {
-    /// The next is due at this time, if anything has changed.
+    /// No checkpoint is under way. The next is due at this time, if anything has changed.
     Idle(Duration),
-    /// For the log to be synced, and for this time.
+    /// The checkpoint waits for the log to be synced as far as it covers, and for this time.
     Waiting(Box<Checkpoint>, Duration),
-    /// Since this time.
+    /// A job has been saving the checkpoint since this time.
     Saving(Duration),
 }
 
+/// Tracks a replica's background work, and starts each job when it is due.
 pub struct Background {
     spawn: Spawn,
     pub flush: Flush,
@@ -38,7 +39,7 @@ pub struct Background {
     next_async_sync: Duration,
     saved_offset: u64,
     saved_level: u32,
-    /// `None` while a note is being saved.
+    /// When the synced offset may next be saved, or `None` while a job is saving it.
     next_save: Option<Duration>,
     checkpointing: Checkpointing,
     checkpoint_fault: Option<String>,
@@ -74,7 +75,7 @@ impl Background {
         self.synced
     }
 
-    /// A disk can also fail by never answering.
+    /// Whether a sync or a much-needed checkpoint is taking too long. A disk can fail by never answering.
     pub fn is_stalled(&self, now: Duration) -> bool {
         let is_slow = matches!(self.checkpointing, Checkpointing::Saving(since) if now >= since + CHECKPOINT_TIMEOUT);
         (is_slow && self.far_behind)
@@ -85,7 +86,8 @@ impl Background {
         self.far_behind
     }
 
-    /// Cuts the log back to `offset`, unless a sync is running: that would vouch for the old end.
+    /// Truncates the log at `offset`, and returns true. While a sync is running it returns false instead,
+    /// since that sync would vouch for the old end.
     pub fn truncate(&mut self, store: &mut Store, offset: u64) -> Result<bool> {
         if self.syncing.is_none() {
             let offset = offset.min(store.log().end());
@@ -121,7 +123,8 @@ impl Background {
         self.compacting
     }
 
-    /// `sweep_after` is as for [`Store::needs_sweep`].
+    /// Starts whichever is due of a checkpoint, a save of the synced offset and a compaction. `sweep_after`
+    /// is as for [`Store::needs_sweep`].
     pub fn checkpoint(
         &mut self,
         store: &mut Store,
@@ -148,9 +151,9 @@ impl Background {
                 }
                 unchanged => unchanged,
             };
-        // An entry past the commit point may yet be replaced, so it is never noted.
+        // An entry past the commit point may yet be replaced, so the saved offset never covers one.
         let safe = self.synced.min(store.applied().offset);
-        // A new level is noted at once, so that an older program leaves the folder untouched.
+        // A new format level is saved at once, so that an older version leaves the folder untouched.
         let has_risen = store.format_level() > self.saved_level;
         if (has_risen || safe > self.saved_offset)
             && self.next_save.take_if(|at| has_risen || now.steady >= *at).is_some()
@@ -169,8 +172,8 @@ impl Background {
     }
 
     pub fn read_ahead(&mut self, store: &Store, now: Now, topics: impl Iterator<Item = TopicId>) {
-        if let Some(reading) = self.read_ahead.begin(store, now, topics) {
-            (self.spawn)(Job::ReadAhead(reading));
+        if let Some(prefetch) = self.read_ahead.begin(store, now, topics) {
+            (self.spawn)(Job::ReadAhead(prefetch));
         }
     }
 
@@ -195,8 +198,8 @@ impl Background {
                     self.compaction_wanted = true;
                 }
             }
-            Done::ReadAhead(reading, result) => {
-                self.read_ahead.finish(reading, now);
+            Done::ReadAhead(prefetch, result) => {
+                self.read_ahead.finish(prefetch, now);
                 tolerate(result)?;
             }
             Done::CatchUp(_) | Done::Census(_) | Done::ListedBatch(..) | Done::Scrubbed(_) => {}
@@ -209,7 +212,7 @@ impl Background {
         Ok(())
     }
 
-    /// Other work can wait for the engine's longest sleep.
+    /// When the next sync is due. Other background work can wait for the engine's longest sleep.
     pub fn deadline(&self, store: &Store) -> Option<Duration> {
         let is_awaited = matches!(self.checkpointing, Checkpointing::Waiting(..));
         let is_unsynced = self.syncing.is_none() && self.synced < store.log().end();

@@ -39,23 +39,24 @@ enum Agreement {
     /// Too few voters have told their time.
     Unknown,
     WithMajority,
-    /// A majority agrees on another time, which has this lead.
+    /// A majority agrees on another time, which has this offset.
     Outvoted(i64),
     /// No majority agrees.
     Split {
-        /// The earliest clock's lead, unless that clock is this replica's own.
+        /// The earliest clock's offset, unless that clock is this replica's own.
         earliest_ms: Option<i64>,
         /// How far the latest clock is ahead of the earliest.
         spread_ms: u64,
     },
 }
 
+/// Compares this replica's clock with the other members', and gives the shard's time.
 pub struct Clocks {
     own_id: u64,
     max_skew_ms: u64,
     own_offset_ms: i64,
     voters: Vec<u64>,
-    /// Each member's last answer, and when it was asked. It stands while that member is down, so that
+    /// Each member's last answer, and when it was asked. An answer stands while its member is down, so that
     /// a restart does not leave two clocks with nobody to say which is right. A member that runs format
     /// level 1 tells no time, and is taken to agree with all.
     answers: BTreeMap<u64, (Option<ClockOffset>, Duration)>,
@@ -93,7 +94,7 @@ impl Clocks {
         self.correct(now)
     }
 
-    /// As [`Clocks::read`], for a clock that was read a moment ago too.
+    /// Gives the shard's time without looking for a step, for use just after [`Clocks::read`].
     pub fn correct(&self, now: Now) -> Now {
         let now = self.other_offset_ms().map_or(now, |offset_ms| now.with_offset_ms(offset_ms));
         match self.agreement {
@@ -121,18 +122,19 @@ impl Clocks {
         self.answers.retain(|id, _| members.iter().any(|member| member.id == *id));
     }
 
-    /// A member that was asked at `asked` has told its time. Both `asked` and `now` are steady times.
+    /// Notes the time that a member has told, in answer to a question sent at `asked`. Both `asked` and
+    /// `now` are steady times.
     pub fn hear(&mut self, id: u64, asked: Duration, wall_ms: u64, now: Duration) {
         let is_newest = self.answers.get(&id).is_none_or(|(_, last)| *last <= asked);
         if is_newest && asked <= now && wall_ms < 1 << 60 {
             let offset_at = |steady: Duration| wall_ms as i64 - steady.as_millis() as i64;
-            let lead = ClockOffset { least_ms: offset_at(now), most_ms: offset_at(asked) };
-            self.answers.insert(id, (Some(lead), asked));
+            let offset = ClockOffset { least_ms: offset_at(now), most_ms: offset_at(asked) };
+            self.answers.insert(id, (Some(offset), asked));
             self.compare();
         }
     }
 
-    /// A member has shown that it tells no time.
+    /// Notes that a member tells no time, so that it counts as agreeing with every clock.
     pub fn excuse(&mut self, id: u64, now: Duration) {
         self.answers.insert(id, (None, now));
         self.compare();
@@ -143,24 +145,25 @@ impl Clocks {
         let own = ClockOffset { least_ms: self.own_offset_ms, most_ms: self.own_offset_ms };
         let answer = |id: &u64| match *id == self.own_id {
             true => Some(Some(own)),
-            false => self.answers.get(id).map(|(lead, _)| *lead),
+            false => self.answers.get(id).map(|(offset, _)| *offset),
         };
         let known = Vec::from_iter(ids.iter().filter_map(answer));
         let is_majority = |count: usize| 2 * count > ids.len();
         let is_near = |a: ClockOffset, b: ClockOffset| a.distance_ms(b) <= self.max_skew_ms;
-        let has_majority = |lead: ClockOffset| {
-            is_majority(known.iter().filter(|it| it.is_none_or(|it| is_near(it, lead))).count())
+        let has_majority = |offset: ClockOffset| {
+            is_majority(known.iter().filter(|it| it.is_none_or(|it| is_near(it, offset))).count())
         };
-        let leads = || known.iter().flatten();
-        let agreed = leads().filter(|lead| has_majority(**lead)).map(|lead| lead.least_ms).min();
+        let offsets = || known.iter().flatten();
+        let agreed =
+            offsets().filter(|offset| has_majority(**offset)).map(|offset| offset.least_ms).min();
         match agreed {
             _ if !is_majority(known.len()) => Agreement::Unknown,
             _ if has_majority(own) => Agreement::WithMajority,
             Some(offset_ms) => Agreement::Outvoted(offset_ms),
             None => {
-                let earlier = leads().filter(|lead| lead.most_ms < own.least_ms);
-                let earliest_ms = earlier.map(|lead| lead.least_ms).min();
-                let latest_ms = leads().map(|lead| lead.most_ms).fold(own.most_ms, i64::max);
+                let earlier = offsets().filter(|offset| offset.most_ms < own.least_ms);
+                let earliest_ms = earlier.map(|offset| offset.least_ms).min();
+                let latest_ms = offsets().map(|offset| offset.most_ms).fold(own.most_ms, i64::max);
                 let spread_ms = latest_ms.abs_diff(earliest_ms.unwrap_or(own.least_ms));
                 Agreement::Split { earliest_ms, spread_ms }
             }
@@ -169,7 +172,8 @@ impl Clocks {
 
     fn compare(&mut self) {
         let mut agreement = self.agreement_among(&self.voters);
-        // A shard has two voters while it replaces a third, and the newcomer's clock breaks their tie.
+        // A shard has two voters while it replaces a third, and the joining replica's clock breaks their
+        // tie.
         if let Agreement::Split { .. } = agreement {
             let all = Vec::from_iter(self.answers.keys().copied().chain([self.own_id]));
             if let found @ (Agreement::WithMajority | Agreement::Outvoted(_)) =
@@ -191,12 +195,13 @@ impl Clocks {
         }
     }
 
-    /// Until then a leader must decide nothing, since it cannot know the time.
+    /// Whether a majority of the voters have told their time. Until then a leader must decide nothing,
+    /// since it cannot know the time.
     pub fn is_compared(&self) -> bool {
         self.agreement != Agreement::Unknown
     }
 
-    /// Such a replica leads only while no other can.
+    /// Whether a majority agrees on another time. An outvoted replica leads only while no other can.
     pub fn is_outvoted(&self) -> bool {
         matches!(self.agreement, Agreement::Outvoted(_))
     }
@@ -208,7 +213,7 @@ impl Clocks {
     /// How far this replica's clock is ahead of the time that it goes by.
     pub fn skew_ms(&self) -> Option<i64> {
         self.is_compared()
-            .then(|| self.other_offset_ms().map_or(0, |lead| self.own_offset_ms - lead))
+            .then(|| self.other_offset_ms().map_or(0, |offset| self.own_offset_ms - offset))
     }
 
     pub fn problem(&self) -> Option<Problem> {
@@ -233,7 +238,7 @@ fn describe_step(step_ms: i64) -> String {
     format!("the clock has stepped {direction} by {}", rounded(step_ms))
 }
 
-/// To a precision that does not change with each answer.
+/// Formats a duration coarsely, so that the text does not change with each answer.
 fn rounded(ms: i64) -> String {
     let unit = if ms.unsigned_abs() < 10_000 { 100 } else { 1000 };
     duration::format((ms.unsigned_abs() + unit / 2) / unit * unit)

@@ -12,7 +12,8 @@ use super::ActiveReplica;
 use super::host::Host;
 use super::scrub::Scrubbed;
 
-/// Damaged replicas may have to take turns at leading, and this keeps the turns useful.
+/// A damaged leader leads for at least this long. Damaged replicas may have to take turns at leading, and
+/// each must have time to be useful.
 const SHORTEST_TERM: Duration = Duration::from_secs(2);
 /// Damage that is gone is still reported for this long, since the disk may be failing.
 const REPORTED_FOR: Duration = Duration::from_secs(3600);
@@ -20,7 +21,7 @@ const REPORTED_FOR: Duration = Duration::from_secs(3600);
 /// The damage that lies furthest on in the log.
 pub(super) struct Damage {
     offset: u64,
-    /// When the log was trimmed past it.
+    /// When the log was trimmed past the damage.
     trimmed_at: Option<Duration>,
 }
 
@@ -48,14 +49,15 @@ impl ActiveReplica {
         self.consensus.members().iter().all(|it| it.voter == (it.id == self.sender.replica))
     }
 
-    /// Members and leaders change, so the remedy is chosen anew in each turn.
+    /// Chooses the remedy for any damage. The choice is made anew in each turn, since members and leaders
+    /// change.
     pub(super) fn mend_damage(&mut self, now: Duration) {
         let is_only_voter = self.is_only_voter() && !self.consensus.members().is_empty();
         let Some(Damage { offset, trimmed_at }) = &mut self.damage else { return };
         if *offset < self.store.start().offset {
             trimmed_at.get_or_insert(now);
         }
-        // It keeps its files, and its vote, until it is admitted afresh.
+        // The replica keeps its files, and its vote, until a leader accepts it under a new id.
         self.join_request.is_damaged = trimmed_at.is_none() && !is_only_voter;
         if let Some(leadership) = &mut self.leadership {
             leadership

@@ -8,25 +8,29 @@ use crate::peers::Address;
 use crate::transport::messages::PeerMessage;
 use crate::transport::network::PeerSender;
 
-/// Stock clients give a send 3 s, and should have time left to try again.
+/// How long a call may wait to be sent to a leader. Stock clients give a send 3 s, and should have time
+/// left to try again.
 const HOLD: Duration = Duration::from_secs(2);
-/// How long a leader that is no longer one gets to answer or return what it was sent.
+/// How long a deposed leader gets to answer or return the calls that it was sent.
 const GRACE_PERIOD: Duration = Duration::from_millis(250);
 const ANSWER_LIMIT: Duration = Duration::from_secs(10);
 const SENT_BYTES: usize = 16 << 20;
 const MAX_BYTES: usize = 64 << 20;
-/// Beyond that, so that producers cannot crowd out heartbeats, locks and offsets.
+/// The room that idempotent calls get beyond `MAX_BYTES`, so that producers cannot crowd out heartbeats,
+/// locks and offsets.
 const CONSUMERS_BYTES: usize = 8 << 20;
 
+/// This replica's calls that wait for a leader, or for a leader's answer.
 pub struct Forwarder {
-    /// No leader has proposed these. By id, which is their order of arrival.
+    /// The calls that are still to be sent or decided, by id, which is their order of arrival.
     held: BTreeMap<u64, (Request, PendingCall)>,
-    /// With a copy of the request, if repeating it does no harm.
+    /// The calls that wait for the leader's answer, each with a copy of its request if that is idempotent.
     sent: BTreeMap<u64, (Option<Request>, PendingCall)>,
-    /// The leader and term that all of `sent` went to, and until when it may answer if deposed.
+    /// The leader and term that all of `sent` went to.
     route: Option<(Address, u64)>,
+    /// The time until which that leader may still answer, once it is deposed.
     grace_until: Option<Duration>,
-    /// Its leader has returned a call, so this term is over.
+    /// The last term whose leader returned a call. That term is over, so no more calls are sent in it.
     ended_term: u64,
     next_id: u64,
     held_bytes: usize,
@@ -117,7 +121,7 @@ impl Forwarder {
         let Some((address, term)) = leader.filter(|(_, term)| *term > self.ended_term) else {
             return;
         };
-        // Calls wait for those that an earlier leader may yet return, or they would overtake them.
+        // Held calls wait for those that an earlier leader may yet return, so as not to overtake them.
         if self.held.is_empty()
             || !(is_same || self.sent.is_empty())
             || !sender.network.is_connected(address)
@@ -152,7 +156,8 @@ impl Forwarder {
         }
     }
 
-    /// A call that was repeated keeps its id, so only the leader that has it now can return it.
+    /// Holds a call again that a leader has returned unproposed. A repeated call keeps its id, so only the
+    /// leader that it was last sent to can return it.
     pub fn returned(&mut self, from: &Address, id: u64, request: Request) {
         if let Some(&(_, term)) = self.route.as_ref().filter(|(leader, _)| leader == from)
             && let Some((_, call)) = self.take_sent(id)

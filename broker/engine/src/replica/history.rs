@@ -1,4 +1,4 @@
-//! Telling that a data folder is a copy, whose shard must go its own way.
+//! Detects that a data folder was copied from another shard, and gives the copy a history of its own.
 
 use tminus_store::metadata::Replica;
 use tminus_store::{Entry, Result, State, Store};
@@ -41,13 +41,14 @@ pub fn note_address(store: &Store, tail: &[Entry], settings: &Settings) -> Resul
     store.state().update(|saved| *saved = state)
 }
 
-/// The group that a folder belongs to if it is a copy. For a folder whose log cannot say whether it is.
+/// The Raft group that a folder belongs to if it is a copy, or `None` if it cannot be one. A damaged folder
+/// needs this, since its log cannot say whether it is a copy.
 pub fn group_if_copied(state: &State, settings: &Settings) -> Option<u64> {
     let may_have_moved = state.address_crc != crc32fast::hash(settings.address.as_bytes());
     Some(copy_id(state.group, settings.peers.addresses().next()?)).filter(|_| may_have_moved)
 }
 
-/// Each of the copies works the same id out, with no word from the others.
+/// The id of the copies' new Raft group. Each copy works out the same id, with no word from the others.
 fn copy_id(original: u64, first_peer: &str) -> u64 {
     let mut id = [0; 8];
     let mut hasher = blake3::Hasher::new();

@@ -1,4 +1,5 @@
-//! TODO
+//! The [`Host`], through which the engine reaches the world, and the reasons for which a replica exits its
+//! log.
 
 use std::sync::Arc;
 
@@ -20,7 +21,8 @@ pub struct Host {
     pub disk: Arc<dyn Disk>,
     pub clock: Box<dyn Clock>,
     pub network: Arc<dyn Network>,
-    /// Each job must be run, and its result passed to [`Engine::finish`].
+    /// Starts a job. The host must run each job, and pass its result to
+    /// [`Engine::finish`](crate::engine::Engine::finish).
     pub spawn: Spawn,
     pub rng: fastrand::Rng,
     pub metrics: Arc<Metrics>,
@@ -47,23 +49,20 @@ impl Host {
         self.others().for_each(|peer| self.network.dial(peer));
     }
 
-    /// Only the first of the list may found a group.
+    /// Whether this replica is the first of the peers, which alone may bootstrap a Raft group.
     pub fn is_first(&self) -> bool {
         self.settings.peers.addresses().next().is_none_or(|first| *first == self.settings.address)
     }
 }
 
-/// Why a member gives up its log, or its place.
+/// Why a replica gives up its log, or its place in the Raft group.
 pub enum Exit {
-    /// For a log that begins at `start`.
-    CopyLog {
-        group: u64,
-        replica: u64,
-        start: Position,
-        was_damaged: bool,
-    },
+    /// The replica is to copy the leader's log, which begins at `start`.
+    CopyLog { group: u64, replica: u64, start: Position, was_damaged: bool },
+    /// The log lacks entries that the replica had acknowledged.
     LostEntries,
-    /// As the command at this address asked.
+    /// The replica is to become a new Raft group of one, as the command at this address asked.
     Regroup(Address),
+    /// The peer at this address leads a foreign group, to which the replica's own must give way.
     ForeignGroup(Address),
 }

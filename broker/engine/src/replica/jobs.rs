@@ -1,4 +1,4 @@
-//! TODO
+//! The slow work that the engine hands to its host's worker threads, and the results that come back.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,8 +11,10 @@ use crate::consensus::catch_up::{CatchUpEntries, CatchUpRead};
 use crate::leader::retention::relocation::Relocation;
 use crate::space::census::{CensusDone, CensusJob};
 
+/// The host's function that starts a job.
 pub type Spawn = Arc<dyn Fn(Job) + Send + Sync>;
 
+/// A piece of slow work, to be run outside the engine.
 pub enum Job {
     Sync(LogSync),
     /// Saves the synced offset, which tells damage from a torn tail, and the log's format level.
@@ -22,6 +24,7 @@ pub enum Job {
     ReadAhead(Prefetch),
     CatchUp(CatchUpRead),
     Census(Box<CensusJob>),
+    /// Lists the next batch of records to relocate, and reads them into the page cache.
     ListBatch(Box<Relocation>),
     Scrub(Scrub),
 }
@@ -43,9 +46,9 @@ impl Job {
                 let result = checkpoint.save();
                 Done::Checkpointed(checkpoint, result)
             }
-            Self::ReadAhead(mut reading) => {
-                let result = reading.run(pause);
-                Done::ReadAhead(reading, result)
+            Self::ReadAhead(mut prefetch) => {
+                let result = prefetch.run(pause);
+                Done::ReadAhead(prefetch, result)
             }
             Self::Scrub(step) => Done::Scrubbed(step.run()),
             Self::CatchUp(read) => Done::CatchUp(read.run()),
@@ -54,6 +57,7 @@ impl Job {
     }
 }
 
+/// The result of a [`Job`], for [`Engine::finish`](crate::engine::Engine::finish).
 pub enum Done {
     Synced(Result<u64>),
     SavedSyncedOffset(Result<()>),

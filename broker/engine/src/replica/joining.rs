@@ -1,4 +1,4 @@
-//! A replica with no usable log, until it founds a group or a leader admits it.
+//! A replica with no usable log, until it bootstraps a Raft group or a leader accepts it.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -15,31 +15,31 @@ use crate::transport::network::PeerSender;
 
 pub const NO_LOG: &str = "this replica has no usable log";
 
+/// The state of a replica whose data folder is empty or damaged, and which asks its peers to let it join.
 pub struct Joining {
-    /// With the ids that a damaged folder has, if they can be read.
+    /// The sender, which has a damaged folder's ids if they can be read, and otherwise zeros.
     sender: PeerSender,
-    /// The group that the other copies have formed, if this damaged folder is one of a set of copies.
+    /// The Raft group that the other copies have formed, if this damaged folder is one of a set of copies.
     copy_group: Option<u64>,
     join_request: JoinRequest,
-    /// The peers that have answered this knock by saying that they are empty too.
+    /// The peers that have answered this replica's join request by saying that they are empty too.
     empty: BTreeSet<Address>,
-    /// The founder's knock that this replica last answered so.
+    /// The id in the first peer's join request that this replica last answered with `Empty`.
     answered: u64,
     next_request: Duration,
     led_at: Duration,
 }
 
+/// How a replica's time without a log ends.
 pub enum JoinOutcome {
+    /// The replica is the first peer and every other is empty, so it begins a new Raft group.
     Bootstrap,
-    Join {
-        group: u64,
-        replica: u64,
-        start: Position,
-        was_damaged: bool,
-    },
-    /// The peer at this address leads a group that this replica's data is not of.
+    /// A leader has accepted the replica, which is to copy the log from `start`.
+    Join { group: u64, replica: u64, start: Position, was_damaged: bool },
+    /// The peer at this address leads a foreign group.
     ForeignGroup(Address),
-    /// With what is sound of its damaged log, as the command at this address asked.
+    /// The replica is to regroup with what is sound of its damaged log, as the command at this address
+    /// asked.
     Regroup(Address),
 }
 
@@ -48,7 +48,8 @@ impl Joining {
         Self::new(host, (0, 0), false)
     }
 
-    /// Its files stay as they are until a leader has admitted it.
+    /// Begins joining with a damaged folder, whose files stay as they are until a leader has accepted the
+    /// replica.
     pub fn damaged(host: &mut Host, ids: (u64, u64), copy_group: Option<u64>) -> Self {
         Self { copy_group, ..Self::new(host, ids, true) }
     }
@@ -84,7 +85,8 @@ impl Joining {
                 self.sender.send(peer, PeerMessage::JoinRequest(self.join_request))
             });
         }
-        // One peer that does not answer may hold the group's data.
+        // Every peer must have said that it is empty, since a silent one may hold an existing Raft group's
+        // data.
         let may_bootstrap = host.is_first() && host.others().all(|peer| self.empty.contains(peer));
         (may_bootstrap && !self.join_request.is_damaged).then_some(JoinOutcome::Bootstrap)
     }
@@ -114,7 +116,8 @@ impl Joining {
             PeerMessage::JoinRequest(JoinRequest { new_id, .. })
                 if !self.join_request.is_damaged =>
             {
-                // It may found a group on this answer, so no older admission may be taken up.
+                // The first peer may bootstrap a Raft group on this answer. Taking a new id voids any
+                // acceptance that an older Raft group has sent.
                 if host.settings.peers.position(from) == Some(0) && self.answered != new_id {
                     self.answered = new_id;
                     self.join_request.new_id = host.new_id();

@@ -1,4 +1,5 @@
-//! A member's part in keeping its group: taking and leaving office, reporting, changing members.
+//! A replica's part in keeping its Raft group: becoming leader and handing over, sending its follower
+//! status, and changing the membership. The replica's readiness and status are gathered here too.
 
 use std::time::Duration;
 
@@ -26,7 +27,8 @@ const SLOW_START: std::ops::Range<Duration> = Duration::from_secs(2)..Duration::
 const PROBE_PERIOD: Duration = Duration::from_secs(1);
 /// A handover that takes longer is given up, and tried again as long after.
 const HANDOVER_LIMIT: Duration = Duration::from_secs(1);
-/// Far less than the broker's own sends leave free, so another program has filled the disk.
+/// A disk with less free than this is full. The broker's own sends leave far more, so another program has
+/// filled it.
 const MIN_FREE_BYTES: u64 = 64 << 10;
 
 fn view<'a>(host: &'a Host, store: &'a Store, own: u64) -> View<'a> {
@@ -60,17 +62,17 @@ impl ActiveReplica {
         });
     }
 
-    /// What the other replicas' reports say. Outside office there are none.
+    /// Sums up the followers' statuses for the leader. A replica that does not lead has none.
     pub(super) fn peer_facts(&self, host: &Host) -> PeerFacts {
         let mut view = view(host, &self.store, self.sender.replica);
-        let no_reports = PeerTracker::new(view.now);
+        let empty_tracker = PeerTracker::new(view.now);
         let tracker =
-            self.leadership.as_ref().map_or(&no_reports, |leadership| &leadership.tracker);
+            self.leadership.as_ref().map_or(&empty_tracker, |leadership| &leadership.tracker);
         let used =
             self.leadership.as_ref().map_or(0, |it| it.leader.space().counted_usage().used.total());
         let capacities = tracker.capacities(view, self.capacity.bytes, used);
         let copying_at = tracker.copying_at(view);
-        // A replica that is being admitted must read the level too.
+        // A replica whose acceptance is not applied yet must read the format level too.
         view.members = self
             .leadership
             .as_ref()
@@ -79,7 +81,8 @@ impl ActiveReplica {
         PeerFacts { capacities, support, copying_at }
     }
 
-    /// Calls that a deposed leader had decided are dropped, which tells their callers of the doubt.
+    /// Drops the leader's state if this replica has been deposed. The replies of the calls that it had
+    /// decided go too, which tells their callers that they are in doubt.
     pub(super) fn check_leadership(&mut self, now: Duration) {
         self.consensus.notice_stall(now);
         let term = self.consensus.leads().then(|| self.consensus.term());
@@ -96,8 +99,8 @@ impl ActiveReplica {
             self.ask_time(now.steady);
         }
         self.check_leadership(now.steady);
-        // Its heartbeats would keep the others from electing one that can write its first entry,
-        // and read what they lack.
+        // A new leader that cannot commit its first entry must step down. Its heartbeats would keep the
+        // others from electing one that can write that entry, and read the entries that they lack.
         let cannot_start_term = self.join_request.is_damaged
             && self.consensus.leading_for(now.steady) >= SLOW_START.start + self.slow_start;
         if self.consensus.leads()
@@ -125,7 +128,8 @@ impl ActiveReplica {
         self.hand_over(host, now.steady);
     }
 
-    /// So that a new group acknowledges nothing that only its founder has.
+    /// Whether a new Raft group may open its log to clients. It waits until a majority of its peers are
+    /// voters, so that it acknowledges nothing that only its first replica has.
     fn can_open(&self, host: &Host) -> bool {
         self.leadership.as_ref().is_some_and(|leadership| !leadership.leader.is_open())
             && 2 * self.store.catalog().voters() > host.settings.peers.staying().count()
@@ -145,7 +149,7 @@ impl ActiveReplica {
     fn follow(&mut self, host: &Host, now: Duration) {
         if let Some((leader, _)) = self.consensus.leader() {
             let is_recent = |at| now <= at + CURRENT;
-            let report = FollowerStatus {
+            let status = FollowerStatus {
                 applied: self.store.applied().offset,
                 is_current: self.store.is_complete()
                     && self.consensus.caught_up_at().is_some_and(is_recent),
@@ -160,7 +164,7 @@ impl ActiveReplica {
                 tells_time: true,
                 problems: self.problems(host),
             };
-            self.sender.send(leader, PeerMessage::FollowerStatus(report));
+            self.sender.send(leader, PeerMessage::FollowerStatus(status));
         }
         let has_moved = self.consensus.members().iter().any(|member| {
             member.id == self.sender.replica && member.address != host.settings.address
@@ -193,7 +197,7 @@ impl ActiveReplica {
                 .absent(view)
                 .for_each(|peer| self.sender.send(peer, PeerMessage::Leads { voters }));
         }
-        // One change at a time, so that each list shares a majority with the last.
+        // The membership changes one step at a time, so that each shares a majority with the last.
         if leadership.leader.replicas() != view.members
             || leadership.handover.is_some()
             || is_faulty
@@ -210,12 +214,12 @@ impl ActiveReplica {
         }
     }
 
-    pub(super) fn hear_report(&mut self, host: &Host, id: u64, report: FollowerStatus) {
-        if !report.tells_time {
+    pub(super) fn hear_report(&mut self, host: &Host, id: u64, status: FollowerStatus) {
+        if !status.tells_time {
             self.clocks.excuse(id, host.clock.now().steady);
         }
         if let Some(leadership) = &mut self.leadership {
-            leadership.tracker.hear(view(host, &self.store, self.sender.replica), id, report);
+            leadership.tracker.hear(view(host, &self.store, self.sender.replica), id, status);
         }
     }
 
@@ -226,7 +230,8 @@ impl ActiveReplica {
         id: u64,
         join_request: JoinRequest,
     ) {
-        // Copies of a shard find each other so, since their log has only the original's addresses.
+        // Copies of a shard find each other by join requests, since their log has only the original's
+        // addresses.
         if self.consensus.members().iter().any(|member| member.id == id) {
             self.consensus.note_sender(id, from);
         }
@@ -251,8 +256,8 @@ impl ActiveReplica {
         }
     }
 
-    /// Stops deciding, lets all that is decided commit, and only then steps down. So no call is
-    /// left in doubt.
+    /// Moves a handover on, if one is needed. The leader stops deciding, lets all that it has decided
+    /// commit, and only then steps down, so no call is left in doubt.
     fn hand_over(&mut self, host: &Host, now: Duration) {
         let must_go = self.stopping_since.is_some()
             || self.lacks_room
@@ -260,7 +265,7 @@ impl ActiveReplica {
             || self.clocks.is_outvoted();
         let view = view(host, &self.store, self.sender.replica);
         let Some(leadership) = &mut self.leadership else { return };
-        // Its own disk would set the limit for a majority that has more room.
+        // A leader is squeezed if its own disk would set the limit for a majority that has more room.
         let is_squeezed = leadership.leader.space().is_squeezed()
             && leadership.tracker.successors(view).next().is_some_and(|it| {
                 leadership.tracker.capacity(it).is_some_and(|bytes| bytes > self.capacity.bytes)
@@ -290,7 +295,7 @@ impl ActiveReplica {
         let leadership =
             self.leadership.as_ref().filter(|leadership| leadership.handover.is_some())?;
         let view = view(host, &self.store, self.sender.replica);
-        // What a failing disk holds up will never be applied here.
+        // A leader with an unhealthy disk does not wait for its proposals, which it may never apply.
         let is_done = leadership.leader.is_idle() || self.is_disk_unhealthy(view.now);
         let mut successors = leadership.tracker.successors(view);
         let successor = successors.find(|member| is_done && self.consensus.has_all(member.id))?;

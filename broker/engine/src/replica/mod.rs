@@ -1,4 +1,9 @@
-//! A replica that has a log. Each turn it proposes, writes, syncs, applies and answers.
+//! A running replica. This folder ties the leader, the reads and Raft to one store, and owns what lies
+//! between them: routing, leadership, membership changes, background work and readiness. `joining.rs`
+//! covers the time before a replica has a log.
+//!
+//! This folder may import every module but `engine`. Read `ActiveReplica::turn` in this file first, and
+//! then `routing.rs`.
 
 mod background;
 mod clocks;
@@ -46,10 +51,11 @@ use crate::space::usage::{OwnCapacity, Usage};
 use crate::transport::messages::{JoinRequest, PeerMessage};
 use crate::transport::network::PeerSender;
 
-/// The wall clock can step, so no sleep is longer.
+/// No sleep is longer than this, because the wall clock can step meanwhile.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 const WRITE_RETRY: Duration = Duration::from_millis(100);
 
+/// A replica that has a log. In each turn it proposes, writes, syncs, applies and answers.
 pub(crate) struct ActiveReplica {
     pub store: Store,
     pub(crate) readiness_tracker: ReadinessTracker,
@@ -68,35 +74,38 @@ pub(crate) struct ActiveReplica {
     reads: Reads,
     sessions: Sessions,
     forwarder: Forwarder,
-    /// Present once this replica has applied the first entry of its own term as leader.
+    /// The leader's state, present once this replica has applied the first entry of its own term as leader.
     leadership: Option<LeaderState>,
     /// Other replicas' calls, while this one leads and cannot decide them yet.
     arrivals: VecDeque<(Address, u64, Request)>,
     /// The leader's term when it was last told of this replica's consumers.
     announced: Option<u64>,
     join_request: JoinRequest,
-    /// The extra time that its first sync as leader gets. It grows, since every disk may be slow.
+    /// The extra time that this replica's first sync as leader gets. The time grows with each failure,
+    /// since every replica's disk may be slow.
     slow_start: Duration,
     /// Why the log cannot be written, and when to try again.
     write_fault: Option<(String, Duration)>,
-    /// Its disk is full. With sends refused, there may be no write to show that.
+    /// Whether the disk is full. While sends are refused, there may be no failed write to show that.
     lacks_room: bool,
     stopping_since: Option<Duration>,
     next_turn: Duration,
 }
 
+/// What a replica keeps for one term as leader, and drops when its leadership ends.
 pub struct LeaderState {
     leader: Leader,
     tracker: PeerTracker,
     term: u64,
     since: Duration,
-    /// When it stopped deciding calls in order to hand over.
+    /// When the leader stopped deciding calls in order to hand over.
     handover: Option<Duration>,
     next_handover: Duration,
-    /// It is leaving the group, or has met damage in its log.
+    /// Whether the leader should hand over, because it is leaving the Raft group or has met damage in its
+    /// log.
     should_go: bool,
     next_probe: Duration,
-    /// A majority has reported lately. Otherwise there may be a newer leader already.
+    /// Whether a majority has sent a follower status lately. If not, there may be a newer leader already.
     is_heard: bool,
 }
 
@@ -184,6 +193,8 @@ impl ActiveReplica {
         self.clocks.read(host.clock.now(), &host.metrics)
     }
 
+    /// Does one round of work: moves waiting calls on, proposes, writes, syncs, applies and starts jobs.
+    /// Returns how long the engine may sleep if nothing arrives.
     pub fn turn(&mut self, host: &Host) -> Result<Duration> {
         self.clocks.follow_members(self.consensus.members());
         let now = self.now(host);
@@ -237,7 +248,7 @@ impl ActiveReplica {
 
     pub fn wants_earlier_turn(&self, host: &Host) -> bool {
         let now = self.clocks.correct(host.clock.now());
-        // The two clocks drift apart a little.
+        // The extra millisecond allows for the wall clock and the steady clock drifting apart a little.
         !self.forwarder.is_empty()
             || now.steady + self.sleep(host, now) + Duration::from_millis(1) < self.next_turn
     }
@@ -246,7 +257,7 @@ impl ActiveReplica {
         self.trusted_clock.expiry(now, host.settings.retention_ms)
     }
 
-    /// As the last census found it.
+    /// The disk's usage, with the live data as the last census found it.
     fn usage(&self) -> Usage {
         match &self.leadership {
             Some(leadership) => leadership.leader.space().counted_usage(),
@@ -285,7 +296,7 @@ impl ActiveReplica {
         }
     }
 
-    /// It has no peers, and none are on their way.
+    /// Whether this replica has no peers, and none are on their way.
     fn is_alone(&self, host: &Host) -> bool {
         let members = self.store.catalog().replicas();
         !host.settings.peers.are_several()
@@ -296,7 +307,7 @@ impl ActiveReplica {
                 .is_none_or(|leadership| leadership.leader.replicas().len() == 1)
     }
 
-    /// It has stopped serving for good, and starts no more work of its own.
+    /// Whether this replica has stopped serving for good, and starts no more work of its own.
     fn is_stopping(&self) -> bool {
         self.stopping_since.is_some() && !self.readiness_tracker.readiness.serves()
     }
@@ -309,17 +320,18 @@ impl ActiveReplica {
         self.fault().is_some() || self.background.is_stalled(now)
     }
 
-    /// It is about to exit, and a leader's next entries would only keep it from settling.
+    /// A follower that is about to exit ignores Raft, since more entries would only keep it from finishing
+    /// its last checkpoint.
     fn ignores_raft(&self) -> bool {
         self.is_ending && self.leadership.is_none()
     }
 
-    /// While a sync runs, writers gather to share the next one.
+    /// Whether the leader may propose now. While a sync runs, proposals gather to share the next one.
     fn may_propose(&self) -> bool {
         self.write_fault.is_none() && !self.background.holds_writes()
     }
 
-    /// The leader's own work, and its proposals.
+    /// Lets the leader do its own work, and passes its proposals to Raft.
     fn decide(&mut self, host: &Host, now: Now) -> Result<()> {
         let may_propose = self.may_propose();
         let is_stopping = self.is_stopping();

@@ -1,5 +1,5 @@
-//! Bringing old messages into the page cache shortly before they are due, so firing seldom waits
-//! for the disk. It is only a hint: firing is right without it.
+//! Bringing old messages into the page cache shortly before they are due, so that firing seldom waits for
+//! the disk. Reading ahead is only a hint: firing is right without it.
 
 use std::collections::HashMap;
 use std::ops::ControlFlow;
@@ -9,19 +9,21 @@ use tminus_store::{LogReader, Result, ScheduleReader, Store, TimerKey, TopicId};
 
 use crate::clock::Now;
 
-/// Longer than the engine's longest sleep.
+/// How long before its due time a message is read, which is longer than the engine's longest sleep.
 pub const READ_AHEAD_MS: u64 = 3000;
 const PERIOD: Duration = Duration::from_millis(200);
-/// While a topic has more due than one job covers, firing may be about to catch up.
+/// The period while a topic has more due than one job covers, since firing may be about to catch up.
 const BUSY_PERIOD: Duration = Duration::from_millis(50);
 /// How far to read past the firing, in pages of all topics together. More could evict itself.
 const WINDOW_PAGES: u64 = 32_768;
-/// A burst of reads would hold up the log's syncs, so they go a few at a time until this close.
+/// A burst of reads would hold up the log's syncs, so reads go a few at a time unless they are due this
+/// soon.
 const URGENT_MS: u64 = 1000;
 const READS_PER_PAUSE: u64 = 16;
 const PAUSE: Duration = Duration::from_millis(1);
 const PAGE_BYTES: u64 = 4096;
 
+/// How far each topic has been read ahead, and when the next job may start.
 #[derive(Default)]
 pub struct ReadAhead {
     marks: HashMap<TopicId, Mark>,
@@ -37,6 +39,7 @@ struct Mark {
     full_from: Option<TimerKey>,
 }
 
+/// One job of reading ahead, to run on another thread.
 pub struct Prefetch {
     log: LogReader,
     index: ScheduleReader,
@@ -47,7 +50,8 @@ pub struct Prefetch {
 }
 
 impl ReadAhead {
-    /// `topics` are those that may have something due within [`READ_AHEAD_MS`].
+    /// Gives the next job, if one is due. `topics` are those that may have something due within
+    /// [`READ_AHEAD_MS`].
     pub fn begin(
         &mut self,
         store: &Store,
@@ -79,10 +83,10 @@ impl ReadAhead {
         Some(Prefetch { log, index, until_ms, topics, is_cut_short: false })
     }
 
-    pub fn finish(&mut self, reading: Prefetch, now: Now) {
-        self.marks = reading.topics.into_iter().map(|(topic, _, mark)| (topic, mark)).collect();
+    pub fn finish(&mut self, prefetch: Prefetch, now: Now) {
+        self.marks = prefetch.topics.into_iter().map(|(topic, _, mark)| (topic, mark)).collect();
         self.is_running = false;
-        self.next = now.steady + if reading.is_cut_short { BUSY_PERIOD } else { PERIOD };
+        self.next = now.steady + if prefetch.is_cut_short { BUSY_PERIOD } else { PERIOD };
     }
 }
 

@@ -1,24 +1,27 @@
-//! Whether a replica should have clients.
+//! Readiness: whether a replica should have clients.
 
 use std::time::Duration;
 
 /// A replica counts as caught up if it was so this recently.
 pub const CURRENT: Duration = Duration::from_secs(1);
-/// A ready replica stays so through an election, or a burst that it is slow to apply.
+/// How long a ready replica may lag and stay ready, which covers an election or a burst that it is slow to
+/// apply.
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// How long the shard's address may go on sending clients to a replica that has turned unready.
 pub const LINGER: Duration = Duration::from_secs(5);
 
-/// Longer than an election takes. Only after this may a replica be told to regroup.
+/// A replica may be told to regroup only after this long without a leader, which is longer than an election
+/// takes.
 pub const LEADERLESS: Duration = Duration::from_secs(5);
 pub const HAS_LEADER: &str = "this replica has a leader, or had one within the last 5 s";
 pub const DIFFERS: &str = "its log differs from its leader's, and it is waiting for a new copy";
 
+/// Whether a replica should have clients.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Readiness {
-    /// It takes no clients, for this reason.
+    /// The replica takes no clients, for this reason.
     Unready(&'static str),
-    /// It wants no more clients, but serves those that come.
+    /// The replica wants no more clients, but serves those that come.
     Leaving,
     Ready,
 }
@@ -27,7 +30,7 @@ impl Readiness {
     pub const OPENING: Self = Self::Unready("it is opening its log");
     pub const STUCK: Self = Self::Unready("its disk does not answer");
 
-    /// Why it is not ready, or nothing.
+    /// Why the replica is not ready, or an empty string if it is.
     pub fn reason(self) -> &'static str {
         match self {
             Self::Unready(reason) => reason,
@@ -36,7 +39,7 @@ impl Readiness {
         }
     }
 
-    /// Then the engine takes no calls at all.
+    /// Whether the engine takes no calls at all, because it is opening its log or its disk does not answer.
     pub fn is_busy(&self) -> bool {
         [Self::OPENING, Self::STUCK].contains(self)
     }
@@ -46,11 +49,12 @@ impl Readiness {
     }
 }
 
-/// What decides a member's standing.
+/// The facts that decide a replica's readiness.
 pub(crate) struct ReadinessInputs {
     pub is_alone: bool,
     pub is_voter: bool,
     pub is_complete: bool,
+    /// Whether the log has stated its format level, which it does once a majority of the peers are voters.
     pub is_open: bool,
     pub has_catalog: bool,
     pub leads: bool,
@@ -60,6 +64,7 @@ pub(crate) struct ReadinessInputs {
     pub stopping_since: Option<Duration>,
 }
 
+/// A replica's readiness, and the recent events that bear on it.
 pub(crate) struct ReadinessTracker {
     pub readiness: Readiness,
     /// When the leader first and last said that it will remove this replica.
@@ -80,13 +85,14 @@ impl ReadinessTracker {
         self.removal_notices.is_some()
     }
 
-    /// Returns whether that is news.
+    /// Notes that a peer leads a foreign group. Returns false if that was known already.
     pub fn meet_foreign_group(&mut self, now: Duration) -> bool {
         self.met_foreign_group_at.replace(now).is_none()
     }
 
     pub fn update(&mut self, facts: ReadinessInputs, now: Duration) {
-        // A removed replica may never hear of it, so this lasts until it has missed its leader.
+        // A replica may never hear that it was removed, so the notice lasts until the replica has missed
+        // its leader.
         self.removal_notices.take_if(|(_, last)| now > *last + TIMEOUT);
         self.met_foreign_group_at.take_if(|at| now > *at + TIMEOUT);
         let allowance = if self.readiness.serves() { TIMEOUT } else { CURRENT };

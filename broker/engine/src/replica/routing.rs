@@ -1,4 +1,4 @@
-//! Where each call and each peer's message goes.
+//! Routing: where each call and each peer's message goes.
 
 use std::time::Duration;
 
@@ -22,7 +22,8 @@ use crate::reads::broadcasts;
 use crate::transport::messages::{Envelope, PeerMessage, with_illegal_part};
 
 impl ActiveReplica {
-    /// The time at which a call arrives. A leader that was deposed meanwhile finds that out first.
+    /// Gives the time at which a call arrives, and first checks whether this replica has lost its
+    /// leadership.
     fn arrive(&mut self, host: &Host) -> Now {
         let now = self.now(host);
         self.check_leadership(now.steady);
@@ -120,8 +121,8 @@ impl ActiveReplica {
         Ok(())
     }
 
-    /// A new group decides nothing until it has a majority of its peers, and a new leader nothing
-    /// until it knows the time.
+    /// Whether this replica decides calls now. A new Raft group decides nothing until it has a majority of
+    /// its peers, and a new leader nothing until it knows the time.
     pub(super) fn is_deciding(&self) -> bool {
         let is_open = self.store.catalog().shard().format > 0;
         is_open
@@ -129,7 +130,7 @@ impl ActiveReplica {
             && self.leadership.as_ref().is_some_and(|it| it.handover.is_none() && it.is_heard)
     }
 
-    /// This replica is in office, or knows another that leads.
+    /// Whether this replica has become leader, or knows another that leads.
     fn has_decider(&self) -> bool {
         self.leadership.is_some() || self.consensus.leader().is_some()
     }
@@ -144,7 +145,8 @@ impl ActiveReplica {
 
     fn decide_call(&mut self, host: &Host, now: Now, call: LeaderCall) -> Result<()> {
         let call = match call {
-            // The leader decides nothing by the replicas' own reports, so they are added here.
+            // `Leader` does not have the followers' statuses, since it decides nothing by them, so they are
+            // added here.
             LeaderCall::Describe((), reply) => {
                 let replicas = self.describe_replicas(host);
                 LeaderCall::Describe(
@@ -206,8 +208,9 @@ impl ActiveReplica {
         Ok(())
     }
 
-    /// A copy of this shard has the same secret and ids, but runs at other addresses. A member may call
-    /// before the list of peers has it, since each replica's list changes at its own time.
+    /// Whether a caller's address is a peer's or a member's. A copy of this shard has the same secret and
+    /// ids, but runs at other addresses. A member may call before the peers include it, since each
+    /// replica's settings change at their own time.
     fn knows(&self, host: &Host, caller: &Address) -> bool {
         host.settings.peers.position(caller).is_some()
             || self.consensus.members().iter().any(|member| member.address == *caller)
@@ -230,7 +233,7 @@ impl ActiveReplica {
                 self.hear_join_request(host, from, replica, join_request);
             }
             PeerMessage::Leads { voters } if group != own.0 => {
-                return Ok(self.meet(host, from, voters));
+                return Ok(self.meet_foreign_leader(host, from, voters));
             }
             _ if group != own.0 => {}
             PeerMessage::Raft(_) if self.ignores_raft() => {}
@@ -268,7 +271,7 @@ impl ActiveReplica {
             PeerMessage::Time { asked, wall_ms } => {
                 self.clocks.hear(replica, asked, wall_ms, now.steady)
             }
-            PeerMessage::FollowerStatus(report) => self.hear_report(host, replica, report),
+            PeerMessage::FollowerStatus(status) => self.hear_report(host, replica, status),
             PeerMessage::PrepareRemoval => self.readiness_tracker.prepare_removal(now.steady),
             PeerMessage::Forward { id, request } => {
                 self.arrivals.push_back((from.clone(), id, request));
@@ -308,13 +311,19 @@ impl ActiveReplica {
         }
     }
 
-    /// Another group's leader has this replica on its list. The smaller group gives way.
-    fn meet(&mut self, host: &Host, leader: &Address, voters: usize) -> Option<Exit> {
+    /// Handles a foreign group's leader that has this replica among its peers. The smaller Raft group gives
+    /// way.
+    fn meet_foreign_leader(
+        &mut self,
+        host: &Host,
+        leader: &Address,
+        voters: usize,
+    ) -> Option<Exit> {
         let rank = |voters, address| {
             let position = host.settings.peers.position(address)?;
             Some((voters, std::cmp::Reverse(position)))
         };
-        // A learner may not know its group's size yet.
+        // A learner may not know its Raft group's size yet.
         if self.consensus.is_voter()
             && rank(voters, leader) > rank(self.store.catalog().voters(), &host.settings.address)
         {

@@ -5,29 +5,31 @@ use std::time::Duration;
 
 use tminus_store::{Error, LogReader, Position, Store};
 
-/// These two make 4 MiB a second.
+/// One step of this size after each `STEP_PAUSE` makes 4 MiB a second.
 const STEP_BYTES: u64 = 1 << 20;
 const STEP_PAUSE: Duration = Duration::from_millis(250);
-/// A replica that has just started has more urgent reads.
+/// The first step waits this long, since a replica that has just started has more urgent reads.
 const FIRST_PAUSE: Duration = Duration::from_secs(5);
 /// After a pass the scrub rests for this many times as long as the pass took, and at least for `MIN_REST`.
 const REST_FACTOR: u32 = 10;
 const MIN_REST: Duration = Duration::from_secs(30);
 
+/// The scrub's progress through the log, and its pace.
 pub struct Scrubber {
     /// When the running pass began, and how far it has got.
     pass: Option<(Duration, Position)>,
-    /// `None` while a step is running.
+    /// When the next step is due, or `None` while a step is running.
     next_step: Option<Duration>,
 }
 
-/// One step, to run on another thread.
+/// One step of the scrub, to run on another thread.
 pub struct Scrub {
     log: LogReader,
     from: Position,
     end: u64,
 }
 
+/// What one step of the scrub has read and found.
 pub struct Scrubbed {
     pub bytes: u64,
     /// The end of the last sound entry.
@@ -72,7 +74,8 @@ impl Scrubber {
     pub fn finish(&mut self, step: &Scrubbed, store: &Store, now: Duration) {
         let began = self.pass.take().map_or(now, |(began, _)| began);
         let next = match step.fault {
-            // Nothing says where the next entry begins, until the next file does.
+            // Nothing says where the entry after a damaged one begins, so the scrub skips to the next
+            // segment.
             Some(_) => {
                 let mut starts = store.segment_stats().iter().map(|segment| segment.start);
                 starts.find(|start| start.offset > step.reached.offset)

@@ -1,11 +1,11 @@
-//! TODO
+//! Look-ups and checks on the catalog's topics, queues and groups, which the leader and the reads share.
 
 use tminus_protocol::names;
 use tminus_store::{BroadcastProgress, Catalog, Group, QueueId, Store};
 
 use crate::api::{Answer, Queue, Refusal};
 
-/// RocketMQ's, for a client that names no limit.
+/// RocketMQ's limit on retries, which applies when neither a client nor its group names one.
 pub const DEFAULT_MAX_RETRIES: i32 = 16;
 
 pub fn find_queue(catalog: &Catalog, queue: &Queue) -> Answer<QueueId> {
@@ -23,7 +23,7 @@ pub fn check_queue_number(topic: &str, queues: u32, number: u32) -> Answer<()> {
     }
 }
 
-/// Whether a client may use the group.
+/// Checks that a client may use the group: it exists, may be created, or is one of the tools' groups.
 pub fn check_group(catalog: &Catalog, name: &str, may_create: bool) -> Answer<()> {
     match may_create || names::is_tool_group(name) || catalog.existing_group(name).is_some() {
         true => Ok(()),
@@ -41,7 +41,8 @@ pub fn check_reads(catalog: &Catalog, group: &str, topic: &str) -> Answer<()> {
     Ok(())
 }
 
-/// A consumer's offset past the end of such a queue is from a deleted topic of the same name.
+/// Whether the queue's topic is newer than the group, and the group has no offset in the queue. A
+/// consumer's offset past the end of such a queue is from a deleted topic of the same name.
 pub fn is_new_to(catalog: &Catalog, group: &str, queue: QueueId) -> bool {
     let both = catalog.group(group).zip(catalog.topic_by_id(queue.0));
     both.is_some_and(|(group, topic)| {
@@ -49,7 +50,7 @@ pub fn is_new_to(catalog: &Catalog, group: &str, queue: QueueId) -> bool {
     })
 }
 
-/// Where a reset that still stands has put a group. Retention can move that on.
+/// The offset at which a reset has put a group, if that reset has not ended. Retention can move it forward.
 pub fn reset_offset(catalog: &Catalog, store: &Store, group: &str, queue: QueueId) -> Option<u64> {
     let group = catalog.group(group).filter(|group| group.resets.contains(&queue))?;
     Some(store.queue_offsets(queue).start.max(*group.offsets.get(&queue)?))

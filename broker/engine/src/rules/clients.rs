@@ -1,4 +1,4 @@
-//! TODO
+//! Limits on clients, which the leader and the replica that holds a session both apply.
 
 use std::time::Duration;
 
@@ -6,8 +6,10 @@ use tminus_protocol::names;
 
 use crate::api::{Answer, Refusal};
 
+/// A client is dropped after this long without a heartbeat.
 pub const SILENCE_LIMIT: Duration = Duration::from_secs(120);
-/// Clients send a heartbeat every 30 s, so a member whose replica went away is back by then.
+/// How long a client is kept after its replica or its leader has gone. Clients send a heartbeat every 30 s,
+/// so a live one is back by then.
 pub const GRACE: Duration = Duration::from_secs(40);
 pub const MAX_MEMBERS: usize = 50_000;
 const MAX_CLIENT_ID_BYTES: usize = 255;

@@ -1,4 +1,4 @@
-//! TODO
+//! Counts what a shard still has to deliver before it can be removed.
 
 use tminus_protocol::status::Drain;
 use tminus_store::Result;
@@ -7,10 +7,11 @@ use super::unread::{ALL_TOPICS, Readers, slowest};
 use crate::api::ShardView;
 use crate::expiry::{Expiry, MAX_AHEAD_MS};
 
-/// Counts from one view, or a message that fires meanwhile could be neither pending nor unread.
+/// Counts a shard's pending and unread messages. Both counts come from one view, or a message that fires
+/// meanwhile could be in neither.
 ///
-/// Unread messages count only for the retention time, or a group that never returns would keep
-/// a shard for ever.
+/// Unread messages count only for the retention time, or a group that never returns would keep a shard for
+/// ever.
 pub fn count_drain(shard: &ShardView) -> Result<Drain> {
     let view = &shard.store;
     let Expiry { now_ms, retention_ms } = shard.expiry;

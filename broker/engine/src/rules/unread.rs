@@ -12,7 +12,7 @@ pub const ALL_TOPICS: RangeInclusive<TopicId> = 0..=TopicId::MAX;
 /// Somebody for whom a topic's messages are kept.
 #[derive(Clone, Copy)]
 pub struct Reader<'a> {
-    /// Empty for whoever may yet come to a topic that has no group.
+    /// The group's name. An empty name stands for whoever may yet come to a topic that has no group.
     pub group: &'a str,
     pub hold: Hold,
     progress: Progress<'a>,
@@ -22,9 +22,11 @@ pub struct Reader<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Hold {
     WhileThereIsRoom,
-    /// For the retention time, because `keepUnread` is off. Those that then go are a loss.
+    /// The messages stay for the retention time, because `keepUnread` is off. Their expiry counts as a
+    /// loss.
     Limited,
-    /// For the retention time, because nobody is known to want them. Their expiry is no loss.
+    /// The messages stay for the retention time, because nobody is known to want them. Their expiry is no
+    /// loss.
     InCaseWanted,
 }
 
@@ -63,8 +65,8 @@ impl Reader<'_> {
     }
 }
 
-/// The offsets of each broadcast member that reads a topic, or lately did. One that has not pulled
-/// yet has none.
+/// The offsets of each broadcast consumer that reads a topic, or lately did. A consumer that has not pulled
+/// yet gives `None`.
 fn pullers<'a>(
     group: &'a Group,
     topic: &'a Topic,

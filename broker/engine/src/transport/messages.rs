@@ -1,4 +1,4 @@
-//! What replicas tell each other. Versions meet during a roll, so a field may be added only with
+//! The messages between replicas. Versions meet during a rolling upgrade, so a field may be added only with
 //! a default, and a replica skips a message that it does not know.
 
 use std::time::Duration;
@@ -11,44 +11,48 @@ use tminus_store::Position;
 use super::raft::RaftMessage;
 use crate::api::{Answer, MessagePart, Refusal, Request, Response, SessionId};
 
+/// A message between replicas, with its sender's ids.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Envelope {
-    /// The sender's ids, or zeros if it has none.
+    /// The id of the sender's Raft group. Both `group` and `replica` are zero if the sender has no ids.
     pub group: u64,
     pub replica: u64,
     pub message: PeerMessage,
 }
 
+/// Everything that one replica can tell another.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum PeerMessage {
     Raft(RaftMessage),
-    /// To the leader, at each tick.
+    /// A follower sends its status to the leader at each tick.
     #[serde(rename = "Report")]
     FollowerStatus(FollowerStatus),
-    /// To every other member, at each tick, with the sender's steady time.
+    /// Each replica asks every other member for the time at each tick. `asked` is the sender's steady time.
     AskTime {
         asked: Duration,
     },
+    /// The answer to `AskTime`, which returns `asked` with the sender's wall time.
     Time {
         asked: Duration,
         wall_ms: u64,
     },
-    /// To every peer, from a replica that has no leader or needs a new copy of the log.
+    /// A replica that has no leader, has moved or needs a new copy of the log sends every peer a join
+    /// request.
     #[serde(rename = "Knock")]
     JoinRequest(JoinRequest),
-    /// The answer to a knock, from a replica that has never held data.
+    /// The answer to a join request, from a replica that has never held data.
     Empty {
         #[serde(rename = "fresh")]
         new_id: u64,
     },
-    /// The group has committed the id `new_id`, and dropped the knocker's old one.
+    /// The Raft group has committed `new_id` as a member, and dropped the joining replica's old id.
     #[serde(rename = "Admit")]
     JoinAccepted {
         #[serde(rename = "fresh")]
         new_id: u64,
         start: Position,
     },
-    /// From a leader, to listed peers that do not follow it.
+    /// A leader announces itself to the listed peers that do not follow it.
     Leads {
         voters: usize,
     },
@@ -67,7 +71,7 @@ pub enum PeerMessage {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         illegal_part: Option<MessagePart>,
     },
-    /// The receiver does not lead, and never proposed this.
+    /// Gives a forwarded call back, because the replica that got it does not lead and never proposed it.
     Return {
         id: u64,
         request: Request,
@@ -86,12 +90,12 @@ pub enum PeerMessage {
         session: SessionId,
         message: Bytes,
     },
-    /// From `tminus regroup`.
+    /// `tminus regroup` asks the receiver to become a new Raft group of one.
     Regroup,
     Regrouped(Answer<()>),
 }
 
-/// Puts a [`PeerMessage::Answer`] together again.
+/// Puts the `illegal_part` of a [`PeerMessage::Answer`] back into its refusal.
 pub fn with_illegal_part(
     mut answer: Answer<Response>,
     part: Option<MessagePart>,
@@ -111,7 +115,8 @@ impl PeerMessage {
         Self::Answer { id, answer, illegal_part }
     }
 
-    /// Whether someone waits for this very message. Any other is repeated while it matters.
+    /// Whether a caller waits for this very message. Any other message is repeated for as long as it
+    /// matters.
     pub fn is_part_of_call(&self) -> bool {
         use PeerMessage::*;
         matches!(
@@ -121,22 +126,24 @@ impl PeerMessage {
     }
 }
 
+/// What a follower tells its leader about itself at each tick.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FollowerStatus {
     pub applied: u64,
-    /// Its log is whole, and it has caught up.
+    /// Whether the follower's log is complete, and has caught up with the leader's.
     pub is_current: bool,
-    /// It is not about to stop, its disk takes writes, and its clock is right.
+    /// Whether the follower is fit to lead: it is not about to stop or be removed, its disk takes writes,
+    /// and its clock is right.
     pub would_lead: bool,
-    /// The most that its data folder can hold, unless it is taking no writes anyway.
+    /// The most that the follower's data folder can hold, or `None` while its disk takes no writes.
     pub capacity: Option<u64>,
-    /// Its disk has next to nothing free.
+    /// Whether the follower's disk has next to nothing free.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub lacks_room: bool,
-    /// The highest format level that it agrees to.
+    /// The highest format level that the follower agrees to.
     #[serde(default = "first_level", skip_serializing_if = "is_first_level")]
     pub format_level: u32,
-    /// It answers [`PeerMessage::AskTime`].
+    /// Whether the follower answers [`PeerMessage::AskTime`].
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub tells_time: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -152,15 +159,17 @@ fn is_first_level(level: &u32) -> bool {
     *level == 1
 }
 
+/// A replica's request to become a member, or to have its new address recorded.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct JoinRequest {
-    /// The id that it would join under.
+    /// The id that the replica would join under.
     #[serde(rename = "fresh")]
     pub new_id: u64,
     pub is_damaged: bool,
-    /// The highest format level that it reads, and the highest that it agrees to for a new log.
+    /// The highest format level that the replica reads.
     #[serde(default = "first_level", skip_serializing_if = "is_first_level")]
     pub reads_level: u32,
+    /// The highest format level that the replica agrees to for a new log.
     #[serde(default = "first_level", skip_serializing_if = "is_first_level")]
     pub format_level: u32,
 }
@@ -180,8 +189,8 @@ mod tests {
         assert_eq!(with_illegal_part(answer, illegal_part).unwrap_err(), refusal);
     }
 
-    /// The samples are JSON for the reader's sake; the wire has the same names, in MessagePack.
-    /// Add to them, and change none.
+    /// The samples are JSON for the reader's sake; the wire has the same names, in MessagePack. Add to the
+    /// samples, and change none.
     #[test]
     fn what_earlier_versions_send_is_read_and_written_alike() {
         for line in include_str!("messages.jsonl").lines() {

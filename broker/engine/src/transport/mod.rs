@@ -1,5 +1,7 @@
-//! A shard's replicas as a group: who belongs to it, what they tell each other, and how a
-//! client's call gets from any of them to the leader.
+//! What a shard's replicas tell each other, and the [`Network`](network::Network) that carries it. The
+//! sockets themselves belong to the host.
+//!
+//! This folder may import `api` and the layers below it, but not `rules`. Read `messages.rs` first.
 
 pub mod messages;
 pub mod network;

@@ -1,18 +1,18 @@
-//! TODO
+//! The network between replicas, as a trait that the host implements.
 
 use std::sync::Arc;
 
 use super::messages::{Envelope, PeerMessage};
 use crate::peers::Address;
 
-/// The network as a parameter. It may lose and reorder messages, but never repeats one.
+/// The connections to other replicas. A network may lose and reorder messages, but never repeats one.
 pub trait Network: Send + Sync {
     /// Attempts a connection, unless there is one.
     fn dial(&self, to: &Address);
-    /// Whichever side dialled.
+    /// Whether there is a connection to the address, whichever side dialled it.
     fn is_connected(&self, to: &Address) -> bool;
-    /// Must not block, and never dials: an address may come from a log that was copied from another
-    /// shard. If a connection closes with messages unsent, the engine is told so.
+    /// Sends a message without blocking. Sending never dials, since an address may come from a log that was
+    /// copied from another shard. If a connection closes with messages unsent, the engine is told so.
     fn send(&self, to: &Address, envelope: Envelope);
 }
 
@@ -30,7 +30,7 @@ impl PeerSender {
     }
 }
 
-/// For a broker without replication.
+/// The network of a broker without replication, which connects to nobody.
 pub struct NoNetwork;
 
 impl Network for NoNetwork {

@@ -4,6 +4,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+/// The kinds of Raft message that a peer may send.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
     Append,
@@ -23,6 +24,7 @@ pub enum Kind {
     TimeoutNow,
 }
 
+/// A Raft message between replicas. The fields without a comment mean what they do in raft-rs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RaftMessage {
     pub kind: Kind,
@@ -33,15 +35,16 @@ pub struct RaftMessage {
     pub commit: u64,
     pub commit_term: u64,
     pub reject: bool,
-    /// The vote is for a handover, so a leader's lease does not count against it.
+    /// Whether the vote is for a handover, so that the old leader's lease does not count against it.
     pub forced: bool,
     /// The term and records of each entry after `index`.
     pub entries: Vec<(u64, Bytes)>,
-    /// A follower that has applied this index has caught up.
+    /// The index that a follower must apply to count as caught up.
     pub target: u64,
-    /// The leader's log starts after `index`, at this offset.
+    /// The offset at which the leader's log starts, just after `index`. Only a follower that is behind that
+    /// start is sent one.
     pub cut: Option<u64>,
-    /// What the leader has applied.
+    /// The digest of the log that the leader has applied.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub digest: Option<Digest>,
 }

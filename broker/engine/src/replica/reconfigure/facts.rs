@@ -1,5 +1,5 @@
-//! What the replicas' reports add up to: how much they can hold, which format level they read, and
-//! who is still copying the log.
+//! What the followers' statuses add up to: how much the replicas can hold, which format level they read,
+//! and who is still copying the log.
 
 use std::cmp::Reverse;
 use std::time::Duration;
@@ -13,19 +13,19 @@ use crate::leader::format_level::Support;
 use crate::peers::Address;
 use crate::space::usage::Usage;
 
-/// A replica counts as gaining for this long after it last applied anything, or was admitted.
+/// A replica counts as gaining for this long after it last applied anything, or was accepted.
 const GAINING: Duration = Duration::from_secs(5);
 
 impl PeerTracker {
-    /// `own` is the leader's capacity, and `used` what it holds. A learner does not count: its volume
-    /// may be about to grow.
+    /// Works out how much the voters can hold. `own` is the leader's capacity, and `used` is what the
+    /// leader holds. A learner does not count: its volume may be about to grow.
     pub fn capacities(&self, view: View, own: u64, used: u64) -> Capacities {
         let others = || view.others().filter(|member| member.voter);
         let reported = others().filter_map(|member| {
-            let report = self.report(member)?;
+            let status = self.report(member)?;
             // A full disk holds no more than the shard does, and perhaps far less.
-            let if_full = report.lacks_room.then_some(used.saturating_sub(1));
-            report.capacity.into_iter().chain(if_full).min()
+            let if_full = status.lacks_room.then_some(used.saturating_sub(1));
+            status.capacity.into_iter().chain(if_full).min()
         });
         let mut known = Vec::from_iter(reported.chain([own]));
         known.sort_unstable_by_key(|bytes| Reverse(*bytes));
@@ -42,9 +42,10 @@ impl PeerTracker {
         }
     }
 
-    /// `own_level` is the highest that the leader agrees to. A silent member may read only level 1.
+    /// The highest format level that every member agrees to, and who sets that limit. `own_level` is the
+    /// leader's. A silent member may read only level 1.
     pub fn support(&self, view: View, own_level: u32) -> Support {
-        let level = |member: &Replica| self.report(member).map_or(1, |report| report.format_level);
+        let level = |member: &Replica| self.report(member).map_or(1, |status| status.format_level);
         let least = view.others().map(|member| (level(member), &member.address)).min();
         let (level, replica) =
             least.filter(|(level, _)| *level < own_level).unwrap_or((own_level, view.address));
@@ -74,7 +75,7 @@ impl PeerTracker {
         self.gains.retain(|id, _| is_member(id));
         self.short_of_room.retain(is_member);
         for member in view.others() {
-            let Some(report) = self.report(member) else {
+            let Some(status) = self.report(member) else {
                 // A new learner has yet to report, and one that returns begins with the same grace.
                 match member.voter {
                     false => _ = self.gains.entry(member.id).or_insert((0, view.now)),
@@ -88,9 +89,9 @@ impl PeerTracker {
                 bytes.saturating_add(bytes / 128) < usage.capacity
                     && usage.with_capacity(bytes).describe(None).is_full()
             };
-            let is_short = report.lacks_room || report.capacity.is_some_and(is_too_small);
-            // A replica that takes no writes reports no capacity, so it keeps its last verdict.
-            let is_known = report.lacks_room || report.capacity.is_some();
+            let is_short = status.lacks_room || status.capacity.is_some_and(is_too_small);
+            // A replica that takes no writes reports no capacity, so it stays as it was last judged.
+            let is_known = status.lacks_room || status.capacity.is_some();
             if is_short && self.short_of_room.insert(member.id) {
                 warn!(peer = %member.address, "a replica is short of disk space; the shard goes on while a majority has room");
             } else if is_known && !is_short && self.short_of_room.remove(&member.id) {

@@ -1,4 +1,8 @@
-//! The leader's view of its peers, and the next step towards the configured list.
+//! Membership changes: what the leader has heard from its peers, and the next step that brings the
+//! membership towards the configured peers.
+//!
+//! This folder may import `replica::readiness` and the layers below `replica`. Read [`PeerTracker::next`]
+//! in this file first.
 
 mod facts;
 
@@ -14,17 +18,19 @@ use super::readiness::LINGER;
 use crate::peers::{Address, Peers};
 use crate::transport::messages::{FollowerStatus, JoinRequest};
 
-/// A report or a knock counts for this long. Both are repeated at every tick.
+/// A follower status or a join request counts for this long. Both are repeated at every tick.
 const RECENT: Duration = Duration::from_secs(1);
 
+/// What the leader has lately heard from its followers, and from the replicas that ask to join.
 pub struct PeerTracker {
-    /// When this leader took office. It cannot call anyone silent sooner than `RECENT` after.
+    /// When this replica became leader. No member counts as silent until `RECENT` after that.
     since: Duration,
     reports: BTreeMap<u64, (FollowerStatus, Duration)>,
-    /// With the id that the knocker has now, or zero.
+    /// Each peer's last join request, with the id that the peer has now (or zero) and the time that it
+    /// came.
     join_requests: BTreeMap<Address, (JoinRequest, u64, Duration)>,
     removal_notices: Option<(u64, Duration)>,
-    /// The learner that was last warned of.
+    /// The learner that was last logged as having too small a disk to vote.
     too_small: Option<u64>,
     /// The replica that was last turned away for not reading the log's format level.
     too_old: Option<Address>,
@@ -34,7 +40,7 @@ pub struct PeerTracker {
     short_of_room: BTreeSet<u64>,
 }
 
-/// The group as it is, and as it should be.
+/// The membership as it is, and the configured peers that say what it should be.
 #[derive(Clone, Copy)]
 pub struct View<'a> {
     pub own: u64,
@@ -44,9 +50,10 @@ pub struct View<'a> {
     pub now: Duration,
 }
 
+/// One step that the leader takes towards the configured peers.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Step {
-    /// It differs from the members by one voter at most.
+    /// Proposes this membership, which differs from the current one by one voter at most.
     Change(Vec<Replica>),
     PrepareRemoval(Address),
     HandOver,
@@ -61,7 +68,8 @@ impl View<'_> {
         self.members.iter().any(|member| !member.voter)
     }
 
-    /// The members without `old`, and with `new`. A founder learns its own address only now.
+    /// The step to a membership without `old`, and with `new`. The step also records the leader's own
+    /// address, which a newly bootstrapped Raft group lacks.
     fn change(&self, old: Option<&Replica>, new: Option<Replica>) -> Step {
         let kept = self.members.iter().filter(|member| Some(*member) != old).cloned();
         let mut members: Vec<_> = kept.chain(new).collect();
@@ -87,16 +95,16 @@ impl PeerTracker {
         }
     }
 
-    pub fn hear(&mut self, view: View, id: u64, report: FollowerStatus) {
+    pub fn hear(&mut self, view: View, id: u64, status: FollowerStatus) {
         if view.members.iter().any(|member| member.id == id) {
-            if self.gains.get(&id).is_none_or(|(applied, _)| *applied != report.applied) {
-                self.gains.insert(id, (report.applied, view.now));
+            if self.gains.get(&id).is_none_or(|(applied, _)| *applied != status.applied) {
+                self.gains.insert(id, (status.applied, view.now));
             }
-            self.reports.insert(id, (report, view.now));
+            self.reports.insert(id, (status, view.now));
         }
     }
 
-    /// `format_level` is the log's.
+    /// Notes a join request, if its sender is a peer that stays and can read the log's `format_level`.
     pub fn join_request(
         &mut self,
         view: View,
@@ -121,7 +129,7 @@ impl PeerTracker {
     }
 
     fn report(&self, member: &Replica) -> Option<&FollowerStatus> {
-        self.reports.get(&member.id).map(|(report, _)| report)
+        self.reports.get(&member.id).map(|(status, _)| status)
     }
 
     pub fn capacity(&self, member: &Replica) -> Option<u64> {
@@ -133,10 +141,11 @@ impl PeerTracker {
     }
 
     fn is_current(&self, view: View, member: &Replica) -> bool {
-        member.id == view.own || self.report(member).is_some_and(|report| report.is_current)
+        member.id == view.own || self.report(member).is_some_and(|status| status.is_current)
     }
 
-    /// The voters that remain must be able to commit, and must have the data.
+    /// Whether a member can be removed: the voters that remain must be able to commit, and must have the
+    /// data.
     fn can_spare(&self, view: View, old: &Replica) -> bool {
         let rest = view.members.iter().filter(|member| member.voter && member.id != old.id);
         let sound = rest.clone().filter(|member| self.is_current(view, member));
@@ -149,18 +158,19 @@ impl PeerTracker {
         2 * heard.count() > voters.count()
     }
 
-    /// A learner gets no vote while it can hold less than `least_capacity`.
+    /// Chooses the next step, if any is needed. A learner gets no vote while it can hold less than
+    /// `least_capacity`.
     pub fn next(&mut self, view: View, least_capacity: u64) -> Option<Step> {
         let has_moved = |member: &Replica| member.id == view.own && member.address != *view.address;
         if view.members.len() > 1 && view.members.iter().any(has_moved) {
             return Some(view.change(None, None));
         }
-        self.admit(view)
+        self.accept(view)
             .or_else(|| self.promote(view, least_capacity))
             .or_else(|| self.remove(view))
     }
 
-    fn admit(&self, view: View) -> Option<Step> {
+    fn accept(&self, view: View) -> Option<Step> {
         self.join_requests.iter().find_map(|(address, &(join_request, id, _))| {
             let same = view.others().find(|member| member.id == id);
             let occupant = view.others().find(|member| member.address == *address);
@@ -173,7 +183,7 @@ impl PeerTracker {
             }
             let old = same.or(occupant);
             let may_replace = |old: &Replica| {
-                // The knock may be a late one, from a process that has since been replaced.
+                // The join request may be a late one, from a process that has since been replaced.
                 let is_gone = old.id == id || self.is_silent(view, old);
                 // A damaged log may still have what a learner cannot get from any other.
                 is_gone && !(join_request.is_damaged && old.voter && view.has_learner())
@@ -204,7 +214,8 @@ impl PeerTracker {
         Some(view.change(Some(learner), Some(Replica { voter: true, ..learner.clone() })))
     }
 
-    /// A member that is merely missing from the list stays: a mistyped list must cost no copy.
+    /// Works towards removing a member that is marked as leaving. A member that is merely missing from the
+    /// peers stays, so that a typing mistake costs no copy of the log.
     fn remove(&mut self, view: View) -> Option<Step> {
         let has_heir = view.peers.is_staying(view.address)
             || self.successors(view).any(|member| view.peers.is_staying(&member.address));
@@ -228,14 +239,14 @@ impl PeerTracker {
         Some(view.change(Some(next), None))
     }
 
-    /// The voters that could lead, those that stay first.
+    /// The voters that could take over as leader. Those that are leaving count only if no other could.
     pub fn successors<'a>(&'a self, view: View<'a>) -> impl Iterator<Item = &'a Replica> {
         let is_fit = |member: &&Replica| {
             member.voter && self.report(member).is_some_and(|it| it.is_current && it.would_lead)
         };
         let fit = view.members.iter().filter(is_fit);
         let most = fit.clone().filter_map(|member| self.capacity(member)).max().unwrap_or(0);
-        // One with much less room than another would have to hand over in its turn.
+        // A voter with much less room than another would have to hand over in its turn.
         let fit = fit.filter(move |it| {
             self.capacity(it).is_none_or(|bytes| bytes >= most - most / 128)
                 || view.members.iter().any(|it| view.peers.is_leaving(&it.address))
@@ -253,7 +264,8 @@ impl PeerTracker {
     }
 }
 
-/// `tracker` is the leader's, with its applied offset. `problems` are this replica's own.
+/// Describes each member for the status. Only a leader has a `tracker`, which comes with its applied
+/// offset. `problems` are this replica's own.
 pub fn describe(
     view: View,
     tracker: Option<(&PeerTracker, u64)>,
@@ -272,7 +284,7 @@ pub fn describe(
             short_of_room: tracker.is_some_and(|(it, _)| it.short_of_room.contains(&member.id)),
             problems: match tracker.and_then(|(tracker, _)| tracker.report(member)) {
                 _ if is_own => problems.to_vec(),
-                report => report.map(|report| report.problems.clone()).unwrap_or_default(),
+                status => status.map(|status| status.problems.clone()).unwrap_or_default(),
             },
         }
     };
