@@ -1,7 +1,7 @@
-//! A backup: a header, and then a stretch of the commit log that begins at its start.
+//! A backup: a header, and then the commit log from its start to an end offset.
 //!
-//! A backup that meets damage begins again, with a new header, once the log has been trimmed past that.
-//! What was sent cannot be taken back from a pipe, so it is the restore that drops it.
+//! A backup that meets damage begins again, with a new header, once the log has been trimmed past the
+//! damage. What was sent cannot be taken back from a pipe, so the restore drops it.
 
 use std::io::{self, Read};
 use std::ops::RangeInclusive;
@@ -21,17 +21,18 @@ use crate::{
 };
 
 const MAGIC: &[u8; 8] = b"TMINUSBK";
-/// The shard's name takes up what is above the least.
+/// The sizes that a header can have. All beyond the least size is the shard's name.
 const HEADER_BYTES: RangeInclusive<usize> = 60..=4096;
 const PIECE_BYTES: usize = 1 << 20;
 
+/// Which shard a backup is of, and when it was taken.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Origin {
     pub shard: String,
     pub taken_ms: u64,
 }
 
-/// Holds the log's files open, so that retention does not take them from under it.
+/// A backup that is being read out. It holds the log's files open, so that retention cannot take them away.
 pub struct Backup {
     log: LogReader,
     next: Position,
@@ -40,7 +41,7 @@ pub struct Backup {
 }
 
 impl Backup {
-    /// A backup of all that the store has applied.
+    /// Begins a backup of all that the store has applied.
     pub fn new(store: &Store, origin: &Origin) -> Self {
         let log = store.applied_log();
         let start = store.start();
@@ -54,7 +55,7 @@ impl Backup {
         Self { log, next: start, end, unread: header }
     }
 
-    /// Gives up what has been read, for `fresh`.
+    /// Goes on with `fresh`, whose header voids all that this backup has given out so far.
     pub fn begin_again(&mut self, fresh: Self) {
         let unread = [std::mem::take(&mut self.unread), fresh.unread].concat();
         *self = Self { unread, ..fresh };
@@ -64,7 +65,7 @@ impl Backup {
         self.unread.len() as u64 + self.end - self.next.offset
     }
 
-    /// Every entry is checked as it is read.
+    /// Returns the next bytes of the backup, or none at its end. Every entry is checked as it is read.
     pub fn next_piece(&mut self) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         while self.unread.len() < PIECE_BYTES && self.next.offset < self.end {
@@ -88,8 +89,8 @@ fn fill(input: &mut impl Read, bytes: &mut [u8]) -> Result<()> {
     })
 }
 
-/// Makes an empty folder the only member of a new group that has the backup's log. `report` is told
-/// how many of its bytes are done, and of how many.
+/// Makes an empty folder the only member of a new Raft group that has the backup's log. `report` is told
+/// how many of the log's bytes are done, and of how many.
 pub fn restore(
     disk: Arc<dyn Disk>,
     input: &mut impl Read,
@@ -129,7 +130,7 @@ pub fn restore(
             }
             report(at.offset - header.start.offset, header.end - header.start.offset);
         }
-        // A leader fills its own address in.
+        // The address is left empty, since a leader fills its own in.
         let alone = Replica { id: replica, address: "".into(), voter: true };
         let mut records = Vec::new();
         Record::Metadata(Metadata::Replicas(vec![alone]))
@@ -145,7 +146,7 @@ pub fn restore(
         Ok(last.end())
     };
     match copy() {
-        // Last, since no broker starts on a log that has no state file.
+        // The state file is written last, since no broker starts on a log that has none.
         Ok(Position { offset: synced, term, .. }) => {
             let Header { format_level, start, origin, .. } = header;
             let state = State {
@@ -172,7 +173,7 @@ struct Header {
 }
 
 impl Header {
-    /// `None` if the bytes are no header.
+    /// Returns `None` if the bytes are not a header.
     fn decode(bytes: &[u8]) -> Result<Option<Self>> {
         let fields = bytes[8..].strip_prefix(MAGIC);
         let Some(mut fields) = fields.filter(|_| verify(0, bytes, *HEADER_BYTES.start()).is_ok())
@@ -197,7 +198,7 @@ enum Piece {
     Header(Header),
 }
 
-/// Gives `None` if it claims a size outside these.
+/// Reads a header or an entry, still to be checked. Returns `None` if it claims a size outside `sizes`.
 fn read_sealed(input: &mut impl Read, sizes: RangeInclusive<usize>) -> Result<Option<Vec<u8>>> {
     let mut bytes = vec![0; 8];
     fill(input, &mut bytes)?;

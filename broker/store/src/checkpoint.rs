@@ -1,7 +1,7 @@
-//! Checkpoints: what lets a restart skip most of the log, and lets trimmed files go.
+//! Checkpoints, which let a restart skip most of the log, and let trimmed files be deleted.
 //!
-//! A checkpoint is a file, and the ordered map holds its number, so the two cannot disagree. It is
-//! not itself a value in the map: it can take megabytes, and each unmerged table would keep a copy.
+//! A checkpoint is a file, and the ordered map holds its number, so the two cannot disagree. The checkpoint
+//! is not itself a value in the map: it can take megabytes, and each unmerged table would keep a copy.
 
 use std::sync::Arc;
 
@@ -20,9 +20,9 @@ use crate::segments::{Expired, Segments};
 use crate::{Catalog, Error, Position, QueueEntry, Result, ScheduleIndex, StateFile, Store};
 
 pub(crate) const DIR: &str = "indexes/checkpoint";
-/// Raised with any change to an index's layout. Indexes of another version are rebuilt.
+/// Raise this with any change to an index's layout. Indexes of another version are rebuilt.
 const INDEX_VERSION: u32 = 5;
-/// The index's memory, as a share of `Options::checkpoint_bytes`.
+/// A checkpoint is due when the index's unsaved writes reach `Options::checkpoint_bytes` divided by this.
 const INDEX_MEMORY_DIVISOR: u64 = 8;
 /// A checkpoint's file starts as a record does, with a checksum and a size.
 const HEADER_BYTES: usize = 8;
@@ -52,7 +52,7 @@ pub(crate) struct Saved {
     pub file_bytes: u64,
 }
 
-/// Two files take turns, so the one that the map names is never being written.
+/// The path of a checkpoint. Two files take turns, so the one that the map names is never being written.
 fn path(number: u64) -> String {
     format!("{DIR}/{}", number % 2)
 }
@@ -77,9 +77,9 @@ impl Saved {
         }
     }
 
-    /// Has the map name this checkpoint, once it is flushed.
+    /// Puts this checkpoint's number in the map, which makes it current once the map is flushed.
     fn name_in(&self, map: &dyn OrderedMap) {
-        // The largest offset comes first, so that the value is never garbage.
+        // The value starts with the largest log offset, so that it is never garbage.
         let value = [u64::MAX, self.number].map(u64::to_be_bytes);
         map.put(&Table::Checkpoint.key(&[]), value.as_flattened());
     }
@@ -100,13 +100,13 @@ impl Saved {
 /// How far checkpoints and compactions have got.
 #[derive(Default)]
 pub(crate) struct Progress {
-    /// What the last checkpoint that was begun covers.
+    /// The log offset that the last checkpoint to be begun covers.
     pub begun: u64,
     /// The log's start in the last checkpoint that was saved.
     pub saved_start: u64,
     /// The log's start when the index was last cleared of all garbage.
     pub swept_start: u64,
-    /// The sweep that `swept_start` stands for has yet to end.
+    /// Whether the sweep that `swept_start` stands for is still running.
     pub is_sweeping: bool,
     pub expired_bytes: u64,
     /// The number of the last checkpoint that was begun.
@@ -118,7 +118,7 @@ pub(crate) struct Progress {
 /// The slow part of a checkpoint, to run on another thread once the log is synced up to `covers`.
 pub struct Checkpoint {
     saved: Saved,
-    /// Until it is written into `saved`, which takes too long for the engine's thread.
+    /// The catalog waits here to be snapshotted into `saved`, which takes too long for the engine's thread.
     catalog: Option<Catalog>,
     is_written: bool,
     disk: Arc<dyn Disk>,
@@ -136,7 +136,7 @@ impl Checkpoint {
         self.saved.applied.offset
     }
 
-    /// After [`Error::Io`], it can be called again.
+    /// Saves the checkpoint, and deletes the trimmed files. After [`Error::Io`], this can be called again.
     pub fn save(&mut self) -> Result<()> {
         self.queue_entries.extend(key_index::sorted(&std::mem::take(&mut self.key_entries)));
         if !self.queue_entries.is_empty() {
@@ -191,12 +191,12 @@ impl Store {
         if self.has_trimmed_files() { need.max(1.0) } else { need }
     }
 
-    /// Trimmed files take space until a checkpoint is saved.
+    /// Whether trimmed files still take space, as they do until a checkpoint is saved.
     pub fn has_trimmed_files(&self) -> bool {
         self.start.offset > self.progress.saved_start
     }
 
-    /// Only one checkpoint may be unfinished at a time.
+    /// Begins a checkpoint of all that is applied. Only one may be unfinished at a time.
     pub fn begin_checkpoint(&mut self) -> Result<Checkpoint> {
         let last_header = self.log().header(self.last_entry)?.to_vec();
         let queue_entries = self.queues.seal(&self.index);
@@ -253,9 +253,9 @@ impl Store {
         self.progress.file_bytes = 2 * checkpoint.saved.file_bytes;
     }
 
-    /// Whether the index should be swept of all its garbage, which ordinary merges leave among the
-    /// oldest keys. It is once `sweep_after` bytes have been trimmed since the last sweep, or half as
-    /// much as the log holds: that keeps both the garbage and the cost in proportion to the log.
+    /// Whether the index should be swept of all its garbage, which ordinary merges leave among the oldest
+    /// keys. A sweep is due once `sweep_after` bytes have been trimmed since the last one, or half as much
+    /// as the log holds: that keeps both the garbage and the cost in proportion to the log.
     pub fn needs_sweep(&self, sweep_after: u64) -> bool {
         let Progress { saved_start, swept_start, .. } = self.progress;
         saved_start - swept_start > sweep_after.min((self.applied.offset - saved_start) / 2)

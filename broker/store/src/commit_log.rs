@@ -11,9 +11,10 @@ use crate::segments::{Expired, Segments};
 use crate::{ENTRY_HEADER_BYTES, Entry, Error, Position, Result};
 
 pub(crate) const DIR: &str = "commitlog";
-/// Far above any real entry. It keeps a damaged size from asking for gigabytes of memory.
+/// This limit is far above any real entry. It keeps a damaged size from asking for gigabytes of memory.
 pub(crate) const MAX_ENTRY_BYTES: usize = 64 << 20;
 
+/// The writer of the commit log, which appends, syncs and truncates it.
 pub struct CommitLog {
     reader: LogReader,
     segment_bytes: u64,
@@ -29,7 +30,7 @@ pub struct LogReader {
     segments: Segments,
     /// Where this process began writing. What came before may not be cached.
     opened_at: u64,
-    /// How much of the log's end is taken to be in the page cache.
+    /// How much of the log's end is assumed to be in the page cache.
     cached_bytes: u64,
     limit: u64,
 }
@@ -84,18 +85,18 @@ impl CommitLog {
         file.write(at, &self.buffer).during("write to", DIR)
     }
 
-    /// Has the next entry start a new file, so that retention can delete the current one.
+    /// Makes the next entry start a new segment, so that retention can delete the current one.
     pub fn close_segment(&mut self) {
         self.close_segment = true;
     }
 
-    /// The sync of what is new since the last call, if anything is. Syncs must run in order.
+    /// Hands out a sync of what is new since the last call, if anything is. Syncs must run in order.
     pub fn sync(&mut self) -> Option<LogSync> {
         let from = std::mem::replace(&mut self.sync_from, self.reader.segments.end());
         (from < self.end()).then(|| LogSync { segments: self.segments().clone(), from })
     }
 
-    /// Durably cuts off an uncommitted tail. No sync may be running. A failure is final.
+    /// Durably removes an uncommitted tail. No sync may be running, and a failure cannot be retried.
     pub fn truncate(&mut self, offset: u64) -> Result<()> {
         self.sync_from = self.sync_from.min(offset);
         self.reader.opened_at = self.reader.opened_at.min(offset);
@@ -131,14 +132,15 @@ impl LogReader {
         found.ok_or(Error::Damaged { offset, cause: "its file is missing or cut short" })
     }
 
-    /// The bytes of a record or an entry, still to be checked.
+    /// Reads the bytes of a record or an entry, without checking them.
     pub fn read(&self, offset: u64, size: usize) -> Result<Bytes> {
         let (file, at) = self.find(offset, size)?;
         let bytes = if self.is_recent(offset) { file.view(at, size) } else { file.read(at, size) };
         bytes.during("read", DIR)
     }
 
-    /// The bytes of what claims to be a record or an entry at `offset`, still to be checked.
+    /// Reads what claims to be a record or an entry at `offset`, by the size that it claims, without
+    /// checking it.
     pub fn read_at(&self, offset: u64) -> Result<Bytes> {
         match claimed_size(&self.read(offset, 8)?) {
             Some(size) if size <= MAX_ENTRY_BYTES => self.read(offset, size),
@@ -152,7 +154,7 @@ impl LogReader {
         }
     }
 
-    /// A reader that takes nothing to be in the page cache.
+    /// Makes a reader that assumes nothing is in the page cache, and so uses no memory map.
     pub fn unmapped(self) -> Self {
         Self { opened_at: u64::MAX, ..self }
     }

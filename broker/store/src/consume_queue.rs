@@ -1,8 +1,8 @@
 //! Consume queues: for each queue, an array that says where its messages are in the log.
 //!
-//! A queue's newest entries are in memory. A checkpoint appends them as one run to files that all
-//! queues share, and notes the run in the index, so it costs one sync however many queues grew.
-//! Its oldest messages may have been relocated, and then the relocation index has their entries.
+//! A queue's newest entries are in memory. A checkpoint appends them as one run to files that all queues
+//! share, and notes the run in the index, so it costs one sync however many queues grew. A queue's oldest
+//! messages may have been relocated, and then the relocation index has their entries.
 
 use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
@@ -21,6 +21,7 @@ pub(crate) const DIR: &str = "indexes/consumequeue";
 pub(crate) const ENTRY_BYTES: u64 = 28;
 const KEPT_RUNS: usize = 4;
 
+/// What a consume queue holds for one message: where its record is, and enough to filter it unread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct QueueEntry {
     pub location: u64,
@@ -73,24 +74,24 @@ impl QueueEntry {
 /// A queue that holds at least one message.
 #[derive(Clone, Debug, Default)]
 struct ConsumeQueue {
-    /// The first offset that was seen in its first record, or that a level 1 trim has left.
+    /// The first queue offset that was seen in a message's first record, or that a level 1 trim has left.
     first: u64,
-    /// Where the oldest of its messages was first stored.
+    /// The log offset at which the queue's oldest message was first stored.
     first_id: u64,
-    /// Where the newest was first stored.
+    /// The log offset at which the queue's newest message was first stored.
     last_id: u64,
     /// The messages before this offset have been relocated.
     relocated_end: u64,
-    /// Entries before this are in the files, or in the checkpoint that is being saved.
+    /// The entries before this offset are in the files, or in the checkpoint that is being saved.
     sealed: u64,
     recent_from: u64,
     recent: Vec<QueueEntry>,
-    /// The last few, oldest first. A search of the index would cost more than the rest of a pull.
+    /// The last few runs, oldest first. A search of the index would cost more than the rest of a pull.
     runs: Vec<Run>,
 }
 
-/// What a checkpoint keeps of a queue: `first`, `first_id`, `last_id`, `relocated_end` and `sealed`. They have
-/// no names there, since a shard can have hundreds of thousands of queues.
+/// What a checkpoint keeps of a queue: `first`, `first_id`, `last_id`, `relocated_end` and `sealed`. The
+/// values are saved without names, since a shard can have hundreds of thousands of queues.
 pub(crate) type SavedQueue = (QueueId, [u64; 5]);
 
 impl ConsumeQueue {
@@ -111,12 +112,13 @@ impl ConsumeQueue {
     }
 }
 
-/// A clone is a snapshot. It shares each queue until that changes.
+/// All of a store's consume queues. A clone is a snapshot, which shares each queue until that queue
+/// changes.
 #[derive(Clone)]
 pub(crate) struct ConsumeQueues {
     queues: BTreeMap<QueueId, Arc<ConsumeQueue>>,
     pub files: Segments,
-    /// Where the next run will go.
+    /// The position in `files` at which the next run will go.
     pub position: u64,
     unsealed: u64,
 }
@@ -236,17 +238,17 @@ impl ConsumeQueues {
         match queue.recent.get(at(recent_from)..at(end)) {
             _ if recent_from == end => QueueReader::new(start..end, stored, Vec::new()),
             Some(recent) => QueueReader::new(start..end, stored, recent.to_vec()),
-            // Only a log that is not whole yet lacks entries.
+            // Only a log that is not complete yet lacks entries.
             None => QueueReader::empty(start),
         }
     }
 
-    /// For a level 1 trim: moves each queue's start past the messages that lie before `log_start`.
-    /// `index` must still show them.
+    /// Applies a level 1 trim: moves each queue's start past the messages that lie before `log_start`.
+    /// `index` must still show those messages.
     pub fn trim(&mut self, log_start: u64, index: &Index) -> Result<()> {
         self.remove(QueueId(0, 0)..=QueueId(TopicId::MAX, u32::MAX), |it| it.last_id < log_start);
-        let cut = self.queues.iter().filter(|(_, queue)| queue.first_id < log_start);
-        for (id, end) in Vec::from_iter(cut.map(|(id, queue)| (*id, queue.pushed_end()))) {
+        let trimmed = self.queues.iter().filter(|(_, queue)| queue.first_id < log_start);
+        for (id, end) in Vec::from_iter(trimmed.map(|(id, queue)| (*id, queue.pushed_end()))) {
             match self.reader(id, 0..end, 0..end, index, 0).first_at_location(log_start)? {
                 None => self.remove(id..=id, |_| true),
                 Some((first, entry)) => {

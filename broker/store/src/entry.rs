@@ -1,4 +1,4 @@
-//! An entry: the unit of the commit log and of Raft. It holds records, and is all or nothing.
+//! An entry: the unit of the commit log and of Raft. An entry holds records, and is all or nothing.
 
 use bytes::{Buf, BufMut, Bytes};
 use serde::{Deserialize, Serialize};
@@ -17,6 +17,7 @@ pub struct Position {
     pub term: u64,
 }
 
+/// One Raft entry: a batch of encoded records, and its place in the log.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
     pub offset: u64,
@@ -25,14 +26,14 @@ pub struct Entry {
     pub records: Bytes,
 }
 
-/// Covers the offset too, so that bytes are valid only where they were written.
+/// The checksum covers the offset too, so that bytes are valid only where they were written.
 pub(crate) fn checksum(offset: u64, bytes: &[u8]) -> u32 {
     let mut hasher = crc32fast::Hasher::new_with_initial((offset ^ offset >> 32) as u32);
     hasher.update(bytes);
     hasher.finalize()
 }
 
-/// Entries and records both start `u32 checksum | u32 size`. This fills the two in.
+/// Fills in the `u32 checksum | u32 size` with which entries and records both start.
 pub(crate) fn seal(offset: u64, bytes: &mut [u8]) {
     let size = bytes.len() as u32;
     (&mut bytes[4..]).put_u32(size);
@@ -46,8 +47,8 @@ pub(crate) fn claimed_size(bytes: &[u8]) -> Option<usize> {
 }
 
 pub(crate) fn verify(offset: u64, mut bytes: &[u8], header_bytes: usize) -> Result<()> {
-    let is_complete = bytes.len() >= header_bytes && claimed_size(bytes) == Some(bytes.len());
-    if is_complete && bytes.get_u32() == checksum(offset, bytes) {
+    let has_claimed_size = bytes.len() >= header_bytes && claimed_size(bytes) == Some(bytes.len());
+    if has_claimed_size && bytes.get_u32() == checksum(offset, bytes) {
         return Ok(());
     }
     Err(Error::Damaged { offset, cause: "the checksum does not match" })
@@ -59,7 +60,7 @@ impl Entry {
         Position { offset, index: self.index, term: self.term }
     }
 
-    /// The Raft group's new members, if this entry changes them.
+    /// The Raft group's new membership, if this entry changes it.
     pub fn replicas(&self) -> Option<Vec<Replica>> {
         match record::starts_with_replicas(&self.records).then(|| self.iter().next())?? {
             Ok((_, _, Record::Metadata(Metadata::Replicas(replicas)))) => Some(replicas),
@@ -74,7 +75,7 @@ impl Entry {
         first.is_some_and(|bytes| verify(self.offset + ENTRY_HEADER_BYTES, bytes, 8).is_ok())
     }
 
-    /// `offset` is that of one of the entry's records.
+    /// The checksum of the record at the log offset `offset`, which must be one of this entry's.
     pub(crate) fn record_checksum(&self, offset: u64) -> u32 {
         (&self.records[(offset - self.offset - ENTRY_HEADER_BYTES) as usize..]).get_u32()
     }

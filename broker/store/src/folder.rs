@@ -1,4 +1,4 @@
-//! Which group a data folder belongs to, and changing that. No store may be open meanwhile.
+//! Which Raft group a data folder belongs to, and changing that. No store may be open meanwhile.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use crate::{
     commit_log,
 };
 
-/// `None` if the folder has never been part of a group.
+/// Reads the folder's state, or returns `None` if the folder has never been part of a Raft group.
 pub fn state(disk: &Arc<dyn Disk>) -> Result<Option<State>> {
     match StateFile::open(&**disk)? {
         Some(file) => Ok(Some(file.get())),
@@ -22,14 +22,14 @@ pub fn state(disk: &Arc<dyn Disk>) -> Result<Option<State>> {
     }
 }
 
-/// Where a group that is founded empty begins its log. Each log has offsets of its own, so that an id
-/// from another broker, or from this one's last volume, names nothing here. They stay exact in
-/// JavaScript's numbers.
+/// Where a bootstrapped Raft group begins its log. Each log has offsets of its own, so that an id from
+/// another broker, or from this one's last volume, names nothing here. The offsets are small enough to stay
+/// exact in JavaScript's numbers.
 pub fn first_position(group: u64) -> Position {
     Position { offset: group >> 12, ..Position::default() }
 }
 
-/// Makes an empty folder the only member of a new group.
+/// Bootstraps a Raft group: makes an empty folder its only member.
 pub fn found(disk: &dyn Disk, group: u64, replica: u64) -> Result<()> {
     let start = first_position(group);
     let state = State { group, replica, synced: start.offset, start, ..State::default() };
@@ -42,7 +42,7 @@ pub fn begin_at(disk: &dyn Disk, group: u64, replica: u64, start: Position) -> R
     let synced = start.offset;
     let new = State { group, replica, synced, start, joined: true, void: true, ..State::default() };
     match StateFile::open(disk) {
-        // Saving in place needs no free space.
+        // The file is updated in place, which needs no free space.
         Ok(Some(file)) => file.update(|old| {
             let format_level = if old.group == group { old.format_level } else { 1 };
             *old = match (old.group, old.replica) == (group, replica) {
@@ -55,10 +55,11 @@ pub fn begin_at(disk: &dyn Disk, group: u64, replica: u64, start: Position) -> R
     }
 }
 
-/// Makes the replica the only member of a new group, with its whole log: the uncommitted end may
-/// hold what a lost majority acknowledged.
+/// Makes the replica the only member of a new Raft group, with all of its log: the uncommitted end may hold
+/// what a lost majority acknowledged.
 pub fn regroup(disk: Arc<dyn Disk>, options: Options, group: u64, address: Arc<str>) -> Result<()> {
-    // Opening may cut a damaged end off. If it is then refused, it must not vote without that.
+    // Opening may truncate a damaged tail. If the regroup is then refused, the replica must not vote
+    // without those entries.
     StateFile::open(&*disk)?.map(|file| file.update(|state| state.lacking = true)).transpose()?;
     let (mut store, tail) = Store::open_with(disk, options, DamagedTail::Cut)?;
     let old = store.state().get();
@@ -69,7 +70,8 @@ pub fn regroup(disk: Arc<dyn Disk>, options: Options, group: u64, address: Arc<s
         return Err(Error::State("is of a replica that has only a part of the log"));
     }
     let term = old.term.max(end.term) + 1;
-    // First, so that the old group can never meet an entry that no leader of its own wrote.
+    // The new id is saved first, so that the old Raft group can never meet an entry that no leader of its
+    // own wrote.
     store
         .state()
         .update(|state| *state = State { group, term, vote: 0, lacking: false, ..*state })?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::Result;
 use crate::disk::{OrderedMap, Visit, is_garbage};
 
-/// The first byte of a key.
+/// The table that a key belongs to, which is the key's first byte.
 #[derive(Clone, Copy)]
 pub(crate) enum Table {
     Checkpoint,
@@ -19,6 +19,7 @@ pub(crate) enum Table {
     RelocatedById,
 }
 
+/// A key of the ordered map, which needs no allocation unless it is long.
 pub(crate) type Key = smallvec::SmallVec<[u8; 64]>;
 
 impl Table {
@@ -42,7 +43,7 @@ impl Table {
     }
 }
 
-/// A handle that hides the values whose records are before `log_start`.
+/// A handle on the ordered map that hides the values whose records lie before `log_start`.
 #[derive(Clone)]
 pub(crate) struct Index {
     pub map: Arc<dyn OrderedMap>,

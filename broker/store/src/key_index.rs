@@ -19,14 +19,15 @@ const FIRST_KEYS: usize = 64;
 const FIRST_PAGE: usize = 128;
 const MAX_PAGE: usize = 65_536;
 
-/// Matches by store time and location.
+/// A page of matches, sorted by store time and location.
 type Page = BTreeMap<(u64, u64), QueueEntry>;
 
-/// Its entries are queue entries, with a key's hash in place of the tag's.
+/// The part of the key index that is in memory. Its entries are queue entries, with a key's hash in place
+/// of the tag's.
 #[derive(Default)]
 pub(crate) struct KeyIndex {
     recent: Vec<QueueEntry>,
-    /// In the checkpoint that is being saved.
+    /// The entries that are in the checkpoint that is being saved.
     sealed: Arc<Vec<QueueEntry>>,
 }
 
@@ -46,12 +47,12 @@ fn hash(topic: TopicId, key: &str) -> i32 {
     hasher.finalize() as i32
 }
 
-/// Newest first.
+/// The map's key for the run at a position. Runs sort newest first.
 fn run_key(position: u64) -> Key {
     Table::KeyRuns.key(&[&(!position).to_be_bytes()])
 }
 
-/// A sealed list in the order that its run has.
+/// Sorts sealed entries into the order that their run has.
 pub(crate) fn sorted(entries: &[QueueEntry]) -> Vec<QueueEntry> {
     let mut entries = entries.to_vec();
     entries.sort_unstable_by_key(|entry| (entry.tag_hash, entry.location));
@@ -59,7 +60,8 @@ pub(crate) fn sorted(entries: &[QueueEntry]) -> Vec<QueueEntry> {
 }
 
 impl KeyIndex {
-    /// Past the first keys, a message's entries may take only as much space as its record.
+    /// Adds a message under its keys. Past the first `FIRST_KEYS`, its entries may take only as much space
+    /// as its record.
     pub fn insert<'a>(
         &mut self,
         topic: TopicId,
@@ -74,7 +76,7 @@ impl KeyIndex {
         self.recent.len() as u64 * ENTRY_BYTES
     }
 
-    /// Makes a run of the new entries, at `position` in the files, and moves that past it.
+    /// Makes a run of the new entries at `position` in the files, and moves `position` past the run.
     pub fn seal(&mut self, index: &Index, position: &mut u64) -> Arc<Vec<QueueEntry>> {
         let next = Vec::with_capacity(self.recent.len());
         self.sealed = Arc::new(std::mem::replace(&mut self.recent, next));

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::metadata::Lease;
 
-/// Every message before `next` is settled, unless it has a lease.
+/// A group's leases in one queue. Every message before `next` is acknowledged, unless it has a lease.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Leases {
     pub(crate) next: u64,
     by_offset: BTreeMap<u64, Lease>,
-    /// Each lease's end, and its offset.
+    /// Each lease's end time, and its offset.
     by_end: BTreeSet<(u64, u64)>,
 }
 
@@ -22,12 +22,12 @@ impl Leases {
         self.by_offset.iter().map(|(offset, lease)| (*offset, *lease))
     }
 
-    /// When each ends, and its offset, the soonest first.
+    /// Each lease's end time and its offset, the soonest first.
     pub fn ends(&self) -> impl DoubleEndedIterator<Item = (u64, u64)> {
         self.by_end.iter().copied()
     }
 
-    /// The first offset that is not settled.
+    /// The first offset that is not acknowledged.
     pub(crate) fn floor(&self) -> u64 {
         self.by_offset.first_key_value().map_or(self.next, |(offset, _)| *offset)
     }
@@ -44,7 +44,7 @@ impl Leases {
         }
     }
 
-    /// Neighbours that have the same lease.
+    /// Gathers the offsets into runs of neighbours that have the same lease.
     pub(crate) fn runs(&self) -> Vec<(Lease, Vec<u64>)> {
         let all = Vec::from_iter(self.iter());
         let runs = all.chunk_by(|a, b| a.1 == b.1);

@@ -1,5 +1,8 @@
-//! The commit log, which is the only truth, and the indexes that are derived from it.
+//! The commit log, which is the only truth, and the catalog and indexes that are derived from it.
 //! docs/format.md describes the bytes. Nothing here owns a socket, a thread or a clock.
+//!
+//! Of the project's crates, this one may import only `tminus_protocol`. Read `record.rs` first, for what
+//! the log holds, and then [`Store::apply`] in `store.rs`.
 
 pub mod backup;
 mod catalog;
@@ -49,5 +52,6 @@ pub use view::StoreView;
 /// The newest format level that this program reads. A log has a level of its own, which rises only
 /// by a record, so that an older program can read the log until then.
 pub const FORMAT_LEVEL: u32 = 2;
-/// The level that brought relocated messages, stated queue starts, broadcast progress and `maxBytes`.
+/// The format level that brought relocated messages, stated queue starts, broadcast progress and
+/// `maxBytes`.
 pub const RELOCATION_LEVEL: u32 = 2;

@@ -7,16 +7,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Position, QueueId, RELOCATION_LEVEL, TopicId};
 
+/// A record that changes the catalog, or marks a new term or a trim.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Metadata {
-    /// What Raft sees as a new leader's empty entry.
+    /// The record that stands for a new leader's empty entry in Raft.
     NewTerm {},
     Shard(Shard),
-    /// New, or changed.
+    /// A topic is created, or changed.
     Topic(Topic),
-    /// With its messages, and each group's offsets and locks in it. The schedule service then
-    /// withdraws what is pending.
+    /// A topic is deleted, with its messages, and each group's offsets and locks in it. The schedule
+    /// service then discards its pending messages.
     TopicDeleted {
         id: TopicId,
     },
@@ -26,7 +27,7 @@ pub enum Metadata {
         /// The messages before these offsets are deleted, wherever their records lie.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         start: Vec<(QueueId, u64)>,
-        /// New totals. A level 1 program skips these, which only restarts the counts.
+        /// The new totals of lost messages. A level 1 program skips these, which only restarts the counts.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         losses: Vec<Loss>,
     },
@@ -36,11 +37,11 @@ pub enum Metadata {
         broadcasts: BTreeSet<String>,
         #[serde(default, skip_serializing_if = "is_default")]
         settings: GroupSettings,
-        /// As a topic's.
+        /// The group's `since` on the first shard, as [`Topic::origin`] is for a topic.
         #[serde(default, skip_serializing_if = "is_default")]
         origin: u64,
     },
-    /// Its members and locks stay until they end in the usual way.
+    /// A group is deleted. Its consumers and locks stay until they end in the usual way.
     GroupDeleted {
         name: String,
         with_offsets: bool,
@@ -49,12 +50,14 @@ pub enum Metadata {
         group: String,
         offsets: Vec<(QueueId, u64)>,
     },
-    /// Offsets that the group's consumers must move to. Each stands until the queue's next `Offsets`.
+    /// The group's consumers must move to these offsets. Each reset stands until the queue's next
+    /// `Offsets`.
     Reset {
         group: String,
         offsets: Vec<(QueueId, u64)>,
     },
-    /// The group has received these offsets, and each before `next` that has no lease is settled.
+    /// The group has received these offsets, and each offset before `next` that has no lease is
+    /// acknowledged.
     Leased {
         group: String,
         queue: QueueId,
@@ -62,7 +65,7 @@ pub enum Metadata {
         lease: Lease,
         offsets: Vec<u64>,
     },
-    /// Ends their leases.
+    /// The group's leases on these offsets are ended.
     Acked {
         group: String,
         queue: QueueId,
@@ -77,7 +80,7 @@ pub enum Metadata {
         group: String,
         client: String,
     },
-    /// How far a member that reads by broadcast has pulled these queues, and when it left if it has.
+    /// How far a broadcast consumer has pulled these queues, and when it left if it has.
     Pulled {
         group: String,
         client: String,
@@ -85,12 +88,12 @@ pub enum Metadata {
         #[serde(default, skip_serializing_if = "is_default")]
         left_ms: Option<u64>,
     },
-    /// These broadcast members have been away for so long that nothing is kept for them any more.
+    /// Nothing more is kept for these broadcast consumers, which have been away for too long.
     Forgotten {
         group: String,
         clients: Vec<String>,
     },
-    /// One client of the group now has these queues to itself.
+    /// One client of the group has these queues to itself.
     Locked {
         group: String,
         client: String,
@@ -100,11 +103,12 @@ pub enum Metadata {
         group: String,
         queues: Vec<QueueId>,
     },
-    /// What was lately deleted, so that other shards can tell that from what was never listed.
+    /// The topics and groups that were lately deleted, so that other shards can tell them from names that
+    /// the first shard never had.
     Deletions(Vec<Deletion>),
-    /// This shard has copied the list of topics and groups from the shard that owns it.
+    /// This shard has copied the first shard's topics and groups.
     ListCopied {},
-    /// The Raft group's members from here on. A change is the only record of its entry.
+    /// The Raft group's membership from here on. A change is the only record of its entry.
     Replicas(Vec<Replica>),
     Trim(Trim),
 }
@@ -123,7 +127,7 @@ impl Metadata {
     }
 }
 
-/// The log now starts at the trim point. All that matters before it has been written again.
+/// A record that moves the log's start to a trim point. All that matters before it has been written again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Trim {
@@ -140,53 +144,57 @@ pub struct Trim {
 #[serde(rename_all = "camelCase")]
 pub struct Loss {
     pub topic: TopicId,
-    /// Empty if the topic had no group.
+    /// The group's name, which is empty if the topic had no group.
     pub group: String,
     pub messages: u64,
-    /// When the last of them went.
+    /// When the last of the messages was deleted.
     pub at_ms: u64,
 }
 
+/// The facts that the log holds about the shard as a whole.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Shard {
-    /// Zero until the log has stated its level.
+    /// The log's format level, which is zero until the log has stated it.
     pub format: u32,
     pub next_topic: TopicId,
-    /// The number of the latest list of topics and groups that it has begun to copy.
+    /// The version of the latest catalog copy that this shard has begun to apply.
     #[serde(default, skip_serializing_if = "is_default")]
     #[serde(rename = "listNumber")]
     pub copied_version: u64,
-    /// How far the numbers of the lists that it gives out run ahead of its log's offsets.
+    /// How far the catalog versions that this shard gives out run ahead of its log's offsets.
     #[serde(default, skip_serializing_if = "is_default")]
     #[serde(rename = "listLead")]
     pub version_base: u64,
 }
 
+/// A topic, as the log states it and the catalog keeps it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Topic {
     pub id: TopicId,
     pub name: String,
     pub queues: u32,
-    /// The log offset at which it was created.
+    /// The log offset at which the topic was created.
     pub since: u64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub settings: TopicSettings,
-    /// Its `since` on the shard that owns the list, once that has it. Zero on that shard itself.
+    /// The topic's `since` on the first shard. This is zero until that shard has the topic, and on that
+    /// shard itself.
     #[serde(default, skip_serializing_if = "is_default")]
     pub origin: u64,
 }
 
+/// A note that a topic or a group was deleted, for the other shards to copy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Deletion {
-    /// The log offset at which the topic or group was deleted, and that at which it was created.
+    /// The log offset at which the topic or group was deleted. `since` is that at which it was created.
     pub at: u64,
     pub since: u64,
     pub with_offsets: bool,
-    /// Tells names apart, since a log that is restored from a backup uses its offsets again.
-    /// Format level 1 allows a deletion without it.
+    /// The name's checksum tells names apart, since a log that is restored from a backup uses its offsets
+    /// again. Format level 1 allows a deletion without it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub name_crc: Option<u32>,
 }
@@ -201,6 +209,7 @@ impl Deletion {
     }
 }
 
+/// What an admin can set on a topic, besides its number of queues.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct TopicSettings {
@@ -208,7 +217,7 @@ pub struct TopicSettings {
     pub draining: u32,
     pub no_reads: bool,
     pub no_writes: bool,
-    /// These two are only kept for tools to show.
+    /// `ordered` and `message_type` are kept only for admin tools to show.
     pub ordered: bool,
     pub message_type: Option<String>,
     /// The most live data that the topic may hold on one shard.
@@ -216,27 +225,29 @@ pub struct TopicSettings {
     pub max_bytes: Option<u64>,
 }
 
+/// What an admin can set on a consumer group.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct GroupSettings {
     pub no_reads: bool,
     pub no_broadcast: bool,
-    /// For a consumer that names no limit of its own.
+    /// The limit on retries for a consumer that names none of its own.
     pub max_retries: Option<i32>,
-    /// Its leases keep each queue in order. Consumers that pull do that with locks.
+    /// Whether the group's leases keep each queue in order. Consumers that pull do that with locks.
     pub ordered: bool,
 }
 
+/// One delivery of a received message, which hides it from the rest of its group for a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Lease {
-    /// The log offset at which it was granted, which tells one delivery from the next.
+    /// The log offset at which the lease was granted, which tells one delivery from the next.
     pub token: u64,
     /// How often the message has been delivered from this queue.
     pub attempts: u32,
-    /// When the message is offered again.
+    /// When the message can be received again.
     pub until_ms: u64,
-    /// The broker extends it for as long as its consumer is connected.
+    /// Whether the broker extends the lease for as long as its consumer is connected.
     pub renews: bool,
 }
 
@@ -255,10 +266,11 @@ impl Topic {
     }
 }
 
+/// A member of the Raft group: a voter, or a learner.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Replica {
-    /// Names one copy of the log. A replica that loses its copy returns under another id.
+    /// The id names one copy of the log. A replica that loses its copy returns under another id.
     pub id: u64,
     pub address: Arc<str>,
     pub voter: bool,
@@ -269,11 +281,11 @@ pub struct Replica {
 #[serde(rename_all = "camelCase")]
 pub struct ConsumerInfo {
     pub subscriptions: Vec<Subscription>,
-    /// It reads every queue and keeps its own offsets.
+    /// Whether the consumer reads every queue and keeps its own offsets.
     pub broadcast: bool,
-    /// Where it has no offset, it asks for one by time.
+    /// Whether the consumer asks for an offset by time in a queue where it has none.
     pub starts_at_time: bool,
-    /// These two are only kept for tools to show.
+    /// `starts_at_first` and `polls` are kept only for admin tools to show.
     #[serde(default, skip_serializing_if = "is_default")]
     pub starts_at_first: bool,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -286,6 +298,7 @@ impl ConsumerInfo {
     }
 }
 
+/// A topic that a consumer reads, and its filter for that topic.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Subscription {

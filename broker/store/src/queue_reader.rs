@@ -13,8 +13,8 @@ use crate::{Error, QueueEntry, QueueId, Result};
 /// How many entries are read from the files at a time.
 const CHUNK_ENTRIES: u64 = 256;
 
-/// Entries of one queue that lie side by side in the files. It repeats its last location and its
-/// newest time, so that a search can pass over it unread.
+/// Entries of one queue that lie side by side in the files. A run repeats its last location and its newest
+/// time, so that a search can pass over it unread.
 #[derive(Clone, Debug)]
 pub(crate) struct Run {
     offsets: Range<u64>,
@@ -65,12 +65,12 @@ impl Run {
 pub(crate) struct Stored {
     pub id: QueueId,
     pub index: Index,
-    /// The index is live, so copies from this log offset on are newer than the reader.
+    /// The index goes on changing, so copies from this log offset on are newer than the reader.
     pub applied: u64,
     /// The relocation index has the offsets before this, and runs have the rest.
     pub relocated_end: u64,
     pub files: Segments,
-    /// One of the queue's last runs, if it has all of that rest.
+    /// One of the queue's last runs, if it holds all that the reader needs from runs.
     pub run: Option<Run>,
 }
 
@@ -104,14 +104,14 @@ impl QueueReader {
         self.stored.is_none().then_some(&self.recent)
     }
 
-    /// Where the log was when the stored entries were written, if this process did that lately.
+    /// About where the log ended when the stored entries were written, if this process wrote them lately.
     pub fn written_at(&self) -> Option<u64> {
         let stored = self.stored.as_ref().filter(|it| it.relocated_end == self.offsets.start)?;
         Some(stored.run.as_ref()?.last_location)
     }
 
-    /// The entries from the first offset on. They stop short if the log has been trimmed past one
-    /// of them since this snapshot was taken.
+    /// The entries from the first offset on. The result stops short if the log has been trimmed past one of
+    /// them since this snapshot was taken.
     pub fn entries(&self) -> Result<Vec<QueueEntry>> {
         let mut entries = Vec::new();
         self.visit(|offset, entry| {
@@ -124,8 +124,8 @@ impl QueueReader {
         Ok(entries)
     }
 
-    /// Visits each offset and its entry, in order. Those that the log has been trimmed past since
-    /// this snapshot was taken may be left out.
+    /// Visits each offset and its entry, in order. Entries that the log has been trimmed past since this
+    /// snapshot was taken may be left out.
     pub fn visit(&self, visit: impl FnMut(u64, QueueEntry) -> ControlFlow<()>) -> Result<()> {
         self.visit_where(|_| true, visit)
     }
@@ -163,7 +163,7 @@ impl QueueReader {
         Ok(found)
     }
 
-    /// As [`QueueReader::visit`], but passes over the runs that are not wanted.
+    /// Works like [`QueueReader::visit`], but passes over the runs that are not wanted.
     fn visit_where(
         &self,
         is_wanted: impl Fn(&Run) -> bool,

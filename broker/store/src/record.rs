@@ -21,35 +21,36 @@ const ENDS_TIMER: u8 = 1;
 /// The tagged field of a relocated message that names the timer which once fired it.
 const FIRED_BY: u8 = 2;
 
-/// Looks without decoding, since it is asked of every entry that Raft handles.
+/// Whether an entry's first record is a `Replicas`. The record is not decoded, since this is asked of every
+/// entry that Raft handles.
 pub(crate) fn starts_with_replicas(records: &[u8]) -> bool {
     let payload = records.get(HEADER_BYTES..).unwrap_or_default();
     payload.starts_with(br#"{"replicas":"#) && records[8] == METADATA
 }
 
-/// Whether bytes could be a record. It spares a search for one nearly all of its checksums.
+/// Whether bytes could be a record. This test spares a search for records nearly all of its checksums.
 pub(crate) fn may_begin(bytes: &[u8]) -> bool {
     // The second pattern is the high byte of the tagged fields' size.
     matches!(bytes.get(8..HEADER_BYTES), Some([METADATA..=UNREADABLE, 0, _]))
 }
 
-/// Never reused.
+/// A topic's id within its shard. An id is never reused.
 pub type TopicId = u32;
 
 /// A topic, and the number of one of its queues.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct QueueId(pub TopicId, pub u32);
 
-/// When a parked message is due, and where its newest record is.
+/// When a delayed message is due, and where its newest record is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Timer {
     pub location: u64,
     pub size: u32,
-    /// Zero when the sender gave a time and not a level.
+    /// The delay level, or zero when the sender gave a time or a duration.
     pub level: u16,
     pub topic: TopicId,
     pub due_ms: u64,
-    /// The offset of the message's first record, for ever.
+    /// The message's id: the log offset of its first record, which no later copy changes.
     pub id: u64,
 }
 
@@ -84,12 +85,12 @@ impl Timer {
     }
 }
 
-/// What became of a parked message.
+/// What became of a delayed message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Outcome {
     Pending = 0,
     Delivered = 1,
-    /// Its record failed its checksum, so there was nothing to deliver.
+    /// The message's record was damaged or unreadable, so there was nothing to deliver.
     Damaged = 2,
     Cancelled = 3,
 }
@@ -102,6 +103,7 @@ impl Outcome {
     }
 }
 
+/// One fact in the commit log.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Record<'a> {
     Metadata(Metadata),
@@ -111,7 +113,7 @@ pub enum Record<'a> {
         message: Message<'a>,
         ends: Option<Timer>,
     },
-    /// A message that waits. One that `ends` a timer is a new copy of it, with the same id.
+    /// A delayed message. One that `ends` a timer is a new copy of that timer's message, with the same id.
     Delayed {
         topic: TopicId,
         due_ms: u64,
@@ -119,7 +121,7 @@ pub enum Record<'a> {
         message: Message<'a>,
         ends: Option<Timer>,
     },
-    /// A parked message that will not be delivered.
+    /// The end of a delayed message that will not be delivered.
     Discarded {
         outcome: Outcome,
         at_ms: u64,
@@ -133,8 +135,8 @@ pub enum Record<'a> {
         message: Message<'a>,
         fired_by: Option<Timer>,
     },
-    /// Holds the place of a queued message whose only record was found damaged when it was to be
-    /// relocated. Readers skip it.
+    /// A placeholder for a queued message whose only record was found damaged when it was to be relocated.
+    /// Readers skip it.
     Unreadable {
         queue: QueueId,
         offset: u64,
@@ -179,7 +181,7 @@ impl<'a> Record<'a> {
         }
     }
 
-    /// The `KEYS` of the message that the record holds or withdraws.
+    /// The `KEYS` of the message that the record holds or discards.
     pub fn keys(&self) -> &'a str {
         match *self {
             Self::Discarded { keys, .. } => keys,
@@ -250,7 +252,7 @@ impl<'a> Record<'a> {
         Self::parse(offset, bytes)
     }
 
-    /// As [`Record::queued`], but gives the message undecoded, as a pull response needs it.
+    /// Works like [`Record::queued`], but returns the message undecoded, as a pull response needs it.
     pub fn queued_bytes(offset: u64, bytes: &[u8]) -> Result<Option<&[u8]>> {
         verify(offset, bytes, HEADER_BYTES)?;
         match split(bytes) {
@@ -260,7 +262,7 @@ impl<'a> Record<'a> {
         }
     }
 
-    /// The checksum has passed, so what cannot be read here was written by a newer version.
+    /// Parses a record whose checksum has passed, so what cannot be read was written by a newer version.
     fn parse(offset: u64, bytes: &'a [u8]) -> Result<Self> {
         let record =
             split(bytes).and_then(|(kind, fields, payload)| Self::build(kind, fields, payload));

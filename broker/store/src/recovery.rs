@@ -1,4 +1,4 @@
-//! Opening a data folder: trust the checkpoint or rebuild, replay the log, cut a torn tail.
+//! Opening a data folder: trust the checkpoint or rebuild, replay the log, and truncate a torn tail.
 
 use std::sync::Arc;
 
@@ -28,8 +28,9 @@ pub(crate) enum DamagedTail {
 type Indexes = (Arc<dyn OrderedMap>, Segments, Saved);
 
 impl Store {
-    /// Also returns the entries at the log's end that are not known to be committed.
-    /// Those may have been acknowledged, so damage there is reported, and only a tear is cut off.
+    /// Opens a store, and also returns the entries at the log's end that are not known to be committed.
+    /// Such entries may have been acknowledged, so damage there is reported, and only a torn tail is
+    /// truncated.
     pub fn open(disk: Arc<dyn Disk>, options: Options) -> Result<(Self, Vec<Entry>)> {
         Self::open_with(disk, options, DamagedTail::Report)
     }
@@ -129,8 +130,8 @@ impl Store {
         };
         let tail = store.replay(noted.synced, damaged_tail)?;
         if !noted.joined && store.catalog.replicas().is_empty() {
-            let founder = Replica { id: noted.replica, address: "".into(), voter: true };
-            store.catalog.apply_metadata(Metadata::Replicas(vec![founder]));
+            let alone = Replica { id: noted.replica, address: "".into(), voter: true };
+            store.catalog.apply_metadata(Metadata::Replicas(vec![alone]));
         }
         store.index.map.be_gentle();
         Ok((store, tail))
@@ -169,8 +170,8 @@ impl Store {
                 self.finish_compaction();
             }
         }
-        // The tail may be only in the page cache. After a failed sync Linux even takes its pages for
-        // written, and another sync alone would report success and write nothing.
+        // The tail is written again, since it may be only in the page cache. After a failed sync Linux even
+        // marks its pages as written, and another sync alone would report success and write nothing.
         tail.iter().try_for_each(|entry| self.log.rewrite(entry))?;
         self.log.segments().sync_from(synced)?;
         info!(replayed_bytes = next.offset - from, end = next.offset, "the commit log is open");

@@ -12,11 +12,11 @@ use crate::{QueueEntry, QueueId, Result};
 
 const VALUE_BYTES: usize = 24;
 
-/// Finds relocated messages by id, on any thread.
+/// A handle that finds relocated messages by id, on any thread.
 #[derive(Clone)]
 pub struct RelocationIndex {
     pub(crate) index: Index,
-    /// How far the log was applied when this was made.
+    /// How far the log was applied when this handle was made.
     pub(crate) applied: u64,
 }
 
@@ -34,7 +34,7 @@ fn id_key(id: u64, location: u64) -> Key {
     Table::RelocatedById.key(&[&id.to_be_bytes(), &(!location).to_be_bytes()])
 }
 
-/// `id` is the log offset of the message's first record.
+/// Adds the entries for a new copy. `id` is the log offset of the message's first record.
 pub(crate) fn insert(index: &Index, queue: QueueId, offset: u64, id: u64, entry: QueueEntry) {
     let mut value = [0; VALUE_BYTES];
     let mut out = &mut value[..];

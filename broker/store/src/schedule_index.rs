@@ -1,6 +1,6 @@
-//! The schedule index: parked messages by topic and due time, by offset, and by topic and key.
+//! The schedule index: delayed messages by topic and due time, by offset, and by topic and key.
 //!
-//! Applying a record only writes to it, and memory holds only counts.
+//! Applying a record only writes to the index, and memory holds only counts and each topic's floor.
 
 use std::collections::BTreeMap;
 use std::ops::{ControlFlow, Range};
@@ -18,6 +18,7 @@ pub type TimerKey = (u64, u64);
 /// The part of a timer that its key by due time does not hold: location, size and level.
 const DUE_VALUE_BYTES: usize = 14;
 
+/// The number and size of the pending messages, in all and by topic, and their number by delay level.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PendingCounts {
     pub messages: u64,
@@ -27,6 +28,7 @@ pub struct PendingCounts {
     pub by_level: BTreeMap<u16, u64>,
 }
 
+/// The part of the schedule index that is in memory. All writes to the index go through it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ScheduleIndex {
     counts: PendingCounts,
@@ -35,7 +37,7 @@ pub struct ScheduleIndex {
     floors: BTreeMap<TopicId, TimerKey>,
 }
 
-/// The schedule index as it is now, for any thread.
+/// A reader of the schedule index, for any thread. It is not a snapshot, and sees later writes.
 #[derive(Clone)]
 pub struct ScheduleReader(pub(crate) Index);
 
@@ -52,7 +54,7 @@ fn pending_key(topic: TopicId, key: &str, id: u64) -> Key {
     keyed(topic, key, 0, id)
 }
 
-/// Newest first. `settled_at` is the offset of the record that settled the message.
+/// A key's settled messages sort newest first. `settled_at` is the offset of the record that settled one.
 fn settled_key(topic: TopicId, key: &str, settled_at: u64) -> Key {
     keyed(topic, key, 1, !settled_at)
 }
@@ -108,7 +110,7 @@ impl ScheduleIndex {
         index.map.put(&due_key(timer.topic, order), &timer.to_bytes()[..DUE_VALUE_BYTES]);
         put_by_offset(index, timer.id, timer, Outcome::Pending);
         if timer.location != timer.id {
-            // Lets retention find the copy by where it is.
+            // A second entry lets retention find the copy by where it is.
             put_by_offset(index, timer.location, timer, Outcome::Pending);
         }
         self.counts.messages += 1;
@@ -120,7 +122,7 @@ impl ScheduleIndex {
         *floor = order.min(*floor);
     }
 
-    /// The timer must be in the index.
+    /// Removes a timer, which must be in the index.
     pub(crate) fn remove(&mut self, index: &Index, timer: Timer) {
         index.map.remove(&due_key(timer.topic, timer.order()));
         if timer.location != timer.id {
@@ -137,7 +139,7 @@ impl ScheduleIndex {
         }
     }
 
-    /// Notes what became of a timer. Its location is now that of the record which settled it.
+    /// Notes what became of a timer. `timer.location` must be that of the record which settled it.
     pub(crate) fn settle(index: &Index, timer: Timer, outcome: Outcome, keys: &str) {
         for key in properties::keys(keys) {
             index.map.remove(&pending_key(timer.topic, key, timer.id));
@@ -161,7 +163,7 @@ impl ScheduleIndex {
         put_by_offset(index, timer.id, timer, outcome);
     }
 
-    /// A scan has shown that nothing pending comes before `floor`.
+    /// Raises a topic's floor, once a scan has shown that nothing pending comes before `floor`.
     pub(crate) fn raise_floor(&mut self, topic: TopicId, floor: TimerKey) {
         self.floors.entry(topic).and_modify(|old| *old = floor.max(*old));
     }
@@ -181,14 +183,15 @@ impl ScheduleReader {
         })
     }
 
-    /// A parked message's outcome, for as long as its newest record is retained.
+    /// A delayed message's timer and outcome, for as long as its newest record is retained.
     pub fn by_id(&self, id: u64) -> Result<Option<(Timer, Outcome)>> {
         let found =
             self.0.get(&offset_key(id))?.map(|value| decode_by_offset(&value)).transpose()?;
         Ok(found.filter(|(timer, _)| timer.id == id))
     }
 
-    /// The same for an id from a client, which counts only on the topic that the client named.
+    /// Works like [`Self::by_id`] for an id from a client, which counts only on the topic that the client
+    /// named.
     pub fn by_topic_and_id(&self, topic: TopicId, id: u64) -> Result<Option<(Timer, Outcome)>> {
         Ok(self.by_id(id)?.filter(|(timer, _)| timer.topic == topic))
     }
@@ -204,8 +207,8 @@ impl ScheduleReader {
         let from = pending_key(topic, key, ids.start);
         let to = pending_key(topic, key, ids.end);
         self.0.scan(&from, &to, &mut |entry, _| {
-            // These entries outlast a damaged message, which is withdrawn without its keys, and a
-            // transaction's message that has moved to its own topic.
+            // The outcome is checked because an entry outlasts a damaged message, which is discarded
+            // without its keys, and a transaction's message that has moved to its own topic.
             Ok(match self.by_topic_and_id(topic, (&entry[from.len() - 8..]).try_get_u64()?)? {
                 Some((timer, Outcome::Pending)) => visit(timer),
                 _ => ControlFlow::Continue(()),
@@ -235,8 +238,8 @@ impl ScheduleReader {
         Ok(found)
     }
 
-    /// Visits each offset in a stretch of the log where a message was parked, with its timer if
-    /// the message is still pending there.
+    /// Visits each offset in a stretch of the log where a delayed message was stored, with its timer if the
+    /// message is still pending there.
     pub fn by_location(
         &self,
         offsets: Range<u64>,

@@ -1,31 +1,31 @@
-//! What retention needs to know about each file of the log, without reading it.
+//! What retention needs to know about each segment of the log, without reading it.
 
 use serde::{Deserialize, Serialize};
 
 use crate::Position;
 
-/// The applied entries of one segment file.
+/// A summary of the applied entries of one segment.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SegmentStats {
     pub start: Position,
-    /// `None` if it has no message, or only relocated ones.
+    /// When the segment's messages were stored, or `None` if it has none, or only relocated ones.
     pub stored: Option<StoreTimes>,
-    /// The size of its parked messages that are still pending.
+    /// The size of the segment's delayed messages that are still pending.
     pub pending_bytes: u64,
-    /// The consume queue files hold nothing for this span or a later one before this position.
+    /// The consume queue files hold nothing for this segment or a later one before this position.
     pub(crate) queue_position: u64,
 }
 
-/// When a span's messages were stored.
+/// When a segment's messages were stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StoreTimes {
     pub oldest_ms: u64,
     pub newest_ms: u64,
-    /// That of its last message, which is not the newest if the clock stepped back.
+    /// The time of the segment's last message, which is not the newest if the clock stepped back.
     pub last_ms: u64,
 }
 
-/// Oldest first. The last one is still growing.
+/// The stats of every segment, oldest first. The last segment is still growing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct SegmentStatsList(pub Vec<SegmentStats>);
 
@@ -50,7 +50,8 @@ impl SegmentStatsList {
         }
     }
 
-    /// The cut falls inside a span when the leader's files have another size.
+    /// Drops the segments before a trim point. The point falls inside a segment when the leader's segments
+    /// have another size.
     pub fn trim(&mut self, start: Position) {
         if let Some(at) = self.holding(start.offset) {
             self.0.drain(..at);

@@ -8,7 +8,8 @@ use crate::Result;
 use crate::disk::{Disk, File};
 use crate::error::During;
 
-/// A clone is a cheap snapshot, and stays readable after its files are deleted.
+/// The files of one folder, read as one run of bytes. A clone is a cheap snapshot, and stays readable after
+/// its files are deleted.
 #[derive(Clone)]
 pub(crate) struct Segments {
     disk: Arc<dyn Disk>,
@@ -29,7 +30,7 @@ pub(crate) fn path(dir: &str, start: u64) -> String {
 }
 
 impl Segments {
-    /// The files may have gaps between them. With no files, the bytes begin at `start`.
+    /// Opens a folder's files, which may have gaps between them. With no files, the bytes begin at `start`.
     pub fn open(disk: Arc<dyn Disk>, dir: &'static str, start: u64) -> Result<Self> {
         disk.create_dir(dir).during("create", dir)?;
         let names = disk.list(dir).during("list", dir)?;
@@ -90,7 +91,7 @@ impl Segments {
         None
     }
 
-    /// After a failure, appending the same bytes again is safe.
+    /// Appends bytes, without syncing them. After a failure, appending the same bytes again is safe.
     pub fn append(&mut self, bytes: &[u8], new_file: bool) -> Result<()> {
         if self.files.is_empty() || (new_file && self.last_file_bytes() > 0) {
             let path = path(self.dir, self.end);
@@ -146,7 +147,8 @@ impl Segments {
     }
 }
 
-/// Deleting a large file is slow, so it is left to the thread that saves the checkpoint.
+/// Files that wait to be deleted. Deleting a large file is slow, so it is left to the thread that saves the
+/// checkpoint.
 pub(crate) struct Expired {
     disk: Arc<dyn Disk>,
     dir: &'static str,
@@ -158,7 +160,7 @@ impl Expired {
         self.files.iter().map(|segment| segment.range.end - segment.range.start).sum()
     }
 
-    /// The folder is not synced: a file that a power cut brings back is deleted again.
+    /// Deletes the files. The folder is not synced: a file that a power cut brings back is deleted again.
     pub fn delete(&mut self) -> Result<()> {
         while let Some(segment) = self.files.last() {
             let path = path(self.dir, segment.range.start);

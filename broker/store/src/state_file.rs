@@ -20,11 +20,13 @@ const NEW_PATH: &str = "commitlog/state.new";
 const MAGIC: &[u8; 8] = b"TMINUS\r\n";
 const COPY_BYTES: usize = 4096;
 
+/// What the state file holds: the replica's identity, its Raft term and vote, and the log's bounds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct State {
     /// The log's format level, where an older program looks first. Zero is saved as 1.
     pub format_level: u32,
-    /// The id of the Raft group, and so of the log's history: a copy, a restore and a regroup each get a new one.
+    /// The id of the Raft group, and so of the log's history: a copy, a restore and a regroup each
+    /// get a new one.
     pub group: u64,
     pub replica: u64,
     pub term: u64,
@@ -32,13 +34,15 @@ pub struct State {
     /// The log is synced and committed at least this far. A bad entry before it is damage.
     pub synced: u64,
     pub start: Position,
-    /// Its log came from a leader. Otherwise it founded the group, and began as its only member.
+    /// Whether the log came from a leader. Otherwise the replica bootstrapped the Raft group as its only
+    /// member.
     pub joined: bool,
     /// The log files and indexes are to be deleted: the log begins afresh at `start`.
     pub void: bool,
     /// A leader has shown that this log lacks entries which it acknowledged.
     pub lacking: bool,
-    /// The CRC-32 of the address at which the replica last ran, or zero. It tells a copy from its original.
+    /// The CRC-32 of the address at which the replica last ran, or zero. A copy of the folder differs from
+    /// its original in this.
     pub address_crc: u32,
 }
 
@@ -49,13 +53,14 @@ impl State {
     }
 }
 
+/// The open state file, and the [`State`] that was last saved in it. Any thread may update it.
 pub struct StateFile {
     file: Arc<dyn File>,
     saved: Mutex<State>,
 }
 
 impl StateFile {
-    /// `None` if the folder has no state file.
+    /// Opens the file, and mends a stale copy. Returns `None` if the folder has no state file.
     pub(crate) fn open(disk: &dyn Disk) -> Result<Option<Self>> {
         let file = match disk.open(PATH) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
@@ -67,7 +72,7 @@ impl StateFile {
         Ok(Some(opened))
     }
 
-    /// Changes nothing. Also says whether one copy is bad.
+    /// Reads the state without changing the file. Also returns whether one copy is bad.
     pub(crate) fn peek(disk: &dyn Disk) -> Result<(State, bool)> {
         match disk.open(PATH) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
@@ -104,7 +109,7 @@ impl StateFile {
         Ok(())
     }
 
-    /// Saves both copies as they are. A save whose sync failed is still read from the page cache,
+    /// Saves both copies again, unchanged. A save whose sync failed is still read from the page cache,
     /// though the disk may never have got it.
     pub(crate) fn rewrite(&self) -> Result<()> {
         let saved = self.saved.lock();
@@ -131,7 +136,7 @@ impl StateFile {
     }
 }
 
-/// Also gives the copy that differs, if one does.
+/// Reads the state. Also returns the number of the copy that is stale or bad, if one is.
 fn read(file: &dyn File) -> Result<(State, Option<usize>)> {
     let size = file.size().during("read", PATH)?.min(2 * COPY_BYTES as u64);
     let bytes = file.read(0, size as usize).during("read", PATH)?;
@@ -143,7 +148,7 @@ fn read(file: &dyn File) -> Result<(State, Option<usize>)> {
     }
 }
 
-/// `None` if this copy is torn or damaged.
+/// Returns `None` if this copy is torn or damaged.
 fn decode(copy: &[u8]) -> Result<Option<State>> {
     let bytes = claimed_size(copy).and_then(|size| copy.get(..size));
     let bytes = bytes.filter(|bytes| verify(0, bytes, 20).is_ok());

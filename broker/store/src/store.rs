@@ -21,12 +21,14 @@ use crate::{
     SegmentStats, StateFile, Timer, TopicId, relocation_index,
 };
 
-/// FNV's prime. Replicas of different versions compare their checksums, so this never changes.
+/// The factor is FNV's prime. Replicas of different versions compare their checksums, so it must never
+/// change.
 const CHECKSUM_FACTOR: u64 = 0x100_0000_01b3;
 
+/// The sizes that tune a store.
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
-    /// A log file is closed once it is this large.
+    /// A segment is closed once it is this large.
     pub segment_bytes: u64,
     /// How much log a restart may have to replay.
     pub checkpoint_bytes: u64,
@@ -49,6 +51,7 @@ impl UsedBytes {
     }
 }
 
+/// One replica's data: the commit log, and the catalog and indexes as of the last applied entry.
 pub struct Store {
     pub(crate) disk: Arc<dyn Disk>,
     pub(crate) options: Options,
@@ -179,7 +182,7 @@ impl Store {
             self.segment_stats.trim(point);
             self.start = point;
             self.index.log_start = point.offset;
-            // A follower's files end elsewhere than its leader's, and a quiet one's may never fill.
+            // A follower's segments end elsewhere than its leader's, and a quiet one's may never fill.
             if self.log.end() - self.log.segments().last_file_bytes() < point.offset {
                 self.log.close_segment();
             }
@@ -231,18 +234,19 @@ impl Store {
         self.start
     }
 
-    /// A log that begins at a cut lacks metadata and pending messages until that cut's `Trim`.
+    /// Whether the log is complete. One that begins at a trim point lacks metadata and pending messages
+    /// until it reaches that point's `Trim`.
     pub fn is_complete(&self) -> bool {
         self.is_complete
     }
 
-    /// A checksum of the records from the last `Trim` to the applied position. Every whole log has
-    /// those, wherever it starts, so replicas can compare it.
+    /// A checksum of the records from the last `Trim` to the applied position. Every complete log has those
+    /// records, wherever it starts, so replicas can compare the checksum.
     pub fn checksum(&self) -> Option<u64> {
         self.is_complete.then_some(self.checksum)
     }
 
-    /// The applied part of the log. The rest may be cut off while another thread reads.
+    /// A reader of only the applied part of the log. The rest may be truncated while another thread reads.
     pub fn applied_log(&self) -> LogReader {
         self.log().up_to(self.applied.offset)
     }
@@ -281,7 +285,7 @@ impl Store {
             .unwrap_or(0)
     }
 
-    /// The queue offsets that can be read. It ends at the offset that the next message will get.
+    /// The queue offsets that can be read. The range ends at the offset that the next message will get.
     pub fn queue_offsets(&self, queue: QueueId) -> Range<u64> {
         self.queues.retained(queue, self.catalog.stated_offsets(queue))
     }

@@ -9,6 +9,7 @@ use crate::{Result, ScheduleReader, Timer, TimerKey, TopicId};
 const LOAD_TIMERS: usize = 256;
 const LOAD_MS: u64 = 100;
 
+/// Each topic's window, which caches its next pending timers.
 #[derive(Default)]
 pub(crate) struct TimerWindows(HashMap<TopicId, Window>);
 

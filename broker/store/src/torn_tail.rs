@@ -1,7 +1,7 @@
 //! Telling a write that a power cut tore from an entry that was whole, and was damaged later.
 //!
-//! The synced offset is noted late, so the entries just past it may have been acknowledged. A
-//! broker that cut those would lose them, and a replica would vote as if it had never had them.
+//! The synced offset is noted late, so the entries just past it may have been acknowledged. A broker that
+//! truncated those would lose them, and a replica would vote as if it had never had them.
 
 use crate::commit_log::{DIR, MAX_ENTRY_BYTES};
 use crate::entry::{claimed_size, seal};
@@ -14,7 +14,7 @@ pub(crate) const SECTOR_BYTES: usize = 512;
 const HEADER_BYTES: usize = ENTRY_HEADER_BYTES as usize;
 
 impl CommitLog {
-    /// For the bad entry that follows `before`.
+    /// Whether the bad entry that follows `before` looks torn, and not damaged.
     pub(crate) fn is_torn(&self, before: Position) -> Result<bool> {
         let mut files = self.segments().iter();
         let Some((range, file)) = files.rfind(|(range, _)| range.contains(&before.offset)) else {
@@ -27,8 +27,8 @@ impl CommitLog {
     }
 }
 
-/// A power cut leaves a file short, or sectors of it zero. `rest` runs from the entry's start,
-/// which is `skew` bytes into a sector, to the file's end.
+/// Looks for the signs of a power cut, which leaves a file short, or sectors of it zero. `rest` runs from
+/// the entry's start, which is `skew` bytes into a sector, to the file's end.
 fn is_torn(before: Position, rest: &[u8], skew: usize) -> bool {
     let Some((header, bytes)) = rest.split_at_checked(HEADER_BYTES) else { return true };
     let records = Records { offset: before.offset + ENTRY_HEADER_BYTES, bytes };
@@ -36,7 +36,7 @@ fn is_torn(before: Position, rest: &[u8], skew: usize) -> bool {
     let mut resized = rest[..HEADER_BYTES + record_bytes].to_vec();
     seal(before.offset, &mut resized);
     if record_bytes > 0 && resized[..4] == header[..4] {
-        // All of it is there, and only its size is wrong.
+        // The whole entry is there, and only its size is wrong.
         return false;
     }
     let size = claimed_size(header).unwrap_or(0).max(HEADER_BYTES);
@@ -46,7 +46,7 @@ fn is_torn(before: Position, rest: &[u8], skew: usize) -> bool {
     let has_zero_sector = sectors.any(|sector| sector.iter().all(|byte| *byte == 0));
     let index = |ahead: u64| (before.index + ahead).to_be_bytes();
     if record_bytes == 0 && header[16..] != index(1) {
-        // It is no entry at all. It was one if the next is there.
+        // The bytes do not look like an entry at all. If the next entry is there, they once were one.
         return has_zero_sector || !rest.windows(8).any(|bytes| bytes == index(2));
     }
     has_zero_sector || size > rest.len()

@@ -11,17 +11,19 @@ use crate::recovery::MAP_DIR;
 use crate::segments::Segments;
 use crate::{CommitLog, Error, Position, QueueEntry, Result, StateFile, commit_log};
 
+/// What a check of the log found.
 #[derive(Debug, Default)]
 pub struct Findings {
     pub entries: u64,
     pub bytes: u64,
-    /// What only another copy can mend.
+    /// The faults that only another copy of the log can mend.
     pub damage: Vec<String>,
-    /// What the broker mends by itself.
+    /// The faults that the broker mends by itself.
     pub notes: Vec<String>,
 }
 
-/// `report` is told how many of the log's bytes are done, and of how many.
+/// Checks the state file and every entry. `report` is told how many of the log's bytes are done, and of how
+/// many.
 pub fn log(disk: &Arc<dyn Disk>, mut report: impl FnMut(u64, u64)) -> Result<Findings> {
     let mut found = Findings::default();
     let state = match StateFile::peek(&**disk) {
@@ -89,7 +91,7 @@ fn check_entry(log: &CommitLog, offset: u64, before: Option<Position>) -> Result
     entry.iter().try_for_each(|record| record.map(drop)).map(|()| entry.end())
 }
 
-/// No broker may be using the folder.
+/// Reads all of the indexes, to check them. No broker may be using the folder.
 pub fn indexes(disk: &Arc<dyn Disk>) -> Result<()> {
     let map = disk.open_map(MAP_DIR)?;
     let saved = match Saved::load(&**disk, &*map) {

@@ -8,7 +8,8 @@ use crate::{
     Catalog, LogReader, QueueId, QueueReader, ScheduleIndex, ScheduleReader, SegmentStats, Store,
 };
 
-/// A view keeps the log's files open, so their space is not free until it is dropped.
+/// A snapshot of the store. A view keeps the log's files open, so their space is not free until it is
+/// dropped.
 pub struct StoreView {
     pub catalog: Catalog,
     pub segment_stats: Vec<SegmentStats>,
@@ -21,7 +22,7 @@ pub struct StoreView {
 }
 
 impl Store {
-    /// Costs a copy of the catalog, and reads nothing from the disk.
+    /// Takes a view, which costs a copy of the catalog, and reads nothing from the disk.
     pub fn view(&self) -> StoreView {
         StoreView {
             catalog: self.catalog.clone(),
@@ -41,7 +42,7 @@ impl StoreView {
         self.queues.ids()
     }
 
-    /// As [`Store::queue_offsets`].
+    /// Works like [`Store::queue_offsets`], as of this view.
     pub fn queue_offsets(&self, queue: QueueId) -> Range<u64> {
         self.queues.retained(queue, self.catalog.stated_offsets(queue))
     }
@@ -51,7 +52,7 @@ impl StoreView {
         self.queues.relocated_end(queue)
     }
 
-    /// As [`Store::queue`].
+    /// Works like [`Store::queue`], as of this view.
     pub fn queue(&self, queue: QueueId, wanted: Range<u64>) -> QueueReader {
         let stated = self.catalog.stated_offsets(queue);
         self.queues.reader(queue, stated, wanted, &self.index, self.readable.end)

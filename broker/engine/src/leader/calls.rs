@@ -1,4 +1,4 @@
-//! Which part of the leader decides each [`LeaderCall`].
+//! Routes each [`LeaderCall`] to the part of the leader that decides it.
 
 use tminus_store::Result;
 
@@ -140,7 +140,8 @@ impl Leader {
     }
 }
 
-/// A client that leaves is not kept waiting for a disk that takes no writes: it would go in any case.
+/// Answers a client that leaves or unlocks. The client is not kept waiting for a disk that takes no writes,
+/// since it would go in any case.
 fn answer_departure(cx: &mut Context, reply: Reply<()>, has_written: bool) {
     let must_wait = has_written && cx.fault.is_none();
     cx.answer(reply, Ok(Decided::waiting_if(must_wait, ())));

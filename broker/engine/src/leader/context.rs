@@ -1,4 +1,4 @@
-//! What every part of the leader works with: the [`Context`] of a decision, and how it is answered.
+//! The [`Context`] that every part of the leader decides in, and the ways to answer a call.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -17,7 +17,7 @@ use crate::expiry::Expiry;
 use crate::metrics::counters::Metrics;
 use crate::settings::Settings;
 
-/// How much one turn fires, cancels or evicts, after which sends have their turn.
+/// How many bytes of messages one turn fires, cancels or evicts before sends have their turn.
 pub const BATCH_BYTES: u64 = 256 << 10;
 
 /// What the replica lends its leader for one step.
@@ -45,9 +45,9 @@ pub struct CommonState {
 /// The records that the leader has failed to read.
 #[derive(Default)]
 pub struct Unreadable {
-    /// By each record's location: how often its read has failed, and when to try again.
+    /// For each record's location: how often its read has failed, and when to try again.
     pub failures: HashMap<u64, (u32, Duration)>,
-    /// The location of a record that this replica will never read.
+    /// The location of a record that this replica has given up reading, until the replica takes note of it.
     pub damaged_at: Option<u64>,
 }
 
@@ -71,7 +71,7 @@ pub struct Context<'a> {
 
 /// A call's answer, and when the caller may have it.
 pub enum Decided<T> {
-    /// The answer rests on nothing unapplied, so it need not wait for other calls' writes.
+    /// The answer depends on nothing unapplied, so it need not wait for other calls' writes.
     Now(T),
     /// The answer is true only once all that has been proposed so far is applied.
     WhenApplied(T),
@@ -112,19 +112,19 @@ impl<'a> Context<'a> {
         }
     }
 
-    /// [`Context::answer`], for a call that always writes.
+    /// Calls [`Context::answer`] for a call that always writes, and so always waits.
     pub fn answer_when_applied<T: Send + 'static>(&mut self, reply: Reply<T>, decision: Answer<T>) {
         self.answer(reply, decision.map(Decided::WhenApplied));
     }
 
-    /// Whether a record of about `bytes` may be written now: the disk takes writes, and has room.
+    /// Checks that a record of about `bytes` may be written now: the disk takes writes, and has room.
     pub fn admit(&self, bytes: u64, class: SpaceClass) -> Answer<()> {
         self.check_disk()?;
         self.space.admit(&self.space_inputs(), bytes, class)
     }
 
-    /// The first half of [`Context::admit`], for a record that is too small to need room, or that frees
-    /// some. `Leader::call` has done this already for a call whose row says `needs_disk`.
+    /// Checks only that the disk takes writes, which is enough for a record that is too small to need room,
+    /// or that frees some. `Leader::call` has done this already for a call that is declared `needs_disk`.
     pub fn check_disk(&self) -> Answer<()> {
         match self.fault {
             Some(cause) => {
@@ -139,7 +139,7 @@ impl<'a> Context<'a> {
         SpaceInputs { store, proposals, settings, format_levels, now: *now }
     }
 
-    /// The space rule's state, to change, beside what that rule reads.
+    /// Borrows the [`Space`] mutably, together with the inputs that its methods read.
     pub fn space_mut(&mut self) -> (&mut Space, SpaceInputs<'_>) {
         let Self { space, store, proposals, settings, format_levels, now, .. } = self;
         (space, SpaceInputs { store, proposals, settings, format_levels, now: *now })
@@ -149,7 +149,8 @@ impl<'a> Context<'a> {
         self.proposals.catalog().shard().format
     }
 
-    /// Raises the log to a format level, unless it is there. `feature` names what needs the level.
+    /// Raises the log to a format level, unless the log has it already. `feature` names what needs the
+    /// level.
     pub fn require_format_level(&mut self, level: u32, feature: &str) -> Answer<()> {
         let shard = self.proposals.catalog().shard();
         if shard.format < level {

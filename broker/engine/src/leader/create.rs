@@ -1,4 +1,4 @@
-//! TODO
+//! Creating topics and groups, within the shard's limits. Clients' calls and admin operations both do this.
 
 use tminus_protocol::names;
 use tminus_store::TopicId;
@@ -36,13 +36,13 @@ impl Context<'_> {
         Ok(id)
     }
 
-    /// One of the broker's own, which have one queue.
+    /// Finds one of the broker's own topics, or creates it with one queue.
     pub fn ensure_topic(&mut self, name: &str) -> Answer<TopicId> {
         let existing = self.proposals.catalog().topic(name).map(|topic| topic.id);
         existing.map_or_else(|| self.create_topic(name, 1, TopicSettings::default()), Ok)
     }
 
-    /// Creates the group for a client, unless it exists.
+    /// Creates a group on a client's first use of it, unless the group exists.
     pub fn ensure_group(&mut self, name: &str) -> Answer<()> {
         if self.proposals.catalog().existing_group(name).is_some() {
             return Ok(());

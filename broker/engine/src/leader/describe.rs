@@ -5,7 +5,7 @@ use tminus_protocol::overview::{Lead, Levels};
 use super::context::Context;
 use crate::api::history_name;
 
-/// `replicas` is left empty, for the replica to fill in from its peers' reports.
+/// Describes the shard. `replicas` is left empty, for the replica to fill in from its followers' statuses.
 pub fn describe(cx: &Context) -> Lead {
     let levels = &cx.settings.levels;
     let mut pending = vec![0; levels.count() as usize];

@@ -1,5 +1,5 @@
-//! Raising the log's format level. An upgrade can be reverted until then, so it rises only when
-//! something needs it, and when every replica has said that it reads the new level.
+//! Which format level the log may rise to. An upgrade can be reverted until the level rises, so it rises
+//! only when something needs it, and when every replica has said that it reads the new level.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use tminus_store::{FORMAT_LEVEL, Store};
 use crate::peers::Address;
 use crate::settings::Settings;
 
-/// Work that can wait leaves this long for reverting an upgrade.
+/// A raise that is not urgent waits this long, which leaves time to revert an upgrade.
 const RAISE_AFTER: Duration = Duration::from_secs(24 * 3600);
 
 /// The highest level that this replica agrees to. `maxFormatLevel` cannot lower a log's level.
@@ -24,11 +24,11 @@ pub struct Support {
     pub replica: Address,
 }
 
-/// The leader's knowledge of that support.
+/// The leader's knowledge of which format level the replicas support, and for how long they have.
 #[derive(Default)]
 pub struct FormatLevels {
     support: Support,
-    /// Since when the support has been at its level.
+    /// When `support.level` last changed.
     since: Duration,
 }
 
@@ -48,7 +48,7 @@ impl FormatLevels {
         self.supports(level) && now >= self.since + RAISE_AFTER
     }
 
-    /// `level` is the log's.
+    /// Describes how far a log that is at `level` could rise, and which replica holds it back.
     pub fn describe(&self, level: u32) -> Format {
         let Support { level: supported, replica } = &self.support;
         let supported = level.max(*supported);

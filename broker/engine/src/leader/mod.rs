@@ -1,4 +1,11 @@
-//! The leader's state, and which part of it decides each call.
+//! The leader: the state that a replica has only while it leads, and every decision to write a record.
+//!
+//! The leader checks each call against the applied state and its own unapplied proposals, and then proposes
+//! records. It also fires timers, evicts leases and trims the log. The replica passes the proposals to
+//! Raft.
+//!
+//! This folder may import `space`, `transport`, `rules`, `api` and the modules below those, but not
+//! `replica`, `reads` or `consensus`. Read `context.rs` first, and then `calls.rs`, which routes each call.
 
 mod calls;
 mod catalog;
@@ -48,13 +55,15 @@ use crate::metrics::rates::Rates;
 use crate::space::counts::Census;
 use crate::space::plan::{Plan, PlanRequest};
 
+/// All that a replica keeps only while it is the leader. Each term of leadership begins with a new one.
 pub struct Leader {
     common: CommonState,
     schedule: ScheduleService,
     timer_ops: TimerOps,
     retention: Retention,
     waiting_sends: WaitingSends,
-    /// The running census began in this term.
+    /// Whether this leader has begun a census. One that began earlier knows nothing of this leader's
+    /// intake.
     has_begun_census: bool,
     peers: PeerFacts,
     consumers: ConsumerRegistry,
@@ -67,17 +76,18 @@ pub struct Leader {
     catalog_version: CatalogVersion,
 }
 
-/// What the replicas' reports tell the leader.
+/// What the leader learns from its followers' statuses.
 #[derive(Clone, Default)]
 pub struct PeerFacts {
     pub capacities: Capacities,
     pub support: Support,
-    /// The least offset that a replica has reached which is copying the log, and gaining.
+    /// The least log offset reached by a replica that is still copying the log, and gaining.
     pub copying_at: Option<u64>,
 }
 
-/// Retention raises the level when sends would otherwise be refused or damage would stay, or once it
-/// has long been able to and has something to trim.
+/// Raises the format level so that retention can relocate. The level rises when sends would otherwise be
+/// refused or damage would stay, or once the replicas have long supported it and there is something to
+/// trim.
 fn raise_level_for_relocation(cx: &mut Context) {
     let is_wanted = |cx: &Context| {
         cx.format_levels.has_long_supported(RELOCATION_LEVEL, cx.now.steady)
@@ -92,7 +102,8 @@ fn raise_level_for_relocation(cx: &mut Context) {
 }
 
 impl Leader {
-    /// `census` is the replica's last.
+    /// Sets up a replica that has just become leader. `census` is the replica's latest, if it has taken
+    /// one.
     pub fn new(env: &mut Env, census: Option<Arc<Census>>, peers: PeerFacts) -> Self {
         let Env { ref store, now, .. } = *env;
         let mut leader = Self {
@@ -123,7 +134,7 @@ impl Leader {
         leader
     }
 
-    /// Whether the log has stated its format, which comes before any client's record.
+    /// Whether the log has stated its format level, which must come before any client's record.
     pub fn is_open(&self) -> bool {
         self.common.proposals.catalog().shard().format > 0
     }
@@ -133,7 +144,7 @@ impl Leader {
         self.common.proposals.write_metadata(Metadata::Shard(shard));
     }
 
-    /// The group's members, with any change that is not applied yet.
+    /// The Raft group's membership, with any change that is not applied yet.
     pub fn replicas(&self) -> &[Replica] {
         self.common.proposals.catalog().replicas()
     }
@@ -155,12 +166,12 @@ impl Leader {
         space.refresh(&inputs, self.peers.capacities, copied_bytes);
     }
 
-    /// Answers the sends that need wait no longer. A leader that rests keeps none waiting.
+    /// Answers the sends that need wait no longer. While writes are paused, no send is kept waiting.
     pub fn resume_sends(&mut self, env: &mut Env, writes_paused: bool) {
         self.waiting_sends.resume(&mut Context::new(env, &mut self.common), writes_paused);
     }
 
-    /// Ends the memberships and locks whose time is up.
+    /// Drops the consumers, locks and producers whose time is up, and samples the rates.
     pub fn expire(&mut self, env: &mut Env) {
         let cx = &mut Context::new(env, &mut self.common);
         self.consumers.expire(cx);
@@ -169,7 +180,8 @@ impl Leader {
         self.rates.sample(cx.proposals.catalog(), cx.now.steady);
     }
 
-    /// Adds a bounded piece of the leader's own work to the waiting sends.
+    /// Proposes a bounded piece of the leader's own work: gathered offsets, firings, evictions and
+    /// retention.
     pub fn work(&mut self, env: &mut Env, writes_paused: bool) -> Result<()> {
         let cx = &mut Context::new(env, &mut self.common);
         if writes_paused || self.offsets.deadline().is_some_and(|at| cx.now.steady >= at) {
@@ -196,11 +208,11 @@ impl Leader {
             || (self.retention.is_idle() && self.common.space.wants_plan())
     }
 
-    /// A census begins. It is to make a plan only if retention is free to carry that out.
+    /// Notes that a census begins. Asks it for a plan only if retention is free to carry one out.
     pub fn begin_census(&mut self, store: &Store, now: Now) -> Option<PlanRequest> {
         self.has_begun_census = true;
         self.common.proposals.intake.begin_census();
-        // Unread data must not go for want of a level that the log is about to have.
+        // Unread data must not be deleted for lack of a format level that the log is about to have.
         let is_rising = self.common.proposals.catalog().shard().format
             != store.catalog().shard().format
             || (store.catalog().shard().format < RELOCATION_LEVEL
@@ -218,7 +230,7 @@ impl Leader {
         }
     }
 
-    /// A batch to relocate, which another thread is to list.
+    /// Takes the relocation whose next batch a worker thread is to list, if there is one.
     pub fn take_relocation(&mut self) -> Option<Box<Relocation>> {
         self.retention.take_job()
     }
@@ -231,18 +243,19 @@ impl Leader {
         self.common.proposals.take_entries()
     }
 
-    /// The transactions to check, each with a producer to ask. One with none waits for its next turn.
+    /// Takes the transaction checks, each with a producer to ask. A transaction that has no producer waits
+    /// for its next check.
     pub fn take_checks(&mut self, now: Now) -> impl Iterator<Item = (ClientLocation, Bytes)> {
         let producers = &mut self.common.producers;
         self.common.checks.drain(..).filter_map(move |check| producers.assign(check, now.steady))
     }
 
-    /// The offset of a record that it has found unreadable.
+    /// Takes the log offset of a record that the leader has found unreadable.
     pub fn take_damage(&mut self) -> Option<u64> {
         self.common.unreadable.damaged_at.take()
     }
 
-    /// Has trims go on until the log starts after a damaged offset.
+    /// Makes trims go on until the log starts after a damaged offset.
     pub fn trim_past(&mut self, damaged_at: Option<u64>) {
         self.common.space.damaged_at = damaged_at;
     }
@@ -254,7 +267,7 @@ impl Leader {
         self.catalog_version.observe(record);
     }
 
-    /// Goes on with all that waited for what is now applied.
+    /// Resumes all that was waiting for the records that have just been applied.
     pub fn applied(&mut self, env: &mut Env) -> Result<()> {
         self.common.proposals.applied(env.store.applied().offset);
         self.schedule.applied();

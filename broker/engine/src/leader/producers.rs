@@ -1,5 +1,6 @@
-//! Where producers are connected, for checking transactions and for replies. Nothing depends on a
-//! producer's being known, so none of this is in the log: replicas tell each new leader again.
+//! Where producers are connected, for checking transactions and for replies. No guarantee depends on
+//! knowing a producer, so producers are not in the log: the replicas announce them again to each new
+//! leader.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
@@ -10,26 +11,27 @@ use tminus_protocol::names::FETCHED_CHECKS_PREFIX;
 use crate::api::{ClientLocation, Producer};
 use crate::rules::clients::{GRACE, MAX_MEMBERS, SILENCE_LIMIT};
 
-/// A check that nobody fetches in this long gives way to the next one.
+/// A check that nobody fetches within this time is dropped, and the transaction's next check replaces it.
 const CHECK_LIMIT: Duration = Duration::from_secs(20);
 const CHECK_BYTES: usize = 16 << 20;
 
+/// The producers that the replicas have announced, and the transaction checks that wait to be fetched.
 #[derive(Default)]
 pub struct Producers {
-    /// By client id, with the time at which each is forgotten.
+    /// Each producer by its client id, with the time at which it is to be forgotten.
     clients: BTreeMap<String, (Producer, Duration)>,
-    /// Group, then client id.
+    /// An index of `clients`: pairs of producer group and client id.
     by_group: BTreeSet<(String, String)>,
-    /// Checks that wait to be fetched, each with its group and its time, and their size.
+    /// The checks that wait to be fetched, each with its producer group and the time at which it was made.
     checks: VecDeque<(String, Bytes, Duration)>,
     check_bytes: usize,
-    /// When a front end last asked for each group's checks, which it does while it has a producer for them.
+    /// When a front end last asked for each producer group's checks. It asks while it has such a producer.
     fetched_at: BTreeMap<String, Duration>,
     next_expiry: Duration,
 }
 
 impl Producers {
-    /// A producer with no groups has gone. The newest heartbeat wins, as for consumers.
+    /// Notes a heartbeat. A producer with no groups has left. The newest heartbeat wins, as for consumers.
     pub fn hear(&mut self, producer: Producer, now: Duration) {
         let deadline = now + SILENCE_LIMIT.saturating_sub(producer.silence);
         let is_outdated = |(old, until): &(Producer, Duration)| {
@@ -54,7 +56,8 @@ impl Producers {
         }
     }
 
-    /// The replica may be gone, and its connections with it.
+    /// Gives the producers of a lost replica only a grace period: the replica may be gone, and their
+    /// connections with it.
     pub fn lost(&mut self, replica: &str, now: Duration) {
         for (_, until) in
             self.clients.values_mut().filter(|(it, _)| *it.location.replica == *replica)
@@ -93,12 +96,12 @@ impl Producers {
         Some(self.clients.get(client)?.0.location.clone())
     }
 
-    /// Whether a check would reach any producer of the group.
+    /// Whether a check would reach any producer of this producer group.
     pub fn can_ask(&self, group: &str) -> bool {
         self.in_group(group).next().is_some() || self.fetched_at.contains_key(group)
     }
 
-    /// The producer to ask, unless the check is kept for [`Producers::fetch_checks`].
+    /// Chooses the producer to ask, unless the check is to be kept for [`Producers::fetch_checks`].
     pub fn assign(
         &mut self,
         Check { group, turn, message }: Check,
@@ -124,7 +127,7 @@ impl Producers {
         taken.into_iter().map(|(group, message, _)| (group, message)).collect()
     }
 
-    /// Successive turns give a group's producers in rotation, so a dead one cannot take them all.
+    /// Picks a group's producers in rotation as `turn` rises, so that a dead one cannot take every check.
     fn pick(&self, group: &str, turn: u64) -> Option<ClientLocation> {
         let mut clients = self.in_group(group);
         let at = turn.checked_rem(clients.clone().count() as u64)?;
@@ -132,7 +135,7 @@ impl Producers {
     }
 }
 
-/// A message that a producer of `group` is to be asked about.
+/// A transaction check: an undecided message that a producer of `group` is to be asked about.
 pub struct Check {
     pub group: String,
     pub turn: u64,

@@ -1,4 +1,4 @@
-//! What the leader has decided but not yet applied, and who waits for it.
+//! The records that the leader has decided but not yet applied, and the answers that wait for them.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
@@ -10,33 +10,35 @@ use crate::api::Reply;
 use crate::space::intake::Intake;
 
 const ENTRY_BYTES: usize = 1 << 20;
-/// Each scan for due messages passes over the claimed ones.
+/// The timers in flight are limited, because each scan for due messages must pass over them.
 const MAX_IN_FLIGHT: usize = 8192;
-/// Above what sends may fill, so that they cannot hold firing up.
+/// The limit on unapplied bytes is above what sends may fill, so that sends cannot hold firing up.
 const MAX_BYTES: u64 = 96 << 20;
 
+/// The leader's unapplied records, gathered into entries, and the state that they will lead to.
 pub struct Proposals {
-    /// The catalog as it will be once all of this is applied. Decisions are checked against it.
+    /// The catalog as it will be once every proposal is applied. Decisions are checked against it.
     catalog: Catalog,
-    /// The ids of timers that unapplied records end. Each has one such record at most, so a race's
-    /// loser is never written.
+    /// The ids of the timers that unapplied records end. A timer has one such record at most, so the loser
+    /// of a race is never written.
     in_flight: HashSet<u64>,
-    /// Each topic's unapplied timers that no later one comes before: offset, and order.
+    /// Each topic's unapplied timers, as log offset and firing order. A timer is dropped when a newer one
+    /// fires before it, so the front is always the first to fire.
     timers: HashMap<TopicId, VecDeque<(u64, TimerKey)>>,
     closed: Vec<Bytes>,
     open: Vec<u8>,
-    /// Where the entry that holds `open` will begin.
+    /// The log offset of the entry that will hold the records in `open`.
     open_at: u64,
     applied: u64,
     delayed_end: u64,
     pub intake: Intake,
-    /// Where an unapplied level 1 trim will move some queues' starts, in order.
+    /// The starts that an unapplied level 1 trim will give some queues, sorted by queue.
     pub unstated_starts: Vec<(QueueId, u64)>,
     waiting: VecDeque<(u64, Box<dyn FnOnce() + Send>)>,
 }
 
 impl Proposals {
-    /// The log must hold nothing that is not applied.
+    /// Begins with no proposals. All of the log must be applied.
     pub fn new(store: &Store) -> Self {
         Self {
             catalog: store.catalog().clone(),
@@ -66,23 +68,23 @@ impl Proposals {
         Some(self.timers.get(&topic)?.front()?.1)
     }
 
-    /// The offset that the next record will get.
+    /// The log offset that the next record will get.
     pub fn next_offset(&self) -> u64 {
         self.open_at + ENTRY_HEADER_BYTES + self.open.len() as u64
     }
 
-    /// No message of a queue before this offset will be left once all of this is applied.
+    /// A queue's start once every proposal is applied: no message before this offset will be left.
     pub fn queue_start(&self, queue: QueueId) -> u64 {
         let at = self.unstated_starts.binary_search_by_key(&queue, |(queue, _)| *queue);
         at.map_or(self.catalog.stated_offsets(queue).start, |at| self.unstated_starts[at].1)
     }
 
-    /// Where the log will end once all of this is written.
+    /// Where the log will end once every proposal is written.
     pub fn end(&self) -> u64 {
         if self.open.is_empty() { self.open_at } else { self.next_offset() }
     }
 
-    /// Once the log is applied up to here, the index knows every message parked so far.
+    /// The log offset that must be applied before the index knows every delayed message proposed so far.
     pub fn delayed_end(&self) -> u64 {
         self.delayed_end
     }
@@ -111,14 +113,15 @@ impl Proposals {
         self.may_close_entry();
     }
 
-    /// As the only record of an entry.
+    /// Proposes metadata as the only record of an entry.
     pub fn write_alone(&mut self, metadata: Metadata) {
         self.close_entry();
         self.write(&Record::Metadata(metadata));
         self.close_entry();
     }
 
-    /// What was written so far need not share its fate with what follows.
+    /// Closes the open entry if it is large. Call this only where the records so far may be committed
+    /// without those that follow.
     pub fn may_close_entry(&mut self) {
         if self.open.len() >= ENTRY_BYTES {
             self.close_entry();
@@ -137,13 +140,13 @@ impl Proposals {
         !self.closed.is_empty() || !self.open.is_empty()
     }
 
-    /// The records of each entry to propose, in order.
+    /// Takes the encoded records of each entry to propose, in order.
     pub fn take_entries(&mut self) -> impl Iterator<Item = Bytes> {
         self.close_entry();
         self.closed.drain(..)
     }
 
-    /// Sends the answer once all that was written so far is applied.
+    /// Sends the answer once all that has been proposed so far is applied.
     pub fn answer_when_applied<T: Send + 'static>(&mut self, reply: Reply<T>, answer: T) {
         let send = move || reply.send(Ok(answer));
         if self.is_idle() { send() } else { self.waiting.push_back((self.end(), Box::new(send))) }
@@ -170,7 +173,7 @@ impl Proposals {
         }
     }
 
-    /// So much waits for a majority that the leader should add no work of its own.
+    /// Whether so much waits for a majority that the leader should add no work of its own.
     pub fn is_backed_up(&self) -> bool {
         self.in_flight.len() >= MAX_IN_FLIGHT || self.end() - self.applied >= MAX_BYTES
     }

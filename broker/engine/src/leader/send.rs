@@ -1,4 +1,4 @@
-//! Deciding a send: its queue, its offsets and its due times.
+//! Deciding a send: checking its messages, and choosing their queue, offsets and due times.
 
 use tminus_protocol::message::{MAX_BODY_BYTES, Message};
 use tminus_protocol::{names, properties};
@@ -14,19 +14,19 @@ use crate::rules::catalog::{check_group, check_queue_number};
 use crate::space::intake::{Amount, RECORD_BYTES};
 
 const MAX_NEW_TOPIC_QUEUES: u32 = 8;
-/// Left free in a new message's properties, for what delays and retries add to them.
+/// A new message must leave this much of its properties free, for what delays and retries add.
 const BROKER_PROPERTY_BYTES: usize = 1024;
-/// Left free in any message's properties, for what rescheduling and firing add.
+/// Every message must leave this much of its properties free, for what rescheduling and firing add.
 const FIRING_PROPERTY_BYTES: usize = 128;
-/// Each key of a delayed message is an entry in the index.
+/// A batch's keys are limited, because each key of a delayed message is an entry in the index.
 const MAX_KEYS: usize = 32_768;
 
-/// A batch is one entry, and this keeps it well within the largest that the log reads.
+/// A batch is one entry, and this limit keeps it well within the largest entry that the log reads.
 const MAX_BATCH_BYTES: usize = 32 << 20;
 
-/// Where a send's messages go.
+/// A send that has passed its checks: where its messages go, and when each is due.
 pub struct Checked {
-    /// `None` if the topic must be created.
+    /// The topic's id, or `None` if the topic must be created.
     existing: Option<TopicId>,
     queues: u32,
     queue: u32,
@@ -45,7 +45,7 @@ pub fn amount(send: &SendRequest) -> Amount {
     amount
 }
 
-/// Finds all that is wrong with a send itself, and adds the broker's properties to its messages.
+/// Checks all of a send but its need for space, and adds the broker's properties to its messages.
 pub fn check(cx: &Context, send: &mut SendRequest) -> Answer<Checked> {
     let &mut SendRequest {
         topic: ref name,
@@ -91,14 +91,14 @@ pub fn check(cx: &Context, send: &mut SendRequest) -> Answer<Checked> {
             (None, queues, queues)
         }
     };
-    // A message group keeps to one queue. For the rest, any number that varies will do.
+    // A message group keeps to one queue. Other messages are spread by any number that varies.
     let pick = || {
         let order = properties::get(&messages[0].properties, properties::SHARDING_KEY);
         let varies = cx.proposals.next_offset().to_be_bytes();
         crc32fast::hash(order.map_or(&varies, str::as_bytes)) % write_queues
     };
     let queue = queue.filter(|_| !is_retry).unwrap_or_else(pick);
-    // A producer learns only within 30 s that a queue is draining.
+    // A draining queue still takes sends, since a producer may need 30 s to learn that it is draining.
     check_queue_number(name, queues, queue)?;
 
     let prepare = |new_message| prepare(cx, new_message, name, queue, is_retry, is_transaction);
@@ -119,7 +119,7 @@ pub fn check(cx: &Context, send: &mut SendRequest) -> Answer<Checked> {
     Ok(Checked { existing, queues, queue, dues })
 }
 
-/// Writes a send for which there is room.
+/// Proposes the records of a send. The caller has checked that there is room.
 pub fn accept(cx: &mut Context, mut send: SendRequest) -> Answer<SendReceipt> {
     let Checked { existing, queues, queue, dues } = check(cx, &mut send)?;
     let SendRequest { topic: name, messages, is_transaction, .. } = send;

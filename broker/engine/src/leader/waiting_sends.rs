@@ -11,11 +11,11 @@ use super::send;
 use crate::api::{Answer, Refusal, Reply, SendReceipt, SendRequest};
 use crate::space::intake::Amount;
 
-/// Stock clients give a send 3 s.
+/// A send waits no longer than this, because stock clients time out after 3 s.
 const MAX_WAIT: Duration = Duration::from_secs(2);
 const MAX_BYTES: u64 = 64 << 20;
 
-/// Each topic's sends keep their order, and topics take turns.
+/// The sends that wait for disk space. Each topic's sends keep their order, and topics take turns.
 #[derive(Default)]
 pub struct WaitingSends {
     by_topic: BTreeMap<String, VecDeque<Waiting>>,
@@ -31,7 +31,7 @@ struct Waiting {
     reply: Reply<SendReceipt>,
     amount: Amount,
     arrived: Duration,
-    /// A census of the log up to here knows all that consumers had reported when the send arrived.
+    /// A census of the log up to this offset knows all that consumers had reported when the send arrived.
     after: u64,
 }
 
@@ -57,8 +57,8 @@ fn accept(cx: &mut Context, send: SendRequest, amount: Amount) -> Answer<SendRec
 }
 
 impl WaitingSends {
-    /// Answers a new send, or has it wait. Before a wait, `write_progress` must log all that consumers
-    /// have reported, since that may be what frees the space.
+    /// Decides a new send, or makes it wait. Before a wait, `write_progress` must propose all the progress
+    /// that consumers have reported, since that may be what frees the space.
     pub fn submit(
         &mut self,
         cx: &mut Context,
@@ -101,7 +101,8 @@ impl WaitingSends {
         }
     }
 
-    /// A change by key concerns the messages that were sent before it, so those cannot wait.
+    /// Ends the wait of a topic's sends, up to the last that has `key`. A timer operation by key applies to
+    /// the messages that were sent before it, so those must be decided first.
     pub fn hurry(&mut self, cx: &mut Context, topic: &str, key: &str) {
         let has_key = |waiting: &Waiting| {
             let texts = waiting.send.messages.iter().map(|new_message| &new_message.properties);
@@ -114,7 +115,7 @@ impl WaitingSends {
         }
     }
 
-    /// Answers a topic's first send, unless it should go on waiting. Returns whether it did.
+    /// Answers a topic's first send, unless the send should go on waiting. Returns whether it was answered.
     fn answer_first(&mut self, cx: &mut Context, topic: &str, is_final: bool) -> bool {
         let Some(sends) = self.by_topic.get_mut(topic) else { return false };
         let Some(first) = sends.front() else { return false };
@@ -145,7 +146,7 @@ impl WaitingSends {
             (Admission::NoRoom, _) => Err(Refusal::Busy(
                 "the broker is freeing disk space more slowly than sends arrive".to_owned(),
             )),
-            // The verdict takes all that has come since the last census for live, which is a guess.
+            // The admission assumes that all taken in since the last census is live, which is a guess.
             _ if !is_counted && !cx.space.was_counted_full() => Err(Refusal::Busy(
                 "the broker has yet to count how much of its disk is free".to_owned(),
             )),
@@ -178,7 +179,7 @@ impl WaitingSends {
     }
 }
 
-/// Unlike the calls that a deposed leader has decided, these are in no doubt.
+/// Refuses the waiting sends. Unlike the calls that a deposed leader has decided, they are not in doubt.
 impl Drop for WaitingSends {
     fn drop(&mut self) {
         for waiting in std::mem::take(&mut self.by_topic).into_values().flatten() {

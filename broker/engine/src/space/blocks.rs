@@ -1,5 +1,5 @@
-//! Summaries of each queue's entries, a block at a time. They last from one census to the next, so
-//! that a census reads only what is new, and the few blocks that a question cuts through.
+//! Summaries of each queue's entries, a block at a time. The summaries last from one census to the next, so
+//! that a census reads only what is new, and the few blocks that a query covers only in part.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -8,11 +8,11 @@ use std::ops::{ControlFlow, Range};
 use tminus_store::{Error, QueueEntry, QueueId, Result, StoreView};
 
 const MAX_BLOCK_ENTRIES: u64 = 1024;
-/// A slow queue's block ends sooner, once it has this many entries and they lie far apart. Otherwise
-/// every trim would cut through every such queue's only block.
+/// A slow queue's block ends sooner, once it has this many entries and they lie far apart. Otherwise every
+/// trim point would fall inside every such queue's only block.
 const MIN_BLOCK_ENTRIES: u64 = 32;
 
-/// Some consecutive entries of a queue.
+/// A summary of some consecutive entries of a queue.
 #[derive(Clone)]
 pub struct Block {
     pub offsets: Range<u64>,
@@ -54,7 +54,7 @@ impl Block {
 /// What a walk does after a block.
 pub enum Step {
     Next,
-    /// Visit its entries, each as a block of one. For a block of one, this is the same as `Next`.
+    /// Visit the block's entries, each as a block of one. For a block of one, this is the same as `Next`.
     Split,
     Stop,
 }
@@ -67,7 +67,7 @@ pub struct Summaries(BTreeMap<QueueId, Vec<Block>>);
 pub struct Queues<'a> {
     pub view: &'a StoreView,
     summaries: &'a Summaries,
-    /// How many entries have been read, and how many readers made for that.
+    /// The cost so far, counted in entries read. Each reader that is made adds `READER_WORK`.
     work: &'a Cell<u64>,
 }
 
@@ -102,7 +102,8 @@ fn read(
 }
 
 impl Summaries {
-    /// `max_width` is how far apart in the log the entries of a block may usually lie.
+    /// Brings the summaries up to a view. `max_width` is how far apart in the log the entries of a block
+    /// may usually lie.
     pub fn refresh<'a>(
         &'a mut self,
         view: &'a StoreView,
@@ -176,7 +177,8 @@ impl Queues<'_> {
         Ok(bytes)
     }
 
-    /// The offset at which these offsets have added up to at least some bytes, and their exact size.
+    /// Takes messages from the front of `offsets` until they add up to `wanted` bytes. Returns the offset
+    /// after them, and their exact size.
     pub fn take_bytes(
         &self,
         queue: QueueId,
@@ -199,7 +201,7 @@ impl Queues<'_> {
         Ok((end, bytes))
     }
 
-    /// Visits those blocks of some offsets that have a record before a log offset.
+    /// Visits the blocks of `offsets` that have a record before the log offset `location`.
     pub fn walk_before(
         &self,
         queue: QueueId,
@@ -216,7 +218,7 @@ impl Queues<'_> {
         })
     }
 
-    /// The offset after the last of these whose record lies before a log offset.
+    /// The offset after the last of `offsets` whose record lies before the log offset `location`.
     pub fn end_before(&self, queue: QueueId, offsets: Range<u64>, location: u64) -> Result<u64> {
         let mut end = offsets.start;
         self.walk_before(queue, offsets, location, |block| {

@@ -1,5 +1,6 @@
-//! The census: which data is live, and who holds it. Every replica takes one now and then, on another
-//! thread, since it looks at every queue. The leader's also plans the next trim.
+//! Taking the census, which finds what data is live, and who holds it. Every replica takes one now and
+//! then, on a worker thread, since a census looks at every queue. The leader's census also plans the next
+//! trim.
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -24,7 +25,7 @@ const ITEM_WORK: u64 = 16;
 /// Even a store that has not changed is looked at again, since its messages expire.
 const IDLE_PAUSE: Range<Duration> = Duration::from_secs(1)..Duration::from_secs(60);
 
-/// A census, to run on another thread.
+/// A census, to run on a worker thread.
 pub struct CensusJob {
     view: StoreView,
     summaries: Summaries,
@@ -33,6 +34,7 @@ pub struct CensusJob {
     plan_request: Option<PlanRequest>,
 }
 
+/// The result of a [`CensusJob`], with the summaries that the next one will use again.
 pub struct CensusDone {
     summaries: Summaries,
     log_start: u64,
@@ -59,10 +61,10 @@ impl CensusJob {
 
 /// Decides when a replica takes its next census, and keeps the last.
 pub struct CensusTaker {
-    /// `None` while a census is running.
+    /// The queues' summaries, or `None` while a running census has them.
     summaries: Option<Summaries>,
     last: Option<Arc<Census>>,
-    /// When the last one ended, and what it cost. `None` before the first.
+    /// When the last census ended, and what it cost. `None` before the first.
     ended: Option<(Duration, u32)>,
     /// How far the log was applied when the last census began.
     began_at_offset: u64,
@@ -105,7 +107,7 @@ impl CensusTaker {
         })
     }
 
-    /// Only once the deadline has come.
+    /// Begins a census. Call this only once the deadline has come.
     pub fn begin(
         &mut self,
         store: &Store,
@@ -130,7 +132,7 @@ impl CensusTaker {
         }
     }
 
-    /// Gives the new census and its plan, unless it has failed and must be taken again.
+    /// Returns the new census and its plan, or `None` if the census has failed and must be taken again.
     pub fn finish(
         &mut self,
         done: CensusDone,
@@ -141,7 +143,7 @@ impl CensusTaker {
         self.ended = Some((now, done.work.try_into().unwrap_or(u32::MAX)));
         match done.result {
             Ok((census, plan)) => return Ok(Some((self.last.insert(census.into()).clone(), plan))),
-            // A trim has taken entries from under it.
+            // A trim has removed entries that the census was reading.
             Err(Error::Index(_)) if store.start().offset > done.log_start => {}
             Err(cause @ Error::Io { .. }) => warn!("will count the live data again: {cause}"),
             Err(error) => return Err(error),

@@ -1,4 +1,4 @@
-//! TODO
+//! The counting that a census does: which messages of each queue are live, and what they add up to.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -18,33 +18,34 @@ const RECORD_HEADER_BYTES: u64 = 11;
 /// What a census found.
 #[derive(Default)]
 pub struct Census {
-    /// How far the log was applied.
+    /// How far the log was applied when the census began.
     pub applied: u64,
     pub live: Live,
-    /// What pending and unread messages take.
+    /// The bytes that pending and unread messages take.
     pub message_bytes: u64,
-    /// The topics that have any of those.
+    /// What each topic holds, for the topics that have pending or unread messages.
     pub topics: Arc<Holdings>,
     /// The live bytes that may be deleted when there is no room.
     pub deletable_bytes: u64,
-    /// Of those, the young messages that no topic loses until it has been cut down to a small one.
+    /// The part of `deletable_bytes` that is young messages which a topic loses only once it is a small
+    /// one.
     pub small_topics_bytes: u64,
     /// The dead bytes that only relocation could free, in a log whose format level has none.
     pub pinned_bytes: u64,
 }
 
-/// One queue's retained messages.
+/// What a census found in one queue's retained messages.
 pub struct QueueCount {
     pub id: QueueId,
     pub offsets: Range<u64>,
-    /// Those before this offset have outlived the retention time.
+    /// The messages before this offset have outlived the retention time.
     pub expired_end: u64,
-    /// Those from this offset on are live.
+    /// The messages from this offset on are live.
     pub live_from: u64,
     pub live_bytes: u64,
     /// The live bytes that have outlived the retention time.
     pub stale_bytes: u64,
-    /// The offset of its slowest reader, whatever that one's hold.
+    /// The offset of the queue's slowest reader, whatever that reader's [`Hold`].
     pub slowest: u64,
 }
 
@@ -78,7 +79,8 @@ pub fn count(queues: &Queues, rules: Rules, capacity: u64) -> Result<(Census, Ve
         let readers = all_readers.of(topic);
         let mut holding = Holding::default();
         for &id in ids {
-            // A queue is taken from its topic only once it is consumed.
+            // A queue that its topic has lost has no readers, since it was removed only once it was
+            // consumed.
             let readers = if id.1 < topic.queues { &readers[..] } else { &[] };
             let expired_end = find_expired_end(queues, id, rules.expiry, expired_log_end)?;
             let count = count_queue(queues, id, readers, expired_end, &mut holding)?;
@@ -119,7 +121,8 @@ pub fn count(queues: &Queues, rules: Rules, capacity: u64) -> Result<(Census, Ve
     Ok((census, counts))
 }
 
-/// For a log that cannot relocate: from its first unread record, to the first that may not be deleted.
+/// The log offsets from the first unread record to the first that may not be deleted. Only a log that
+/// cannot relocate needs this.
 pub fn deletable_range(queues: &Queues, counts: &[QueueCount], rules: Rules) -> Result<Range<u64>> {
     let end = queues.view.readable.end;
     let mut stretch = end..end;
@@ -160,7 +163,8 @@ fn count_queue(
     Ok(QueueCount { id, offsets, expired_end, live_from, live_bytes, stale_bytes, slowest })
 }
 
-/// All that lies before the log offset `expired_log_end` has expired, whatever time it claims.
+/// Finds the offset before which a queue's messages have expired. All that lies before the log offset
+/// `expired_log_end` has expired, whatever time it claims.
 fn find_expired_end(
     queues: &Queues,
     id: QueueId,
@@ -196,12 +200,12 @@ fn snapshot_bytes(catalog: &Catalog) -> u64 {
 pub fn freed_before(view: &StoreView, offset: u64) -> u64 {
     let ends =
         view.segment_stats.iter().skip(1).map(|next| next.start.offset).chain([view.readable.end]);
-    let segment_stats = view
+    let segments = view
         .segment_stats
         .iter()
         .zip(ends)
         .take_while(|(segment, _)| segment.start.offset < offset);
-    let freed = segment_stats.map(|(segment, end)| {
+    let freed = segments.map(|(segment, end)| {
         (end.min(offset) - segment.start.offset).saturating_sub(segment.pending_bytes)
     });
     freed.sum()

@@ -7,16 +7,17 @@ use super::counts::{Census, QueueCount, Rules, deletable_range, freed_before};
 use super::usage::Usage;
 use crate::settings::WhenFull;
 
-/// A send's want of headroom. The greatest want is served.
+/// The headroom that a send needs, and lacks or nearly lacks. A plan serves the greatest shortage.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Shortage {
     pub wanted_headroom: u64,
-    /// The sender's pending messages hold much of the disk, and they cannot be deleted. Such a topic
-    /// is refused before the topics that hold little lose young messages for its sake.
+    /// Whether the sender's topic holds much of the disk in pending messages, which cannot be deleted. Such
+    /// a topic is refused before the topics that hold little lose young messages for its sake.
     pub spares_small_topics: bool,
 }
 
-/// Unread data goes a little before a send would be refused, so that no send has to wait for that.
+/// Whether unread data should be deleted now. It goes a little before a send would be refused, so that no
+/// send has to wait for the deletion.
 pub fn is_due(headroom: i64, wanted_headroom: u64, capacity: u64) -> bool {
     headroom < (wanted_headroom + capacity / 64) as i64
 }
@@ -59,8 +60,8 @@ pub fn choose(
     Ok(deleted)
 }
 
-/// Cuts the topics that hold most down to one common size, as far as `when_full` lets their messages
-/// go. Each queue of a topic gives up the same share.
+/// Shrinks the topics that hold most to one common size, as far as `when_full` lets their messages go. Each
+/// queue of a topic gives up the same share.
 fn from_largest_topics(
     queues: &Queues,
     census: &Census,
@@ -105,7 +106,8 @@ fn from_largest_topics(
     Ok(deleted)
 }
 
-/// A log that cannot relocate can only give up its first spans, whoever's they are.
+/// Deletes the log's first segments, whichever topics they hold. A log that cannot relocate has no other
+/// way.
 fn from_log_start(
     queues: &Queues,
     rules: Rules,

@@ -4,16 +4,17 @@ use std::collections::HashMap;
 
 use tminus_store::{Record, TopicId};
 
-/// At least what a record takes besides its message's body, topic and properties.
+/// An upper estimate of what a record takes besides its message's body, topic and properties.
 pub const RECORD_BYTES: usize = 192;
-/// At least what a new message takes outside the log, or has reserved for it.
+/// An upper estimate of what a new message takes outside the log, or has reserved for it.
 const INDEX_BYTES: u64 = 768;
 
+/// The number and size of some new messages.
 #[derive(Clone, Copy, Default)]
 pub struct Amount {
     pub messages: u64,
     pub bytes: u64,
-    /// Of those bytes, the delayed messages', which need as much again to fire.
+    /// The part of `bytes` that is delayed messages, which need as much again to fire.
     pub delayed_bytes: u64,
 }
 
@@ -58,7 +59,8 @@ impl Amounts {
     }
 }
 
-/// A message moves through the three tallies in their order, and leaves when a census has it.
+/// The new messages that no finished census has counted. A message moves through the three tallies in their
+/// order, and leaves when a census has it.
 #[derive(Default)]
 pub struct Intake {
     unapplied: Amounts,
@@ -66,7 +68,7 @@ pub struct Intake {
     in_running_census: Amounts,
 }
 
-/// A firing or a copy adds no live data.
+/// The topic and amount of a record that adds live data. A firing or a copy adds none.
 fn new_message(record: &Record) -> Option<(TopicId, Amount)> {
     let (topic, message, is_delayed) = match record {
         Record::Message { topic, message, ends: None } => (topic, message, false),
@@ -84,7 +86,7 @@ impl Intake {
         }
     }
 
-    /// The record must be one that was passed to [`Intake::written`].
+    /// Notes that a record is applied. The record must have been passed to [`Intake::written`].
     pub fn applied(&mut self, record: &Record) {
         if let Some((topic, amount)) = new_message(record) {
             self.unapplied.subtract(topic, amount);
@@ -110,7 +112,7 @@ impl Intake {
         self.unapplied.total
     }
 
-    /// What is in the store, and not in the last census.
+    /// The messages that are in the store, and not in the last census.
     pub fn uncounted(&self) -> Amount {
         let mut total = self.applied.total;
         total.add(self.in_running_census.total);

@@ -1,4 +1,4 @@
-//! Planning a trim from a census: where to cut the log, which messages go, and which are relocated.
+//! Planning a trim from a census: where the trim point is, which messages go, and which are relocated.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -13,16 +13,16 @@ use super::usage::Usage;
 /// What the leader asks of a census.
 #[derive(Clone, Copy)]
 pub struct PlanRequest {
-    /// The census fills in what is live.
+    /// The leader's usage. The census replaces its `live` part.
     pub usage: Usage,
-    /// The capacity of the smallest voter, for whose sake dead data goes early too.
+    /// The capacity of the smallest voter. Dead data is trimmed early for that voter's sake too.
     pub smallest_capacity: u64,
     /// What the file system has left. The capacity is no limit on copying: it may have been lowered
     /// to less than the log holds, and only trims can mend that.
     pub free_bytes: u64,
     /// The room that a waiting send needs.
     pub wanted_room: u64,
-    /// What a send has found lacking, and the capacity for which unread data may go.
+    /// The shortage that a send has met, and the capacity that unread data may be deleted to fit.
     pub shortage: Option<(Shortage, u64)>,
     /// Whether to move queues' starts past what has expired even if no trim comes of it.
     pub is_expiry_due: bool,
@@ -36,22 +36,24 @@ pub struct Start {
     pub offset: u64,
     /// The messages before this offset have outlived the retention time.
     pub expired_end: u64,
-    /// The offset of its slowest reader. If one is now behind both this and the start, the plan is
-    /// out of date.
+    /// The offset of the queue's slowest reader. If a reader has since fallen behind both this and the new
+    /// start, the plan is out of date.
     pub slowest: u64,
 }
 
+/// What retention is to do: move some queues' starts, relocate messages, and trim the log.
 #[derive(Default)]
 pub struct Plan {
     pub format_level: u32,
-    /// In order.
+    /// The new starts, sorted by queue.
     pub starts: Vec<Start>,
     pub trim_point: Option<Position>,
-    /// These hold every retained message that lies before the trim point, and some others.
+    /// Ranges of queue offsets that hold every retained message before the trim point, and some others.
     pub relocations: Vec<(QueueId, Range<u64>)>,
-    /// The space that is wanted lies in the log's last file, which a trim cannot take.
+    /// Whether to close the log's last segment: what must go lies there, and a trim cannot take an open
+    /// one.
     pub closes_file: bool,
-    /// What the plan was made from.
+    /// The view that the plan was made from, which is kept only if there is a trim point.
     pub view: Option<StoreView>,
 }
 
@@ -66,11 +68,11 @@ struct Fate {
     count: QueueCount,
     /// The messages before this offset go in any case.
     least_start: u64,
-    /// Those from this offset on are relocated if they lie before the trim point.
+    /// The messages from this offset on are relocated if they lie before the trim point.
     kept_from: u64,
 }
 
-/// `None` if there is nothing to do.
+/// Makes a plan, or returns `None` if there is nothing to do.
 pub fn make(
     queues: &Queues,
     rules: Rules,
@@ -119,14 +121,14 @@ pub fn make(
     let fates = Vec::from_iter(counts.into_iter().zip(unread_from).map(fate));
 
     let mut plan = Plan { format_level: view.catalog.shard().format, ..Plan::default() };
-    let cuts =
+    let points =
         TrimPoints { queues, fates: &fates, usage, free_bytes: plan_request.free_bytes, relocates };
-    let segment_stats = match (wanted, plan_request.damaged_at.filter(|_| relocates)) {
-        (Some(wanted), _) => cuts.to_make_room(wanted, &mut plan.closes_file)?,
-        (None, Some(offset)) => cuts.towards(offset, &mut plan.closes_file)?,
-        (None, None) => cuts.of_expired(rules.expiry.count_expired(&view.segment_stats))?,
+    let segment_count = match (wanted, plan_request.damaged_at.filter(|_| relocates)) {
+        (Some(wanted), _) => points.to_make_room(wanted, &mut plan.closes_file)?,
+        (None, Some(offset)) => points.towards(offset, &mut plan.closes_file)?,
+        (None, None) => points.of_expired(rules.expiry.count_expired(&view.segment_stats))?,
     };
-    plan.trim_point = (segment_stats > 0).then(|| view.segment_stats[segment_stats].start);
+    plan.trim_point = (segment_count > 0).then(|| view.segment_stats[segment_count].start);
     if plan.trim_point.is_some() || (relocates && (deleted > 0 || plan_request.is_expiry_due)) {
         fates.iter().try_for_each(|fate| add_queue(&mut plan, queues, fate, relocates))?;
     }
@@ -142,8 +144,8 @@ pub fn wanted_bytes(usage: Usage, smallest_capacity: u64, wanted_room: u64) -> O
     Some(lacking as u64 + short.capacity / 32)
 }
 
-/// The topics that hold so little that their consumed messages are relocated, and so stay for the
-/// retention time, however fast other topics turn the disk over.
+/// Finds the topics that hold so little that even their consumed messages are relocated. Those messages
+/// then stay for the retention time, however fast other topics turn the disk over.
 fn small_topics(
     queues: &Queues,
     counts: &[QueueCount],
@@ -165,18 +167,18 @@ fn small_topics(
 
 fn add_queue(plan: &mut Plan, queues: &Queues, fate: &Fate, relocates: bool) -> Result<()> {
     let QueueCount { id, ref offsets, expired_end, slowest, .. } = fate.count;
-    let cut = plan.trim_point.map_or(0, |point| point.offset);
+    let trim_offset = plan.trim_point.map_or(0, |point| point.offset);
     let (start, old_start) = match relocates {
         true => (
-            queues.end_before(id, fate.least_start..fate.kept_from, cut)?,
+            queues.end_before(id, fate.least_start..fate.kept_from, trim_offset)?,
             queues.view.catalog.stated_offsets(id).start,
         ),
-        false => (queues.end_before(id, offsets.clone(), cut)?, offsets.start),
+        false => (queues.end_before(id, offsets.clone(), trim_offset)?, offsets.start),
     };
     if start > old_start {
         plan.starts.push(Start { queue: id, offset: start, expired_end, slowest });
     }
-    queues.walk_before(id, start..offsets.end, cut, |block| {
+    queues.walk_before(id, start..offsets.end, trim_offset, |block| {
         match plan.relocations.last_mut() {
             Some((queue, last)) if *queue == id && last.end == block.offsets.start => {
                 last.end = block.offsets.end
@@ -187,7 +189,7 @@ fn add_queue(plan: &mut Plan, queues: &Queues, fate: &Fate, relocates: bool) -> 
     })
 }
 
-/// Chooses how many of the log's first spans a trim takes.
+/// Chooses how many of the log's first segments a trim takes.
 struct TrimPoints<'a> {
     queues: &'a Queues<'a>,
     fates: &'a [Fate],
@@ -196,7 +198,7 @@ struct TrimPoints<'a> {
     relocates: bool,
 }
 
-/// What a trim of the first so many spans would do.
+/// What a trim of the log's first `segment_stats` segments would remove, and what it would copy.
 #[derive(Clone, Copy)]
 struct TrimPoint {
     segment_stats: usize,
@@ -211,7 +213,7 @@ impl TrimPoints<'_> {
         self.usage.relocation_bytes().min(free)
     }
 
-    /// The possible cuts within the first `count` spans, the shortest first.
+    /// The possible trim points within the first `count` segments, the nearest first.
     fn candidates(&self, count: usize) -> Result<Vec<TrimPoint>> {
         let view = self.queues.view;
         let Some(horizon) = view.segment_stats.get(count).filter(|_| count > 0) else {
@@ -235,7 +237,7 @@ impl TrimPoints<'_> {
                 },
             )?;
         }
-        let mut cuts = Vec::new();
+        let mut points = Vec::new();
         let mut copied = 0;
         for (at, bytes) in queued.into_iter().enumerate() {
             if bytes > 0 && !self.relocates {
@@ -243,12 +245,13 @@ impl TrimPoints<'_> {
             }
             copied += bytes + view.segment_stats[at].pending_bytes;
             let removed = view.segment_stats[at + 1].start.offset - view.readable.start;
-            cuts.push(TrimPoint { segment_stats: at + 1, removed, copied });
+            points.push(TrimPoint { segment_stats: at + 1, removed, copied });
         }
-        Ok(cuts)
+        Ok(points)
     }
 
-    /// While room is short, a trim goes on whether or not it pays: the dead data lies further on.
+    /// How many segments to trim to free `wanted` bytes. While room is short, a trim goes on whether or not
+    /// it pays, since the dead data lies further on.
     fn to_make_room(&self, wanted: u64, closes_file: &mut bool) -> Result<usize> {
         let view = self.queues.view;
         let budget = self.budget();
@@ -257,9 +260,10 @@ impl TrimPoints<'_> {
         let count =
             view.segment_stats.partition_point(|segment| segment.start.offset < reach).min(closed);
         let mut chosen = TrimPoint { segment_stats: 0, removed: 0, copied: 0 };
-        for cut in self.candidates(count)?.into_iter().take_while(|cut| cut.copied <= budget) {
+        for point in self.candidates(count)?.into_iter().take_while(|point| point.copied <= budget)
+        {
             if chosen.removed - chosen.copied < wanted {
-                chosen = cut;
+                chosen = point;
             }
         }
         let last_bytes =
@@ -270,7 +274,8 @@ impl TrimPoints<'_> {
         Ok(chosen.segment_stats)
     }
 
-    /// As much as one trim can take of the spans up to the one that holds a damaged offset.
+    /// How many segments one trim can take on the way to, and including, the one that holds a damaged
+    /// offset.
     fn towards(&self, damaged_at: u64, closes_file: &mut bool) -> Result<usize> {
         let view = self.queues.view;
         let budget = self.budget();
@@ -280,26 +285,29 @@ impl TrimPoints<'_> {
             .segment_stats
             .partition_point(|segment| segment.start.offset <= view.readable.start + budget);
         *closes_file = wanted == view.segment_stats.len();
-        let cuts =
+        let points =
             self.candidates(wanted.min(reach).min(view.segment_stats.len().saturating_sub(1)))?;
-        Ok(cuts.partition_point(|cut| cut.copied <= budget))
+        Ok(points.partition_point(|point| point.copied <= budget))
     }
 
-    /// With room to spare, copying pays only if it frees as much again. Otherwise each lap would make
-    /// the next one due, and an idle broker would never rest.
+    /// How many of the first `count` segments, which have expired, are worth trimming. With room to spare,
+    /// copying pays only if it frees as much again. Otherwise each lap would make the next one due, and an
+    /// idle broker would never rest.
     fn of_expired(&self, count: usize) -> Result<usize> {
-        let cuts = self.candidates(count)?;
+        let points = self.candidates(count)?;
         let budget = self.budget();
-        let gain = |cut: &TrimPoint| {
+        let gain = |point: &TrimPoint| {
             // A lap needs one snapshot of the metadata, but at level 1 each of its trims needs one.
-            let snapshots = if self.relocates { 1 } else { 1 + 2 * cut.copied / budget.max(1) };
-            cut.removed as i64
-                - 2 * (cut.copied + snapshots * self.usage.live.snapshot_bytes) as i64
+            let snapshots = if self.relocates { 1 } else { 1 + 2 * point.copied / budget.max(1) };
+            point.removed as i64
+                - 2 * (point.copied + snapshots * self.usage.live.snapshot_bytes) as i64
         };
-        if let Some(best) = cuts.iter().max_by_key(|cut| gain(cut)).filter(|cut| gain(cut) >= 0) {
-            return Ok(cuts[..best.segment_stats].partition_point(|cut| cut.copied <= budget));
+        if let Some(best) =
+            points.iter().max_by_key(|point| gain(point)).filter(|point| gain(point) >= 0)
+        {
+            return Ok(points[..best.segment_stats].partition_point(|point| point.copied <= budget));
         }
-        let free = cuts.partition_point(|cut| cut.copied == 0);
+        let free = points.partition_point(|point| point.copied == 0);
         let has_messages =
             self.queues.view.segment_stats[..free].iter().any(|segment| segment.stored.is_some());
         Ok(if has_messages { free } else { 0 })

@@ -10,7 +10,7 @@ use tminus_store::{Store, UsedBytes};
 
 use crate::settings::Settings;
 
-/// What a firing takes beyond a copy of the parked record: its timer, and its index entries.
+/// What a firing takes beyond a copy of the delayed record: its timer, and its index entries.
 const FIRING_BYTES: u64 = 256;
 /// What a relocated timer's entries take in the schedule index, with room to merge them.
 const PENDING_INDEX_BYTES: u64 = 384;
@@ -22,7 +22,7 @@ const TIMER_GROWTH_BYTES: u64 = 64;
 const MAX_RELOCATION_BYTES: u64 = 1 << 30;
 /// The last sixteenth of the disk is kept for the topics that hold less than that.
 pub const SMALL_TOPICS_DIVISOR: u64 = 16;
-/// Keeps signed sums from overflowing.
+/// Capacities are capped at this, so that signed sums cannot overflow.
 const MAX_CAPACITY: u64 = 1 << 60;
 const MEASURE_PERIOD: Duration = Duration::from_millis(100);
 
@@ -31,7 +31,7 @@ const MEASURE_PERIOD: Duration = Duration::from_millis(100);
 pub struct Live {
     /// How much of the log no trim can free, with one snapshot of the metadata.
     pub bytes: u64,
-    /// The unread messages that are still where they were first stored.
+    /// How many unread messages are still where they were first stored.
     pub unrelocated: u64,
     pub relocated: u64,
     pub snapshot_bytes: u64,
@@ -46,12 +46,13 @@ pub struct Usage {
     pending_bytes: u64,
     pending_messages: u64,
     largest_segment: u64,
-    /// The index has had so much trimmed from under it that its size says little of what is live.
+    /// Whether so much log has been trimmed since the last sweep that the index's size says little of what
+    /// is live.
     has_index_garbage: bool,
 }
 
 impl Usage {
-    /// `live` is `None` before the first census, and then all of the log may be live.
+    /// Measures a store. `live` is `None` before the first census, and then all of the log counts as live.
     pub fn measure(store: &Store, capacity: u64, live: Option<Live>) -> Self {
         let used = store.used_bytes();
         let pending = store.schedule().counts();
@@ -70,13 +71,14 @@ impl Usage {
         Self { capacity: capacity.min(MAX_CAPACITY), ..self }
     }
 
-    /// Kept free of sends, for what consumers write: their progress is what frees space.
+    /// The bytes that sends must leave free for what consumers write, since their progress is what frees
+    /// space.
     pub fn slack(&self) -> u64 {
         self.capacity / 32
     }
 
-    /// Kept free for the copies that one trim makes. Space comes back in whole files, and a
-    /// follower's files end elsewhere than its leader's, so it is at least two files' worth.
+    /// The bytes that are kept free for the copies that one trim makes. Space comes back in whole segments,
+    /// and a follower's segments end elsewhere than its leader's, so this is at least two segments' worth.
     pub fn relocation_bytes(&self) -> u64 {
         let files = 2 * self.largest_segment.min(self.live.bytes);
         files.max(MAX_RELOCATION_BYTES.min(self.capacity / 32))
@@ -116,18 +118,19 @@ impl Usage {
     fn reachable_room(&self) -> i64 {
         let dead_share = self.dead_log() as f64 / self.used.log.max(1) as f64;
         let index = self.index_bytes() - self.pending_index_bytes() - self.index_garbage();
-        // The indexes' other entries are taken to lie evenly over the log.
+        // The indexes' other entries are assumed to lie evenly over the log.
         let indexes = (self.used.queues + index) as f64 * dead_share;
         self.room() + (self.dead_log() + self.index_garbage()) as i64 + indexes as i64
     }
 
-    /// Live data may not take all of the reachable room, or a lap would copy much and free nothing.
+    /// The reachable room, less a share that stays dead. If live data took all of it, a lap would copy much
+    /// and free nothing.
     pub fn headroom(&self) -> i64 {
         self.reachable_room() - (self.capacity / 32 + self.live.snapshot_bytes) as i64
     }
 
-    /// Trims run early when sends have less room than this. The later they begin, the more has died by
-    /// then and the less they copy; but sends need some room while they run.
+    /// The room that sends should still have when early trims begin. The later those begin, the more has
+    /// died by then and the less they copy; but sends need some room while they run.
     pub fn low_room(&self) -> i64 {
         (self.reachable_room() / 6).clamp(0, self.capacity as i64 / 8)
     }
@@ -168,7 +171,7 @@ impl Usage {
         if is_in_the_way { self.capacity / 32 } else { u64::MAX }
     }
 
-    /// `live_bytes` is as the last census found it.
+    /// Describes the disk for an overview. `live_bytes` is what the last census found.
     pub fn describe(&self, live_bytes: Option<u64>) -> Disk {
         Disk {
             capacity_bytes: self.capacity,
@@ -198,7 +201,7 @@ impl OwnCapacity {
             let free = store.free_bytes().unwrap_or(u64::MAX);
             let measured =
                 settings.size_bytes.min(used.total().saturating_add(free)).min(MAX_CAPACITY);
-            // What a merge of the index has written so far looks like another program's.
+            // The files that a running merge of the index has written look like another program's.
             let unseen = if is_merging { used.index } else { 0 };
             self.bytes = self.bytes.clamp(measured, measured.saturating_add(unseen));
         }

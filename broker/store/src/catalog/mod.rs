@@ -1,4 +1,7 @@
-//! The log's metadata, in memory: replicas, topics, queue offsets, and consumer groups.
+//! The catalog: the log's metadata in memory, and how each record changes it.
+//!
+//! This folder imports only the types of records, and `leases`, and never touches the disk. Read
+//! [`Catalog::apply`] in this file first. `snapshot.rs` turns a catalog back into records.
 
 mod snapshot;
 
@@ -11,15 +14,17 @@ use crate::metadata::{
 };
 use crate::{Leases, QueueId, Record, TopicId};
 
-/// A shard that is away for more than these keeps, and lists again, what it missed.
+/// How many deletions are remembered. A shard that is away for more keeps the names whose deletion it
+/// missed, and reports them as missing entries.
 const KEPT_DELETIONS: usize = 1024;
 
+/// The metadata that the log adds up to: topics, queue offsets, consumer groups and the membership.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Catalog {
     shard: Shard,
     topics: BTreeMap<TopicId, Topic>,
     topic_ids: HashMap<String, TopicId>,
-    /// From each queue's stated start to the offset that its next message will get.
+    /// Each queue's offsets, from its stated start to the offset that its next message will get.
     queues: BTreeMap<QueueId, Range<u64>>,
     losses: BTreeMap<(TopicId, String), Loss>,
     groups: BTreeMap<String, Group>,
@@ -28,45 +33,47 @@ pub struct Catalog {
     has_copied_catalog: bool,
 }
 
+/// A consumer group: its settings, its consumers, and how far they have got.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Group {
-    /// Otherwise it was deleted, and this is what it left behind.
+    /// False if the group was deleted, and this value holds only what it left behind.
     pub exists: bool,
     pub settings: GroupSettings,
-    /// The log offset at which it was created.
+    /// The log offset at which the group was created.
     pub since: u64,
     pub origin: u64,
-    /// By client id.
+    /// The group's consumers, by client id.
     pub members: BTreeMap<String, ConsumerInfo>,
     pub offsets: BTreeMap<QueueId, u64>,
-    /// The topics that it reads by broadcast. No offset records that while its members are away.
+    /// The topics that the group reads by broadcast. No offset shows that while its consumers are away.
     pub broadcasts: BTreeSet<String>,
-    /// By client id. `None` until the log has said anything of its broadcast members' progress.
+    /// Each broadcast consumer's progress, by client id. `None` until the log has said anything of that.
     pub pulled: Option<BTreeMap<String, BroadcastProgress>>,
     /// The client that holds each locked queue.
     pub locks: BTreeMap<QueueId, String>,
     /// The queues whose offset was reset, and from which no consumer has pulled yet.
     pub resets: BTreeSet<QueueId>,
-    /// None is empty. Such a queue's offset is that of its first lease.
+    /// The leases of each queue that has any. Such a queue's offset is that of its first lease.
     pub leases: BTreeMap<QueueId, Leases>,
 }
 
-/// How far one member that reads by broadcast has got.
+/// How far one broadcast consumer has got.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct BroadcastProgress {
-    /// The member has pulled all that comes before these.
+    /// The consumer has pulled all that comes before these offsets.
     pub offsets: BTreeMap<QueueId, u64>,
-    /// When it last left the group.
+    /// When the consumer last left the group.
     pub left_ms: Option<u64>,
 }
 
 impl Group {
-    /// The first offset that it has never been given.
+    /// The first offset of a queue that the group has never been given.
     pub fn next_unseen(&self, queue: QueueId) -> Option<u64> {
         self.leases.get(&queue).map(|it| it.next).or_else(|| self.offsets.get(&queue).copied())
     }
 
-    /// What its offset would be if it had settled its messages in order. This gives its true lag.
+    /// What the group's offset would be if it had acknowledged its messages in order, which gives its true
+    /// lag.
     pub fn progress(&self, queue: QueueId) -> Option<u64> {
         let held = self.leases.get(&queue).map_or(0, |it| it.iter().len());
         Some(self.next_unseen(queue)?.saturating_sub(held as u64))
@@ -116,8 +123,8 @@ impl Catalog {
         self.stated_offsets(queue).end
     }
 
-    /// From a queue's stated start to its end. A level 1 trim moves a start without stating it, so
-    /// only [`crate::Store::queue_offsets`] says what can be read.
+    /// A queue's offsets, from its stated start to its end. A level 1 trim moves a start without stating
+    /// it, so only [`crate::Store::queue_offsets`] says what can be read.
     pub fn stated_offsets(&self, queue: QueueId) -> Range<u64> {
         self.queues.get(&queue).cloned().unwrap_or(0..0)
     }
@@ -135,7 +142,7 @@ impl Catalog {
         self.groups.get(name)
     }
 
-    /// Not what a deleted group has left behind.
+    /// Finds a group, but not what a deleted group has left behind.
     pub fn existing_group(&self, name: &str) -> Option<&Group> {
         self.group(name).filter(|group| group.exists)
     }
@@ -144,7 +151,8 @@ impl Catalog {
         self.groups.iter()
     }
 
-    /// Empty on a replica that has joined, until it has applied a list.
+    /// The Raft group's membership. On a replica that has joined, it is empty until a `Replicas` is
+    /// applied.
     pub fn replicas(&self) -> &[Replica] {
         &self.replicas
     }
@@ -161,7 +169,8 @@ impl Catalog {
         self.replicas.iter().filter(|replica| replica.voter).count()
     }
 
-    /// Needs no earlier record: after a trim, a topic's messages come before its snapshot.
+    /// Applies a record. No earlier record is needed: after a trim, a topic's messages come before its
+    /// snapshot.
     pub fn apply(&mut self, record: &Record) {
         match record {
             Record::Message { topic, message, .. } => {
@@ -208,7 +217,8 @@ impl Catalog {
                 let group = self.groups.entry(group).or_default();
                 for (queue, offset) in offsets {
                     group.resets.remove(&queue);
-                    // A snapshot repeats the offset. Any other is a pulling consumer's, and starts afresh.
+                    // A snapshot repeats the same offset. Any other offset is a pulling consumer's, and
+                    // ends the queue's leases.
                     if group.offsets.insert(queue, offset) != Some(offset) {
                         group.leases.remove(&queue);
                     }

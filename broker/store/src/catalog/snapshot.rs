@@ -1,8 +1,8 @@
 //! A snapshot of the metadata: the records that make an empty catalog equal to this one.
 //!
-//! The leader writes one into the log a slice at a time, with other records in between. That is
-//! sound because each slice states its part as it is by then, and so replaces whatever a replay has
-//! made of earlier records.
+//! The leader writes one into the log a slice at a time, with other records in between. Doing so is sound
+//! because each slice states its part as it is by then, and so replaces whatever a replay has made of
+//! earlier records.
 
 use std::collections::BTreeMap;
 use std::ops::{Bound, RangeBounds};
@@ -17,7 +17,7 @@ const SLICE_ITEMS: usize = 4096;
 const NAMED_ITEMS: usize = 8;
 const FIRST_QUEUE: QueueId = QueueId(0, 0);
 
-/// Where a snapshot goes on.
+/// Where the next slice of a snapshot begins.
 #[derive(Clone, Debug, Default)]
 pub enum SnapshotCursor {
     #[default]
@@ -25,7 +25,7 @@ pub enum SnapshotCursor {
     Topics(TopicId),
     Queues(QueueId),
     Losses(TopicId, String),
-    /// At a queue of a group.
+    /// The slice begins at this queue of this group.
     Groups(String, QueueId),
 }
 
@@ -61,7 +61,8 @@ impl Catalog {
         } = self;
         match from {
             Shard => {
-                // As the first record of an entry, `Replicas` would be taken for a change of members.
+                // `Shard` goes first: as an entry's first record, `Replicas` would be taken for a change of
+                // membership.
                 records.extend([Metadata::Shard(*shard), Metadata::Replicas(replicas.clone())]);
                 records.extend(has_copied_catalog.then_some(Metadata::ListCopied {}));
                 if !deletions.is_empty() {
@@ -134,7 +135,7 @@ fn pairs(
 }
 
 impl Group {
-    /// States its offsets, resets and leases in some queues. Returns how many there were.
+    /// States the group's offsets, resets and leases in some queues. Returns how many there were.
     fn state_queues(
         &self,
         name: &str,
@@ -164,10 +165,11 @@ impl Group {
         items
     }
 
-    /// States its members, what each of them has, and the group itself. Returns how many offsets
-    /// the members had.
+    /// States the group's consumers, their locks and broadcast progress, and the group itself. Returns how
+    /// many offsets that progress had.
     fn state_members(&self, name: &str, records: &mut Vec<Metadata>) -> usize {
-        // As for the catalog, every field is named. `state_queues` has the last three.
+        // As in `snapshot_slice`, every field is named so that none is left out. `state_queues` has the
+        // last three.
         let Self {
             exists,
             settings,
@@ -206,7 +208,7 @@ impl Group {
         if pulled.as_ref().is_some_and(BTreeMap::is_empty) {
             records.push(Metadata::Forgotten { group: group(), clients: Vec::new() });
         }
-        // After the members, whose joining changes `broadcasts`.
+        // The group's own record comes after its consumers', whose joining changes `broadcasts`.
         records.push(match exists {
             true => Metadata::Group {
                 name: group(),

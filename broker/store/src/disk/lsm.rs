@@ -21,17 +21,20 @@ use crate::{Error, Result};
 
 const CACHE_BYTES: u64 = 8 << 20;
 const TABLE_BYTES: u64 = 16 << 20;
-/// Each flushed table spans all keys, so a merge of them rewrites the whole next level.
+/// Flushed tables are merged this many at a time. Each covers all keys, so a merge rewrites the whole next
+/// level.
 const MERGED_TABLES: u8 = 8;
 const TRICKLE_PERIOD: Duration = Duration::from_millis(2);
 /// Nothing reads an older version of a key, so every read and merge takes the newest.
 const NEWEST: SeqNo = SeqNo::MAX;
 
+/// An [`OrderedMap`] in an LSM tree, behind a write buffer of our own.
 pub(super) struct LsmMap {
     tree: AnyTree,
     buffer: Mutex<WriteBuffer>,
     merges: Arc<Merges>,
-    /// Shared by the jobs that write tables.
+    /// Each job that writes tables holds this lock for reading. Orphans are deleted only when no job holds
+    /// it.
     writing: RwLock<()>,
     /// The first table that a failed job may have left behind.
     orphans_from: Mutex<Option<TableId>>,
@@ -81,12 +84,12 @@ impl LsmMap {
         self.tree.tree_config().path.join("tables").join(id.to_string())
     }
 
-    /// The crate syncs a table only when it is whole, and the log's syncs would queue behind that
-    /// burst for tens of milliseconds. This sends the newest tables to the disk as they grow.
+    /// Runs a job, and syncs the newest tables as they grow. The crate syncs a table only when it is whole,
+    /// and the log's syncs would queue behind that burst for tens of milliseconds.
     fn trickling<T>(&self, job: impl FnOnce() -> T) -> T {
         let (running, ended) = mpsc::channel::<()>();
         thread::scope(|scope| {
-            // Without the thread the job is still right.
+            // If the thread cannot start, the job is still correct.
             let _ =
                 thread::Builder::new().name("trickle".to_owned()).spawn_scoped(scope, move || {
                     while ended.recv_timeout(TRICKLE_PERIOD) == Err(RecvTimeoutError::Timeout) {
@@ -123,7 +126,7 @@ impl LsmMap {
             for id in (from..self.tree.next_table_id())
                 .filter(|id| version.iter_tables().all(|table| table.id() != *id))
             {
-                // It may never have been created.
+                // The table may never have been created.
                 let _ = fs::remove_file(self.table_path(id));
             }
         }
@@ -149,7 +152,7 @@ impl OrderedMap for LsmMap {
     }
 
     fn scan(&self, from: &[u8], to: &[u8], visit: Visit) -> Result<()> {
-        // Taken before the tree is read, so that a flush in between hides nothing.
+        // The buffer is taken before the tree is read, so that a flush in between hides nothing.
         let buffered = self.buffer.lock().near(from);
         let mut buffered = buffered.range(from..to).peekable();
         let mut stored = self.tree.range(from..to, NEWEST, None).map(Guard::into_inner);
@@ -181,7 +184,7 @@ impl OrderedMap for LsmMap {
 
     fn flush(&self) -> Result<()> {
         let sealed = self.buffer.lock().sealed();
-        // The crate would leave an empty file behind.
+        // With nothing to write, the crate would leave an empty file behind.
         if sealed.is_empty() {
             return Ok(());
         }

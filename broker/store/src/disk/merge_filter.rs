@@ -8,11 +8,12 @@ use lsm_tree::compaction::filter::{CompactionFilter, Context, Factory, ItemAcces
 
 use super::is_garbage;
 
-/// About a quarter of a millisecond of work.
+/// A merge rests after this many items, which is about a quarter of a millisecond of work.
 const ITEMS_PER_SLICE: u32 = 512;
-/// With this many flushed tables waiting, a merge no longer rests.
+/// With this many flushed tables waiting, a merge does not rest.
 const URGENT_TABLES: usize = 16;
 
+/// What the map shares with its running merges: which values are garbage, and how much to hurry.
 #[derive(Default)]
 pub(super) struct Merges {
     pub log_start: AtomicU64,
@@ -21,6 +22,7 @@ pub(super) struct Merges {
     pub unmerged: AtomicUsize,
 }
 
+/// The factory that gives each of lsm-tree's merges its filter.
 pub(super) struct Merging(pub Arc<Merges>);
 
 struct Filter {
@@ -40,8 +42,8 @@ impl Factory for Merging {
 }
 
 impl Filter {
-    /// A merge at full speed takes the cores and the disk from firing. So it rests for up to twice
-    /// as long as it works, and less as its backlog grows.
+    /// Pauses the merge, which at full speed would take the cores and the disk from firing. A merge rests
+    /// for up to twice as long as it works, and less as its backlog grows.
     fn rest(&mut self) {
         let leisure =
             URGENT_TABLES.saturating_sub(self.merges.unmerged.load(Ordering::Relaxed)).min(8);

@@ -1,4 +1,8 @@
 //! The disk as a parameter, so that tests can run the real store on one that fails.
+//!
+//! This folder owns every call to the file system. From the rest of the store it imports only the errors
+//! and the size of a sector. Read the traits in this file first. `os.rs` is the real disk, and `sim.rs` the
+//! simulated one.
 
 mod lsm;
 mod merge_filter;
@@ -21,7 +25,7 @@ use crate::Result;
 
 const MAX_CACHED_BYTES: u64 = 256 << 20;
 
-/// One data folder. Paths are relative to it.
+/// One data folder, to which all paths are relative.
 pub trait Disk: Send + Sync {
     /// Creates a folder and its parents, durably.
     fn create_dir(&self, dir: &str) -> io::Result<()>;
@@ -42,6 +46,7 @@ pub trait Disk: Send + Sync {
     fn open_map(&self, dir: &str) -> Result<Arc<dyn OrderedMap>>;
 }
 
+/// An open file, which any thread can read and write by position.
 pub trait File: Send + Sync {
     fn size(&self) -> io::Result<u64>;
     fn write(&self, at: u64, bytes: &[u8]) -> io::Result<()>;
@@ -56,6 +61,7 @@ pub trait File: Send + Sync {
     fn read_ahead(&self, at: u64, size: u64);
 }
 
+/// A callback that gets each key and value of a scan, and says whether to go on.
 pub type Visit<'a> = &'a mut dyn FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>>;
 
 /// An ordered map with no journal: after a crash it is as it was when last sealed and flushed.
@@ -66,14 +72,14 @@ pub trait OrderedMap: Send + Sync {
     fn put(&self, key: &[u8], value: &[u8]);
     fn remove(&self, key: &[u8]);
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>>;
-    /// Visits the keys from `from` up to but excluding `to`, in order. The two have the same first byte.
+    /// Visits the keys from `from` up to but excluding `to`, in order. Both must have the same first byte.
     fn scan(&self, from: &[u8], to: &[u8], visit: Visit) -> Result<()>;
     /// Marks what the next flush will write. No flush may be running.
     fn seal(&self);
     fn flush(&self) -> Result<()>;
     /// Merges files, dropping garbage. Only a `whole` compaction finds all of it.
     fn compact(&self, log_start: u64, whole: bool) -> Result<()>;
-    /// From now on something else needs the disk, so compactions take their time.
+    /// Makes later compactions take their time, because other work needs the disk from here on.
     fn be_gentle(&self);
     fn disk_bytes(&self) -> u64;
     fn unsealed_bytes(&self) -> u64;

@@ -18,9 +18,10 @@ use crate::Result;
 /// A map reaches past the end of its file, so that a growing file seldom needs a new one.
 const MAP_STEP_BYTES: usize = 128 << 20;
 
+/// A data folder on the real file system.
 pub struct OsDisk {
     root: PathBuf,
-    /// Without it, files are only read.
+    /// The folder's lock file. Without the lock, files are only read.
     lock: Option<fs::File>,
     cached_bytes: u64,
 }
@@ -38,12 +39,13 @@ impl OsDisk {
         Ok(Self { root, lock: Some(lock), cached_bytes: MAX_CACHED_BYTES })
     }
 
-    /// For a folder that a broker may be using.
+    /// Opens a folder for reading, with no lock, since a broker may be using it.
     pub fn read_only(root: &Path) -> Self {
         Self { root: root.to_owned(), lock: None, cached_bytes: MAX_CACHED_BYTES }
     }
 
-    /// For a process whose memory limit leaves the page cache no more than this.
+    /// Limits how much is assumed to be cached, for a process whose memory limit leaves the page cache no
+    /// more.
     pub fn with_cache_limit(self, bytes: u64) -> Self {
         Self { cached_bytes: self.cached_bytes.min(bytes), ..self }
     }
@@ -169,7 +171,7 @@ impl File for OsFile {
     #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
     fn read_ahead(&self, at: u64, size: u64) {
         let size = NonZeroU64::new(size);
-        // Only a hint: the read that follows reports any error.
+        // The advice is only a hint: the read that follows reports any error.
         #[cfg(target_os = "linux")]
         let _ = rustix::fs::fadvise(&self.file, at, size, rustix::fs::Advice::WillNeed);
     }

@@ -16,6 +16,7 @@ use crate::torn_tail::SECTOR_BYTES;
 
 type Map = BTreeMap<Vec<u8>, Vec<u8>>;
 
+/// A simulated disk. Its clones share one content, so a test can inject faults while a store uses it.
 #[derive(Clone)]
 pub struct SimDisk(Arc<Mutex<Platter>>);
 
@@ -26,7 +27,7 @@ struct Platter {
     /// Paths, and the content that each names: as the process sees them, and as last synced.
     names: BTreeMap<String, usize>,
     synced_names: BTreeMap<String, usize>,
-    /// Each with its size.
+    /// Each ordered map as it was last flushed, with its size, by folder.
     flushed_maps: BTreeMap<String, (Map, u64)>,
     changes: u64,
     bytes_read_ahead: u64,
@@ -41,7 +42,7 @@ struct Platter {
 struct Content {
     bytes: Vec<u8>,
     synced: Vec<u8>,
-    /// The positions that a failed sync gave up. As on Linux, they can still be read, but reach the
+    /// The positions that a failed sync gave up. As on Linux, their bytes can still be read, but reach the
     /// disk only if they are written again.
     abandoned: BTreeSet<usize>,
 }
@@ -94,12 +95,12 @@ impl SimDisk {
         self.0.lock().failing_syncs = failing;
     }
 
-    /// Only the index cannot be written.
+    /// Makes only the index's flushes fail.
     pub fn fail_flushes(&self, failing: bool) {
         self.0.lock().failing_flushes = failing;
     }
 
-    /// Reads that start at this position, in any file, fail.
+    /// Makes the reads that start at this position, in any file, fail.
     pub fn fail_reads_at(&self, position: Option<u64>) {
         self.0.lock().unreadable_at = position;
     }

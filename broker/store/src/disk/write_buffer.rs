@@ -6,20 +6,21 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-/// Sorting this many takes well under a millisecond.
+/// A run is kept to this many writes, so that sorting it takes well under a millisecond.
 const RUN_ITEMS: usize = 4096;
 
 /// A key, and its value unless it was removed.
 pub(super) type Write<'a> = (&'a [u8], Option<&'a [u8]>);
 
-/// Writes in one block of memory. A shared run is sorted, and has each key once.
+/// A batch of writes in one block of memory. A shared run is sorted, and has each key once.
 #[derive(Default)]
 pub(super) struct Run {
     bytes: Vec<u8>,
     items: Vec<Item>,
 }
 
-/// Where a key starts, and where it and its value end. No value is empty, so that means removal.
+/// Where a key starts, and where it and its value end. No real value is empty, so an empty one means
+/// removal.
 #[derive(Clone, Copy)]
 struct Item([u32; 3]);
 
@@ -69,7 +70,7 @@ impl Run {
     }
 }
 
-/// Runs, oldest first.
+/// Some sorted runs, oldest first.
 #[derive(Clone, Default)]
 pub(super) struct Runs(Vec<Arc<Run>>);
 
@@ -80,7 +81,8 @@ impl Runs {
         })
     }
 
-    /// The newest write to each key of a range, in order. It does no more work than it is asked for.
+    /// The newest write to each key of a range, in order. The iterator is lazy, so a short scan costs
+    /// little.
     pub fn range(&self, keys: Range<&[u8]>) -> impl Iterator<Item = Write<'_>> + use<'_> {
         let rest = self.0.iter().rev().map(|run| {
             (&run.bytes[..], &run.items[run.position(keys.start)..run.position(keys.end)])
@@ -99,7 +101,7 @@ impl Runs {
         })
     }
 
-    /// The same for every key, and quicker for that.
+    /// The newest write to every key, in order. For all keys, this is quicker than [`Runs::range`].
     pub fn all(&self) -> Vec<Write<'_>> {
         let mut writes: Vec<_> = self.0.iter().flat_map(|run| run.writes()).collect();
         writes.sort_by_key(|write| write.0);
@@ -143,6 +145,7 @@ impl Part {
     }
 }
 
+/// The writes that are not flushed yet, in one part for each first byte of a key.
 #[derive(Default)]
 pub(super) struct WriteBuffer {
     parts: Vec<Part>,
@@ -184,7 +187,7 @@ impl WriteBuffer {
         }
     }
 
-    /// In the order of their keys.
+    /// The sealed runs of each part, in the order of the parts' keys.
     pub fn sealed(&self) -> Vec<Runs> {
         self.parts
             .iter()

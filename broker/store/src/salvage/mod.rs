@@ -1,8 +1,11 @@
 //! Salvage: making a folder whose log is damaged into one that starts.
 //!
 //! One pass over the log finds what is still wanted. A second copies that to the log's end, as retention
-//! does before a trim, and deletes each old file once its copies are synced. So it needs little free space,
-//! and one that is cut short can be run again.
+//! does before a trim, and deletes each old file once its copies are synced. So a salvage needs little free
+//! space, and one that is interrupted can be run again.
+//!
+//! This folder may import the rest of the store, and nothing there imports it. Read this file first.
+//! `scan.rs` finds the sound records, and `remains.rs` adds them up.
 
 mod remains;
 mod scan;
@@ -24,18 +27,19 @@ use crate::{
 
 const ENTRY_BYTES: usize = 128 << 10;
 
-/// A log that has been read, and not changed yet.
+/// A damaged log that has been read, and not changed yet.
 pub struct Salvage {
     disk: Arc<dyn Disk>,
     files: Segments,
     start: u64,
-    /// Beyond every offset that the log is known to have used.
+    /// An offset beyond all that the log is known to have used.
     end: u64,
     remains: Remains,
 }
 
 impl Salvage {
-    /// `progress` is told how many of the log's bytes are done, and of how many.
+    /// Reads the log, and changes nothing. `progress` is told how many of its bytes are done, and of how
+    /// many.
     pub fn read(disk: Arc<dyn Disk>, mut progress: impl FnMut(u64, u64)) -> Result<Self> {
         let state = match StateFile::peek(&*disk) {
             Err(Error::State(_)) => None,
@@ -68,7 +72,7 @@ impl Salvage {
         &self.remains.report
     }
 
-    /// Makes the folder the only member of a new group, with all that could be read.
+    /// Makes the folder the only member of a new Raft group, with all that could be read.
     pub fn write(
         mut self,
         (group, replica): (u64, u64),
@@ -76,10 +80,10 @@ impl Salvage {
         mut progress: impl FnMut(u64, u64),
     ) -> Result<Report> {
         Store::discard_indexes(&*self.disk)?;
-        // A leader fills its own address in.
+        // The address is left empty, since a leader fills its own in.
         let alone = Replica { id: replica, address: "".into(), voter: true };
         self.remains.catalog.apply_metadata(Metadata::Replicas(vec![alone]));
-        // A log that starts at index 0 is taken to be whole before its `Trim`.
+        // The index is not 0, since a log that starts there counts as complete before its `Trim`.
         let start = Position { offset: self.end, index: 1, term: 1 };
         let mut out = Output::begin(&self.disk, start, segment_bytes)?;
         for metadata in self.remains.catalog.snapshot() {
@@ -146,7 +150,7 @@ fn copy_of<'a>(remains: &Remains, found: Found<'a>) -> Option<Record<'a>> {
 struct Output {
     log: CommitLog,
     end: Position,
-    /// Those of the next entry.
+    /// The encoded records of the next entry.
     records: Vec<u8>,
 }
 

@@ -21,7 +21,7 @@ pub struct Report {
     pub pending_messages: u64,
     pub gaps: Vec<Gap>,
     pub lost_messages: Vec<LostMessages>,
-    /// The topics and groups whose own records were lost, and that now have default settings.
+    /// The topics and groups whose own records were lost, and that are made again with default settings.
     pub recreated: Vec<String>,
 }
 
@@ -30,7 +30,7 @@ pub struct Report {
 #[serde(rename_all = "camelCase")]
 pub struct Gap {
     pub offsets: Range<u64>,
-    /// The store times of the nearest new messages on either side.
+    /// `after_ms` and `before_ms` are the store times of the nearest new messages on either side.
     pub after_ms: Option<u64>,
     pub before_ms: Option<u64>,
 }
@@ -43,6 +43,7 @@ pub struct LostMessages {
     pub offsets: Range<u64>,
 }
 
+/// The catalog and the messages that the sound records show, and the report on what is missing.
 #[derive(Default)]
 pub(super) struct Remains {
     pub catalog: Catalog,
@@ -50,7 +51,7 @@ pub(super) struct Remains {
     pub pending: HashMap<u64, u64>,
     /// The offsets that have a sound record, in each queue.
     queued: BTreeMap<QueueId, RangeSet<u64>>,
-    /// The offsets that have none, between a queue's start and its end.
+    /// The offsets that have no sound record, between a queue's start and its end.
     pub holes: Vec<(QueueId, Range<u64>)>,
     /// The name and the number of queues of each topic that is not deleted, as its messages show them.
     topics: BTreeMap<TopicId, (String, u32)>,

@@ -8,20 +8,21 @@ use crate::entry::claimed_size;
 use crate::record::may_begin;
 use crate::{ENTRY_HEADER_BYTES, Error, Record, Result};
 
-/// What a disk fails to read is at least a page.
+/// A disk fails to read at least a page at a time.
 const PAGE_BYTES: usize = 4096;
 
+/// What a scan finds next in a file: a sound record, or a gap.
 pub(super) enum Found<'a> {
     Record {
         offset: u64,
         size: u32,
         record: Record<'a>,
     },
-    /// These offsets hold no sound record.
+    /// A range of log offsets that holds no sound record.
     Gap(Range<u64>),
 }
 
-/// Visits what a file holds from the offset `from` on. `range` is the file's.
+/// Visits what a file holds from the log offset `from` on. `range` is the log offsets that the file covers.
 pub(super) fn file(
     (range, file): (Range<u64>, &dyn File),
     from: u64,
@@ -51,7 +52,7 @@ pub(super) fn file(
     if sound_end < range.end { visit(Found::Gap(sound_end..range.end)) } else { Ok(()) }
 }
 
-/// The pages that cannot be read are zeros.
+/// Reads a whole file, with zeros in place of the pages that cannot be read.
 fn read_what_can_be(file: &dyn File, size: usize) -> bytes::Bytes {
     file.read(0, size).unwrap_or_else(|_| {
         let mut bytes = vec![0; size];

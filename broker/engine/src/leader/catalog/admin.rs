@@ -1,4 +1,4 @@
-//! Creating, changing and deleting topics and groups.
+//! Admin operations: creating, changing and deleting topics and groups.
 
 use tminus_protocol::names::{self, RETRY_PREFIX, UNRESOLVED_TOPIC};
 use tminus_store::metadata::{Deletion, Metadata, Topic, TopicSettings};
@@ -11,15 +11,15 @@ use crate::leader::disk_space::SpaceClass;
 use crate::rules::unread::{Readers, slowest};
 
 const MAX_QUEUES: u32 = 1024;
-/// More than an edit's records take.
-const EDIT_BYTES: u64 = 1024;
+/// The room that an admin operation must find, which is more than its records take.
+const ADMIN_OP_BYTES: u64 = 1024;
 
-pub fn decide(cx: &mut Context, edit: AdminOp) -> Answer<()> {
+pub fn decide(cx: &mut Context, op: AdminOp) -> Answer<()> {
     // The other operations need no room, since deleting is how a full disk is mended.
-    if let AdminOp::Topic { .. } | AdminOp::Group { .. } = edit {
+    if let AdminOp::Topic { .. } | AdminOp::Group { .. } = op {
         admit(cx)?;
     }
-    match edit {
+    match op {
         AdminOp::Topic { name, queues, settings } => set_topic(cx, &name, queues, settings)?,
         AdminOp::TopicLimit { name, max_bytes } => set_topic_limit(cx, name, max_bytes)?,
         AdminOp::DeleteTopic { name } => {
@@ -32,11 +32,12 @@ pub fn decide(cx: &mut Context, edit: AdminOp) -> Answer<()> {
         }
         AdminOp::Group { name, settings } => {
             cx.set_group(&name, settings)?;
-            // Tools find a group's brokers by this topic's route.
+            // Admin tools find a group's brokers by the route of its retry topic.
             cx.ensure_topic(&format!("{RETRY_PREFIX}{name}"))?;
         }
         AdminOp::DeleteGroup { name, with_offsets } => {
-            // Its offsets have passed what is in these. Tools delete its other retry topic themselves.
+            // The retry topics for leases go with the offsets, since the group has consumed what is in
+            // them. Admin tools delete the group's ordinary retry topic themselves.
             delete_topics(cx, |topic| {
                 with_offsets && names::lease_retry_source(topic).is_some_and(|it| it.0 == name)
             });
@@ -63,7 +64,7 @@ fn delete_topics(cx: &mut Context, is_chosen: impl Fn(&str) -> bool) {
 }
 
 pub fn admit(cx: &Context) -> Answer<()> {
-    cx.admit(EDIT_BYTES, SpaceClass::Membership)
+    cx.admit(ADMIN_OP_BYTES, SpaceClass::Membership)
 }
 
 fn set_topic(cx: &mut Context, name: &str, queues: u32, settings: TopicSettings) -> Answer<()> {
@@ -103,13 +104,14 @@ pub fn change_topic(cx: &mut Context, topic: Topic) {
     starts.into_iter().for_each(|offsets| cx.proposals.write_metadata(offsets));
 }
 
-/// In the same entry as the deletion that follows.
+/// Records a deletion for other shards to copy, in the same entry as the deleting record that follows.
 fn note_deletion(cx: &mut Context, name: &str, since: u64, with_offsets: bool) {
     let deletion = Deletion::new(name, cx.proposals.next_offset(), since, with_offsets);
     cx.proposals.write(&Record::Metadata(Metadata::Deletions(vec![deletion])));
 }
 
-/// No consumer is told of a queue that is taken away, so what it held would be lost.
+/// Refuses to remove a queue that has unread messages. No consumer is told of a removed queue, so those
+/// messages would be lost.
 fn check_drained(cx: &Context, topic: &Topic, kept: u32) -> Answer<()> {
     let catalog = cx.proposals.catalog();
     if kept >= topic.queues {
@@ -133,7 +135,8 @@ fn check_drained(cx: &Context, topic: &Topic, kept: u32) -> Answer<()> {
     Ok(())
 }
 
-/// The groups that consume a topic must not miss what reaches its new queues before they find them.
+/// Makes the records that give a topic's groups an offset in each of its new queues, so that no group
+/// misses what arrives there before it finds them.
 fn starts(cx: &Context, topic: &Topic, old_queues: u32) -> Vec<Metadata> {
     let catalog = cx.proposals.catalog();
     let start = |(name, group): (&String, &Group)| {

@@ -1,8 +1,8 @@
-//! The list of topics and groups, which the first shard owns and the others copy.
+//! Copying the topics and groups, which the first shard owns, to the other shards.
 //!
-//! A client's first use of a name creates it on whichever shard that reaches, and the owner adopts
-//! it from there. So a copy deletes only what the owner says that it has deleted: an owner that has
-//! lost its volume costs no other shard a message.
+//! A client's first use of a name creates it on whichever shard the client reaches, and the first shard
+//! merges it from there. So a shard deletes only what the catalog copy says was deleted: a first shard that
+//! has lost its volume costs no other shard a message.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,26 +15,26 @@ use super::admin;
 use crate::api::{Answer, CatalogCopy, ListedGroup, MissingEntries};
 use crate::leader::context::Context;
 
-/// Makes this shard's catalog the same as the first shard's, and returns what that one lacks.
-pub fn copy(cx: &mut Context, list: &CatalogCopy) -> MissingEntries {
-    delete(cx, &list.deletions);
+/// Brings this shard's catalog up to a catalog copy, and returns the entries that the copy is missing.
+pub fn copy(cx: &mut Context, catalog_copy: &CatalogCopy) -> MissingEntries {
+    delete(cx, &catalog_copy.deletions);
     let is_new =
         |group: &&ListedGroup| cx.proposals.catalog().existing_group(&group.name).is_none();
-    let (new, known): (Vec<_>, Vec<_>) = list.groups.iter().partition(is_new);
+    let (new, known): (Vec<_>, Vec<_>) = catalog_copy.groups.iter().partition(is_new);
     // Groups come first, so that they are older than the new queues, and start at their beginnings.
-    list.groups.iter().for_each(|group| copy_group(cx, group));
-    list.topics.iter().for_each(|topic| copy_topic(cx, topic));
+    catalog_copy.groups.iter().for_each(|group| copy_group(cx, group));
+    catalog_copy.topics.iter().for_each(|topic| copy_topic(cx, topic));
     new.into_iter().for_each(|group| hold_for(cx, group, true));
     known.into_iter().for_each(|group| hold_for(cx, group, false));
     if !cx.proposals.catalog().has_copied_catalog() {
         cx.proposals.write_metadata(Metadata::ListCopied {});
     }
-    let queues = BTreeMap::from_iter(list.topics.iter().map(|it| (&it.name, it.queues)));
-    let groups = BTreeSet::from_iter(list.groups.iter().map(|it| &it.name));
+    let queues = BTreeMap::from_iter(catalog_copy.topics.iter().map(|it| (&it.name, it.queues)));
+    let groups = BTreeSet::from_iter(catalog_copy.groups.iter().map(|it| &it.name));
     let mut own = CatalogCopy::read(cx.proposals.catalog(), 0);
     own.topics.retain(|topic| queues.get(&topic.name).is_none_or(|count| *count < topic.queues));
     own.groups.retain(|group| !groups.contains(&group.name));
-    MissingEntries { missing_from: list.version, topics: own.topics, groups: own.groups }
+    MissingEntries { missing_from: catalog_copy.version, topics: own.topics, groups: own.groups }
 }
 
 fn delete(cx: &mut Context, deletions: &[Deletion]) {
@@ -79,7 +79,8 @@ fn copy_group(cx: &mut Context, listed: &ListedGroup) {
     });
 }
 
-/// A topic without its `max_bytes`, if this shard cannot have one yet. The rest of it must not wait.
+/// Returns a topic without its `max_bytes` if this shard's format level cannot have one yet. The topic's
+/// other settings must not wait for the level.
 fn within_level<'a>(cx: &mut Context, topic: &'a Topic) -> Cow<'a, Topic> {
     let mut topic = Cow::Borrowed(topic);
     if topic.settings.max_bytes.is_some()
@@ -105,7 +106,7 @@ fn copy_topic(cx: &mut Context, listed: &Topic) {
             ..listed.clone()
         }));
     };
-    // Its own extra queues may hold messages.
+    // This shard keeps any extra queues of its own, since they may hold messages.
     let (queues, settings) = widened(listed, own.queues);
     let new = Topic { queues, settings, origin, ..own.clone() };
     if new != *own {
@@ -113,15 +114,17 @@ fn copy_topic(cx: &mut Context, listed: &Topic) {
     }
 }
 
-/// With at least this many queues to read, and as many to write as before.
+/// The queue count and settings that give a topic at least `least` queues to read, and as many to write as
+/// before.
 fn widened(topic: &Topic, least: u32) -> (u32, TopicSettings) {
     let more = least.saturating_sub(topic.queues);
     let draining = topic.settings.draining + more;
     (topic.queues + more, TopicSettings { draining, ..topic.settings.clone() })
 }
 
-/// A group that is away must find, and be known to want, what reaches queues that are new to it.
-/// All are, if it began to consume while this shard was away.
+/// Gives a group an offset at the start of each queue that is new to it. A group that is away then finds
+/// what reaches those queues, and is known to want it. Every queue is new to a group that began to consume
+/// while this shard was away.
 fn hold_for(cx: &mut Context, listed: &ListedGroup, is_new: bool) {
     let catalog = cx.proposals.catalog();
     let Some(group) = catalog.group(&listed.name) else { return };
@@ -135,7 +138,7 @@ fn hold_for(cx: &mut Context, listed: &ListedGroup, is_new: bool) {
     }
 }
 
-/// Adds what another shard has to the first shard's catalog.
+/// Adds the missing entries that another shard has reported to the first shard's catalog.
 pub fn merge(cx: &mut Context, missing: MissingEntries) -> Answer<()> {
     if !missing.is_empty() {
         admin::admit(cx)?;

@@ -1,7 +1,7 @@
-//! Putting the copies of the [list](super::list) in order.
+//! Catalog versions, which put the [catalog copies](super::sync) in order.
 //!
-//! A list can be held up anywhere on its way. One from before a topic was deleted and made again
-//! would pass the new topic off as the old, and the next list would then delete it.
+//! A copy can be held up anywhere on its way. One from before a topic was deleted and made again would pass
+//! the new topic off as the old, and the next copy would then delete it.
 
 use tminus_store::metadata::{Metadata, Shard};
 use tminus_store::{Catalog, Record, Store};
@@ -11,10 +11,12 @@ use super::sync;
 use crate::api::{Answer, CatalogCopy, CopyOutcome, MissingEntries, OutdatedCopy};
 use crate::leader::context::Context;
 
-/// The lost part of a log may have given out later lists still, which are on their way.
+/// How far versions jump after the log was lost or restored. The lost part may have given out still later
+/// copies, which are on their way.
 const VERSION_GAP: u64 = 1 << 40;
 
-/// How far the log was applied when the leader took office, or last saw the list change.
+/// The source of catalog versions: how far the log was applied when this replica became leader, or when a
+/// topic or a group last changed.
 pub struct CatalogVersion {
     offset: u64,
     has_changed: bool,
@@ -47,15 +49,16 @@ impl CatalogVersion {
         }
     }
 
-    fn number(&self, catalog: &Catalog) -> u64 {
+    fn current_version(&self, catalog: &Catalog) -> u64 {
         self.offset.saturating_add(catalog.shard().version_base)
     }
 
     pub fn read_catalog(&self, store: &Store) -> CatalogCopy {
-        CatalogCopy::read(store.catalog(), self.number(store.catalog()))
+        CatalogCopy::read(store.catalog(), self.current_version(store.catalog()))
     }
 
-    /// Acts on what came of a copy of this shard's catalog.
+    /// Acts on another shard's answer to a catalog copy: merges its missing entries, or moves past its
+    /// version.
     pub fn merge(&self, cx: &mut Context, outcome: CopyOutcome) -> Answer<()> {
         match outcome {
             CopyOutcome::Copied(missing) => {
@@ -69,11 +72,11 @@ impl CatalogVersion {
         }
     }
 
-    /// Another shard has copied this version. If that is beyond the first shard's own, the first shard's
-    /// log was lost or restored from a backup, and its versions must begin again beyond it. Otherwise this
-    /// leader is deposed, and commits nothing.
+    /// Handles a refusal from a shard that has copied `version`. If that is beyond the first shard's own,
+    /// the first shard's log was lost or restored from a backup, and its versions must begin again beyond
+    /// it. The only other cause is that this leader is deposed, and then it commits nothing.
     fn bump_past(&self, cx: &mut Context, version: u64) {
-        if version > self.number(cx.proposals.catalog()) {
+        if version > self.current_version(cx.proposals.catalog()) {
             warn!("another shard has copied a later list of topics than this log holds");
             let version_base = (version - self.offset).saturating_add(VERSION_GAP);
             let shard = Shard { version_base, ..cx.proposals.catalog().shard() };
@@ -82,8 +85,8 @@ impl CatalogVersion {
     }
 }
 
-/// Takes out what has been deleted since the copy was read. A shard that still has such a name reports
-/// it missing again.
+/// Drops the missing entries that have been deleted since the copy was read. A shard that still has such a
+/// name reports it missing again.
 fn without_deleted(catalog: &Catalog, mut missing: MissingEntries) -> MissingEntries {
     let base = catalog.shard().version_base;
     let mut deletions = catalog.deletions();

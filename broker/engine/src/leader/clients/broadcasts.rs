@@ -1,8 +1,8 @@
-//! How far the members of broadcast groups have pulled.
+//! How far the consumers of broadcast groups have pulled.
 //!
-//! Such a consumer keeps its offsets to itself. But one that pulls from an offset has had all before
-//! it, so the leader logs that, and retention keeps the rest: for a member that has left too, until
-//! it has been away for the retention time.
+//! A broadcast consumer keeps its offsets to itself. But a pull from an offset shows that it has had all
+//! before that offset, so the leader logs the pull, and retention keeps the rest. Retention does so for a
+//! consumer that has left too, until it has been away for the retention time.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -16,11 +16,13 @@ use crate::leader::context::Context;
 use crate::rules::catalog::{find_queue, is_broadcasting, progress_of};
 
 const SWEEP_PERIOD: Duration = Duration::from_secs(1);
-/// A client's id changes with each restart, so a group can leave any number of them behind.
+/// A group's absent consumers are limited: a client's id changes with each restart, so they could pile up.
 const MAX_AWAY: usize = 1000;
-/// Stands for the members of a group that were away before the log began to follow them.
+/// The client id that stands for a group's consumers that left before the log began to record their
+/// progress.
 const UNKNOWN_CLIENT: &str = "";
 
+/// Gathers broadcast consumers' progress to write it in batches, and forgets the consumers that stay away.
 #[derive(Default)]
 pub struct Broadcasts {
     unwritten: BTreeMap<Consumer, BTreeMap<QueueId, u64>>,
@@ -28,7 +30,8 @@ pub struct Broadcasts {
     next_sweep: Duration,
 }
 
-/// Starts the time for which a member's messages are kept. To be written before it leaves.
+/// Records when a broadcast consumer leaves, which starts the time for which its messages are kept. Call
+/// this before its `Left` record is proposed.
 pub fn note_leaving(cx: &mut Context, Consumer { group, client }: &Consumer) {
     let known = cx.proposals.catalog().existing_group(group);
     if cx.format_level() >= RELOCATION_LEVEL && known.is_some_and(|it| is_broadcasting(it, client))
@@ -79,7 +82,7 @@ impl Broadcasts {
         }
     }
 
-    /// Forgets the members that have been away for the retention time.
+    /// Forgets the consumers that have been away for the retention time, and the oldest beyond `MAX_AWAY`.
     pub fn sweep(&mut self, cx: &mut Context) {
         if cx.now.steady < self.next_sweep || cx.format_level() < RELOCATION_LEVEL {
             return;
@@ -97,7 +100,7 @@ impl Broadcasts {
             for (client, progress) in pulled.iter().filter(|(id, _)| !is_broadcasting(group, id)) {
                 match progress.left_ms {
                     Some(left_ms) => away.push((left_ms, client)),
-                    // The client is still a member, but no longer reads by broadcast.
+                    // The client is still in the group, but has stopped reading by broadcast.
                     None => records.push(left(name, client, now_ms)),
                 }
             }

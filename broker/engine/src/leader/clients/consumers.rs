@@ -1,4 +1,4 @@
-//! Who is in each consumer group. The log holds the members; the leader knows where they are.
+//! Who is in each consumer group. The log holds the consumers, and only the leader knows their locations.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -17,6 +17,7 @@ use crate::rules::clients::{GRACE, MAX_MEMBERS, SILENCE_LIMIT, check_names};
 
 const MAX_SUBSCRIPTION_BYTES: usize = 64 << 10;
 
+/// Each consumer's location, and the time at which the consumer is dropped unless it is heard from.
 pub struct ConsumerRegistry {
     present: BTreeMap<Consumer, Presence>,
     next_expiry: Duration,
@@ -45,12 +46,13 @@ impl ConsumerRegistry {
         let mut refusal = None;
         for (group, mut member) in groups {
             member.subscriptions.sort_by(|a, b| a.topic.cmp(&b.topic));
-            must_wait |= !is_settled(cx.store.catalog(), &group, &client, &member);
+            must_wait |= !is_recorded(cx.store.catalog(), &group, &client, &member);
             let consumer = Consumer { group, client: client.clone() };
             // One bad group must not cost the client its place in the others.
             match self.join(cx, &consumer, member) {
                 Ok(()) => self.attach(consumer, location.clone(), cx.now.steady + SILENCE_LIMIT),
-                // The client takes a refusal for the failure of all its groups. Its pulls will say why.
+                // A client takes a refusal for the failure of all its groups, so none is sent. The client's
+                // pulls will say what is wrong.
                 Err(cause @ Refusal::NoGroup(_)) => {
                     warn!(client, "a consumer cannot join: {cause}")
                 }
@@ -62,7 +64,7 @@ impl ConsumerRegistry {
 
     fn join(&mut self, cx: &mut Context, consumer: &Consumer, member: ConsumerInfo) -> Answer<()> {
         let Consumer { group, client } = consumer;
-        if is_settled(cx.proposals.catalog(), group, client, &member) {
+        if is_recorded(cx.proposals.catalog(), group, client, &member) {
             return Ok(());
         }
         check_names(client, group)?;
@@ -82,7 +84,8 @@ impl ConsumerRegistry {
         Ok(())
     }
 
-    /// A consumer that has moved may have left a connection open, so the newest heartbeat wins.
+    /// Notes a location that a replica announces again. A consumer that has moved may have left its old
+    /// connection open, so the newest heartbeat wins.
     pub fn reannounce(&mut self, Reannounce { consumer, location, silence }: Reannounce, now: Now) {
         let deadline = now.steady + SILENCE_LIMIT.saturating_sub(silence);
         if self
@@ -94,7 +97,8 @@ impl ConsumerRegistry {
         }
     }
 
-    /// The replica may be gone, and its connections with it.
+    /// Gives the consumers of a lost replica only a grace period: the replica may be gone, and their
+    /// connections with it.
     pub fn lost(&mut self, replica: &str, now: Now) {
         for presence in self.present.values_mut() {
             if presence.location.as_ref().is_some_and(|location| *location.replica == *replica) {
@@ -115,7 +119,8 @@ impl ConsumerRegistry {
         }
     }
 
-    /// A new leader may never have heard where they were.
+    /// Removes a closed session's consumers, unless they have moved to another session. One with no
+    /// location is removed too, since a new leader may never have heard where it was.
     pub fn close_session(
         &mut self,
         cx: &mut Context,
@@ -153,8 +158,8 @@ impl ConsumerRegistry {
     }
 }
 
-/// Whether the log has all that this heartbeat would put there.
-fn is_settled(catalog: &Catalog, group: &str, client: &str, member: &ConsumerInfo) -> bool {
+/// Whether the catalog has all that this heartbeat would put there.
+fn is_recorded(catalog: &Catalog, group: &str, client: &str, member: &ConsumerInfo) -> bool {
     catalog.existing_group(group).is_some_and(|group| group.members.get(client) == Some(member))
         && (member.broadcast || catalog.topic(&format!("{RETRY_PREFIX}{group}")).is_some())
 }

@@ -1,4 +1,5 @@
-//! Queue locks, for orderly consumers. The log holds each owner; the leader knows the leases.
+//! Queue locks, for orderly consumers. The log holds each lock's owner, and only the leader knows when it
+//! lapses.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,10 +14,11 @@ use crate::leader::disk_space::SpaceClass;
 use crate::rules::catalog::find_queue;
 use crate::rules::clients::check_names;
 
-/// RocketMQ's. Clients renew every 20 s, and trust a lock for 30 s.
+/// A lock lasts as long as in RocketMQ. Clients renew every 20 s, and trust a lock for 30 s.
 const LEASE: Duration = Duration::from_secs(60);
 const MAX_LOCKS: usize = 100_000;
 
+/// The leader's timing of the queue locks, whose owners are in the catalog.
 pub struct Locks {
     /// When each lock lapses, by group and queue.
     leases: BTreeMap<(String, QueueId), Duration>,
@@ -28,7 +30,8 @@ fn owner<'a>(catalog: &'a Catalog, group: &str, queue: QueueId) -> Option<&'a St
 }
 
 impl Locks {
-    /// The last leader may just have renewed any of them, so each gets a full lease.
+    /// Gives every lock in the catalog its full time, since the last leader may just have renewed any of
+    /// them.
     pub fn new(catalog: &Catalog, now: Now) -> Self {
         let locks = catalog.groups().flat_map(|(name, group)| {
             group.locks.keys().map(move |queue| ((name.clone(), *queue), now.steady + LEASE))
@@ -36,7 +39,7 @@ impl Locks {
         Self { leases: locks.collect(), next_expiry: now.steady }
     }
 
-    /// Returns the queues that the consumer now holds.
+    /// Takes or renews the locks that no other client has. Returns the queues that the consumer then holds.
     pub fn lock(&mut self, cx: &mut Context, lock: Lock) -> Answer<Decided<Vec<Queue>>> {
         check_names(&lock.consumer.client, &lock.consumer.group)?;
         let group = lock.consumer.group;
@@ -65,7 +68,7 @@ impl Locks {
         Ok(Decided::waiting_if(must_wait, held.into_values().collect()))
     }
 
-    /// Returns whether a record was written.
+    /// Releases the consumer's own locks among those named. Returns whether a record was proposed.
     pub fn unlock(&mut self, cx: &mut Context, Lock { consumer, queues }: Lock) -> bool {
         let catalog = cx.proposals.catalog();
         let ids = queues.iter().filter_map(|queue| find_queue(catalog, queue).ok());

@@ -14,9 +14,11 @@ use crate::metrics::rates::Rates;
 use crate::rules::catalog::{find_queue, is_new_to, reset_offset};
 
 pub const BATCH_PERIOD: Duration = Duration::from_millis(200);
-/// RocketMQ starts a new group at offset 0 if that message is still in memory. This stands for that.
+/// RocketMQ starts a new group at offset 0 if that message is still in memory. Here a message counts as in
+/// memory while it lies within this many bytes of the log's end.
 const YOUNG_QUEUE_BYTES: u64 = 1 << 30;
 
+/// The offsets that consumers have committed and that are not proposed yet, and when they must be.
 #[derive(Default)]
 pub struct Offsets {
     unwritten: BTreeMap<String, BTreeMap<QueueId, u64>>,
@@ -66,7 +68,8 @@ impl Offsets {
         Ok(queue)
     }
 
-    /// From now on commits are ignored, until a consumer pulls from the new offset.
+    /// Moves a group's offsets. Commits to a queue are then ignored until a consumer pulls from its new
+    /// offset.
     pub fn reset(&mut self, cx: &mut Context, reset: OffsetReset) -> Answer<Vec<(u32, u64)>> {
         let OffsetReset { group, topic, offsets, may_skip } = reset;
         self.write(cx);
@@ -114,19 +117,19 @@ impl Offsets {
         }
     }
 
-    pub fn resume(&self, cx: &Context, resume: &OffsetQuery) -> Option<u64> {
-        let queue = find_queue(cx.store.catalog(), &resume.queue).ok()?;
-        let reset = reset_offset(cx.proposals.catalog(), cx.store, &resume.group, queue);
-        let committed = reset.or_else(|| self.get(cx, &resume.group, queue));
-        if committed.is_some() || resume.committed_only {
+    pub fn resume(&self, cx: &Context, query: &OffsetQuery) -> Option<u64> {
+        let queue = find_queue(cx.store.catalog(), &query.queue).ok()?;
+        let reset = reset_offset(cx.proposals.catalog(), cx.store, &query.group, queue);
+        let committed = reset.or_else(|| self.get(cx, &query.group, queue));
+        if committed.is_some() || query.committed_only {
             committed
         } else {
-            start(cx, &resume.group, queue)
+            start(cx, &query.group, queue)
         }
     }
 }
 
-/// Where a group with no offset starts, unless that is up to its consumer.
+/// Where a group with no offset starts in a queue, or `None` if that is up to its consumer.
 pub fn start(cx: &Context, group: &str, queue: QueueId) -> Option<u64> {
     let catalog = cx.store.catalog();
     let topic = catalog.topic_by_id(queue.0)?;
@@ -138,13 +141,13 @@ pub fn start(cx: &Context, group: &str, queue: QueueId) -> Option<u64> {
     if group.is_some_and(|group| group.members.values().any(|member| member.starts_at_time)) {
         return None;
     }
-    // A group that was there first must not miss what came before it found the queue.
+    // A group that is older than the topic must not miss what came before it found the queue.
     let is_newer = group.is_some_and(|group| topic.since > group.since);
     let age = cx.store.queue_first_id(queue).map_or(0, |first| cx.store.readable().end - first);
     (is_newer || (first == 0 && age < YOUNG_QUEUE_BYTES)).then_some(first)
 }
 
-/// A consumer pulls from `offset`. If that is where a reset has put it, the reset is over.
+/// Ends a queue's reset if a consumer pulls from `offset`, and that is where the reset has put the group.
 pub fn end_reset(
     cx: &mut Context,
     OffsetCommit { group, queue, offset, .. }: OffsetCommit,

@@ -1,8 +1,12 @@
 //! The space rule: only live data can refuse a send, and all that is pending has room to fire.
 //!
-//! [`usage`] has the arithmetic, and the words room and headroom. A [`census`] finds what is live,
-//! and [`intake`] adds what has come since. [`Space`] judges each send by those, and [`waiting`] keeps
-//! the sends that are to have another try. A census also makes the [`plan`] that retention carries out.
+//! [`Space`] judges each write by the [`Usage`] of the disk. A [`Census`] finds what is live, and the
+//! [intake](crate::space::intake) adds what has come since. `Space` also asks a census for the [`plan`]
+//! that retention carries out. The sends that are to have another try wait in the leader's
+//! `waiting_sends.rs`.
+//!
+//! This folder may import the leader's `proposals` and `format_level`, and the layers below `leader`. Read
+//! [`usage`] first, for the arithmetic of room and headroom, and then `Space::check_send` in this file.
 
 mod refusal;
 
@@ -26,9 +30,9 @@ use crate::space::intake::Amount;
 use crate::space::plan::{self, PlanRequest};
 use crate::space::usage::{self, SMALL_TOPICS_DIVISOR, Usage};
 
-/// Past this, the disk is not keeping up, and holding more would only use memory.
+/// Past this many unapplied bytes the disk is not keeping up, and holding more would only use memory.
 const MAX_UNAPPLIED_BYTES: u64 = 64 << 20;
-/// A low guess at how fast trims relocate, until one has shown that.
+/// A low guess at how many bytes a second trims relocate, used until a trim has been timed.
 const FIRST_RELOCATION_RATE: f64 = 32e6;
 /// About how long a trim takes that copies nothing.
 const MIN_LAP_SECONDS: f64 = 0.5;
@@ -36,8 +40,8 @@ const MIN_LAP_SECONDS: f64 = 0.5;
 const PACE_BURST: Duration = Duration::from_millis(10);
 const MAX_PACE_PAUSE: Duration = Duration::from_secs(1);
 
-/// The last two may use more of the slack, and need no headroom: refusing them would stop the very
-/// consumers whose progress frees space.
+/// The kind of a write, as the space rule sees it. `Retry` and `Membership` may use some of the slack, and
+/// need no headroom: refusing them would stop the very consumers whose progress frees space.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum SpaceClass {
     Send,
@@ -52,16 +56,16 @@ impl SpaceClass {
     }
 }
 
-/// What the shard's voters can hold.
+/// How many bytes the shard's voters can hold.
 #[derive(Clone, Copy, Default)]
 pub struct Capacities {
     pub own: u64,
-    /// What a majority can hold, of those that report.
+    /// What a majority can hold, going by the voters whose capacity is known.
     pub majority: u64,
-    /// What a majority could hold if the silent ones came back. Unread data goes only for this, and
-    /// so none goes while the silent ones are a majority themselves.
+    /// What a majority could hold if the silent voters came back. Unread data is deleted only to fit this,
+    /// and so none is deleted while the silent voters are a majority themselves.
     pub hoped_majority: Option<u64>,
-    /// The least of all that take writes.
+    /// The least capacity among the voters that take writes.
     pub smallest: u64,
 }
 
@@ -94,17 +98,17 @@ pub struct Space {
     /// Where the log ended when `usage` was measured.
     measured_end: u64,
     census: Option<Arc<Census>>,
-    /// The most that a send has come close to lacking, since a plan was last ordered.
+    /// The greatest shortage that a send has met or come close to, since a plan was last requested.
     shortage: Option<Shortage>,
     /// The most room that a waiting send needs.
     pub wanted_room: u64,
-    /// When the sends that were paced will have been paid for.
+    /// The time at which the paced sends so far will have used up their pauses.
     paced_until: Duration,
-    /// In bytes a second, of the last trim that copied much.
+    /// The bytes a second that were relocated by the last trim that copied much.
     relocation_rate: Option<f64>,
     /// The offset of damage that no other replica can mend, and that trims are to pass.
     pub damaged_at: Option<u64>,
-    /// As last logged.
+    /// Whether the disk was full when that was last logged.
     is_full: bool,
 }
 
@@ -113,7 +117,8 @@ impl Space {
         Self { census, ..Self::default() }
     }
 
-    /// `copied_bytes` is what the running trim has written, which is taken from its own reserve.
+    /// Measures the usage again. `copied_bytes` is what the running trim has written, which counts against
+    /// the trim's own reserve.
     pub fn refresh(&mut self, inputs: &SpaceInputs, capacities: Capacities, copied_bytes: u64) {
         let uncounted = inputs.proposals.intake.uncounted();
         let live = self.census.as_ref().map(|census| usage::Live {
@@ -134,7 +139,8 @@ impl Space {
         self.census = Some(census);
     }
 
-    /// The usage as the last census found it, for showing: what has come since may have been consumed.
+    /// The usage as the last census found it. This is the one to show, since newer messages may have been
+    /// consumed.
     pub fn counted_usage(&self) -> Usage {
         let mut usage = self.usage;
         usage.live = self.census.as_ref().map_or(usage.live, |census| census.live);
@@ -154,8 +160,8 @@ impl Space {
         self.census.is_some() && self.counted_usage().headroom() <= 0
     }
 
-    /// Logs a change between full and not. The two marks differ, so that a disk at the brink does not
-    /// fill the log.
+    /// Logs a change between full and not full. The two thresholds differ, so that a disk at the brink does
+    /// not flood the log with warnings.
     fn report(&mut self, inputs: &SpaceInputs) {
         let Some(census) = &self.census else { return };
         let disk = self.counted_usage().describe(None);
@@ -190,8 +196,9 @@ impl Space {
         own + own / 128 < majority && self.usage.headroom() < own as i64 / 8
     }
 
-    /// A new voter with less would make space short, and so have data deleted for its sake. Volumes
-    /// of one size differ a little in what they hold.
+    /// The capacity that a new voter must have. One with less would make space short, and so have data
+    /// deleted for its sake. There is a margin, because volumes of one size differ a little in what they
+    /// hold.
     pub fn least_capacity(&self) -> u64 {
         let taken = (self.usage.capacity as i64 - self.usage.room()) as u64;
         let needed = taken.saturating_sub(self.usage.slack() + self.usage.relocation_bytes());
@@ -224,7 +231,7 @@ impl Space {
         }
     }
 
-    /// For a record that consumers cause, and that cannot wait.
+    /// Checks that there is room for a record that is not a send, and so cannot wait for room.
     pub fn admit(&self, inputs: &SpaceInputs, bytes: u64, class: SpaceClass) -> Answer<()> {
         Self::check_unapplied(inputs)?;
         match self.room(inputs, class) >= Amount::of_message(bytes, true).cost() as i64 {
@@ -233,7 +240,7 @@ impl Space {
         }
     }
 
-    /// `topic` is `None` if the send would create it.
+    /// Judges a send. `topic` is `None` if the send would create it.
     pub fn check_send(
         &mut self,
         inputs: &SpaceInputs,
@@ -292,7 +299,7 @@ impl Space {
     fn can_free(&self, inputs: &SpaceInputs, shortage: Shortage, headroom: i64) -> bool {
         let Some(census) = &self.census else { return false };
         let deletable = match self.deletion_capacity() {
-            // What the majority lacks for the moment is no reason to delete.
+            // A shortage that the silent voters' return would end is no reason to delete.
             Some(capacity) if capacity <= self.usage.capacity + self.usage.capacity / 128 => {
                 deletion::worthwhile_bytes(census, shortage, capacity)
             }
@@ -303,19 +310,20 @@ impl Space {
         (deletable + pinned) as i64 > (shortage.wanted_headroom as i64 - headroom).max(0)
     }
 
-    /// A census of a log that has relocation finds nothing pinned.
+    /// Whether relocation is supported, and would free enough to be worth raising the format level. A log
+    /// that has relocation already has nothing pinned.
     fn should_raise_level(&self, levels: &FormatLevels) -> bool {
         let pinned = self.census.as_ref().map_or(0, |census| census.pinned_bytes);
         pinned >= self.usage.capacity / 64 && levels.supports(RELOCATION_LEVEL)
     }
 
-    /// Whether sends are about to be refused, or damage stays, for want of relocation.
+    /// Whether sends are about to be refused, or damage stays, because the log cannot relocate.
     pub fn needs_relocation(&self, levels: &FormatLevels) -> bool {
         (self.shortage.is_some() && self.should_raise_level(levels))
             || (self.damaged_at.is_some() && levels.supports(RELOCATION_LEVEL))
     }
 
-    /// The capacity for which unread data may go. There is none if the shard has outgrown its
+    /// The capacity that unread data may be deleted to fit. There is none if the shard has outgrown its
     /// followers: they may be a majority again in a moment, and fitting them could cost most of the log.
     fn deletion_capacity(&self) -> Option<u64> {
         let Capacities { own, hoped_majority, .. } = self.capacities;
@@ -330,8 +338,8 @@ impl Space {
         self.paced_until.saturating_sub(PACE_BURST)
     }
 
-    /// Notes an accepted send. While room is short, sends get it at a rate that would make it last for
-    /// a lap of the log, since the first dead data may lie that far on.
+    /// Notes an accepted send. While room is short, sends are paced so that the room would last for a lap
+    /// of the log, since the first dead data may lie that far on.
     pub fn pace(&mut self, inputs: &SpaceInputs, amount: Amount) {
         let room = self.room(inputs, SpaceClass::Send);
         if self.is_pacing(room) {
@@ -345,7 +353,7 @@ impl Space {
         }
     }
 
-    /// A trim has ended, which copied these bytes and took this long.
+    /// Learns the rate of relocation from a trim that has ended, which copied these bytes in this time.
     pub fn note_trim(&mut self, copied_bytes: u64, time: Duration) {
         if copied_bytes >= self.usage.relocation_bytes() / 2 && !time.is_zero() {
             self.relocation_rate = Some(copied_bytes as f64 / time.as_secs_f64());

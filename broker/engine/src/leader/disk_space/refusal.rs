@@ -1,5 +1,5 @@
-//! Saying why there is no space. A client is told only of the topic that it sent to, since it may have
-//! no right to know of others.
+//! The refusals that say why there is no space. A client is told only of the topic that it sent to, since
+//! it may have no right to know of others.
 
 use bytesize::ByteSize;
 use tminus_protocol::names::DEAD_LETTER_PREFIX;

@@ -16,7 +16,7 @@ use crate::leader::context::Context;
 use crate::leader::disk_space::SpaceClass;
 use crate::metrics::rates::Rates;
 
-/// What an action does to its lease.
+/// What an ack action does to its lease.
 enum Effect {
     /// The lease is to be replaced by this one, or with `None` ended.
     Write(Option<Lease>),
@@ -24,7 +24,7 @@ enum Effect {
     Answer(Answer<AckOutcome>),
 }
 
-/// Each action has an answer of its own, so that one that fails holds up no other.
+/// Carries out a batch of ack actions. Each has an answer of its own, so that a failure holds up no other.
 pub fn acknowledge(
     cx: &mut Context,
     rates: &mut Rates,
@@ -105,7 +105,7 @@ fn dead_letter(
         // Retention has deleted the message.
         Ok(None) => Effect::Write(None),
         Ok(Some(copied)) => {
-            // The lease ends at once, so that this is in the same entry as the copy.
+            // The lease is ended at once, so that its end is in the same entry as the copy.
             if copied.is_ok() {
                 write_acked(cx, &group_topic.group, queue, vec![receipt.offset]);
             }

@@ -1,8 +1,8 @@
-//! Moving a lease that lingers out of memory, and out of the way of its queue's offset.
+//! Eviction: moving a lease that lingers out of memory, and out of the way of its queue's offset.
 //!
-//! The message is parked in its feed's retry topic until its lease would have ended, under a key
-//! that its receipt names. So it outlasts its queue's start, and can still be acknowledged.
-//! A FIFO group's leases stay, since they are what holds its queues in order.
+//! The message becomes a delayed one in the retry topic of its group and topic. It is due when the lease
+//! would have ended, and has a key that its receipt handle names. So it outlasts its queue's start, and can
+//! still be acknowledged. A FIFO group's leases are never evicted, since they hold its queues in order.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -23,16 +23,18 @@ const PERIOD: Duration = Duration::from_secs(1);
 /// How many periods a lease may stay while there is room for it.
 const TIMEOUT: usize = 30;
 const MAX_PER_STEP: usize = 1024;
-/// What firing adds to a copy's properties.
+/// A copy must leave this much of its properties free, for what firing adds.
 const FIRING_PROPERTY_BYTES: usize = 128;
 
+/// Evicts the leases that have lingered, a batch at a time, and sooner where a queue has many.
 #[derive(Default)]
 pub struct Evictor {
-    /// Where the log ended in each of the last periods. A token is an offset, so this gives its age.
+    /// Where the log ended in each of the last periods. A lease's token is a log offset, so these give its
+    /// age.
     marks: VecDeque<u64>,
     next_mark: Duration,
     next_step: Duration,
-    /// The leases that the last step counted, and those granted since.
+    /// How many leases the last step counted, plus those granted since.
     pub held: usize,
 }
 
@@ -57,7 +59,7 @@ impl Evictor {
         let has_more = evict(cx, |_, leases| {
             let age = if leases.iter().len() > roomy { 1 } else { TIMEOUT };
             let before = self.marks.get(age).copied().unwrap_or(0);
-            // One that is being renewed would be copied again at each renewal.
+            // A lease that is being renewed stays, or its message would be copied again at each renewal.
             move |_, lease: Lease| {
                 lease.token < before && (!lease.renews || lease.until_ms <= now_ms)
             }
@@ -67,8 +69,8 @@ impl Evictor {
     }
 }
 
-/// Evicts some leases of the messages before these queues' new starts, which are in order, and says
-/// whether it did.
+/// Evicts some leases of the messages before these queues' new starts, which must be sorted by queue.
+/// Returns whether to call again.
 pub fn evict_before(cx: &mut Context, starts: &[(QueueId, u64)]) -> Result<bool> {
     evict(cx, |queue, _| {
         let at = starts.binary_search_by_key(&queue, |(queue, _)| *queue);
@@ -77,7 +79,8 @@ pub fn evict_before(cx: &mut Context, starts: &[(QueueId, u64)]) -> Result<bool>
     })
 }
 
-/// Evicts about a batch of the leases that a queue's test chooses, and says whether any went.
+/// Evicts about a batch of the leases that each queue's test chooses. Returns whether to call again: some
+/// were evicted, or the disk was too busy.
 fn evict<Test: Fn(u64, Lease) -> bool>(
     cx: &mut Context,
     test_for: impl Fn(QueueId, &Leases) -> Test,
@@ -106,7 +109,7 @@ fn evict<Test: Fn(u64, Lease) -> bool>(
             |cx: &mut Context, message: Message| copy_to_retry_topic(cx, &group, lease, message);
         match with_queued(cx, queue, offset, copy) {
             Ok(Some(true) | None) => write_acked(cx, &group, queue, vec![offset]),
-            // It stays as it is, and the receive that next reads it reports any fault.
+            // The lease stays, and the receive that next reads its message reports any fault.
             Ok(Some(false)) | Err(Error::Io { .. } | Error::Damaged { .. }) => {}
             Err(error) => return Err(error),
         }
@@ -114,7 +117,7 @@ fn evict<Test: Fn(u64, Lease) -> bool>(
     Ok(cx.proposals.end() > start)
 }
 
-/// Returns false if the copy or its topic would pass a limit.
+/// Proposes a delayed copy of a leased message. Returns false if the copy or its topic would pass a limit.
 fn copy_to_retry_topic(cx: &mut Context, group: &str, lease: Lease, message: Message) -> bool {
     let source = names::lease_retry_source(message.topic).filter(|(owner, _)| *owner == group);
     let is_retry = source.is_some();
@@ -131,7 +134,7 @@ fn copy_to_retry_topic(cx: &mut Context, group: &str, lease: Lease, message: Mes
         return false;
     }
     let Ok(topic) = cx.ensure_topic(&name) else { return false };
-    // So that the group counts as the topic's reader while it is away.
+    // With an offset there, the group counts as the retry topic's reader even while it is away.
     let queue = QueueId(topic, 0);
     if cx.proposals.catalog().group(group).is_some_and(|it| !it.offsets.contains_key(&queue)) {
         let offsets = vec![(queue, cx.store.queue_offsets(queue).start)];

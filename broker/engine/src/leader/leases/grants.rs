@@ -1,4 +1,4 @@
-//! Choosing the messages that a receive gets.
+//! Granting leases: choosing the messages that a receive gets.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -14,17 +14,18 @@ use crate::rules::catalog::{DEFAULT_MAX_RETRIES, check_reads};
 
 pub const MAX_IN_QUEUE: usize = 8192;
 pub const MAX_IN_ALL: usize = 100_000;
-/// What a queue may still have once the shard is at its limit, so that no group starves another.
+/// How many leases a queue may still have once the shard is at its limit, so that no group starves another.
 pub const MIN_IN_QUEUE: usize = 32;
 
+/// Grants leases, and remembers enough to serve a topic's queues in turn.
 #[derive(Default)]
 pub struct Grants {
-    /// The number of the queue that each feed was last served from, so that queues take turns.
+    /// For each group and topic, the position of the queue that was last served, so that queues take turns.
     turns: HashMap<GroupTopic, usize>,
 }
 
 impl Grants {
-    /// `held` is about how many leases the shard has.
+    /// Leases messages for a receive. `held` is about how many leases the shard has.
     pub fn grant(&mut self, cx: &mut Context, held: usize, receive: &Receive) -> Answer<Granted> {
         let Receive { group_topic: group_topic @ GroupTopic { group, topic }, count, .. } = receive;
         names::check_group(group)?;
@@ -95,7 +96,7 @@ impl Grants {
     }
 }
 
-/// The offsets to lease again, each with its new count of attempts, and when there will be more.
+/// Finds the offsets whose leases have ended, each with its new count of attempts, and when more will end.
 fn ended(
     leases: &Leases,
     is_ordered: bool,
@@ -119,7 +120,8 @@ fn ended(
     }
 }
 
-/// A group starts where it first asks, and must not miss what comes before its next receive.
+/// Gives a group an offset in each queue where it has none. A group starts where it first asks, and must
+/// not miss what comes before its next receive.
 fn fix_starts(cx: &mut Context, group: &str, queues: &[QueueId]) {
     let known = cx.proposals.catalog().group(group);
     let new = queues.iter().filter(|queue| known.is_none_or(|it| !it.offsets.contains_key(queue)));

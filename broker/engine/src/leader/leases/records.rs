@@ -1,8 +1,4 @@
-//! Consuming a message at a time, which RocketMQ calls POP.
-//!
-//! A receive writes a lease, which hides its messages from the rest of the group for a time, and
-//! an acknowledgement ends it. Both are in the log before they are answered, so a new leader
-//! neither repeats an acknowledged message nor shows a hidden one early.
+//! What grants, acknowledgements and eviction share: proposing lease records, and reading a leased message.
 
 use tminus_protocol::message::Message;
 use tminus_protocol::properties::{self, KEYS};
@@ -12,7 +8,7 @@ use tminus_store::{Leases, QueueId, Record, Result};
 use crate::api::own_keys;
 use crate::leader::context::Context;
 
-/// Gives a copy its own keys, and this one.
+/// Sets the keys in a copy's properties to those that its sender gave it, plus `extra`.
 pub fn set_keys(text: &mut String, extra: Option<&str>) {
     let keys = Vec::from_iter(own_keys(text).chain(extra)).join(" ");
     match keys.is_empty() {
@@ -37,7 +33,8 @@ pub fn write_acked(cx: &mut Context, group: &str, queue: QueueId, offsets: Vec<u
     cx.proposals.write_metadata(Metadata::Acked { group: group.to_owned(), queue, offsets });
 }
 
-/// Reads a queued message on the engine's thread. `None` if retention has deleted it.
+/// Reads a queued message on the engine's thread, and passes it to `act`. Returns `None` if retention has
+/// deleted the message, or has recorded it as unreadable.
 pub fn with_queued<T>(
     cx: &mut Context,
     queue: QueueId,

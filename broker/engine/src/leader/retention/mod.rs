@@ -1,8 +1,11 @@
 //! Retention: carries out a census's plan, a bounded piece in each turn.
 //!
-//! A trim has four steps. It states the queues' new [`starts`], and has the [`relocation`] of all that
-//! is retained before the trim point. It snapshots the metadata, unless the last snapshot lies after
-//! that point. Then it writes the `Trim`. A new leader can drop the work at any step, and loses nothing.
+//! A trim has four steps. It states the queues' new [`starts`], and then has [`relocation`] copy all that
+//! is retained before the trim point. It snapshots the metadata, unless the last snapshot lies after that
+//! point. Then it writes the `Trim`. A change of leader can drop the work at any step, and nothing is lost.
+//!
+//! This folder may import the leader's `context`, `leases` and `schedule`, and the layers below `leader`.
+//! Read `Retention::advance` in this file first.
 
 pub(crate) mod relocation;
 mod starts;
@@ -21,33 +24,36 @@ use super::context::Context;
 use crate::space::plan::{Plan, Start};
 
 const RETRY: Duration = Duration::from_secs(1);
-/// How many of its turns' records may be unapplied. Firings share their syncs, and wait for them.
+/// How many turns of retention's records may be unapplied. Firings share their syncs, and wait for them.
 const MAX_IN_FLIGHT: usize = 2;
-/// A trim stops waiting for a replica's copy once a send has waited this long for room.
+/// A trim stops waiting for a replica that is copying the log once a send has waited this long for room.
 const MAX_SEND_WAIT: Duration = Duration::from_secs(1);
-/// And then no trim waits for this long, or a replica that can never catch up would slow all sends.
+/// After that, no trim waits for a replica for this long, or one that can never catch up would slow all
+/// sends.
 const NO_WAIT_PERIOD: Duration = Duration::from_secs(60);
 
+/// The state of the running trim, if there is one.
 #[derive(Default)]
 pub(super) struct Retention {
     phase: Phase,
     /// The log's format level when the running trim was planned.
     format_level: u32,
-    /// At level 1 it is the `Trim` that deletes messages, so their queues are checked only then.
+    /// The queue starts of a level 1 trim. There the `Trim` itself deletes messages, so the starts are
+    /// checked only when it is written.
     starts_at_trim: Vec<Start>,
-    /// Where the log ended after each of its last turns that wrote.
+    /// Where the log ended after each turn in which retention wrote, until that is applied.
     in_flight: VecDeque<u64>,
-    /// When the running trim began, and what it has written.
+    /// When the running trim began.
     began: Duration,
     copied_bytes: u64,
-    /// No step is taken before this time, after a failed read.
+    /// After a failed read, no step is taken before this time.
     retry_at: Duration,
-    /// Whether the last step leaves another that waits for nothing.
+    /// Whether the next step can be taken at once.
     has_more: bool,
-    /// When starts may next be moved for expiry alone.
+    /// When queues' starts may next be moved for expiry alone.
     next_expiry: Duration,
     no_wait_until: Duration,
-    /// A batch to list, which the replica has yet to hand to another thread.
+    /// A relocation whose next batch is to be listed, until the replica hands it to a worker thread.
     job: Option<Box<Relocation>>,
 }
 
@@ -55,24 +61,24 @@ pub(super) struct Retention {
 enum Phase {
     #[default]
     Idle,
-    /// With how many of the plan's starts are stated.
+    /// The plan's queue starts are being stated. The number says how many are done.
     Starting(Box<Plan>, usize),
     Relocating(Position, Box<Relocation>),
-    /// Another thread has the relocation that has this id.
+    /// A worker thread is listing the next batch of the relocation that has this id.
     Listing(Position, u64),
-    /// With where the snapshot began.
+    /// The metadata is being snapshotted. The number is the log offset at which the snapshot began.
     Snapshotting(Position, u64, SnapshotCursor),
-    /// Waiting for the log to be applied up to an offset, which leaves nothing pending before the
+    /// The trim waits for the log to be applied up to this offset, which leaves nothing pending before the
     /// trim point, and for replicas that still copy from before that point.
     Ready(Trim, u64),
-    /// Waiting for its records to be applied, and for the trimmed files to be deleted.
+    /// The trim waits for its records to be applied, and for the trimmed files to be deleted.
     Ending,
 }
 
-/// What a trim must look out for.
+/// Who a trim affects: replicas that need it to wait, and sends that need it to hurry.
 #[derive(Clone, Copy)]
 pub(super) struct Waiters {
-    /// The least offset that a replica has reached which is copying the log, and gaining.
+    /// The least log offset reached by a replica that is still copying the log, and gaining.
     pub copying_at: Option<u64>,
     /// When the send that has waited longest for room arrived.
     pub sends_since: Option<Duration>,
@@ -83,7 +89,7 @@ impl Retention {
         matches!(self.phase, Phase::Idle)
     }
 
-    /// What the running trim has written, until its files are deleted.
+    /// How many bytes the running trim has written, or zero once the trimmed files are deleted.
     pub fn copied_bytes(&self, store: &Store) -> u64 {
         if self.has_ended(store) { 0 } else { self.copied_bytes }
     }
@@ -102,7 +108,7 @@ impl Retention {
         now >= self.next_expiry
     }
 
-    /// The plan must have been ordered while retention was idle.
+    /// Begins to carry out a plan, which must have been requested while retention was idle.
     pub fn begin(&mut self, mut plan: Plan, now: Duration) {
         self.began = now;
         self.format_level = plan.format_level;
@@ -114,7 +120,8 @@ impl Retention {
         self.has_more = true;
     }
 
-    /// A finished job or a peer's report, which it may wait for too, comes with a turn.
+    /// When the next step is due. Waiting for a job or a follower's status needs no deadline, since each of
+    /// those brings a turn.
     pub fn deadline(&self) -> Option<Duration> {
         self.has_more.then_some(self.retry_at)
     }
@@ -235,7 +242,8 @@ impl Retention {
         Ok(())
     }
 
-    /// A replica that is behind the trim point would have to begin its copy again.
+    /// Whether the trim should wait for a replica that is behind the trim point, and would otherwise have
+    /// to begin its copy of the log again.
     fn waits_for_copy(&mut self, cx: &Context, point: Position, waiters: Waiters) -> bool {
         let now = cx.now.steady;
         if now < self.no_wait_until || waiters.copying_at.is_none_or(|at| at >= point.offset) {
@@ -249,9 +257,9 @@ impl Retention {
     }
 
     fn trim(&mut self, cx: &mut Context, trim: Trim) -> Result<()> {
-        let mut segment_stats =
+        let mut segments =
             cx.store.segment_stats().iter().take_while(|it| it.start.offset < trim.point.offset);
-        if segment_stats.any(|segment| segment.pending_bytes > 0) {
+        if segments.any(|segment| segment.pending_bytes > 0) {
             return Err(Error::Index("it lacks a pending message".to_owned()));
         }
         let bytes = trim.point.offset - cx.store.start().offset;
@@ -266,7 +274,8 @@ impl Retention {
         Ok(())
     }
 
-    /// A quiet broker would otherwise never fill its last file, and so never delete it.
+    /// Closes the last segment once it holds an expired message. A quiet broker would otherwise never fill
+    /// that segment, and so never delete it.
     fn close_expired_file(&mut self, cx: &mut Context) {
         let stored = cx.store.segment_stats().last().and_then(|segment| segment.stored);
         if self.in_flight.is_empty() && stored.is_some_and(|it| cx.expiry.is_expired(it.oldest_ms))
@@ -278,7 +287,7 @@ impl Retention {
 
 fn close_file(cx: &mut Context) {
     cx.store.log_mut().close_segment();
-    // Any record will do to begin the next file.
+    // Any record will do to begin the next segment.
     cx.proposals.write_metadata(Metadata::Shard(cx.proposals.catalog().shard()));
 }
 

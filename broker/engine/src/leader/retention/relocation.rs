@@ -1,7 +1,7 @@
 //! Relocation: copying what is retained before a trim point to the log's end, a batch at a time.
 //!
-//! Another thread lists each batch and reads it into the page cache. The engine then reads it again,
-//! which is quick, and copies what is still wanted by then.
+//! A worker thread lists each batch and reads it into the page cache. The engine then reads it again, which
+//! is quick, and copies what is still wanted by then.
 
 use std::collections::VecDeque;
 use std::ops::{ControlFlow, Range};
@@ -18,22 +18,25 @@ const BATCH_RECORDS: usize = 1024;
 /// How many of the schedule index's entries a batch looks through. Many may be of settled messages.
 const BATCH_OFFSETS: usize = 4096;
 
-/// What is left to relocate for one trim. It goes to another thread to list each batch.
+/// What is left to relocate for one trim. The whole value goes to a worker thread to list each batch.
 pub struct Relocation {
     view: StoreView,
     trim_point: u64,
     unlisted: VecDeque<(QueueId, Range<u64>)>,
     /// The stretch of the log whose pending messages are not listed yet.
     unlisted_timers: Range<u64>,
-    /// Tells this trim's job from one that an earlier leader began.
+    /// The id tells this trim's job from one that an earlier leader began.
     pub(super) id: u64,
     pub(super) batch: Batch,
 }
 
+/// The records that have been listed, and that the engine is to copy next.
 pub(super) struct Batch {
-    /// A batch is one entry, and a log file that it made much larger would be costly to trim.
+    /// A batch is limited because it is one entry, and a segment that it made much larger would be costly
+    /// to trim.
     max_bytes: u64,
-    /// In the order of their queue offsets, so that a queue's relocated messages are always its first.
+    /// The queued messages, in the order of their offsets, so that a queue's relocated messages are always
+    /// its first.
     queued: VecDeque<(QueueId, u64, QueueEntry)>,
     /// The stretch of the log whose pending messages belong to the batch.
     timers: Range<u64>,
@@ -47,11 +50,10 @@ impl Relocation {
         segment_bytes: u64,
     ) -> Self {
         let max_bytes = MAX_BATCH_BYTES.min(segment_bytes / 2);
-        let mut segment_stats =
+        let mut segments =
             view.segment_stats.iter().take_while(|segment| segment.start.offset < trim_point);
-        let first = segment_stats
-            .find(|segment| segment.pending_bytes > 0)
-            .map(|segment| segment.start.offset);
+        let first =
+            segments.find(|segment| segment.pending_bytes > 0).map(|segment| segment.start.offset);
         Self {
             unlisted: queued.into(),
             unlisted_timers: first.unwrap_or(trim_point)..trim_point,
@@ -66,7 +68,7 @@ impl Relocation {
         self.unlisted.is_empty() && self.unlisted_timers.is_empty()
     }
 
-    /// Lists the next batch. After a failure it can be called again.
+    /// Lists the next batch, and reads it into the page cache. After a failure this can be called again.
     pub fn run(&mut self) -> Result<()> {
         let records = match self.unlisted.is_empty() {
             true => self.list_timers()?,
@@ -121,7 +123,7 @@ impl Relocation {
     }
 }
 
-/// About a batch of the messages that are pending in a stretch of the log, and where the rest begin.
+/// Finds about a batch of the messages that are pending in a stretch of the log, and where the rest begin.
 fn pending(
     index: &ScheduleReader,
     offsets: Range<u64>,
@@ -149,7 +151,7 @@ impl Batch {
         self.queued.is_empty() && self.timers.is_empty()
     }
 
-    /// After [`Error::Io`], the batch keeps what is left.
+    /// Proposes the copies. After [`Error::Io`], the batch keeps what is left.
     pub fn copy(&mut self, cx: &mut Context) -> Result<()> {
         while let Some(&(queue, offset, entry)) = self.queued.front() {
             if cx.proposals.catalog().topic_by_id(queue.0).is_some() {
@@ -160,7 +162,7 @@ impl Batch {
         let (timers, end) =
             pending(&cx.store.schedule_reader(), self.timers.clone(), self.max_bytes)?;
         for timer in timers {
-            // A claimed message is leaving this stretch already.
+            // A timer that is in flight is leaving this stretch already.
             if !cx.proposals.is_in_flight(timer.id) {
                 with_pending(cx, timer, |cx, message| {
                     rewrite_timer(

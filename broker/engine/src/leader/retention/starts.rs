@@ -15,20 +15,22 @@ use crate::space::plan::Start;
 /// How many starts one turn states.
 pub(super) const SLICE: usize = 4096;
 
+/// The result of an attempt to state some queues' new starts.
 pub(super) enum Stated {
     Done,
-    /// Leases had to be moved out of the way first, and there may be more.
+    /// Leases had to be evicted first, and there may be more.
     NotYet,
     /// A reader has come, or gone back, since the plan was made, and wants some of these messages.
     Outdated,
 }
 
-/// Unread messages, by topic and group.
+/// Counts of unread messages that are being lost, by topic and group.
 #[derive(Default)]
 struct Losses(BTreeMap<(TopicId, String), u64>);
 
 impl Losses {
-    /// The messages before `expired_end` have outlived the retention time.
+    /// Counts the offsets that each reader has yet to consume. The messages before `expired_end` have
+    /// outlived the retention time.
     fn count(&mut self, readers: &[Reader], queue: QueueId, offsets: Range<u64>, expired_end: u64) {
         for reader in readers {
             let from = if reader.hold == Hold::InCaseWanted { expired_end } else { 0 };
@@ -39,7 +41,7 @@ impl Losses {
         }
     }
 
-    /// Logs each, and gives the new totals.
+    /// Logs a warning for each loss, and returns the new totals.
     fn report(self, cx: &Context) -> Vec<Loss> {
         let catalog = cx.proposals.catalog();
         let total = |((topic, group), messages): ((TopicId, String), u64)| {
@@ -52,7 +54,8 @@ impl Losses {
     }
 }
 
-/// `starts` must be in order. At level 1 no record states them, so the `Trim` that moves them must follow at once.
+/// Proposes new starts, which must be sorted by queue, and the losses that they cause. At level 1 no record
+/// states a start, so the `Trim` that moves them must follow at once.
 pub(super) fn state(cx: &mut Context, starts: &[Start]) -> Result<Stated> {
     let (Some(first), Some(last)) = (starts.first(), starts.last()) else {
         return Ok(Stated::Done);
@@ -87,7 +90,7 @@ pub(super) fn state(cx: &mut Context, starts: &[Start]) -> Result<Stated> {
     Ok(Stated::Done)
 }
 
-/// Counts one message, whose record cannot be read, as lost to those that had yet to consume it.
+/// Counts a message whose record cannot be read as lost to the groups that had yet to consume it.
 pub(super) fn count_unreadable(cx: &mut Context, queue: QueueId, offset: u64) {
     let catalog = cx.proposals.catalog();
     let mut losses = Losses::default();

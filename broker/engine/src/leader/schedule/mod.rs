@@ -1,4 +1,7 @@
-//! TODO
+//! The leader's work on timers: firing delayed messages, timer operations, and transactions.
+//!
+//! This folder may import the leader's `context`, `disk_space` and `producers`, and the layers below
+//! `leader`. Read `service.rs` first. `timers.rs` has what the other files share.
 
 pub(crate) mod service;
 pub(crate) mod timer_ops;

@@ -1,7 +1,7 @@
-//! The schedule service: moves each parked message to its queue when it is due.
+//! The schedule service: moves each delayed message to its queue when it is due.
 //!
-//! A firing is one record that both delivers the message and ends its timer, so there is no
-//! progress to save, and nothing here outlives the leader.
+//! A firing is one record that both delivers the message and ends its timer, so there is no progress to
+//! save, and nothing here outlives the leader.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::ops::ControlFlow;
@@ -20,12 +20,13 @@ use super::transactions;
 use crate::clock::Now;
 use crate::leader::context::{BATCH_BYTES, Context};
 
-/// What a scan counts as, so that a crowd of idle topics cannot hold the turn.
+/// What a scan costs of a turn's budget, so that a crowd of idle topics cannot hold the turn.
 const SCAN_BYTES: u64 = 1024;
-/// A scan for a topic's next timer passes over tombstones, so it goes only so far. The distance
-/// doubles while it finds nothing.
+/// How far ahead a scan looks for a topic's next timer. A scan passes over tombstones, so the distance is
+/// limited. The distance doubles while scans find nothing.
 const LOOK_AHEAD_MS: std::ops::Range<u64> = 100..3_600_000;
 
+/// Fires due messages, and knows when each topic that has pending ones must next be served.
 #[derive(Default)]
 pub struct ScheduleService {
     /// The topics that have pending messages. Each is in one of the three collections below.
@@ -45,7 +46,8 @@ struct Cursor {
 enum Next {
     Turn,
     AtMs(u64),
-    /// An unapplied message must fire before its next one, or a waiting change may be about that.
+    /// The topic waits for an apply: an unapplied message must fire before its next timer, or a waiting
+    /// timer operation may name that timer.
     AfterApply,
 }
 
@@ -80,7 +82,7 @@ impl ScheduleService {
         }
     }
 
-    /// The topics that may have a message due by then.
+    /// The topics that may have a message due by `time_ms`.
     pub fn due_by(&self, time_ms: u64) -> impl Iterator<Item = TopicId> {
         let asleep = self.asleep.range(..(time_ms, 0)).map(|(_, topic)| topic);
         self.due.iter().chain(&self.held).chain(asleep).copied()
@@ -108,11 +110,11 @@ impl ScheduleService {
             if !cx.store.schedule().counts().by_topic.contains_key(&topic) {
                 continue;
             }
-            // A change that arrived before a message was due must win, however long it waits.
+            // A timer operation that arrived before a message was due must win, however long it waits.
             let asked = timer_ops.waiting_since_ms(topic).map(|asked_ms| (asked_ms + 1, 0));
-            let gate = asked.into_iter().chain(cx.proposals.first_unapplied_timer(topic)).min();
+            let stop_at = asked.into_iter().chain(cx.proposals.first_unapplied_timer(topic)).min();
             let served = match cx.proposals.catalog().topic_by_id(topic) {
-                Some(_) => serve(cx, topic, gate, &mut cursor.look_ahead_ms, &mut budget),
+                Some(_) => serve(cx, topic, stop_at, &mut cursor.look_ahead_ms, &mut budget),
                 None => discard_all(cx, topic, &mut budget),
             };
             cursor.next = match served {
@@ -147,7 +149,7 @@ fn discard_all(cx: &mut Context, topic: TopicId, budget: &mut u64) -> Result<Nex
         }
         if *budget == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     })?;
-    // No search can reach their keys' entries, which go with the log.
+    // The records omit the keys: no search can reach those index entries, and they go with the log.
     let outcome = Outcome::Cancelled;
     let at_ms = cx.now.wall_ms();
     for ends in timers {
@@ -157,11 +159,11 @@ fn discard_all(cx: &mut Context, topic: TopicId, budget: &mut u64) -> Result<Nex
     Ok(if *budget == 0 { Next::Turn } else { retry_later(cx) })
 }
 
-/// Fires a topic's due messages that come before `gate`, a due time and an id.
+/// Fires a topic's due messages that come before `stop_at`, a due time and an id.
 fn serve(
     cx: &mut Context,
     topic: TopicId,
-    gate: Option<TimerKey>,
+    stop_at: Option<TimerKey>,
     look_ahead_ms: &mut u64,
     budget: &mut u64,
 ) -> Result<Next> {
@@ -173,7 +175,7 @@ fn serve(
         next = match timer {
             _ if cx.proposals.is_in_flight(timer.id) => return ControlFlow::Continue(()),
             _ if timer.due_ms > now_ms => Next::AtMs(timer.due_ms),
-            _ if gate.is_some_and(|gate| gate <= timer.order()) => Next::AfterApply,
+            _ if stop_at.is_some_and(|stop_at| stop_at <= timer.order()) => Next::AfterApply,
             _ if *budget == 0 => Next::Turn,
             _ => {
                 *budget = budget.saturating_sub(timer.size.into());
@@ -198,7 +200,7 @@ fn serve(
             false => fire(cx, timer, message),
         };
         match with_pending(cx, timer, act) {
-            // It stays pending, and those behind it go on.
+            // The unreadable message stays pending, and does not hold up those behind it.
             Err(Error::Io { .. }) => held_up += 1,
             result => result?,
         }
@@ -211,9 +213,9 @@ fn serve(
     })
 }
 
-fn fire(cx: &mut Context, timer: Timer, parked: Message) {
+fn fire(cx: &mut Context, timer: Timer, pending: Message) {
     let mut text;
-    let mut message = parked;
+    let mut message = pending;
     if timer.level == 0 {
         text = message.properties.to_owned();
         properties::set(&mut text, properties::TIMER_DEQUEUE_MS, cx.now.wall_ms());

@@ -1,8 +1,8 @@
-//! Cancelling and rescheduling pending messages, and committing those of transactions.
+//! Timer operations: cancelling and rescheduling pending messages, and committing transactions.
 //!
-//! A change is decided against the applied index. If an unapplied record could alter its answer,
-//! it waits for that record, so the answer is always true and a race's loser is never written.
-//! A topic's changes take effect in their order of arrival.
+//! An operation is decided against the applied index. If an unapplied record could alter its answer, it
+//! waits for that record, so the answer is always true and the loser of a race is never written. A topic's
+//! operations take effect in their order of arrival.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::{ControlFlow, Range};
@@ -18,24 +18,25 @@ use crate::leader::context::{BATCH_BYTES, Context};
 use crate::leader::disk_space::SpaceClass;
 
 const MAX_WAITING: usize = 50_000;
-/// What a rescheduled copy may take beyond its original.
+/// How many bytes a rescheduled copy may take beyond its original.
 const GROWTH_BYTES: u64 = 128;
 
+/// The timer operations that have begun and are not finished, in a queue for each topic.
 #[derive(Default)]
 pub struct TimerOps {
     waiting: BTreeMap<TopicId, VecDeque<(PendingOp, Reply<TimerOpResult>)>>,
     count: usize,
 }
 
-/// One change, which goes a batch at a time if its key has many messages.
+/// One timer operation, which goes a batch at a time if its key has many messages.
 struct PendingOp {
     topic: TopicId,
     target: Target,
     arrived_ms: u64,
     action: ResolvedAction,
-    /// The ids still to look at. Messages sent after the change arrived are not its concern.
+    /// The ids still to look at. Messages that were sent after the operation arrived are left alone.
     ids: Range<u64>,
-    /// It waits for the log to be applied up to here.
+    /// The operation waits until the log is applied up to this offset.
     after: u64,
     /// How many messages the operation has changed so far.
     changed: u64,
@@ -45,7 +46,7 @@ struct PendingOp {
 #[derive(Clone, Copy)]
 enum ResolvedAction {
     Cancel,
-    /// Fixed on arrival.
+    /// The new due time is fixed when the operation arrives.
     Reschedule(Due),
     Commit,
 }
@@ -60,10 +61,10 @@ impl TimerOps {
     pub fn begin(
         &mut self,
         cx: &mut Context,
-        change: TimerOp,
+        op: TimerOp,
         reply: Reply<TimerOpResult>,
     ) -> Result<()> {
-        match self.admit(cx, change) {
+        match self.admit(cx, op) {
             Ok(Some(task)) => {
                 let topic = task.topic;
                 self.count += 1;
@@ -76,7 +77,7 @@ impl TimerOps {
         Ok(())
     }
 
-    /// `None` if there is no such topic.
+    /// Prepares an operation to be carried out. Returns `None` if its topic does not exist.
     fn admit(
         &self,
         cx: &Context,
@@ -109,7 +110,7 @@ impl TimerOps {
         }))
     }
 
-    /// When a topic's oldest waiting change arrived.
+    /// When a topic's oldest waiting operation arrived.
     pub fn waiting_since_ms(&self, topic: TopicId) -> Option<u64> {
         Some(self.waiting.get(&topic)?.front()?.0.arrived_ms)
     }
@@ -149,9 +150,9 @@ impl TimerOps {
 }
 
 impl PendingOp {
-    /// `None` if it must wait for something to be applied.
+    /// Carries out one batch of the operation. Returns `None` if it must wait for something to be applied.
     fn step(&mut self, cx: &mut Context) -> Result<Option<Answer<TimerOpResult>>> {
-        // A commit may be moving the message to this topic.
+        // A transaction's commit may be moving the message to this topic.
         let is_moving = matches!(self.target, Target::Id { id, .. } | Target::Sent { id, .. } if cx.proposals.is_in_flight(id));
         if is_moving || cx.store.applied().offset < self.after {
             return Ok(None);
@@ -192,7 +193,7 @@ impl PendingOp {
                 Some(Ok(TimerOpResult::Now { count, id: self.last_changed_id, due_ms }))
             }
             _ if timers.is_empty() => Some(Ok(self.settled(cx)?)),
-            // They were damaged, and the answer waits for the records that say so.
+            // The messages were damaged, and the answer waits for the records that say so.
             _ => {
                 self.after = cx.proposals.end();
                 None
@@ -200,7 +201,7 @@ impl PendingOp {
         })
     }
 
-    /// About one batch of the target's pending messages.
+    /// Finds about one batch of the target's pending messages.
     fn pending(&self, cx: &Context) -> Result<Batch> {
         let mut timers = Vec::new();
         let mut bytes = 0;
@@ -227,7 +228,8 @@ impl PendingOp {
         Ok(Batch { timers, has_more })
     }
 
-    /// A log that lost its end, to a restore or to asynchronous flush, gives those ids out again.
+    /// Whether a message is the one that the target names. The id alone is not proof: a log that lost its
+    /// end, to a restore or to asynchronous flush, gives those ids out again.
     fn names(&self, message: &Message) -> bool {
         let has_key = |key: &str| properties::get(message.properties, UNIQ_KEY) == Some(key);
         match &self.target {
@@ -244,8 +246,8 @@ impl PendingOp {
             ResolvedAction::Commit => match transactions::topic(cx, timer, &message) {
                 None => cancel(cx, timer, message),
                 Some(topic) => {
-                    // Room is kept for one more copy, and a delayed message needs two. While there is
-                    // none, its checks do not count, so the producer commits again.
+                    // Room is kept for one more copy, and a delayed message needs two. While there is no
+                    // room, the transaction's checks do not count, so the producer commits again.
                     if transactions::due(&message).is_some() {
                         cx.admit(timer.size.into(), SpaceClass::Retry)?;
                     }
@@ -258,8 +260,8 @@ impl PendingOp {
         Ok(())
     }
 
-    /// What became of the target, given that nothing of it is pending. For a key, that is the
-    /// message settled last, so a repeated cancellation gets the same answer.
+    /// Finds what became of the target, given that none of its messages is pending. A key stands for the
+    /// message that was settled last, so a repeated cancellation gets the same answer.
     fn settled(&self, cx: &Context) -> Result<TimerOpResult> {
         let index = cx.store.schedule_reader();
         let found = match &self.target {

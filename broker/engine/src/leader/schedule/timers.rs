@@ -1,4 +1,5 @@
-//! Reading a pending message's record, copying it, and giving it up if that can never work.
+//! What all work on timers shares: working out a due time, reading a pending message's record, and ending
+//! its timer with a copy, a delivery or a discard.
 
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,19 +15,19 @@ use crate::clock::MAX_DOUBT;
 use crate::leader::context::Context;
 
 pub const RETRY: Duration = Duration::from_secs(1);
-/// About ten minutes of tries.
+/// A message that no other replica has is given up after this many failed reads, or about ten minutes.
 const MAX_FAILURES: u32 = 600;
-/// More unreadable records than this is a failing disk, and no reason to give up any more of them.
+/// More unreadable records than this mean a failing disk, which is no reason to give up any more of them.
 const MAX_TRACKED: usize = 1024;
 
-/// With other replicas to turn to, there is no reason to try for long.
+/// With other replicas to turn to, a record counts as damaged after only this many failed reads.
 const MAX_FAILURES_IN_GROUP: u32 = 3;
 
-/// A smaller time is a mistake of units, and taking it for the past would deliver at once.
+/// A smaller delivery time is a mistake of units, and taking it for the past would deliver at once.
 const EARLIEST_TIME_MS: u64 = 100_000_000_000;
 
-/// Reads a pending message and passes it to `write`. If its record can never be read, the message
-/// is withdrawn instead. After [`Error::Io`] it is still pending.
+/// Reads a pending message and passes it to `write`. If its record can never be read, the message is
+/// discarded instead. After [`Error::Io`] the message is still pending.
 pub fn with_pending(
     cx: &mut Context,
     timer: Timer,
@@ -47,8 +48,8 @@ pub fn with_pending(
 }
 
 /// Reads a message's record and passes it to `write`, which says whether it is the one that the index
-/// promised. Gives the cause if the message must be given up: its record is damaged or has long been
-/// unreadable, and no other replica has it. After [`Error::Io`] it can be tried again.
+/// promised. Returns the cause if the message must be given up: its record is damaged or has long been
+/// unreadable, and no other replica has it. After [`Error::Io`] the read can be tried again.
 pub fn with_record(
     cx: &mut Context,
     location: u64,
@@ -138,7 +139,7 @@ impl Due {
     }
 }
 
-/// `None` for a message that goes straight to its queue.
+/// Works out when a message with this delay is due. Returns `None` if it goes straight to its queue.
 pub fn due_time(cx: &Context, delay: Delay) -> Answer<Option<Due>> {
     // A plain message is refused too, since its store time says when it expires.
     if cx.now.doubt > MAX_DOUBT && !matches!(delay, Delay::Retry(_)) {
@@ -150,7 +151,7 @@ pub fn due_time(cx: &Context, delay: Delay) -> Answer<Option<Due>> {
     let now_ms = cx.now.wall_ms_up();
     let delay_ms = match delay {
         Delay::None => return Ok(None),
-        // What is due already is parked too, so that it keeps its order and has an outcome.
+        // A message that is due already gets a timer too, so that it keeps its order and has an outcome.
         Delay::AfterMs(0) | Delay::AtMs(0) => return Ok(Some(Due::at(cx.now.wall_ms()))),
         Delay::AtMs(due_ms @ ..EARLIEST_TIME_MS) => {
             return Err(Refusal::illegal(
@@ -186,17 +187,17 @@ pub fn due_time(cx: &Context, delay: Delay) -> Answer<Option<Due>> {
     Ok(Some(Due::at(now_ms + delay_ms)))
 }
 
-/// Puts a parked message in its queue, and ends its timer.
-pub fn deliver(cx: &mut Context, topic: TopicId, timer: Timer, parked: Message) {
-    // The topic may have lost that queue meanwhile.
-    let lost = cx.proposals.catalog().topic_by_id(topic).filter(|it| parked.queue_id >= it.queues);
-    let queue_id = lost.map_or(parked.queue_id, |topic| parked.queue_id % topic.write_queues());
+/// Puts a pending message in its queue, and ends its timer.
+pub fn deliver(cx: &mut Context, topic: TopicId, timer: Timer, pending: Message) {
+    // The message's queue may have been removed from the topic while it was pending.
+    let lost = cx.proposals.catalog().topic_by_id(topic).filter(|it| pending.queue_id >= it.queues);
+    let queue_id = lost.map_or(pending.queue_id, |topic| pending.queue_id % topic.write_queues());
     let message = Message {
         queue_id,
         queue_offset: cx.proposals.catalog().next_offset(QueueId(topic, queue_id)),
         log_offset: cx.proposals.next_offset(),
         store_ms: cx.now.wall_ms(),
-        ..parked
+        ..pending
     };
     cx.proposals.write(&Record::Message { topic, message, ends: Some(timer) });
 }

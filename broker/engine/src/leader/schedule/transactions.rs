@@ -1,6 +1,6 @@
 //! Transactional messages.
 //!
-//! An undecided message is parked on a topic of the broker's own, and its timer is the next check
+//! An undecided message is a delayed one on a topic of the broker's own, and its timer is the next check
 //! with its producer. So it is relocated, replicated and settled exactly once like any other.
 
 use tminus_protocol::message::{Message, TRANSACTION_COMMITTED, TRANSACTION_FLAGS};
@@ -15,11 +15,11 @@ use crate::leader::context::Context;
 use crate::leader::disk_space::SpaceClass;
 use crate::leader::producers::Check;
 
-// RocketMQ's.
+// The timing and number of checks are RocketMQ's.
 const FIRST_CHECK_MS: u64 = 6_000;
 const CHECK_PERIOD_MS: u64 = 30_000;
 const MAX_CHECKS: u64 = 15;
-/// Holds a delayed message's due time and level until its commit. No client can send it.
+/// The property that holds a delayed message's due time and level until its commit. No client can send it.
 const DUE: &str = "TMINUS_DUE";
 
 /// Notes when a new message is due, if it is delayed, and returns the time of its first check.
@@ -28,7 +28,7 @@ pub fn begin(cx: &Context, text: &mut String, due: Option<Due>) -> Answer<Due> {
         let cause = format!("a transactional message needs the property {PRODUCER_GROUP}");
         return Err(Refusal::illegal(MessagePart::Other, cause));
     }
-    // It may be a consumed message that is being sent again.
+    // A consumed message that is being sent again may still have its old count of checks.
     properties::remove(text, CHECK_TIMES);
     if let Some(Due { due_ms, level }) = due {
         properties::set(text, DUE, format_args!("{due_ms} {level}"));
@@ -60,7 +60,7 @@ pub fn topic(cx: &Context, timer: Timer, half: &Message) -> Option<TopicId> {
     cx.proposals.catalog().topic(half.topic).filter(|it| it.since < timer.id).map(|it| it.id)
 }
 
-/// Queues the message, or parks it under the same id if it is delayed.
+/// Queues a committed message, or if it is delayed, gives it a timer on its own topic under the same id.
 pub fn commit(cx: &mut Context, topic: TopicId, timer: Timer, half: Message) {
     let text = for_clients(&half);
     let sys_flag = half.sys_flag & !TRANSACTION_FLAGS | TRANSACTION_COMMITTED;
@@ -77,8 +77,8 @@ pub fn check(cx: &mut Context, timer: Timer, half: Message) -> bool {
     let has_room = cx.admit(timer.size.into(), SpaceClass::Retry).is_ok();
     let checks = number(half.properties, CHECK_TIMES).unwrap_or(0);
     let group = properties::get(half.properties, PRODUCER_GROUP).unwrap_or_default().to_owned();
-    // Producers are away for longer than the checks last, in an outage of their own. So a check that
-    // can reach none does not count, until the transaction is as old as the retention time.
+    // An outage of the producers can last longer than all the checks. So a check that can reach no producer
+    // does not count, until the transaction is as old as the retention time.
     let counts = cx.producers.can_ask(&group) || cx.expiry.is_expired(half.store_ms);
     if checks >= MAX_CHECKS
         && has_room
