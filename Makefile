@@ -62,7 +62,7 @@ target/apache: tests/apache/pom.xml
 
 SEEDS ?= 50
 soak:
-	TMINUS_SEEDS=$(SEEDS) cargo test --release --locked -p tminus --test simulation $(TEST)
+	TMINUS_SEEDS=$(SEEDS) cargo test --release --locked -p tminus-engine --test simulation $(TEST)
 
 # $(call faults,PROFILE) runs tests/faults against the broker of that profile.
 faults = TMINUS="$(abspath $(CARGO_OUT))/$(1)/tminus" tests/faults/run \
