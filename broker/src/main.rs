@@ -10,7 +10,7 @@ use tminus::admission::memory::MemoryLimit;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// The allocator keeps freed memory for four times this.
+/// The allocator's purge delay. Freed memory is kept for four times as long.
 const PURGE_DELAY_MS: std::ffi::c_long = 25;
 
 fn main() -> ExitCode {

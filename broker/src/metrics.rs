@@ -17,11 +17,13 @@ use tminus_protocol::problem::ProblemKind;
 use crate::admission::pushbacks::Pushbacks;
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-/// Beyond this many, the series with the least values are summed under [`REST`].
+/// The most series that a metric has. The rest are summed under [`REST`]: a gauge's
+/// smallest, or a counter's last.
 const MAX_SERIES: usize = 1000;
-/// No topic or group can have this name.
+/// The label value of the summed series. No topic or group can have this name.
 const REST: &str = "(other)";
 
+/// Everything that one scrape of the metrics is rendered from.
 #[derive(Debug)]
 pub struct Figures {
     pub status: Status,
@@ -29,7 +31,7 @@ pub struct Figures {
     pub is_ready: bool,
     pub connections: usize,
     pub pushbacks: Arc<Pushbacks>,
-    /// In seconds since 1970.
+    /// When the certificate expires, in seconds since 1970.
     pub certificate_expires_at: Option<u64>,
 }
 
@@ -63,7 +65,8 @@ impl Page<'_> {
     ) -> std::fmt::Result {
         let mut series = Vec::from_iter(series);
         if series.len() > MAX_SERIES {
-            // A counter must keep its series, so those go by age, which is their order.
+            // A counter must keep its series from one scrape to the next, so its series stay in
+            // their order, oldest first.
             if !matches!(kind, Counter) {
                 series.sort_by_key(|(_, value)| Reverse(*value));
             }

@@ -7,12 +7,12 @@ use tokio::sync::watch;
 
 use crate::runtime::handle::Handle;
 
-/// By the name of what has the problem. Each has at most one.
+/// The current problems, by the name of the part that has each. A part has at most one.
 #[derive(Clone, Default)]
 pub struct Problems(watch::Sender<BTreeMap<&'static str, Problem>>);
 
 impl Problems {
-    /// Returns whether that is a change.
+    /// Sets or clears the problem of `subject`, and returns whether that changed anything.
     pub fn set(&self, subject: &'static str, problem: Option<Problem>) -> bool {
         self.0.send_if_modified(|all| {
             let old = match problem.clone() {

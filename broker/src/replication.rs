@@ -14,6 +14,7 @@ use crate::resolver::Resolver;
 use crate::tls::Tls;
 use crate::watched::Watched;
 
+/// This replica's address, its peers, and the file of their shared secret.
 pub struct Replication {
     pub(crate) address: Address,
     pub(crate) peers: Peers,
@@ -76,7 +77,7 @@ impl Replication {
         Identity { shard, address, process: fastrand::u64(..), secret_file, tls, resolver }
     }
 
-    /// Has this replica, which must be running, become a new group of one.
+    /// Has this replica, which must be running, become a new Raft group of one.
     pub async fn regroup(&self) -> Result<()> {
         links::regroup(self.identity("command".into(), None, Resolver::default()), &self.address)
             .await

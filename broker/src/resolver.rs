@@ -15,16 +15,17 @@ use tokio::time::timeout;
 
 type LookUp = fn(&str) -> io::Result<Vec<SocketAddr>>;
 
+/// Looks host names up off the async threads, and keeps each name's last addresses.
 #[derive(Clone)]
 pub struct Resolver {
     look_up: LookUp,
-    /// The names come from the configuration, so they are few.
+    /// What is known of each name. The names come from the configuration, so they are few.
     names: Arc<Mutex<HashMap<String, watch::Sender<Name>>>>,
 }
 
 #[derive(Default)]
 struct Name {
-    /// From the last look-up that succeeded.
+    /// The addresses from the last look-up that succeeded.
     addresses: Vec<SocketAddr>,
     /// Why the last look-up failed, if it did.
     failure: Option<String>,
@@ -54,7 +55,8 @@ impl Resolver {
         receiver
     }
 
-    /// The name's present addresses. Once `patience` is over, or if the look-up fails, its last ones.
+    /// Looks a name up, and returns its addresses. Once `patience` is over, or if the look-up fails,
+    /// returns the last known ones.
     pub async fn fresh(&self, name: &str, patience: Duration) -> io::Result<Vec<SocketAddr>> {
         if let Ok(address) = name.parse() {
             return Ok(vec![address]);
@@ -68,7 +70,7 @@ impl Resolver {
         }
     }
 
-    /// As [`Resolver::fresh`], but waits only for a name that has never had an answer.
+    /// Like [`Resolver::fresh`], but waits only for a name that has never had an answer.
     pub async fn last(&self, name: &str, patience: Duration) -> io::Result<Vec<SocketAddr>> {
         let known = self.names.lock().get(name).map(|state| state.borrow().addresses.clone());
         match known.filter(|addresses| !addresses.is_empty()) {

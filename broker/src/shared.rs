@@ -1,4 +1,4 @@
-//! TODO
+//! The parts of a running broker that all of its front ends use.
 
 use std::sync::Arc;
 
@@ -12,6 +12,7 @@ use crate::shards::Shards;
 use crate::tls::Tls;
 use crate::users::Users;
 
+/// What every front end needs in order to serve clients. Clones refer to the same state.
 #[derive(Clone)]
 pub struct Shared {
     pub engine: Handle,
@@ -19,7 +20,7 @@ pub struct Shared {
     pub tls: Option<Tls>,
     pub users: Option<Users>,
     pub resolver: Resolver,
-    /// Clients', of every front end.
+    /// The tasks of the open client connections, remoting and gRPC together.
     pub connections: TaskTracker,
     pub permits: MemoryPermits,
     pub pushbacks: Arc<Pushbacks>,

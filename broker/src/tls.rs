@@ -1,4 +1,4 @@
-//! TLS, with a certificate that can change while the broker runs. It shares each port with plain text.
+//! TLS, with a certificate that can change while the broker runs. TLS shares each port with plain text.
 
 use std::io;
 use std::ops::Range;
@@ -31,9 +31,10 @@ const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
 const EXPIRY_PERIOD: Duration = Duration::from_secs(1);
 /// How long before its expiry a certificate becomes a problem.
 const NOTICE_S: u64 = 7 * 24 * 3600;
-/// A day, and the hour by which some issuers date a certificate back.
+/// The longest life of a short-lived certificate: a day, and the hour by which some issuers date one back.
 const SHORT_LIFE_S: u64 = 25 * 3600;
 
+/// A connection, in plain text (`Left`) or over TLS (`Right`).
 pub type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
 pub fn socket_of(stream: &Stream) -> &TcpStream {
@@ -43,18 +44,19 @@ pub fn socket_of(stream: &Stream) -> &TcpStream {
     }
 }
 
+/// The broker's current certificate and key. Every clone sees a reload of the files.
 #[derive(Clone)]
 pub struct Tls(Arc<RwLock<Certificate>>);
 
 #[derive(Clone)]
 struct Certificate {
     config: Arc<ServerConfig>,
-    /// In seconds since 1970.
+    /// When the certificate is valid, in seconds since 1970.
     validity: Range<u64>,
 }
 
 impl Tls {
-    /// Also gives the task that reloads it, and reports its expiry.
+    /// Reads the certificate and key. Also returns the task that reloads them and reports their expiry.
     pub fn load(
         section: &TlsSection,
         problems: Problems,
@@ -83,18 +85,18 @@ impl Tls {
         }
     }
 
-    /// In seconds since 1970.
+    /// When the certificate expires, in seconds since 1970.
     pub fn expires_at(&self) -> u64 {
         self.0.read().validity.end
     }
 
-    /// It proves nothing. It is for clients that ask for TLS, and trust any certificate.
+    /// Makes a certificate that proves nothing, for clients that ask for TLS and trust any certificate.
     pub fn self_signed() -> Result<Self> {
         let made = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
         Ok(Self(Arc::new(RwLock::new(parse(&made.cert.pem(), &made.signing_key.serialize_pem())?))))
     }
 
-    /// Waits for the client's first byte, and shakes hands if that asks for it.
+    /// Waits for the client's first byte, and does a TLS handshake if that byte begins one.
     pub async fn offer(&self, socket: TcpStream) -> io::Result<Stream> {
         let mut first = [0];
         socket.peek(&mut first).await?;
@@ -105,14 +107,14 @@ impl Tls {
         }
     }
 
-    /// The same for gRPC, whose clients insist on hearing that they will get HTTP/2.
+    /// Like [`Tls::offer`], but for gRPC, whose clients insist on hearing by ALPN that they will get HTTP/2.
     pub async fn offer_http2(&self, socket: TcpStream) -> io::Result<Stream> {
         let mut certificate = self.0.read().clone();
         Arc::make_mut(&mut certificate.config).alpn_protocols = vec![b"h2".to_vec()];
         Self(Arc::new(RwLock::new(certificate))).offer(socket).await
     }
 
-    /// Also gives a value that only the two ends of this session share.
+    /// Does the server's side of a handshake. Also returns a value that only the two ends of the session share.
     pub async fn accept(&self, socket: TcpStream) -> io::Result<(Stream, [u8; 32])> {
         let acceptor = TlsAcceptor::from(self.0.read().config.clone());
         let stream = timeout(HANDSHAKE_LIMIT, acceptor.accept(socket)).await??;
@@ -121,8 +123,9 @@ impl Tls {
     }
 }
 
-/// The other end is not yet known to be a peer: the caller must have it prove the secret over the
-/// value that this gives. So certificates need no pod's name, and their authority can change.
+/// Does the client's side of a handshake, and takes any certificate. The other end is not yet known to be a
+/// peer: the caller must have it prove the secret over the returned value. So certificates need no pod's
+/// name, and their authority can change.
 pub async fn connect_unverified(socket: TcpStream) -> io::Result<(Stream, [u8; 32])> {
     let verifier = AnyCertificate(crypto_provider().signature_verification_algorithms);
     let config = ClientConfig::builder_with_provider(crypto_provider())
@@ -143,7 +146,8 @@ fn binding<T>(session: &rustls::ConnectionCommon<T>) -> io::Result<[u8; 32]> {
         .map_err(io::Error::other)
 }
 
-/// The parser's own errors could quote the key.
+/// Parses a certificate chain and its key from PEM. The parser's own errors are dropped, since
+/// they could quote the key.
 fn parse(chain: &str, key: &str) -> Result<Certificate> {
     let [chain, key] =
         [chain, key].map(|text| text.trim_start_matches('\u{feff}').trim().as_bytes());
@@ -170,7 +174,7 @@ fn parse(chain: &str, key: &str) -> Result<Certificate> {
     })
 }
 
-/// A new certificate's issuer may have a clock that is a little ahead.
+/// How far in the future a certificate's validity may begin, since its issuer's clock may be a little ahead.
 const CLOCK_ALLOWANCE_S: u64 = 60;
 
 fn expiry_problem(validity: Range<u64>, now_s: u64) -> Option<Problem> {
@@ -182,7 +186,7 @@ fn expiry_problem(validity: Range<u64>, now_s: u64) -> Option<Problem> {
         return Some(Problem::new(ProblemKind::CertificateExpired, message));
     }
     let life_s = validity.end.saturating_sub(validity.start);
-    // A program renews such a certificate, and does so before the last quarter of its life.
+    // A short-lived certificate is renewed by a program, which does so before the last quarter of its life.
     let notice_s = if life_s <= SHORT_LIFE_S { life_s / 4 } else { NOTICE_S };
     let end = jiff::Timestamp::from_second(validity.end as i64).ok()?;
     match validity.end.checked_sub(now_s) {

@@ -1,4 +1,4 @@
-//! Who may do what. The file can change while the broker runs.
+//! The users file, which says who may do what. The file can change while the broker runs.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -16,24 +16,27 @@ use crate::watched::Watched;
 
 const MIN_SECRET_CHARS: usize = 8;
 
+/// A right that a request needs, with the topic or group that it concerns.
 #[derive(Clone, Copy)]
 pub enum Permission<'a> {
     Publish(&'a str),
     Subscribe(&'a str),
-    /// Any right to the topic.
+    /// The right to look at a topic, which comes with any other right to it.
     Inspect(&'a str),
     AdminTopic(&'a str),
     Join(&'a str),
     AdminGroup(&'a str),
-    /// Figures and names from the whole broker, and no message.
+    /// The right to see figures and names from the whole broker, but no message.
     Monitor,
-    /// To administer every topic and every group.
+    /// The right to administer every topic and every group.
     Everything,
 }
 
+/// The current users, by access key. Every clone sees a reload of the file.
 #[derive(Clone)]
 pub struct Users(Arc<RwLock<HashMap<String, Arc<User>>>>);
 
+/// One user's secret key and rights.
 pub struct User {
     pub secret: SecretKey,
     entry: Entry,
@@ -60,7 +63,7 @@ struct Entry {
     monitor: bool,
 }
 
-/// Names, each of which may end in `*`.
+/// The topics and groups that a right covers. A name that ends in `*` covers all that begin like it.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Scope {
@@ -75,7 +78,7 @@ impl<'de> Deserialize<'de> for User {
 }
 
 impl Users {
-    /// Also gives the task that reloads them.
+    /// Reads the users file. Also returns the task that reloads it.
     pub fn load(
         path: &Path,
         problems: Problems,
@@ -129,7 +132,7 @@ impl User {
         }
     }
 
-    /// The error is for the client.
+    /// Checks that the user has a right. The error's text is for the client.
     pub fn check(&self, need: Permission) -> Result<(), String> {
         let (right, name) = match need {
             _ if self.may(need) => return Ok(()),
@@ -154,7 +157,7 @@ fn covers(patterns: &[String], name: &str) -> bool {
         .any(|it| it.strip_suffix('*').map_or(it == name, |start| name.starts_with(start)))
 }
 
-/// No error quotes the file, since a slip can put a secret anywhere in it.
+/// Parses the users file. No error quotes the file, since a slip can put a secret anywhere in it.
 fn parse(text: &str) -> Result<HashMap<String, Arc<User>>, String> {
     let file: Option<File> = from_yaml(text).map_err(|cause| unquoted(&cause.to_string()))?;
     let mut users = HashMap::new();

@@ -10,17 +10,19 @@ use tracing::error;
 
 use crate::problems::Problems;
 
-/// Polling also sees Kubernetes swap the symbolic link that it shows a pod's annotations through.
+/// How often the files are read. Polling also sees Kubernetes swap the symbolic link through which it
+/// shows a pod's annotations.
 const PERIOD: Duration = Duration::from_millis(100);
 
 type Texts = Result<Vec<String>, String>;
 type Parse<T> = dyn Fn(&[String]) -> anyhow::Result<T> + Send + Sync;
 
+/// A setting that is parsed from one or more files, and parsed again whenever they change.
 pub struct Watched<T> {
     what: &'static str,
     paths: Vec<PathBuf>,
     parse: Box<Parse<T>>,
-    /// What was last parsed.
+    /// The files' contents when they were last parsed, or why they could not be read.
     texts: Texts,
 }
 
@@ -62,7 +64,8 @@ impl<T> Watched<T> {
         )
     }
 
-    /// Passes on each change since [`Watched::read`]. A bad one is a problem until it is mended.
+    /// Passes each change since [`Watched::read`] to `apply`. A change that cannot be used is a
+    /// problem until it is mended.
     pub async fn watch(mut self, problems: Problems, apply: impl Fn(T)) {
         let mut previous = self.texts.clone();
         loop {
@@ -71,7 +74,8 @@ impl<T> Watched<T> {
             let Ok(current) = tokio::task::spawn_blocking(move || read_all(&paths)).await else {
                 return;
             };
-            // Half of a file that is still being written can be valid, so read it twice.
+            // Half of a file that is still being written can be valid, so a change counts
+            // only once two reads agree.
             if current == previous && current != self.texts {
                 let what = self.what;
                 let applied = self.take(current.clone()).map(&apply);

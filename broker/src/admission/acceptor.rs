@@ -1,4 +1,4 @@
-//! Accepting clients' connections, for every front end, and ceasing to.
+//! Accepting remoting and gRPC connections within the broker's limits, and draining them when it stops serving.
 
 use std::fmt::Display;
 use std::io;
@@ -18,14 +18,16 @@ use super::permits::{MemoryPermits, NO_PERMIT, PermitKind};
 use super::pushbacks::{Pushback, Pushbacks};
 
 const MAX_CONNECTIONS: u64 = 20_000;
-/// Kept from clients: for up to 4,096 log files, the indexes, peers and HTTP.
+/// The file descriptors that clients may not take: for up to 4,096 segments, the indexes, peers and HTTP.
 const OWN_DESCRIPTORS: u64 = 6000;
 const WARNING_PERIOD: Duration = Duration::from_secs(10);
 
+/// Accepts connections on the clients' ports, for one period in which the replica serves.
 pub struct Acceptor {
     closed: CancellationToken,
     listeners: TaskTracker,
-    /// Cancelled once no listener is left, so that a client that is sent away cannot come back.
+    /// Tells connections to end. The token is cancelled only once no listener is left, so that a client that
+    /// is sent away cannot come back.
     pub stopping: CancellationToken,
     connections: TaskTracker,
     permits: MemoryPermits,
@@ -87,7 +89,8 @@ impl Acceptor {
                     Ok(_) => refuse(&NO_PERMIT),
                     Err(cause) => {
                         refuse(&cause);
-                        // The usual cause is a lack of descriptors, which trying at once would not mend.
+                        // Accepting usually fails for lack of descriptors, which an
+                        // immediate retry would not mend.
                         sleep(Duration::from_millis(50)).await;
                     }
                 }
@@ -95,7 +98,7 @@ impl Acceptor {
         });
     }
 
-    /// Stops accepting.
+    /// Stops accepting connections, and returns once every listener has closed.
     pub async fn close(&self) {
         self.closed.cancel();
         self.listeners.close();

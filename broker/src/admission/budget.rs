@@ -7,23 +7,25 @@ use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-/// Large holders stop at the first, so that small ones still pass.
+/// The total at which large holders must stop. Small holders have a higher limit, so that they still pass.
 const LARGE_LIMIT: usize = 16 << 20;
 const SMALL_LIMIT: usize = 32 << 20;
 pub const SMALL_BYTES: usize = 16 << 10;
 /// How long a client may stand still within a request, or leave an answer unread.
 pub const STALL_LIMIT: Duration = Duration::from_secs(30);
-/// The same for a large holder, while memory is short.
+/// The stall limit for a large holder, or one that has the overdraft, while memory is short.
 const PRESSED_STALL_LIMIT: Duration = Duration::from_secs(2);
 pub const OVER_BUDGET: &str = "the broker holds as many unfinished requests and answers as it can";
 
+/// A count of the bytes that all connections hold, either of requests or of answers.
 pub struct Budget {
     used: AtomicUsize,
-    /// One connection at a time may finish a request beyond the limit, or all could wait for ever.
+    /// The right to finish one request beyond the limit. One connection at a time has it, or connections with
+    /// half-read requests could all wait for ever.
     overdraft: Arc<Semaphore>,
 }
 
-/// What one holder has of it.
+/// One holder's part of a [`Budget`], which is given back on drop.
 pub struct Share {
     budget: Arc<Budget>,
     bytes: usize,
@@ -41,7 +43,7 @@ impl Budget {
         Share { budget: self.clone(), bytes: 0, overdraft: None }
     }
 
-    /// There is no room for what is large.
+    /// Whether memory is short, which is when a large holder would find no room.
     pub fn is_pressed(&self) -> bool {
         !fits(self.used.load(Relaxed), 1 << 20)
     }
@@ -52,7 +54,7 @@ fn fits(others: usize, bytes: usize) -> bool {
 }
 
 impl Share {
-    /// For memory that is held already.
+    /// Sets the share's size whatever the limit, for memory that is held already.
     pub fn set(&mut self, bytes: usize) {
         if bytes != self.bytes {
             self.budget.used.fetch_add(bytes.wrapping_sub(self.bytes), Relaxed);
@@ -70,7 +72,8 @@ impl Share {
         self.budget.used.load(Relaxed).saturating_sub(self.bytes)
     }
 
-    /// Whether a holder of these unanswered requests, and this much of another, may read more.
+    /// Sets the share to the bytes of the holder's `unanswered` requests and of its `partial` one, and
+    /// returns whether the holder may read more.
     pub fn may_read(&mut self, unanswered: usize, partial: usize) -> bool {
         self.set(unanswered + partial);
         if self.bytes == 0 || fits(self.others(), self.bytes) {
@@ -87,18 +90,19 @@ impl Share {
         self.overdraft.is_some()
     }
 
-    /// Others get their turn to go beyond the limit.
+    /// Gives the overdraft back at the end of a request, so that other holders get their turn
+    /// to go beyond the limit.
     pub fn end_request(&mut self) {
         self.overdraft = None;
     }
 
-    /// Whether a holder can keep this much while it waits, and still leave small ones their room.
+    /// Whether a holder can keep `bytes` while it waits, and still leave small holders their room.
     pub fn may_wait_with(&mut self, bytes: usize) -> bool {
         self.set(bytes);
         self.others() + bytes <= LARGE_LIMIT.midpoint(SMALL_LIMIT)
     }
 
-    /// While memory is short, a holder should take only a little more before it asks again.
+    /// Whether the holder should read only a little before it asks again, because memory is short.
     pub fn must_sip(&self) -> bool {
         self.overdraft.is_none() && self.budget.is_pressed()
     }

@@ -3,12 +3,13 @@
 use std::fs;
 use std::path::Path;
 
-/// For the engine and the budgets, at their fullest.
+/// The memory that the engine and the budgets take at their fullest.
 const CORE_BYTES: u64 = 160 << 20;
 /// What the allocator may hold in an overload, if it does not give freed memory back at once.
 const FREED_BYTES: u64 = 64 << 20;
 const ROOMY_BYTES: u64 = 512 << 20;
 
+/// The memory limit of the process's control group in bytes, or `u64::MAX` if it has none.
 #[derive(Clone, Copy)]
 pub struct MemoryLimit(u64);
 
@@ -23,7 +24,8 @@ impl MemoryLimit {
         self.0 >= ROOMY_BYTES
     }
 
-    /// The page cache counts against the limit too, and gets what the rest leaves.
+    /// The page cache's part of the limit. The cache counts against the limit too, and
+    /// gets what the rest leaves.
     pub fn bytes_for_cache(self) -> u64 {
         self.0 / 4
     }
@@ -34,7 +36,8 @@ impl MemoryLimit {
     }
 }
 
-/// The lowest of the process's control group and those above it. A container sees its own as the root.
+/// The lowest memory limit of the process's control group and of those above it. A container sees its own
+/// control group as the root.
 fn memory_limit(groups: &str, mount: &Path) -> Option<u64> {
     let own = |kind| groups.lines().find_map(|line| Some(Path::new(line.split_once(kind)?.1)));
     let versions = [(":memory:/", "memory", "memory.limit_in_bytes"), ("0::/", "", "memory.max")];

@@ -1,4 +1,9 @@
-//! TODO
+//! Admission control: the limits on clients' connections, and on the memory that their
+//! requests and answers hold.
+//!
+//! This folder imports nothing else from the crate. Start with `acceptor.rs`, which applies the limits to new
+//! connections. `memory.rs` divides the process's memory limit, `permits.rs` covers what stays for long, and
+//! `budget.rs` covers requests and answers in transit.
 
 pub(crate) mod acceptor;
 pub(crate) mod budget;

@@ -1,4 +1,5 @@
-//! Room for what stays: connections, and calls that wait. It is what the memory limit leaves.
+//! Memory permits for what stays for long: connections, and calls that wait. Permits share whatever the
+//! process's memory limit leaves after the engine and the budgets.
 
 use std::sync::Arc;
 
@@ -6,12 +7,12 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::memory::MemoryLimit;
 
-/// More than the limits on their numbers let through.
+/// The most memory that permits cover. The limits on the numbers of connections and calls are met before it.
 const MAX_BYTES: u64 = 2 << 30;
 pub const NO_PERMIT: &str =
     "the broker's memory limit has no room for more clients or waiting calls";
 
-/// Each as measured, in KiB.
+/// What a permit is for. Each discriminant is the measured memory of one such thing, in KiB.
 #[derive(Clone, Copy)]
 pub enum PermitKind {
     Connection = 4,
@@ -22,12 +23,15 @@ pub enum PermitKind {
     Telemetry = 32,
 }
 
+/// The right to the memory of one connection or waiting call, which is given back on drop.
 pub type MemoryPermit = OwnedSemaphorePermit;
 
+/// The process's pool of memory permits.
 #[derive(Clone)]
 pub struct MemoryPermits {
     free_kib: Arc<Semaphore>,
-    /// Kept from newcomers, so that a crowd cannot stop the consumers that were there first.
+    /// A reserve for pulls and receives, so that a crowd of new clients cannot stop the consumers
+    /// that were there first.
     kept_kib: usize,
 }
 
@@ -39,8 +43,8 @@ impl MemoryPermits {
     }
 
     pub fn take(&self, permit_kind: PermitKind) -> Option<MemoryPermit> {
-        let is_newcomer = !matches!(permit_kind, PermitKind::Pull | PermitKind::Receive);
-        if is_newcomer && self.free_kib.available_permits() < self.kept_kib {
+        let is_new_client = !matches!(permit_kind, PermitKind::Pull | PermitKind::Receive);
+        if is_new_client && self.free_kib.available_permits() < self.kept_kib {
             return None;
         }
         self.free_kib.clone().try_acquire_many_owned(permit_kind as u32).ok()

@@ -5,15 +5,18 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tminus_engine::api::Refusal;
 
+/// A way in which the broker holds a client back.
 #[derive(Clone, Copy)]
 pub enum Pushback {
-    /// It was closed as it came.
+    /// A new connection was refused.
     Connection,
-    /// A call was refused, or reading paused.
+    /// A call was refused, or reading was paused, for lack of memory.
     Memory,
+    /// A connection was closed because its client had stopped sending a request or reading its answers.
     Stall,
 }
 
+/// A counter for each kind of [`Pushback`].
 #[derive(Debug, Default)]
 pub struct Pushbacks([AtomicU64; 3]);
 

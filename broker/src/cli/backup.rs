@@ -1,4 +1,4 @@
-//! `tminus backup` and `tminus restore`
+//! `tminus backup` and `tminus restore`: copying a shard's log to a file, and making a data folder from one.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, IsTerminal, Write};
@@ -18,6 +18,7 @@ use super::output::{BYTES, printable, progress};
 use super::serve::Folder;
 use super::{Client, times};
 
+// The arguments of `tminus backup`.
 #[derive(Args)]
 pub struct Backup {
     /// Where to write it, or - for standard output
@@ -37,7 +38,7 @@ async fn copy(shard: &Connection, out: &mut impl Write) -> Result<u64> {
                 eprintln!("The log is damaged. The backup waits for the broker to mend it.")
             });
         }
-        // As its own error, since a reader that has gone does not make this a success.
+        // The cause is flattened to text, or `report` would take a broken pipe for success.
         out.write_all(&piece)
             .and_then(|()| out.flush())
             .map_err(|cause| anyhow::anyhow!("cannot write the backup: {cause}"))?;
@@ -51,7 +52,7 @@ async fn copy(shard: &Connection, out: &mut impl Write) -> Result<u64> {
     }
 }
 
-/// The backup is whole by now, so it does not fail for want of this.
+/// Warns of any damage in the shard's log. The backup is complete by then, so a failure to ask is ignored.
 async fn tell_of_damage(shard: &Connection) {
     let replicas = shard.overview().await.unwrap_or_default().lead.replicas;
     let problems = replicas.iter().flat_map(|replica| &replica.problems);
@@ -80,7 +81,8 @@ impl Backup {
             let mut pipe = File::options().write(true).open(&self.file).with_context(cannot)?;
             return copy(&shard, &mut pipe).await.map(drop);
         }
-        // An older backup of this name stays until the new one is whole, and so does a link to it.
+        // The backup goes to a temporary file, so an older one of this name stays until the new one is
+        // complete. A symbolic link is followed, and not replaced.
         let path = self
             .file
             .canonicalize()
@@ -98,6 +100,7 @@ impl Backup {
     }
 }
 
+// The arguments of `tminus restore`.
 #[derive(Args)]
 pub struct Restore {
     /// What `tminus backup` wrote, or - for standard input

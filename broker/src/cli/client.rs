@@ -17,11 +17,12 @@ use super::Finding;
 use super::output::Format;
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(5);
-/// Kubernetes refuses connections to a Service for a moment after its pod has turned ready.
+/// How many times a refused connection is dialled again. Kubernetes refuses connections to a Service for a
+/// moment after its pod has turned ready.
 const REDIALS: usize = 8;
 const REDIAL_PAUSE: Duration = Duration::from_millis(250);
 
-/// Longer than a pull is held.
+/// How long to wait for an answer, which must be longer than a pull is held.
 const ANSWER_LIMIT: Duration = Duration::from_secs(30);
 
 /// What every command that talks to a broker takes.
@@ -56,10 +57,11 @@ pub struct Client {
     pub output: Format,
 }
 
+/// The shards that a name server lists, or the one that `--shard` chose, and the means to connect to them.
 pub struct Shards {
     dialer: Dialer,
     name_server: String,
-    /// By name.
+    /// Each shard's address, by the shard's name.
     addresses: BTreeMap<String, String>,
 }
 
@@ -123,8 +125,8 @@ impl Client {
 }
 
 impl Shards {
-    /// Makes sure that the address leads to the name server's own shard. With two port-forwards, or
-    /// a broker and its copy, it may lead to another of the same name.
+    /// Connects to a shard, and makes sure that its address leads to the name server's own shard. With two
+    /// port-forwards, or a broker and its copy, the address may lead to another shard of the same name.
     async fn open(&self, name: &str, redials: usize) -> Result<Connection> {
         let address = &self.addresses[name];
         let name_server = &self.name_server;
@@ -163,12 +165,12 @@ impl Shards {
         self.addresses.keys().map(String::as_str)
     }
 
-    /// `name` is one of [`Shards::names`].
+    /// Connects to the shard called `name`, which must be one of [`Shards::names`].
     pub async fn named(&self, name: &str) -> Result<Connection> {
         self.open(name, REDIALS).await
     }
 
-    /// In the order of their names.
+    /// Connects to every shard, and returns the connections in the order of the shards' names.
     pub async fn all(&self) -> Result<Vec<Connection>> {
         let open = async |name| {
             self.named(name).await.with_context(|| {
@@ -182,12 +184,12 @@ impl Shards {
         Ok(try_join_all(self.all().await?.iter().map(Connection::overview)).await?)
     }
 
-    /// Any shard that is up.
+    /// Connects to any shard that is up.
     pub async fn any(&self) -> Result<Connection> {
         self.first_to(async |shard| Ok(shard)).await
     }
 
-    /// Goes on to the next shard if one is down, or is draining.
+    /// Runs `act` on a shard chosen at random. Goes on to the next shard if one is down, or is draining.
     pub async fn first_to<T>(
         &self,
         act: impl AsyncFn(Connection) -> tminus_client::Result<T>,

@@ -1,4 +1,4 @@
-//! `tminus consume`
+//! `tminus consume`: printing a topic's messages.
 
 use std::io::{self, Write};
 use std::time::Duration;
@@ -19,6 +19,7 @@ use super::{Client, times, trimmed};
 
 const HOLD: Duration = Duration::from_secs(15);
 
+// The arguments of `tminus consume`.
 #[derive(Args)]
 pub struct Consume {
     #[arg(value_parser = trimmed)]
@@ -64,7 +65,8 @@ impl Consume {
         if let Some(offset) = shard.committed_offset(group, queue).await? {
             return Ok(offset);
         }
-        // The next run goes on from here, even if this one stops before it reads this queue.
+        // The start is committed, so that the next run goes on from it even if this run stops
+        // before it reads this queue.
         let offset = shard.offset_at(queue, self.from).await?;
         Ok(shard.commit(group, queue, offset).await.map(|()| offset)?)
     }
@@ -105,7 +107,7 @@ impl Consume {
             let Place { name, shard, queue, end } = &place;
             let pulled = pulled?;
             let mut offset = pulled.next_offset;
-            // The broker compares only a hash of the tag.
+            // Tags are compared here too, since the broker compares only a hash of the tag.
             for message in pulled.messages.iter().filter(|it| {
                 tags.is_empty() || it.property(TAGS).is_some_and(|tag| tags.contains(&tag))
             }) {

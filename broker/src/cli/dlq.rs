@@ -1,4 +1,5 @@
-//! `tminus dlq`. A group's own offset in its dead-letter topic marks how far it has been dealt with.
+//! `tminus dlq`: listing, redriving and clearing dead letters. A group's own offset in its dead-letter topic
+//! marks how far the dead letters have been dealt with.
 
 use std::ops::Range;
 
@@ -15,6 +16,7 @@ use super::message::{Shown, locate};
 use super::output::{counted, progress};
 use super::{Client, trimmed};
 
+// The arguments of `tminus dlq`.
 #[derive(Args)]
 pub struct Dlq {
     #[command(subcommand)]
@@ -57,7 +59,8 @@ struct Part<'a> {
 }
 
 impl Part<'_> {
-    /// After a reset, commits are ignored until the group has pulled from there.
+    /// Pulls once as the group. After a reset of its offsets, commits are ignored until the group
+    /// has pulled from there.
     async fn end_reset(&self, group: &str) -> Result<()> {
         let pull = Pull { max_messages: 1, ..Pull::new(group, self.queue, self.offsets.start) };
         Ok(self.shard.pull(pull).await.map(drop)?)

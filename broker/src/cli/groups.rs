@@ -1,4 +1,4 @@
-//! `tminus groups`
+//! `tminus groups`: showing, changing, resetting and deleting consumer groups.
 
 use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
@@ -13,6 +13,7 @@ use super::client::Shards;
 use super::output::{Format, table};
 use super::{Client, times, trimmed};
 
+// The arguments of `tminus groups`.
 #[derive(Args)]
 pub struct Groups {
     #[command(subcommand)]

@@ -18,6 +18,7 @@ use super::client::Shards;
 use super::output::{printable, table};
 use super::{Client, Finding, times, trimmed};
 
+// The arguments of `tminus message`.
 #[derive(Args)]
 pub struct Message {
     #[command(subcommand)]
@@ -48,6 +49,7 @@ enum Command {
     },
 }
 
+/// A message as the commands print it, in text or in JSON.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Shown {
@@ -61,7 +63,7 @@ pub struct Shown {
     keys: Vec<String>,
     tag: Option<String>,
     properties: BTreeMap<String, String>,
-    /// One of these two, by whether it is UTF-8.
+    /// The body, if it is UTF-8. Any other is in `body_base64`.
     #[serde(skip_serializing_if = "Option::is_none")]
     body: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -109,7 +111,7 @@ impl Shown {
         ))
     }
 
-    /// With the start of each body, and the topic that each was first sent to.
+    /// A table of messages, with the start of each body, and the topic that each was first sent to.
     pub fn table(messages: &[Self]) -> String {
         let row = |it: &Self| {
             let topic = it.properties.get(RETRY_TOPIC).unwrap_or(&it.topic).clone();
@@ -141,7 +143,8 @@ impl Shown {
     }
 }
 
-/// Each shard's log has offsets of its own, so an id needs no address to find its message.
+/// Finds a message by its id, and returns its shard's name and connection too. Each shard's log has offsets
+/// of its own, so the address in the id is not needed.
 pub async fn locate(shards: &Shards, id: &str) -> Result<(String, Connection, Received)> {
     let offset = MessageId::parse_offset(id)?;
     let mut reasons = Vec::new();

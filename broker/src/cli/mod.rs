@@ -1,4 +1,9 @@
-//! The command line.
+//! The command line: the commands, their exit codes, and the hints after an error.
+//!
+//! This folder is part of the `tminus` program, and may import whatever the library makes public. Start here,
+//! at [`Command`], which leads to each command's file. `client.rs` reaches a broker, and `output.rs` prints.
+//!
+//! Doc comments on clap's types and fields are the `--help` text, so notes on those types are plain comments.
 
 mod backup;
 mod client;
@@ -106,7 +111,7 @@ impl Cli {
     }
 }
 
-/// The command did its work, and what it found is bad.
+/// An error which says that the command did its work, and that what it found is bad.
 #[derive(Debug, thiserror::Error)]
 enum Finding {
     #[error("{0}")]
@@ -115,13 +120,13 @@ enum Finding {
     Unhealthy(String),
 }
 
-/// A name as people type it.
+/// Parses a name as people type it, with any spaces around it.
 fn trimmed(text: &str) -> Result<String, std::convert::Infallible> {
     Ok(text.trim().to_owned())
 }
 
 pub fn report(error: &anyhow::Error) -> ExitCode {
-    // The reader of a pipe, such as `head`, has seen enough.
+    // A broken pipe is no failure: its reader, such as `head`, has seen enough.
     if error
         .downcast_ref::<std::io::Error>()
         .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)

@@ -7,9 +7,10 @@ use clap::ValueEnum;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
-/// A longer cell is printed whole, and widens no other row.
+/// The most characters that a column is padded to. A longer cell is printed whole, and widens no other row.
 const WIDEST: usize = 200;
 
+/// The form in which a command prints its result.
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
 pub enum Format {
     #[default]
@@ -28,7 +29,7 @@ impl Format {
     }
 }
 
-/// Keys and tags are anybody's text, and must not steer the terminal.
+/// Escapes control characters. Keys and tags are anybody's text, and must not steer the terminal.
 pub fn printable(text: &str) -> String {
     let is_harmless = |c: char| matches!(c, '"' | '\'' | '\\');
     text.chars()
@@ -52,7 +53,7 @@ pub fn table<const N: usize>(
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
 }
 
-/// A broker that has yet to count something gives `None`.
+/// Formats a size, or `?` for one that the broker has yet to count.
 pub fn size(bytes: Option<u64>) -> String {
     bytes.map_or("?".to_owned(), |bytes| ByteSize(bytes).to_string())
 }
@@ -63,7 +64,7 @@ pub fn counted(count: u64, thing: &str) -> String {
 
 pub const BYTES: &str = "{bytes}/{total_bytes}";
 
-/// On standard error, and only if that is a terminal.
+/// A progress bar on standard error, which is drawn only if that is a terminal.
 pub fn progress(figures: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(&format!("{{wide_bar}} {figures}, {{eta}} left"));
     ProgressBar::no_length()

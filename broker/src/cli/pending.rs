@@ -1,4 +1,4 @@
-//! `tminus pending`
+//! `tminus pending`: finding, counting, cancelling and rescheduling delayed messages.
 
 use std::collections::BTreeMap;
 
@@ -14,6 +14,7 @@ use super::Client;
 use super::output::{Format, counted, table};
 use super::times::{self, When};
 
+// The arguments of `tminus pending`.
 #[derive(Args)]
 pub struct Pending {
     #[command(subcommand)]
@@ -103,7 +104,7 @@ impl Pending {
                 )
             }
         };
-        // Whichever shard gets it asks the others.
+        // Whichever shard gets the timer operation asks the other shards.
         let changed = shards.any().await?.change_pending(which.into(), action).await?;
         format.print(&changed, || describe(changed))
     }

@@ -1,4 +1,4 @@
-//! `tminus regroup`
+//! `tminus regroup`: making one surviving replica a new Raft group.
 
 use std::path::PathBuf;
 
@@ -9,6 +9,7 @@ use tminus::replication::Replication;
 
 use super::serve::PeerAddress;
 
+// The arguments of `tminus regroup`.
 #[derive(Args)]
 pub struct Regroup {
     /// The configuration file of the replica that is to survive. It must be running

@@ -1,4 +1,4 @@
-//! `tminus salvage`
+//! `tminus salvage`: rewriting a damaged data folder with all that can be read of it.
 
 use std::sync::Arc;
 
@@ -11,6 +11,7 @@ use super::output::{BYTES, Format, printable, progress};
 use super::serve::Folder;
 use super::times;
 
+// The arguments of `tminus salvage`.
 #[derive(Args)]
 pub struct Salvage {
     #[command(flatten)]
@@ -37,7 +38,7 @@ impl Salvage {
         let show_progress = |done, all| bar.update(|it| (it.set_pos(done), it.set_len(all)).0);
         let found = salvage::Salvage::read(Arc::new(disk), show_progress)
             .with_context(|| format!("cannot read {path}"))?;
-        // Before anything is deleted, so that the list outlasts a failure.
+        // The report is printed before anything is deleted, so that it outlasts a failure.
         bar.suspend(|| self.output.print(found.report(), || describe(found.report())))?;
         ensure!(
             self.yes,

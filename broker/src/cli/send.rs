@@ -1,4 +1,4 @@
-//! `tminus send`
+//! `tminus send`: sending a message, or one for each line of standard input.
 
 use std::io::{self, IsTerminal, Read};
 
@@ -16,6 +16,7 @@ use super::client::Shards;
 use super::output::counted;
 use super::times::When;
 
+// The arguments of `tminus send`.
 #[derive(Args)]
 pub struct Send {
     topic: String,
@@ -35,7 +36,7 @@ pub struct Send {
     client: Client,
 }
 
-/// On the wire, these two characters would end the property and begin another.
+/// Parses a tag or a key. On the wire, the characters 0x01 and 0x02 would end its property and begin another.
 fn parse_text(text: &str) -> Result<String, &'static str> {
     match text.contains(['\u{1}', '\u{2}']) {
         true => Err("it has the control character 0x01 or 0x02"),
@@ -78,7 +79,7 @@ impl Send {
         self.client.output.print(&json!({"id": sent.id, "queue": sent.queue}), || sent.id.clone())
     }
 
-    /// One at a time, so that a failure can say exactly which were sent.
+    /// Sends the lines of standard input one at a time, so that a failure can say exactly which were sent.
     async fn send_lines(&self, shards: &Shards) -> Result<()> {
         let mut chosen = None::<Connection>;
         let mut count = 0;

@@ -1,4 +1,4 @@
-//! `tminus serve`
+//! `tminus serve`: applying the flags to the configuration, setting the process up, and running the broker.
 
 use std::io::IsTerminal;
 use std::net::{IpAddr, Ipv4Addr};
@@ -14,6 +14,7 @@ use tminus_engine::settings::Flush;
 use tminus_protocol::levels::DelayLevels;
 use tokio::signal::unix::{SignalKind, signal};
 
+// The flags that name a data folder, directly or through a configuration file.
 #[derive(Args)]
 pub struct Folder {
     /// A YAML configuration file
@@ -31,6 +32,7 @@ impl Folder {
     }
 }
 
+// The arguments of `tminus serve`.
 #[derive(Args)]
 pub struct Serve {
     #[command(flatten)]
@@ -71,6 +73,7 @@ pub struct Serve {
     peer: PeerAddress,
 }
 
+// The flag that gives this replica's own address among its peers.
 #[derive(Args)]
 pub struct PeerAddress {
     /// Where other replicas reach this one, in place of the file's `replication.address`
@@ -129,10 +132,10 @@ impl Serve {
 }
 
 fn serve(config: Config) -> anyhow::Result<()> {
-    // Each connection and each log file takes a descriptor, and the usual soft limit is 1,024.
+    // Each connection and each segment takes a descriptor, and the usual soft limit is 1,024.
     let files = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
-    // They parse and answer, which is most of the work, so no core is kept for the engine alone.
+    // The network threads parse and answer, which is most of the work, so no core is kept for the engine alone.
     let workers = std::thread::available_parallelism().map_or(1, usize::from).min(8);
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(workers)
@@ -148,7 +151,7 @@ fn serve(config: Config) -> anyhow::Result<()> {
         };
         Server::bind(config)?.run(stop).await
     });
-    // A read of a disk that has stopped answering cannot be cancelled.
+    // The runtime is not waited for, since a read of a disk that has stopped answering cannot be cancelled.
     runtime.shutdown_background();
     result
 }

@@ -1,4 +1,4 @@
-//! `tminus status` and `tminus levels`
+//! `tminus status` and `tminus levels`: each shard's health, and the table of delay levels.
 
 use anyhow::Result;
 use bytesize::ByteSize;
@@ -13,11 +13,12 @@ use tminus_protocol::status::ReplicaStatus;
 use super::output::{size, table};
 use super::{Client, Finding};
 
-/// A healthy broker is milliseconds late.
+/// The lateness at which a shard counts as unhealthy. A healthy broker is milliseconds late.
 const LATE_MS: u64 = 5000;
 /// How many of each shard's topics are shown as holding its space, and as having lost messages.
 const MAX_ROWS: usize = 5;
 
+// The arguments of `tminus status`.
 #[derive(Args)]
 pub struct Status {
     #[command(flatten)]
@@ -36,7 +37,7 @@ fn holders(shard: &Overview) -> Vec<Holder> {
     Holder::largest(&shard.topics, &shard.groups, MAX_ROWS)
 }
 
-/// What holds each shard's space, and what each has deleted unread. Either table may be left out.
+/// Two tables: what holds each shard's space, and what each has deleted unread. An empty table is left out.
 fn space_tables(shards: &[(&str, &Overview)]) -> String {
     let mut held = Vec::new();
     let mut deleted = Vec::new();
@@ -160,6 +161,7 @@ impl Status {
     }
 }
 
+// The arguments of `tminus levels`.
 #[derive(Args)]
 pub struct Levels {
     #[command(flatten)]

@@ -4,6 +4,7 @@ use clap::Args;
 use jiff::Timestamp;
 use tminus_protocol::duration;
 
+// The flags that say when a message is due, of which at most one can be given.
 #[derive(Args)]
 #[group(id = "when", multiple = false)]
 pub struct When {
@@ -22,7 +23,7 @@ fn parse_duration(text: &str) -> Result<u64, String> {
     duration::parse(text).map_err(|cause| format!("it {cause}"))
 }
 
-/// Milliseconds since 1970, rounded up so that nothing is early.
+/// Parses a time to milliseconds since 1970, rounded up so that nothing is early.
 fn parse_time(text: &str) -> Result<u64, String> {
     match text.trim().parse::<Timestamp>() {
         Ok(time) => Ok((time.as_nanosecond().max(0) as u128).div_ceil(1_000_000) as u64),
@@ -33,13 +34,13 @@ fn parse_time(text: &str) -> Result<u64, String> {
     }
 }
 
-/// A time, or a duration from now.
+/// Parses a time, or a duration from the present, to milliseconds since 1970.
 pub fn parse_bound(text: &str) -> Result<u64, String> {
     let from_now = || parse_duration(text).map(|ms| now_ms().saturating_add(ms));
     if text.contains(':') { parse_time(text) } else { from_now() }
 }
 
-/// Where in a queue: `earliest`, `latest`, a time, or a duration before now.
+/// Parses a position in a queue to a time: `earliest`, `latest`, a time, or a duration before the present.
 pub fn parse_position(text: &str) -> Result<u64, String> {
     match &*text.trim().to_ascii_lowercase() {
         "earliest" => Ok(0),
@@ -60,7 +61,7 @@ pub fn show(time_ms: u64) -> String {
         .map_or_else(|_| time_ms.to_string(), |time| format!("{time:.3}"))
 }
 
-/// `in 29m58s`, or `3s ago`.
+/// Formats a time relative to the present, such as `in 29m58s` or `3s ago`.
 pub fn show_relative(time_ms: u64) -> String {
     let now_ms = now_ms();
     let distance = duration::format(time_ms.abs_diff(now_ms) / 1000 * 1000);

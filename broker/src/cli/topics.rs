@@ -1,4 +1,4 @@
-//! `tminus topics`
+//! `tminus topics`: listing, creating, limiting and deleting topics.
 
 use anyhow::{Result, bail, ensure};
 use bytesize::ByteSize;
@@ -11,6 +11,7 @@ use tminus_protocol::overview::{Row, TopicLimit, TopicRow};
 use super::output::{size, table};
 use super::{Client, trimmed};
 
+// The arguments of `tminus topics`.
 #[derive(Args)]
 pub struct Topics {
     #[command(subcommand)]
@@ -52,12 +53,12 @@ enum Command {
 #[derive(Clone)]
 struct Limit(Option<u64>);
 
-/// Less would hardly hold a message, and is likelier a size that has lost its unit.
+/// The least `--max-bytes`. Less would hardly hold a message, and is likelier a size that has lost its unit.
 const MIN_LIMIT_BYTES: u64 = 1024;
 
 fn parse_limit(text: &str) -> Result<Limit, &'static str> {
     match text.trim().parse() {
-        // The parser gives this for any size that overflows.
+        // The parser gives `u64::MAX` for any size that overflows.
         Ok(ByteSize(u64::MAX)) => Err("that is more than any disk holds; give none for no limit"),
         Ok(ByteSize(bytes)) if bytes >= MIN_LIMIT_BYTES => Ok(Limit(Some(bytes))),
         _ if text.trim().eq_ignore_ascii_case("none") => Ok(Limit(None)),

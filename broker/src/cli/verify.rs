@@ -1,4 +1,4 @@
-//! `tminus verify`
+//! `tminus verify`: checking a data folder's log and indexes for damage.
 
 use std::sync::Arc;
 
@@ -13,6 +13,7 @@ use super::Finding;
 use super::output::{BYTES, Format, printable, progress};
 use super::serve::Folder;
 
+// The arguments of `tminus verify`.
 #[derive(Args)]
 pub struct Verify {
     #[command(flatten)]

@@ -1,4 +1,6 @@
 //! The broker's settings, and the YAML file that can hold them.
+//!
+//! This folder imports nothing else from the crate. Start here, at [`Config`]; `yaml.rs` parses the values.
 
 pub(crate) mod yaml;
 
@@ -19,6 +21,7 @@ use crate::config::yaml::{
     format_level, milliseconds, name, name_servers, parsed, some_parsed, switch,
 };
 
+/// All of the broker's settings, as the configuration file and the flags give them.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
 pub struct Config {
@@ -39,7 +42,7 @@ pub struct Config {
     pub grpc_port: u16,
     #[serde(deserialize_with = "parsed")]
     pub http_port: u16,
-    /// A second HTTP port, which has only `/metrics`.
+    /// A second HTTP port, which serves only `/metrics`.
     #[serde(deserialize_with = "some_parsed")]
     pub metrics_port: Option<u16>,
     #[serde(deserialize_with = "yaml::flush")]
@@ -59,7 +62,7 @@ pub struct Config {
     #[serde(deserialize_with = "name_servers")]
     pub external_name_servers: Vec<Address>,
     pub storage: Storage,
-    /// Keeps the log's format level from rising above this, so that an older version can open it.
+    /// The highest format level that the log may rise to, so that an older version can still open the log.
     #[serde(deserialize_with = "format_level")]
     pub max_format_level: Option<u32>,
     /// How far a replica's clock may be from the majority's.
@@ -70,7 +73,8 @@ pub struct Config {
     pub external: Option<ExternalSection>,
     pub tls: Option<TlsSection>,
     pub users_file: Option<PathBuf>,
-    /// Only the operator gives this, by the environment, which an older broker ignores.
+    /// A file in which the operator gives notice of lost data. Only the operator sets the path, and does so
+    /// through the environment, because an older broker ignores an unknown variable.
     #[serde(skip)]
     pub data_loss_file: Option<PathBuf>,
     #[serde(deserialize_with = "parsed")]
@@ -87,6 +91,7 @@ pub struct ExternalSection {
     pub broker_port: u16,
 }
 
+/// The `tls` section: the certificate and its key, and whether clients may still use plain text.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct TlsSection {
@@ -96,6 +101,7 @@ pub struct TlsSection {
     pub allow_plaintext: bool,
 }
 
+/// The `replication` section as written, before [`Replication`](crate::replication::Replication) checks it.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
 pub struct ReplicationSection {
@@ -107,10 +113,11 @@ pub struct ReplicationSection {
     pub secret_file: Option<PathBuf>,
 }
 
+/// The `storage` section: how much the broker may store, for how long, and what it does when full.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
 pub struct Storage {
-    /// `None` for all that the file system has.
+    /// The most that the data folder may hold, or `None` for all that the file system has.
     #[serde(rename = "size", deserialize_with = "size")]
     pub size_bytes: Option<u64>,
     #[serde(rename = "retention", deserialize_with = "milliseconds")]
@@ -121,6 +128,7 @@ pub struct Storage {
     pub when_full: WhenFull,
 }
 
+/// The format of the program's diagnostic output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LogFormat {
     Text,
@@ -193,7 +201,7 @@ impl Config {
         Ok(config)
     }
 
-    /// The table, where no file holds it.
+    /// The delay levels to use when no `delayLevelsFile` holds them.
     pub(crate) fn levels(&self) -> DelayLevels {
         let mut table = self.delay_levels.clone().unwrap_or_default();
         table.retry_delays = table.retry_delays.or_else(|| self.retry_delays.clone());
@@ -207,7 +215,8 @@ impl Config {
     pub fn store_options(&self, disk_bytes: u64) -> Options {
         let capacity = self.storage.size_bytes.unwrap_or(u64::MAX).min(disk_bytes);
         Options {
-            // Space is freed a file at a time, and every file stays open.
+            // Space is freed a segment at a time, so segments must be small. Each stays
+            // open, so they must be few.
             segment_bytes: (capacity / 128).clamp(256 << 10, 64 << 20).max(capacity / 4096),
             checkpoint_bytes: (capacity / 16).clamp(1 << 20, 64 << 20),
         }

@@ -15,7 +15,7 @@ use super::LogFormat;
 
 const MIN_SIZE_BYTES: u64 = 64 << 20;
 
-/// `None` for a file with nothing but comments.
+/// Parses a YAML document. Returns `None` for one that has nothing but comments.
 pub(crate) fn from_yaml<T: DeserializeOwned>(text: &str) -> anyhow::Result<Option<T>> {
     Ok(serde_yaml::from_str(text.trim_start_matches('\u{feff}'))?)
 }
@@ -71,7 +71,7 @@ fn scalar<'de, D: Deserializer<'de>, T, E: Display>(
     d.deserialize_str(Scalar(parse))
 }
 
-/// The same for one entry of a list, which is checked as a whole.
+/// Parses one entry of a list and checks it as a whole. As with [`scalar`], an error has its line.
 pub(crate) fn entry<'de, D: Deserializer<'de>, Raw: Deserialize<'de>, T, E: Display>(
     d: D,
     check: fn(Raw) -> Result<T, E>,

@@ -17,21 +17,23 @@ use super::failure::{Failure, Handled};
 use crate::admission::permits::{MemoryPermit, NO_PERMIT, PermitKind};
 use crate::users::{Permission, Users};
 
-/// The date ends in Z, but most SDKs give their local time.
+/// How far a signed date may be from the broker's time. The date ends in Z, but most SDKs give their local time.
 const DATE_TOLERANCE: Duration = Duration::from_secs(15 * 3600);
 
+/// The maker of one call, who has passed the checks of TLS and of the signature.
 #[derive(Clone)]
 pub(super) struct Caller {
     pub frontend: Arc<Frontend>,
     pub connection: Arc<Connection>,
     pub client: Arc<Client>,
-    /// How long it waits for the answer.
+    /// How long the caller waits for the answer.
     pub patience: Option<Duration>,
-    /// Rights are looked up each time, since a stream or a long poll can outlast them.
+    /// The call's signature, if the broker has users. Rights are looked up from it at each check, since a
+    /// stream or a long poll can outlast them.
     pub signature: Option<Signature>,
 }
 
-/// The only thing that these clients sign is the date.
+/// A user's signature of a date, which is the only thing that gRPC clients sign.
 #[derive(Clone)]
 pub(super) struct Signature {
     user: String,
@@ -44,18 +46,19 @@ fn unauthorized(cause: &str) -> Failure {
 }
 
 impl Signature {
-    /// `MQv2-HMAC-SHA1 Credential=user, SignedHeaders=x-mq-date-time, Signature=hex`
+    /// Parses the header `MQv2-HMAC-SHA1 Credential=user, SignedHeaders=x-mq-date-time, Signature=hex`.
     fn read(authorization: &str, date: &str) -> Option<Self> {
         let fields = authorization.strip_prefix("MQv2-HMAC-SHA1 ")?.split(',').map(str::trim);
         let field = |name| fields.clone().find_map(|it| it.strip_prefix(name));
-        // Go adds a scope.
+        // The Go SDK adds a scope to the user's name, after a slash.
         let user = field("Credential=")?.split('/').next().filter(|user| !user.is_empty())?;
         let tag =
             data_encoding::HEXUPPER_PERMISSIVE.decode(field("Signature=")?.as_bytes()).ok()?;
         Some(Self { user: user.to_owned(), date: date.to_owned(), tag })
     }
 
-    /// Otherwise any signed text, from either protocol, would be a password for ever.
+    /// Checks that the signed text is a recent date. Otherwise any signed text, from either protocol, would
+    /// be a password for ever.
     fn check_date(&self) -> Handled<()> {
         let date = DateTime::strptime("%Y%m%dT%H%M%SZ", &self.date)
             .ok()
@@ -129,7 +132,7 @@ impl Caller {
         ])
     }
 
-    /// A feed that it may consume.
+    /// Checks the names of a group and a topic, and that the caller may consume the topic as that group.
     pub fn group_topic(
         &self,
         group: Option<Resource>,
@@ -147,7 +150,7 @@ impl Caller {
 pub(super) fn topic_name(topic: Option<Resource>) -> Handled<String> {
     let name = topic.unwrap_or_default().name;
     match names::check_topic(&name) {
-        // It may be read, and the core refuses a send to it.
+        // The topic of unresolved transactions may be read, and the engine refuses a send to it.
         Err(_) if name == names::UNRESOLVED_TOPIC => Ok(name),
         checked => checked.map(|()| name).map_err(|cause| Failure::new(code::ILLEGAL_TOPIC, cause)),
     }

@@ -1,4 +1,4 @@
-//! tonic's codec with smaller buffers. Its own takes 16 KiB for a call of a few hundred bytes.
+//! A codec for tonic with smaller buffers. tonic's own takes 16 KiB for a call of a few hundred bytes.
 
 use std::marker::PhantomData;
 
@@ -6,10 +6,11 @@ use prost::Message;
 use tonic::codec::BufferSettings;
 use tonic_prost::{ProstDecoder, ProstEncoder};
 
-/// A buffer grows when it must.
+/// A buffer's first size. The buffer grows when it must.
 const FIRST_BYTES: usize = 512;
 const PIECE_BYTES: usize = 32 << 10;
 
+/// A protobuf codec that decodes `Asked` and encodes `Answered`.
 pub(super) struct Codec<Answered, Asked>(PhantomData<(Answered, Asked)>);
 
 impl<Answered, Asked> Default for Codec<Answered, Asked> {

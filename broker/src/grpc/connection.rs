@@ -23,7 +23,8 @@ use super::caller::{Caller, Signature};
 use super::failure::{Failure, Handled};
 use super::flow::Unsent;
 
-/// Push consumers never renew. As on Apache, the broker does, a minute at a time for three hours.
+/// The invisible time of a push consumer's leases. Push consumers never renew them. As on Apache, the broker
+/// does, a minute at a time for three hours.
 pub(super) const RENEWED_MS: u64 = 60_000;
 const RENEWAL_PERIOD: Duration = Duration::from_secs(10);
 const RENEWAL_LIMIT: Duration = Duration::from_secs(3 * 3600);
@@ -33,40 +34,44 @@ const MAX_CLIENTS: usize = 1024;
 const MAX_CLIENT_ID_BYTES: usize = 255;
 pub(super) const MAX_TOPICS: usize = 1024;
 
+/// One HTTP/2 connection, and the clients that use it.
 pub(super) struct Connection {
     pub address: SocketAddr,
-    /// It came in plain text, which this broker does not take.
+    /// Whether the connection came in plain text to a broker that takes only TLS.
     pub lacks_tls: bool,
     pub unsent: Unsent,
-    /// By client id. Python's clients share a connection.
+    /// The connection's clients, by client id. There can be several, since Python's clients share a connection.
     clients: Mutex<HashMap<String, Arc<Client>>>,
 }
 
+/// One producer or consumer on a connection, which is also its [`Session`] for the engine.
 pub(super) struct Client {
     session: SessionId,
     name: String,
     origin: Origin,
-    /// With when it last asked for each.
+    /// Each subscription, with whether it is a push consumer's, and when the client last asked for its messages.
     subscriptions: Mutex<HashMap<GroupTopic, (Subscription, bool, Instant)>>,
     held: Mutex<HashMap<GroupTopic, Held>>,
     pub publisher: Mutex<Publisher>,
 }
 
-/// What a push consumer has been given of a feed, and has not settled.
+/// The leases that a push consumer has been given for one group and topic, and has not acknowledged.
 #[derive(Default)]
 struct Held {
-    /// Each with its shard, and when it was given.
+    /// Each lease's shard and receipt handle, and when it was given.
     receipts: BTreeMap<(Arc<str>, ReceiptHandle), Instant>,
-    /// The last receive's attempt id, and its token.
+    /// The last receive's attempt id, and the token in its receipt handles.
     last: Option<(String, u64)>,
 }
 
+/// What the broker needs in order to send a producer its transactions' checks.
 #[derive(Default)]
 pub(super) struct Publisher {
-    /// Those that its settings list, and those that it has sent a transaction to.
+    /// The topics that the producer's settings list.
     pub listed: BTreeSet<String>,
+    /// The topics that the producer has sent a transaction to.
     pub used: BTreeSet<String>,
-    /// Its telemetry stream, and who opened that.
+    /// The producer's telemetry stream, and the signature of the user who opened it.
     pub stream: Option<(mpsc::WeakSender<TelemetryCommand>, Option<Signature>)>,
 }
 
@@ -120,7 +125,8 @@ impl Connection {
         }
     }
 
-    /// Leases stay until they end, since their client may go on through another connection.
+    /// Ends the clients' sessions, unless the broker is stopping. Leases stay until they end, since their
+    /// client may go on through another connection.
     pub fn close(&self, frontend: &Frontend) {
         let clients = std::mem::take(&mut *self.clients.lock());
         if !frontend.stopping.is_cancelled() {
@@ -132,7 +138,8 @@ impl Connection {
 }
 
 impl Client {
-    /// Makes it a member of its group, for tools to show, if this is a new subscription.
+    /// Notes a receive's subscription. If that is new or changed, registers the client with its
+    /// group, for tools to show.
     pub fn subscribe(self: &Arc<Self>, frontend: &Frontend, receive: &Receive) -> Handled<()> {
         let group_topic = &receive.group_topic;
         let FilterText { language, expression } = receive.filter.clone();
@@ -150,7 +157,8 @@ impl Client {
         Ok(())
     }
 
-    /// Nothing that it receives depends on the answer.
+    /// Sends the engine a heartbeat with the client's current subscriptions. The answer is not awaited, since
+    /// nothing that the client receives depends on it.
     fn announce(self: &Arc<Self>, frontend: &Frontend) {
         let mut groups = BTreeMap::<_, ConsumerInfo>::new();
         self.subscriptions.lock().retain(|group_topic, (subscription, is_push, asked)| {
@@ -202,7 +210,8 @@ impl Client {
         }
     }
 
-    /// A client repeats an attempt id if the answer did not reach it.
+    /// Ends the leases of the last receive if it had this attempt id. A client repeats the id if the
+    /// answer did not reach it.
     pub async fn take_back(&self, frontend: &Frontend, group_topic: &GroupTopic, attempt: &str) {
         let last = self
             .held
@@ -236,10 +245,9 @@ impl Client {
             !held.receipts.is_empty()
         });
         let call = async |((shard, group_topic), actions): ((Arc<str>, GroupTopic), Vec<_>)| {
-            let acknowledge =
-                LeaseAcks { group_topic: group_topic.clone(), actions: actions.clone() };
+            let acks = LeaseAcks { group_topic: group_topic.clone(), actions: actions.clone() };
             let answers =
-                frontend.shared.shards.acknowledge(&shard, acknowledge).await.unwrap_or_default();
+                frontend.shared.shards.acknowledge(&shard, acks).await.unwrap_or_default();
             let gone =
                 actions.iter().zip(answers).filter(|(_, answer)| *answer != Ok(AckOutcome::Done));
             self.let_go(&shard, &group_topic, gone.map(|((receipt, _), _)| *receipt));
@@ -253,7 +261,8 @@ pub(super) async fn heartbeat(caller: Caller, _: ClientNotice) -> Handled<Done> 
     Ok(Done::default())
 }
 
-/// What a push consumer was given and has not consumed goes to the rest of its group at once.
+/// Handles a client's shutdown. What a push consumer was given and has not consumed goes to the
+/// rest of its group at once.
 pub(super) async fn terminate(caller: Caller, _: ClientNotice) -> Handled<Done> {
     let Caller { frontend, connection, client, .. } = caller;
     connection.clients.lock().remove(&client.name);
@@ -272,10 +281,11 @@ impl Session for Client {
         Some(self.origin)
     }
 
-    /// Every member reads every queue.
+    /// Does nothing, since every gRPC consumer reads every queue.
     fn rebalance(&self, _: &str) {}
 
-    /// It is in no producer group. `checks` fetches its checks.
+    /// Does nothing, since a gRPC client is in no producer group.
+    /// [`super::transactions::pass_on`] fetches its checks.
     fn check_transaction(&self, _: Bytes) {}
 
     fn ask(&self, _: Bytes, reply: Reply<Bytes>) {

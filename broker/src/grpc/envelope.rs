@@ -1,4 +1,4 @@
-//! Between a gRPC message and the record that both families of clients share.
+//! Converting between a gRPC message and the record that remoting and gRPC clients share.
 
 use bytes::Bytes;
 use md5::{Digest as _, Md5};
@@ -23,7 +23,7 @@ fn require(holds: bool, code: i32, cause: impl ToString) -> Handled<()> {
     if holds { Ok(()) } else { Err(Failure::new(code, cause)) }
 }
 
-/// These two part a record's properties.
+/// Whether text lacks the two characters that separate a record's properties.
 fn is_storable(text: &str) -> bool {
     !text.contains(['\u{1}', '\u{2}'])
 }
@@ -40,7 +40,7 @@ pub(super) fn body(envelope: &Envelope, system: &SystemProperties) -> Handled<By
     require(size <= MAX_BODY_BYTES, code::BODY_TOO_LARGE, too_large)?;
     match system.body_encoding {
         0 | kind::IDENTITY => Ok(envelope.body.clone()),
-        // Remoting clients cannot read it.
+        // A gzipped body is expanded, since remoting clients cannot read gzip.
         kind::GZIP => {
             compression::gunzip(&envelope.body, MAX_BODY_BYTES).map(Bytes::from).map_err(|cause| {
                 Failure::new(code::MESSAGE_CORRUPTED, format!("the message is refused: {cause}"))
@@ -127,7 +127,7 @@ pub(super) fn message_group(system: &SystemProperties) -> Option<&str> {
     system.message_group.as_deref().filter(|group| !group.is_empty())
 }
 
-/// `body` is the message's, not compressed.
+/// Makes the gRPC form of a stored message. `body` is the message's body, not compressed.
 pub(super) fn wrap(topic: &str, message: &Message, body: Bytes) -> Envelope {
     // MD5 is the one digest that all the SDKs spell alike.
     let checksum = data_encoding::HEXUPPER.encode(&Md5::digest(&body));

@@ -1,4 +1,4 @@
-//! Requests and answers, within the broker's budgets.
+//! Flow control: reading requests and writing answers within the broker's budgets.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
@@ -60,7 +60,8 @@ impl Frontend {
         }
     }
 
-    /// Messages' sizes are known only once they are expanded, so a few are read at a time, while there is room.
+    /// Waits for a turn to read messages. Messages' sizes are known only once they are expanded, so only a
+    /// few reads run at a time, and only while the budget for answers has room.
     pub(super) async fn turn_to_read(&self) -> Option<SemaphorePermit<'_>> {
         let turn = self.readers.acquire().await.ok();
         while self.answers.is_pressed() {
@@ -89,7 +90,8 @@ pub(super) struct Unsent {
     added: Notify,
 }
 
-/// HTTP/2 keeps a piece until the client has room for it.
+/// A piece of an answer, which keeps the answer's share alive. HTTP/2 holds a piece until the
+/// client has room for it.
 struct Piece(Bytes, #[expect(dead_code, reason = "it is held, not read")] Arc<Share>);
 
 impl AsRef<[u8]> for Piece {
@@ -99,7 +101,7 @@ impl AsRef<[u8]> for Piece {
 }
 
 impl Unsent {
-    /// The share lasts until the last byte of the body is out.
+    /// Ties a share of the budget to a body, so that the share lasts until the body's last byte is out.
     pub fn add(&self, body: Body, share: Share) -> Body {
         let share = Arc::new(share);
         let mut answers = self.answers.lock();

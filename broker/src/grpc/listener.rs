@@ -23,13 +23,13 @@ use super::flow::WINDOW_BYTES;
 use crate::admission::pushbacks::Pushback;
 
 const GREETING_LIMIT: Duration = Duration::from_secs(10);
-/// A client that has gone without a word must not keep its leases renewed.
+/// How often a client is pinged. A client that has gone without a word must not keep its leases renewed.
 const PING_PERIOD: Duration = Duration::from_secs(20);
 const MAX_CALLS: u32 = 4096;
 const FAREWELL: Duration = Duration::from_secs(3);
 
-/// Runs a connection's calls in its own task. With a task each they contend for its lock, and their
-/// answers seldom share a write.
+/// Runs a connection's calls in the connection's own task. With a task each, the calls contend for its lock,
+/// and their answers seldom share a write.
 #[derive(Clone)]
 struct Calls(mpsc::UnboundedSender<BoxFuture<'static, ()>>);
 

@@ -1,7 +1,11 @@
 //! The front end for RocketMQ 5's gRPC protocol.
 //!
-//! Clients see one broker, at the address that they dialled, and any replica serves them for all
-//! shards. The SDKs follow a change of addresses late or never, and wait on one broker at a time.
+//! Clients see one broker, at the address that they dialled, and any replica serves them for all shards. The
+//! SDKs follow a change of addresses late or never, and wait on one broker at a time.
+//!
+//! This folder may import `shared` and all that is below it, but no other front end. Start here, at
+//! [`Frontend::dispatch`], which gives each call to its handler. `listener.rs` serves the
+//! connection around that.
 
 mod caller;
 mod codec;
@@ -44,26 +48,30 @@ use crate::config::Config;
 use crate::shared::Shared;
 use crate::tls::Tls;
 
-/// The first has room for a body that is a little too large, so that it is told which limit it met.
+/// The largest send request. There is room for a body that is a little too large, so that its sender is
+/// told which limit it met.
 const MAX_SEND_BYTES: usize = MAX_BODY_BYTES + (256 << 10);
 const MAX_REQUEST_BYTES: usize = 256 << 10;
 
 const CONCURRENT_READS: usize = 4;
-/// A message with no field set.
+/// The gRPC frame of a message with no field set.
 const EMPTY_REQUEST: &[u8] = &[0; 5];
 
 type Request = hyper::Request<Full<Bytes>>;
 
+/// The state that all gRPC connections share, for one period in which the replica serves.
 pub struct Frontend {
     shared: Shared,
     config: Config,
-    /// The Java SDK asks for TLS unless told otherwise, so there is always a certificate.
+    /// The configured certificate, or else a self-signed one, since the Java SDK asks for TLS
+    /// unless told otherwise.
     tls: Tls,
     stopping: CancellationToken,
     requests: Arc<Budget>,
     answers: Arc<Budget>,
     readers: Semaphore,
-    /// Of the receives that wait for a feed, only the first asks for it.
+    /// A lock for each group and topic. Of the receives that wait for one, only the lock's
+    /// holder asks for messages.
     queues: Mutex<HashMap<GroupTopic, Weak<tokio::sync::Mutex<()>>>>,
     connections: Mutex<HashMap<u64, Arc<Connection>>>,
 }
@@ -94,7 +102,8 @@ impl Frontend {
         Ok(frontend)
     }
 
-    /// Its parts are boxed, since a future is copied whole each time that it is wrapped in another.
+    /// Serves one call. The handlers' futures are boxed, since a future is copied whole each time that it
+    /// is wrapped in another.
     async fn dispatch(
         self: Arc<Self>,
         connection: Arc<Connection>,
@@ -113,7 +122,8 @@ impl Frontend {
         let most =
             if method(&request) == "SendMessage" { MAX_SEND_BYTES } else { MAX_REQUEST_BYTES };
         let (head, body) = request.into_parts();
-        // Nothing is read for a stranger, and any refusal goes out in the method's own response.
+        // No body is read for a caller that was refused. An empty request stands in for it, so that any
+        // refusal goes out in the method's own response.
         let mut bytes = Bytes::from_static(EMPTY_REQUEST);
         if caller.is_ok() {
             match self.read(body, most, &mut share).await {
@@ -126,12 +136,12 @@ impl Frontend {
             "SendMessage" => Box::pin(unary(caller, request, send::send)).await,
             "AckMessage" => Box::pin(unary(caller, request, receipts::ack)).await,
             "ReceiveMessage" => {
-                // It has a seat instead.
+                // A receive takes a memory permit in place of its share of the budget.
                 drop(share);
                 let serve = once(async |request: tonic::Request<_>| {
-                    let shared = receive::receive(caller, request.into_inner()).await;
-                    answer.set(shared.iter().map(prost::Message::encoded_len).sum());
-                    Ok(tonic::Response::new(stream::iter(shared.into_iter().map(Ok))))
+                    let responses = receive::receive(caller, request.into_inner()).await;
+                    answer.set(responses.iter().map(prost::Message::encoded_len).sum());
+                    Ok(tonic::Response::new(stream::iter(responses.into_iter().map(Ok))))
                 });
                 let response =
                     Box::pin(async { grpc(most).server_streaming(serve, request).await });
@@ -169,7 +179,7 @@ fn grpc<Asked: prost::Message + Default + 'static, Answered: prost::Message + 's
     Grpc::new(Codec::default()).max_decoding_message_size(most)
 }
 
-/// tonic calls a request's service once.
+/// Makes a service of a function that can be called only once, as tonic calls a request's service once.
 fn once<Asked, Answering: Future>(
     serve: impl FnOnce(Asked) -> Answering,
 ) -> tower::util::ServiceFn<impl FnMut(Asked) -> Answering> {

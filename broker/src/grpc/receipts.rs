@@ -12,7 +12,8 @@ use super::caller::Caller;
 use super::failure::{Failure, Handled};
 
 pub(super) const MAX_INVISIBLE_MS: u64 = 12 * 3600 * 1000;
-/// A push consumer's retry is a change too, and a level can be this long.
+/// The longest invisible time that a change can set. A push consumer's retry is such a change, and a delay
+/// level can be this long.
 const MAX_CHANGE_MS: u64 = 366 * tminus_protocol::duration::DAY_MS;
 const MAX_ENTRIES: usize = 1024;
 
@@ -30,11 +31,13 @@ fn read(handle: &str) -> Handled<(&str, ReceiptHandle)> {
     parts.ok_or_else(|| invalid("the receipt handle is malformed, or was not issued by Tminus"))
 }
 
-/// Push consumers repeat a call for ever, unless it succeeds or its handle is invalid.
+/// The status for one ack action's answer. Push consumers repeat a call for ever, unless it succeeds or
+/// its handle is invalid.
 fn status(action: AckAction, answer: Answer<AckOutcome>) -> Status {
     match (answer, action) {
         (Ok(AckOutcome::Done), _) | (Ok(AckOutcome::Absent), AckAction::Ack) => Status::ok(),
-        // They repeat this one whatever the error. The message is settled, or will be offered again.
+        // Push consumers repeat a dead-lettering whatever the error. The message is dealt with, or
+        // will be delivered again.
         (Ok(_) | Err(Refusal::NotFound(_)), AckAction::DeadLetter) => Status::ok(),
         (Ok(AckOutcome::Absent), _) => invalid("the message has been acknowledged already").0,
         (Ok(AckOutcome::Superseded), _) => {
@@ -47,7 +50,7 @@ fn status(action: AckAction, answer: Answer<AckOutcome>) -> Status {
     }
 }
 
-/// One status for each handle.
+/// Applies an ack action to each receipt handle, on the handle's own shard, and returns one status for each.
 async fn acknowledge(
     caller: &Caller,
     group_topic: &GroupTopic,
@@ -90,7 +93,7 @@ pub(super) async fn ack(caller: Caller, request: AckRequest) -> Handled<AckRespo
     }
     let handles = Vec::from_iter(request.entries.iter().map(|entry| &*entry.receipt_handle));
     let statuses = acknowledge(&caller, &group_topic, &handles, AckAction::Ack).await;
-    // Java takes the code for mixed results as a success.
+    // The first failure stands for the whole call, since Java takes the code for mixed results as a success.
     let status = statuses.iter().find(|status| status.code != code::OK).cloned();
     let result = |(AckEntry { message_id, receipt_handle }, status)| AckResult {
         message_id,
@@ -121,7 +124,7 @@ pub(super) async fn change(caller: Caller, request: ChangeRequest) -> Handled<Ch
             .await
             .remove(0))
     };
-    // Java and Python keep the handle in the answer, even if that is an error.
+    // The handle is always returned, since Java and Python keep the one in the answer, even if that is an error.
     Ok(ChangeResponse {
         status: Some(change.await.unwrap_or_else(|Failure(status)| status)),
         receipt_handle,

@@ -20,12 +20,15 @@ use crate::runtime::clock;
 
 pub(super) const MAX_MESSAGES: usize = 32;
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
-/// Messages that are leased as the caller gives up are hidden for nothing.
+/// How long before the caller's deadline a receive stops waiting. Messages that are leased as the caller
+/// gives up are hidden for nothing.
 const MARGIN: Duration = Duration::from_millis(500);
-/// No bell rings for a lease that another replica's client lets run out, nor for another shard.
+/// How often a waiting receive asks again. No wakeup comes for a lease that another replica's client lets run
+/// out, nor for another shard's messages.
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
 const LOOK_AT_OTHER_SHARDS: Duration = Duration::from_millis(50);
-/// Apache wants 10 s. Anything shorter than this would be over before it could be acknowledged.
+/// The shortest invisible time. Apache wants 10 s. Anything shorter than this would be over before the
+/// message could be acknowledged.
 const MIN_INVISIBLE_MS: u64 = 1000;
 
 pub(super) async fn receive(
@@ -41,10 +44,11 @@ pub(super) async fn receive(
     };
     let part = ReceiveResponse::default;
     let now = Time::from_ms(clock::wall_ms());
-    let mut shared = vec![ReceiveResponse { status: Some(status), ..part() }];
-    shared.extend(messages.into_iter().map(|it| ReceiveResponse { message: Some(it), ..part() }));
-    shared.push(ReceiveResponse { delivery_timestamp: Some(now), ..part() });
-    shared
+    let mut responses = vec![ReceiveResponse { status: Some(status), ..part() }];
+    responses
+        .extend(messages.into_iter().map(|it| ReceiveResponse { message: Some(it), ..part() }));
+    responses.push(ReceiveResponse { delivery_timestamp: Some(now), ..part() });
+    responses
 }
 
 async fn serve(caller: &Caller, mut request: ReceiveRequest) -> Handled<Vec<Envelope>> {
@@ -120,7 +124,7 @@ fn parse(caller: &Caller, request: ReceiveRequest) -> Handled<Receive> {
     Ok(Receive { group_topic, count, invisible_ms, renews: request.auto_renew, filter })
 }
 
-/// Also gives the shard that the messages are from.
+/// Receives messages, waiting for some until `deadline`. Also returns the shard that they are from.
 async fn wait_for(
     caller: &Caller,
     receive: &Receive,
@@ -163,7 +167,8 @@ impl Frontend {
         if let Some(queue) = queues.get(group_topic).and_then(std::sync::Weak::upgrade) {
             return queue;
         }
-        // Before it grows, so it stays within twice the feeds that are waited for.
+        // Unused locks are dropped before the map grows, so it stays within twice the groups and
+        // topics that are waited for.
         if queues.len() == queues.capacity() {
             queues.retain(|_, queue| queue.strong_count() > 0);
         }

@@ -42,7 +42,7 @@ async fn queue(
         frontend.shared.shards.try_to_copy_catalog().await;
         found = engine.call(ReadCall::Topic, name.clone()).await?;
     }
-    // Its first message creates it. Until then, receives find nothing.
+    // A topic that its first message will create has a route already. Until that message, receives find nothing.
     let may_come = frontend.config.auto_create_topics || names::retry_group(&name).is_some();
     let settings = found.map(|it| it.settings).or_else(|| may_come.then(Default::default));
     let settings = settings.ok_or(Refusal::NoTopic(name))?;

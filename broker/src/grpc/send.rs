@@ -1,4 +1,4 @@
-//! Sends, and changes to delayed messages.
+//! Sends, and the timer operations that a send or a recall asks for.
 
 use tminus_engine::api::{
     Action, Delay, LeaderCall, NewMessage, Place, SendRequest, Stored, Target, TimerOp,
@@ -21,7 +21,7 @@ const NEW_TOPIC_QUEUES: u32 = 4;
 
 const MAX_MESSAGES: usize = 1024;
 
-/// A `SendRequest` whose messages can be counted before each takes its hundreds of bytes.
+/// A gRPC send request whose messages can be counted before each is decoded and takes its hundreds of bytes.
 #[derive(prost::Message)]
 pub(super) struct UndecodedSend {
     #[prost(bytes = "bytes", repeated, tag = "1")]
@@ -149,13 +149,14 @@ pub(super) async fn recall(caller: Caller, request: RecallRequest) -> Handled<Re
     }
     caller.check(&[Permission::Publish(&topic)])?;
     let target = Target::Id { id, unique_key: Some(unique_key.clone()) };
-    let change = TimerOp { topic, target, action: Action::Cancel };
+    let timer_op = TimerOp { topic, target, action: Action::Cancel };
     let shards = &caller.frontend.shared.shards;
-    outcome(shards.ask(&broker_name, LeaderCall::TimerOp, change).await?, Action::Cancel)?;
+    outcome(shards.ask(&broker_name, LeaderCall::TimerOp, timer_op).await?, Action::Cancel)?;
     Ok(RecallResponse { status: None, message_id: unique_key })
 }
 
-/// Succeeds only if the message now is as the caller asked.
+/// Turns a timer operation's result into an answer, which is a success only if the message
+/// is as the caller asked.
 pub(super) fn outcome(changed: TimerOpResult, action: Action) -> Handled<()> {
     match changed.too_late(action) {
         _ if changed == TimerOpResult::Unknown => Err(Failure::new(code::NOT_FOUND, UNKNOWN)),

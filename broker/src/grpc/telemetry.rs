@@ -17,7 +17,8 @@ use crate::admission::permits::PermitKind;
 use crate::users::Permission;
 
 const QUEUED_COMMANDS: usize = 4;
-/// Push consumers wait for their open receive when they shut down.
+/// How long a push consumer's receive waits. The wait is short, since the consumer waits for its open
+/// receive when it shuts down.
 const PUSH_WAIT_MS: u64 = 5000;
 
 pub(super) fn open(
@@ -85,7 +86,8 @@ async fn settings(caller: &Caller, own: Settings) -> Handled<Settings> {
     let name = group_name(subscription.group.clone())?;
     let shared = &caller.frontend.shared;
     caller.check(&[Permission::Join(&name)])?;
-    // Whether it is FIFO is fixed when the consumer starts, and the group may be only just made.
+    // The catalog is copied first: whether a consumer is FIFO is fixed when it starts, and its group
+    // may be only just made.
     shared.shards.try_to_copy_catalog().await;
     let group = shared.engine.group(&name, |group| group.settings).await?.unwrap_or_default();
     let retries = group.max_retries.unwrap_or(DEFAULT_MAX_RETRIES).max(0);
@@ -97,7 +99,7 @@ async fn settings(caller: &Caller, own: Settings) -> Handled<Settings> {
     let mut policy =
         RetryPolicy { max_attempts: retries.saturating_add(1), ..RetryPolicy::default() };
     let language = own.user_agent.unwrap_or_default().language;
-    // Go goes on through a batch while it retries one of its messages.
+    // Go's FIFO consumer gets one message at a time, since it goes on through a batch while it retries one.
     let batch = if group.ordered && language == kind::GO { 1 } else { MAX_MESSAGES };
     match language {
         kind::NODE_JS => policy.exponential = Some(for_node(&delays_ms)),
@@ -118,8 +120,8 @@ async fn settings(caller: &Caller, own: Settings) -> Handled<Settings> {
     })
 }
 
-/// Node knows only a growing delay, and reads its seconds as milliseconds. This one has the table's
-/// first and last delays.
+/// The retry delays for Node's SDK, which knows only a growing delay, and reads its seconds as milliseconds.
+/// The result has the table's first and last delays.
 fn for_node(delays_ms: &[u64]) -> ExponentialBackoff {
     let first = delays_ms[0];
     let last = delays_ms[delays_ms.len() - 1].max(delays_ms[0]);

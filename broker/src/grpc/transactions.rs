@@ -41,7 +41,7 @@ pub(super) async fn end_transaction(
     let action = match request.resolution {
         kind::COMMIT => Action::Commit,
         kind::ROLLBACK => Action::Cancel,
-        // Python's checker has no other way to say that it does not know yet.
+        // Python's checker has no way but a resolution of 0 to say that it does not know yet.
         0 => return Ok(Done::default()),
         other => {
             return Err(Failure::new(
@@ -51,15 +51,15 @@ pub(super) async fn end_transaction(
         }
     };
     let invalid = |cause| Failure::new(code::INVALID_TRANSACTION_ID, cause);
-    let shared = request
+    let parts = request
         .transaction_id
         .split_once('@')
         .and_then(|(id, shard)| Some((id.parse().ok()?, shard)));
     let (id, shard) =
-        shared.ok_or_else(|| invalid("the transaction id was not issued by Tminus"))?;
+        parts.ok_or_else(|| invalid("the transaction id was not issued by Tminus"))?;
     let target = Target::Sent { id, topic: topic.clone(), unique_key: request.message_id };
-    let change = TimerOp { topic: HALF_TOPIC.to_owned(), target, action };
-    match caller.frontend.shared.shards.ask(shard, LeaderCall::TimerOp, change).await? {
+    let timer_op = TimerOp { topic: HALF_TOPIC.to_owned(), target, action };
+    match caller.frontend.shared.shards.ask(shard, LeaderCall::TimerOp, timer_op).await? {
         // A check can overtake its producer's own commit.
         TimerOpResult::Before { outcome: Delivered, .. } if action == Action::Commit => {}
         TimerOpResult::Unknown => return Err(invalid("no such transaction is undecided")),
@@ -68,7 +68,8 @@ pub(super) async fn end_transaction(
     Ok(Done::default())
 }
 
-/// By producer group: the streams to ask, each with whether its client has used transactions there.
+/// The streams that can take each producer group's checks, each with whether its client has sent a
+/// transaction to that topic.
 type Streams = BTreeMap<String, Vec<(bool, mpsc::Sender<TelemetryCommand>)>>;
 
 pub(super) async fn pass_on(frontend: Arc<Frontend>) {
@@ -110,9 +111,10 @@ fn streams(frontend: &Frontend) -> Streams {
     streams
 }
 
-/// A check that finds no room comes round again.
+/// Sends a check to one producer of the group. A check that finds no room on the stream comes round again.
 async fn ask(streams: &Streams, group: &str, shard: &str, bytes: &Bytes) -> Option<()> {
-    // A producer that only lists the topic may have no checker.
+    // A producer that has sent a transaction is preferred, since one that only lists the
+    // topic may have no checker.
     let (_, stream) =
         streams.get(group)?.iter().max_by_key(|(has_used, _)| (*has_used, fastrand::u32(..)))?;
     let half = Message::decode(&mut &bytes[..]).ok()?;

@@ -1,4 +1,5 @@
-//! With users, a route needs the password of one who may monitor. The operator has a token instead.
+//! Authentication for the HTTP routes. If the broker has users, a route needs the password of one who may
+//! monitor. The operator has a token for `/status` instead.
 
 use std::sync::Arc;
 
@@ -24,11 +25,11 @@ pub async fn check(
     let Some(users) = &site.shared.users else { return next.run(request).await };
     let shown = request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
     let (scheme, proof) = shown.and_then(|text| text.split_once(' ')).unwrap_or_default();
-    let action = match &*scheme.to_ascii_lowercase() {
+    let access = match &*scheme.to_ascii_lowercase() {
         "bearer" if request.uri().path() == "/status" => {
             is_operator(&site, proof).await.then_some(Ok(None))
         }
-        // No challenge, which would draw a signing key out in plain text.
+        // The refusal has no challenge, which would draw a signing key out in plain text.
         _ if site.needs_tls && !arrival.is_tls => {
             Some(Err("this broker takes passwords only over TLS; use https".to_owned()))
         }
@@ -37,7 +38,7 @@ pub async fn check(
         }
         _ => None,
     };
-    match action {
+    match access {
         Some(Ok(user)) => {
             user.map(|user| request.extensions_mut().insert(user));
             next.run(request).await

@@ -1,4 +1,5 @@
-//! The HTTP port takes TLS too, if there is a certificate. Probes come in plain text.
+//! Accepting HTTP connections. The port takes TLS too if there is a certificate, while
+//! probes come in plain text.
 
 use std::collections::VecDeque;
 use std::io;
@@ -18,10 +19,11 @@ use tower::ServiceExt;
 use crate::tls::Tls;
 
 const GREETING_LIMIT: Duration = Duration::from_secs(10);
-/// One more closes the oldest, since refusing the newest would fail a probe.
+/// The most open connections. One more closes the oldest, since refusing the newest would fail a probe.
 const MAX_CONNECTIONS: usize = 256;
 const MAX_HEAD_BYTES: usize = 64 << 10;
 
+/// How a request reached the port. Every request has one among its extensions.
 #[derive(Clone)]
 pub struct Arrival {
     pub is_tls: bool,

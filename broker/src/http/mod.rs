@@ -1,4 +1,7 @@
-//! The HTTP port: probes, status, metrics and the console.
+//! The HTTP front end: probes, status, metrics and the console.
+//!
+//! This folder may import `shared` and all that is below it, but no other front end. Start here, at
+//! [`serve`], which lists the routes.
 
 mod auth;
 mod console;
@@ -27,21 +30,22 @@ use crate::metrics;
 use crate::shared::Shared;
 use crate::tls::Tls;
 
-/// The operator waits 2 s for a status.
+/// How long `/status` waits for the count of a drain. The operator waits 2 s for a whole status.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// The state that every HTTP route shares.
 pub struct Site {
     pub shared: Shared,
     pub cluster_name: String,
     pub broker_name: String,
-    /// For message ids.
+    /// The address in a message id, for a shard whose listed address is not an IPv4 one or that is not listed.
     pub store_host: SocketAddrV4,
     pub needs_tls: bool,
     pub looks: Semaphore,
     pub peer_address: Address,
     pub peer_secret_file: Option<PathBuf>,
     pub readiness: watch::Receiver<Readiness>,
-    /// The clients' ports open a moment after the engine is ready.
+    /// Whether the clients' ports are open. They open a moment after the engine is ready.
     pub is_listening: watch::Receiver<bool>,
 }
 
@@ -68,7 +72,8 @@ impl Site {
     }
 }
 
-/// `metrics_socket` is for a scraper that must not reach the console, whose search shows messages.
+/// Serves the HTTP routes for ever. `metrics_socket` is for a scraper that must not reach the console, whose
+/// search shows messages.
 pub async fn serve(socket: TcpListener, metrics_socket: Option<TcpListener>, site: Site) {
     let site = Arc::new(site);
     let tls = site.shared.tls.clone();
@@ -80,7 +85,7 @@ pub async fn serve(socket: TcpListener, metrics_socket: Option<TcpListener>, sit
         .route("/status", get(status))
         .merge(metrics)
         .layer(guard)
-        // Only what is below the guard is open to all.
+        // The guard covers only the routes above it, so the probes are open to all.
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(ready));
     tokio::join!(
@@ -95,7 +100,7 @@ async fn ready(State(site): State<Arc<Site>>) -> impl IntoResponse {
 }
 
 async fn status(State(site): State<Arc<Site>>) -> Json<BrokerStatus> {
-    // First, so that the drain is not older than the list that it is reported with.
+    // The list of shards is read first, so that the drain is not older than the list that it is reported with.
     let shards = site.shared.shards.list().to_vec();
     let status = site.status().await;
     let readiness = site.readiness();
@@ -134,7 +139,7 @@ async fn status(State(site): State<Arc<Site>>) -> Json<BrokerStatus> {
 
 async fn metrics(State(site): State<Arc<Site>>) -> impl IntoResponse {
     let Some(status) = site.status().await else { return Err(site.refusal()) };
-    // A replica with no log yet still has its standing to show.
+    // A replica with no log yet has no overview, but still has its readiness to show.
     let overview = site.shared.engine.local_overview().await.unwrap_or_default();
     let is_ready = site.readiness() == Readiness::Ready;
     let connections = site.shared.connections.len();

@@ -16,7 +16,7 @@ use crate::tls::Stream;
 pub const PING_PERIOD: Duration = Duration::from_millis(500);
 const SILENCE_LIMIT: Duration = Duration::from_secs(3);
 const FRAME_BYTES: usize = 256 << 10;
-/// Above the largest entry.
+/// The largest frame that a replica takes, which is larger than the largest entry.
 pub const MAX_FRAME_BYTES: usize = 80 << 20;
 const BUFFER_BYTES: usize = 64 << 10;
 
@@ -36,12 +36,14 @@ impl Seal {
     }
 }
 
+/// The sending half of a connection, which packs envelopes into sealed frames.
 pub struct Writer {
     socket: WriteHalf<Stream>,
     seal: Seal,
     buffer: Vec<u8>,
 }
 
+/// The receiving half of a connection, which checks each frame's tag and unpacks its envelopes.
 pub struct Reader {
     socket: ReadHalf<Stream>,
     seal: Seal,
@@ -49,7 +51,7 @@ pub struct Reader {
     has_skipped: bool,
 }
 
-/// Writes a size, and then what it counts.
+/// Appends whatever `write` writes, with its size in front.
 fn put_sized(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
     let start = out.len();
     out.put_u32(0);
@@ -63,7 +65,7 @@ impl Writer {
         Self { socket, seal, buffer: Vec::new() }
     }
 
-    /// Sends one frame, with as many of the envelopes as make it large enough.
+    /// Sends one frame, taking envelopes until they run out or the frame reaches `FRAME_BYTES`.
     pub async fn send(&mut self, mut envelopes: impl Iterator<Item = Envelope>) -> Result<()> {
         self.buffer.clear();
         self.buffer.shrink_to(8 * FRAME_BYTES);
@@ -105,7 +107,7 @@ impl Reader {
         self.fill(size + blake3::OUT_LEN).await?;
         let frame = self.buffer.split_to(size + blake3::OUT_LEN);
         let (mut messages, tag) = frame.split_at(size);
-        // This comparison takes constant time.
+        // Comparing a `blake3::Hash` takes constant time.
         ensure!(self.seal.next(messages) == *tag, "it does not have the same secret");
         let mut envelopes = Vec::new();
         while let Ok(size) = messages.try_get_u32() {

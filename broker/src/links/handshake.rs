@@ -1,11 +1,11 @@
 //! Two replicas prove to each other that they have the secret, without sending it.
 //!
-//! Each sends a greeting with a random number. The keys come from the secret and both greetings,
-//! and the proof is an empty frame. The one that was dialled proves itself second, so that a
-//! stranger gets nothing to guess the secret against.
+//! Each sends a greeting with a random number. The keys come from the secret and both greetings, and the
+//! proof is an empty frame. The replica that was dialled proves itself second, so that an unknown caller gets
+//! nothing to guess the secret against.
 //!
-//! If both have a certificate, TLS begins after the greetings, and the keys cover its session too.
-//! So nobody between them can remove it or sit inside it, and it can be turned on one pod at a time.
+//! If both have a certificate, TLS begins after the greetings, and the keys cover its session too. So nobody
+//! between the replicas can remove TLS or sit inside it, and it can be turned on one pod at a time.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -29,6 +29,7 @@ const LOOKUP_LIMIT: Duration = Duration::from_secs(1);
 const CONNECT_LIMIT: Duration = Duration::from_secs(1);
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(3);
 
+/// Who this replica is in a handshake, and what it needs to dial and to prove itself.
 #[derive(Clone)]
 pub struct Identity {
     pub shard: String,
@@ -39,6 +40,7 @@ pub struct Identity {
     pub resolver: Resolver,
 }
 
+/// Whom a replica dials.
 #[derive(Clone, Copy)]
 pub enum Callee<'a> {
     Replica(&'a Address),
@@ -52,15 +54,17 @@ struct Greeting {
     /// The name of the shard that was dialled. The cluster's is left out, since a roll can change it.
     shard: String,
     from: Address,
-    /// A name that is out of date can lead to another replica. Another shard leaves it empty.
+    /// The address of the replica that is wanted, since a name that is out of date can lead to another. A
+    /// caller from another shard leaves it empty.
     to: Address,
     process: u64,
     has_tls: bool,
 }
 
+/// A connection whose handshake has succeeded.
 pub struct Link {
     pub peer: Address,
-    /// Differs each time that the peer starts.
+    /// A random number that differs each time that the peer starts.
     pub process: u64,
     pub is_from_shard: bool,
     pub reader: Reader,
@@ -132,7 +136,7 @@ impl Identity {
             Some(tls) => tls.accept(socket).await?,
         };
 
-        // Read each time, so that a new secret needs no restart.
+        // The secret is read for each handshake, so that a new secret needs no restart.
         let path = self.secret_file.clone();
         let secret = tokio::task::spawn_blocking(move || read_secret(&path)).await??;
         let key = blake3::derive_key("tminus peer link 1", secret.as_bytes());

@@ -1,7 +1,11 @@
-//! The real network between replicas: authenticated TCP connections to the configured peers.
+//! The real network between replicas, and between shards: authenticated TCP connections.
 //!
-//! A connection carries messages both ways. So a replica that returns with a new IP address is
-//! reached as soon as it dials out, however long its name takes to follow.
+//! A connection carries messages both ways. So a replica that returns with a new IP address is reached as
+//! soon as it dials out, however long its name takes to follow.
+//!
+//! This folder may import `service`, `runtime`, `admission` and `config`, and it uses `tls` and `resolver`.
+//! Start here, at [`Links`]. `handshake.rs` opens a connection, `frames.rs` carries its messages, and
+//! `siblings.rs` calls other shards.
 
 mod frames;
 pub(crate) mod handshake;
@@ -28,11 +32,12 @@ use self::handshake::{Callee, Identity, Link};
 use crate::runtime::handle::Handle;
 
 const REDIAL: Duration = Duration::from_millis(300);
-/// Raft and the relay bound the bytes. A peer that is this many messages behind is cut off.
+/// A peer that is this many messages behind is cut off. Their bytes are bounded by Raft and by the forwarder.
 const OUTBOX_MESSAGES: usize = 1 << 18;
 const MAX_HANDSHAKES: usize = 256;
 const WARNING_PERIOD: Duration = Duration::from_secs(10);
 
+/// The engine's [`Network`]: the connections to this replica's peers, and the listener that accepts them.
 pub struct Links {
     this: Weak<Self>,
     identity: Identity,
@@ -45,7 +50,7 @@ pub struct Links {
 
 #[derive(Default)]
 struct Peer {
-    /// There are two if both sides dialled at once. The first is written to.
+    /// The open connections, of which the first is written to. There are two if both sides dialled at once.
     connections: Vec<Connection>,
     is_dialling: bool,
     /// Why the last dial failed, so that a cause is logged once.
@@ -59,7 +64,7 @@ struct Connection {
 }
 
 impl Links {
-    /// Runs until `closed` is cancelled.
+    /// Starts accepting peers and other shards. All the tasks run until `closed` is cancelled.
     pub fn start(
         identity: Identity,
         listener: TcpListener,
@@ -87,7 +92,7 @@ impl Links {
         let handshakes = Arc::new(Semaphore::new(MAX_HANDSHAKES));
         while let Ok(permit) = handshakes.clone().acquire_owned().await {
             let Ok((socket, from)) = listener.accept().await else {
-                // The usual cause is a lack of descriptors, which trying at once would not mend.
+                // Accepting usually fails for lack of descriptors, which an immediate retry would not mend.
                 sleep(REDIAL).await;
                 continue;
             };
@@ -97,7 +102,7 @@ impl Links {
                 drop(permit);
                 match link {
                     Ok(link) if link.is_from_shard => siblings::serve(link, &links.engine).await,
-                    Ok(link) => links.adopt(link),
+                    Ok(link) => links.add_connection(link),
                     Err(cause) if links.may_warn() => warn!(%from, "refusing a peer: {cause:#}"),
                     Err(_) => {}
                 }
@@ -114,7 +119,7 @@ impl Links {
     async fn connect(self: Arc<Self>, address: Address) {
         let failure = match self.identity.dial(Callee::Replica(&address)).await {
             Ok(link) => {
-                self.adopt(link);
+                self.add_connection(link);
                 String::new()
             }
             Err(cause) => format!("{cause:#}"),
@@ -129,7 +134,7 @@ impl Links {
         self.peers.lock().entry(address).or_default().is_dialling = false;
     }
 
-    fn adopt(self: &Arc<Self>, link: Link) {
+    fn add_connection(self: &Arc<Self>, link: Link) {
         let Link { peer: address, process, mut reader, writer, .. } = link;
         let (outbox, envelopes) = mpsc::channel(OUTBOX_MESSAGES);
         let closed = CancellationToken::new();
@@ -216,7 +221,7 @@ impl Network for Links {
     }
 }
 
-/// Has the running replica at `address` become a new group of one.
+/// Has the running replica at `address` become a new Raft group of one.
 pub async fn regroup(identity: Identity, address: &Address) -> Result<()> {
     let Link { mut reader, mut writer, .. } = identity.dial(Callee::Replica(address)).await?;
     let mut request = Some(Envelope { group: 0, replica: 0, message: PeerMessage::Regroup });

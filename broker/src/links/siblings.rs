@@ -1,5 +1,5 @@
-//! Calls between shards. Any replica of one dials the other's address, and whichever replica
-//! answers there passes the calls to its leader.
+//! Calls between shards. Any replica of one shard dials the other's address, and whichever replica answers
+//! there serves the calls, forwarding to its leader those that need it.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -18,20 +18,21 @@ use super::handshake::{Callee, Identity, Link};
 use super::write;
 use crate::runtime::handle::Handle;
 
-/// Stock clients give a request 3 s.
+/// How long a call to another shard may take. Stock clients give a whole request 3 s.
 const CALL_LIMIT: Duration = Duration::from_millis(2500);
 const QUEUED_MESSAGES: usize = 1024;
 
 type Waiting = Mutex<HashMap<u64, Reply<Response>>>;
 type Slot = tokio::sync::Mutex<Option<Line>>;
 
+/// This replica's outgoing connections to the broker's other shards, each dialled when first needed.
 pub struct Siblings {
     identity: Identity,
-    /// By the shard's name.
+    /// The connection to each shard, by the shard's name.
     lines: Mutex<HashMap<String, Arc<Slot>>>,
 }
 
-/// The connection closes when the last clone is dropped.
+/// A connection to another shard, and the calls that await answers on it. Dropping the last clone closes it.
 #[derive(Clone)]
 struct Line {
     outbox: mpsc::Sender<Envelope>,
@@ -47,7 +48,8 @@ impl Siblings {
         Self { identity, lines: Mutex::default() }
     }
 
-    /// A call that is not idempotent is in doubt once it may have left, whatever then goes wrong.
+    /// Calls another shard. A call that is not idempotent is in doubt once it may have left,
+    /// whatever then goes wrong.
     pub async fn call<Q, A, C: Into<RemoteCall>>(
         &self,
         shard: &Shard,

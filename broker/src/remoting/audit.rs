@@ -10,10 +10,11 @@ use tracing::info;
 use super::client::Client;
 use super::{Failure, Frontend, Response, Service, auth};
 
-/// A client chooses the text, and must not fill the log with it.
+/// The limit on a line's details and on its outcome. A client chooses that text, and must
+/// not fill the log with it.
 const MAX_DETAILS_BYTES: usize = 512;
 
-/// A request's action, if it is one that is audited.
+/// The action's name in the audit log, if the request is one that is audited.
 fn action(request: &Command) -> Option<&'static str> {
     Some(match request.code {
         UPDATE_AND_CREATE_TOPIC | SET_TOPIC_LIMIT => "set-topic",
@@ -30,7 +31,7 @@ fn action(request: &Command) -> Option<&'static str> {
     })
 }
 
-/// The group whose own dead letters the request redrives, or moves it past.
+/// The group whose dead letters the request redrives, or whose offset in its own dead letters the request moves.
 fn dead_letters_of(request: &Command) -> Option<String> {
     if request.code == REDRIVE {
         return Some(serde_json::from_slice::<Redrive>(&request.body).ok()?.group);

@@ -1,4 +1,5 @@
-//! Whether a request is for this broker, and which rights it needs. One that is not listed here is refused.
+//! Whether a request is for this broker, and which rights it needs. If the broker has users, a request that
+//! is not listed here is refused.
 
 use std::sync::Arc;
 
@@ -27,7 +28,7 @@ pub(super) async fn check(
     request: &Command,
 ) -> Result<(), Failure> {
     match admit(frontend, client, request).await {
-        // These would take the refusal for success, or for having no offset, and skip messages.
+        // Older clients would take these two refusals for success, or for having no offset, and skip messages.
         Err(_)
             if request.code == request::CONSUMER_SEND_MSG_BACK
                 && request.version <= version::GO_CLIENT =>
@@ -44,8 +45,8 @@ pub(super) async fn check(
     }
 }
 
-/// The broker that a request names, if that is not this one. Its client has an address that has passed
-/// to another broker, or a port-forward that leads to the wrong one.
+/// The broker that a request names, if that is not this one. Such a request's client has an address that has
+/// passed to another broker, or a port-forward that leads to the wrong one.
 pub(super) fn other_broker<'a>(frontend: &Frontend, request: &'a Command) -> Option<&'a str> {
     let named = request.fields.get(if send::has_short_names(request) { "n" } else { BROKER_NAME });
     named.filter(|name| !name.is_empty() && *name != frontend.config.broker_name)
@@ -63,7 +64,8 @@ async fn admit(frontend: &Frontend, client: &Client, request: &Command) -> Resul
     if client.lacks_tls {
         return Err(denied("this broker takes only TLS; in Java, set -Dtls.enable=true"));
     }
-    // As on Apache's name server. Go's pull consumer and admin sign no request for a route.
+    // Routes at the name service's port are open to all, as on Apache's name server. Go's pull consumer and
+    // admin sign no request for a route.
     let is_route =
         matches!(request.code, request::GET_ROUTEINFO_BY_TOPIC | request::GET_BROKER_CLUSTER_INFO);
     let Some(users) = frontend
@@ -102,7 +104,8 @@ pub(super) fn authenticate(users: &Users, request: &Command) -> Result<Arc<User>
     user.ok_or_else(|| denied("the access key is unknown, or the secret key is wrong"))
 }
 
-/// It reads each name from where the request's handler does.
+/// Checks that the user has the rights that a request needs. Each topic and group name must be read from the
+/// same field that the request's handler reads.
 async fn authorize(
     frontend: &Frontend,
     client: &Client,
@@ -113,7 +116,7 @@ async fn authorize(
     let text = |key| request.fields.text(key);
     let body = &request.body;
     let need = |need: Permission| user.check(need).map_err(denied);
-    // The tools' group is anybody's, and the topic decides.
+    // Anybody may use the tools' group, so only the right to the topic decides.
     let join = |group: &str| if group == TOOLS_GROUP { Ok(()) } else { need(Join(group)) };
     let topic_at = async |offset| {
         let _permit = client.disk_reads.acquire().await;
@@ -132,7 +135,7 @@ async fn authorize(
         GET_ROUTEINFO_BY_TOPIC | GET_BROKER_CLUSTER_INFO | GET_HISTORY | CHECK_CLIENT_CONFIG => {
             Ok(())
         }
-        // These change nothing, and only follow a change that was checked.
+        // The four requests below change nothing, and only follow a change that was checked.
         DELETE_TOPIC_IN_NAMESRV | GET_KV_CONFIG | PUT_KV_CONFIG | DELETE_KV_CONFIG => Ok(()),
 
         SEND_MESSAGE | SEND_MESSAGE_V2 | SEND_BATCH_MESSAGE => need(Publish(send::topic(request)?)),
@@ -147,7 +150,7 @@ async fn authorize(
             on_message(Publish(&topic_at(request.fields.required("commitLogOffset")?).await?))
         }
 
-        // `may_join` checks each of its groups.
+        // `may_join` checks each of a heartbeat's groups.
         HEART_BEAT => Ok(()),
         UNREGISTER_CLIENT => {
             request.fields.get("consumerGroup").filter(|it| !it.is_empty()).map_or(Ok(()), join)

@@ -17,7 +17,8 @@ const MENDING_TIMEOUT: Duration = Duration::from_secs(120);
 /// A connection's unfinished backup.
 pub(super) struct Transfer {
     backup: Backup,
-    /// While it waits for trims to pass damage: where the log starts, and since when.
+    /// While the backup waits for trims to pass damage: where the log starts, and since
+    /// when it has started there.
     log_start: Option<(u64, Instant)>,
 }
 
@@ -26,7 +27,8 @@ async fn begin(frontend: &Frontend) -> Answer<Backup> {
     frontend.engine.begin_backup(origin).await
 }
 
-/// A connection's first such request begins a backup. A piece is empty while damage is being mended.
+/// Answers with the backup's next piece, and begins a backup if the connection has none. A piece is empty
+/// while damage is being mended.
 pub(super) async fn next_piece(frontend: &Frontend, client: &Client) -> Response {
     let mut slot = client.backup.lock().await;
     let mut transfer = match slot.take() {
@@ -49,7 +51,7 @@ pub(super) async fn next_piece(frontend: &Frontend, client: &Client) -> Response
 }
 
 impl Transfer {
-    /// Waits a moment, and begins again if the log has been trimmed past the damage by then.
+    /// Waits a moment, and begins the backup again if the log has been trimmed past the damage by then.
     async fn await_mending(&mut self, frontend: &Frontend, offset: u64) -> Answer<()> {
         let engine = &frontend.engine;
         let refuse = |cause: &str| {

@@ -18,35 +18,39 @@ use super::Port;
 use super::backup::Transfer;
 use crate::users::{Permission, User, Users};
 
-/// A burst of transaction checks must fit, since each counts whether or not it is sent.
+/// The most that the broker's unsent calls to one client may weigh. A burst of transaction checks must fit,
+/// since each counts as an attempt whether or not it is sent.
 const OUTBOX_BYTES: usize = 16 << 20;
 /// What a call weighs besides its fields and body.
 const CALL_BYTES: usize = 1024;
 const MAX_UNANSWERED: usize = 4096;
-/// An answer can be a list of every topic.
+/// The most admin requests that one client has running, since one answer can list every topic.
 const CONCURRENT_ADMIN_REQUESTS: usize = 8;
 /// Bounds the memory that one client can tie up in messages that are read for it.
 const CONCURRENT_DISK_READS: usize = 4;
 
-/// Boxed, since each connection's channel starts with room for 32.
+/// A call to the client, with its room in the outbox. The command is boxed, since each connection's channel
+/// starts with space for 32.
 type Posted = (Box<Command>, OwnedSemaphorePermit);
+/// The broker's calls to a client, which its connection has yet to write.
 pub(super) type Outbox = mpsc::UnboundedReceiver<Posted>;
 
+/// The state of one remoting connection's client, which is also its [`Session`] for the engine.
 pub(super) struct Client {
     id: SessionId,
     pub port: Port,
-    /// It came in plain text, which this broker does not take.
+    /// Whether the client came in plain text to a broker that takes only TLS.
     pub lacks_tls: bool,
     pub address: SocketAddr,
     /// The broker's address as this client should know it, for routes and message ids.
     pub store_host: SocketAddrV4,
-    /// From its first heartbeat.
+    /// The client's address, language and version, from its first heartbeat.
     origin: OnceLock<Origin>,
-    /// The access key of its last heartbeat, if there are users.
+    /// The users, and the access key of the client's last heartbeat, if the broker has users.
     user: Mutex<Option<(Users, String)>>,
     pub producer_groups: Mutex<Vec<String>>,
     pub backup: tokio::sync::Mutex<Option<Transfer>>,
-    /// The last action in several requests that got an audit line, so that it gets no more.
+    /// The last action of several requests, such as a backup, that got an audit line, so that it gets no more.
     pub audited: Mutex<Option<String>>,
     pub disk_reads: Semaphore,
     pub admin_requests: Semaphore,
@@ -93,13 +97,13 @@ impl Client {
         *self.user.lock() = Some((users.clone(), user.name().to_owned()));
     }
 
-    /// For the user of its last heartbeat.
+    /// Checks a right of the user who signed the client's last heartbeat.
     pub fn check(&self, need: Permission) -> Result<(), String> {
         let Some((users, name)) = &*self.user.lock() else { return Ok(()) };
         users.get(name).ok_or("its user no longer exists")?.check(need)
     }
 
-    /// Gives the call's number, unless the client is gone or far behind.
+    /// Queues a call to the client, and returns the call's number, unless the client is gone or far behind.
     fn post(&self, command: Command) -> Option<i32> {
         let text = command.fields.iter().map(|(key, value)| 16 + key.len() + value.len());
         let bytes = CALL_BYTES + text.sum::<usize>() + command.body.len();
@@ -121,7 +125,7 @@ impl Client {
     }
 }
 
-/// A call to a client, and its response, cross the engine as frames.
+/// Encodes a command. A call to a client, and its response, cross the engine as encoded frames.
 pub(super) fn to_frame(command: &Command) -> Bytes {
     let mut frame = Vec::new();
     command.encode(&mut frame);
@@ -145,13 +149,14 @@ impl Session for Client {
     fn rebalance(&self, group: &str) {
         let notice =
             Command::one_way(request::NOTIFY_CONSUMER_IDS_CHANGED).field("consumerGroup", group);
-        // A client that misses it rebalances within 20 s anyway.
+        // A client that misses the notice rebalances within 20 s anyway.
         self.post(notice);
     }
 
     fn check_transaction(&self, message: Bytes) {
         let Ok(half) = Message::decode(&mut &message[..]) else { return };
-        // Anybody can claim to be of its producer group.
+        // Anybody can claim to be of the message's producer group, so the client must have
+        // the right to its topic.
         if self.check(Permission::Publish(half.topic)).is_err() {
             return;
         }
@@ -166,7 +171,7 @@ impl Session for Client {
             .field("msgId", unique_key)
             .field("transactionId", unique_key)
             .field("offsetMsgId", MessageId { host: self.store_host, offset: half.log_offset });
-        // One that finds no room comes round again.
+        // A check that finds no room in the outbox comes round again.
         self.post(check.body(body));
     }
 

@@ -31,9 +31,10 @@ const DRAIN_LIMIT: Duration = Duration::from_secs(3);
 /// Once the replica has stopped serving, a connection is reset when it has been quiet for this
 /// long, so that no request falls between its last answer and its end.
 const QUIET: Duration = Duration::from_millis(30);
-/// A client that does not heed GO_AWAY may never be quiet. After this many waits it is reset together
-/// with an answer, before it can send again. If it always has more outstanding, reading stops after
-/// twice as many. They are counted, not timed, because a busy node can hold the broker still.
+/// How many `QUIET` waits a stopping connection gets. A client that does not heed GO_AWAY may never be quiet,
+/// so after this many it is reset together with an answer, before it can send again. If it always has more
+/// outstanding, reading stops after twice as many. The waits are counted, not timed, because a busy node can
+/// hold the broker still.
 const NOTICE_WAITS: u32 = 10;
 const LINGER: Duration = Duration::from_millis(200);
 /// Reading pauses while the unanswered requests, or the unwritten answers, weigh this much.
@@ -70,7 +71,7 @@ pub(super) async fn serve(
     let mut quiet_waits = None::<u32>;
     let mut last_written = Instant::now();
     let mut is_stalled = false;
-    // Held pulls have seats, so `unanswered` leaves them out.
+    // Held pulls have memory permits, so `unanswered` leaves them out.
     let mut pressure = Pressure::new(frontend);
     let mut unanswered = 0;
     let look = sleep(Duration::ZERO);
@@ -102,7 +103,7 @@ pub(super) async fn serve(
                 }
             }
             Some(first) = in_flight.next(), if has_room => {
-                // All that is ready shares one write.
+                // All the answers that are ready share one write.
                 let mut next: Option<(Weight, Option<Command>)> = Some(first);
                 while let Some((weight, response)) = next {
                     in_flight_bytes -= weight.own;
@@ -150,7 +151,7 @@ pub(super) async fn serve(
                             in_flight_bytes += weight.own;
                             unanswered += weight.shared;
                             in_flight.push(respond(frontend, client, request, weight));
-                            // What is left would keep a large frame's memory.
+                            // The remaining input is copied, or it would keep a large frame's memory alive.
                             if weight.own > READ_BYTES.end {
                                 input = BytesMut::from(&input[..]);
                             }
@@ -164,10 +165,11 @@ pub(super) async fn serve(
                     }
                 }
             }
-            // Last, so that bytes which waited while the broker stood still count for the client.
+            // The check for a stall comes last, so that bytes which waited while the broker stood
+            // still count for the client.
             () = &mut look, if pressure.is_paused() || !input.is_empty() || !output.is_empty() => {
-                let reading = (!input.is_empty() && is_open).then_some(last_heard.max(last_written));
-                if let Some(cause) = pressure.stall(reading, (!output.is_empty()).then_some(last_written)) {
+                let read_progress = (!input.is_empty() && is_open).then_some(last_heard.max(last_written));
+                if let Some(cause) = pressure.stall(read_progress, (!output.is_empty()).then_some(last_written)) {
                     warn!(client = %client.address, "closing a connection: {cause}");
                     frontend.shared.pushbacks.count(Pushback::Stall);
                     is_stalled = true;
@@ -201,7 +203,7 @@ pub(super) async fn serve(
     if frontend.stopping.is_cancelled() || is_stalled {
         return;
     }
-    // Closing over unread requests would reset the connection.
+    // The rest of the input is read and dropped, since closing over unread requests would reset the connection.
     let mut stream = reader.unsplit(writer);
     let _ = set_socket_linger(socket_of(&stream), None);
     let _ = timeout(LINGER, stream.shutdown()).await;
@@ -223,7 +225,7 @@ impl Weight {
     }
 }
 
-/// A connection that waits for its next request holds no buffer.
+/// Reads up to `most` bytes into `input`. The buffer is freed while the connection waits for its next request.
 async fn read(
     reader: &mut ReadHalf<Stream>,
     input: &mut BytesMut,
@@ -241,12 +243,13 @@ async fn read(
     .await
 }
 
-/// Gives zero once all is out. TLS can still hold what it has taken.
+/// Writes some of `bytes`. If there are none, flushes and returns zero, since TLS can still
+/// hold what it has taken.
 async fn write_or_flush(writer: &mut WriteHalf<Stream>, bytes: &[u8]) -> io::Result<usize> {
     if bytes.is_empty() { writer.flush().await.map(|()| 0) } else { writer.write(bytes).await }
 }
 
-/// When it is the broker that stops, its clients keep their places.
+/// Takes a client out of its groups. When it is the broker that stops, its clients keep their places.
 fn leave_groups(frontend: &Frontend, client: &Client) {
     if client.origin().is_some() && !frontend.stopping.is_cancelled() {
         drop(frontend.engine.call(SessionCall::Disconnect, client.id()));
@@ -275,7 +278,7 @@ async fn respond(
     (weight, (!is_one_way).then_some(Command { encoding, opaque, ..response }))
 }
 
-/// A remark may quote the request, and must not outgrow a frame.
+/// Shortens a remark, which may quote the request and must not outgrow a frame.
 fn shortened(mut remark: String) -> String {
     remark.truncate(remark.floor_char_boundary(2048));
     remark

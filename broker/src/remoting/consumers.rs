@@ -1,4 +1,5 @@
-//! What consumers ask besides pulls: membership, offsets, locks, and sending a failed message back.
+//! What consumers ask besides pulls: joining and leaving groups, offsets, locks, and sending
+//! a failed message back.
 
 use std::sync::Arc;
 
@@ -48,7 +49,7 @@ pub(super) async fn heartbeat(
         )
     });
     if !body.consumer_data_set.is_empty() {
-        let groups = body.consumer_data_set.into_iter().map(membership).collect();
+        let groups = body.consumer_data_set.into_iter().map(consumer_info).collect();
         frontend
             .engine
             .call(
@@ -63,7 +64,7 @@ pub(super) async fn heartbeat(
     refusal.map_or(Ok(Command::success()), Err)
 }
 
-fn membership(data: ConsumerData) -> (String, ConsumerInfo) {
+fn consumer_info(data: ConsumerData) -> (String, ConsumerInfo) {
     let broadcast = data.is_broadcast();
     let starts_at_time = data.starts_at_timestamp();
     let starts_at_first = data.starts_at_first();
@@ -134,12 +135,12 @@ pub(super) async fn members(frontend: &Frontend, request: &Command) -> Response 
 }
 
 pub(super) async fn query_offset(frontend: &Frontend, request: &Command) -> Response {
-    let resume = OffsetQuery {
+    let query = OffsetQuery {
         group: request.fields.required("consumerGroup")?,
         queue: queue_of(request)?,
         committed_only: request.fields.optional("setZeroIfNotFound")? == Some(false),
     };
-    match frontend.engine.call(LeaderCall::QueryOffset, resume).await {
+    match frontend.engine.call(LeaderCall::QueryOffset, query).await {
         Ok(Some(offset)) => Ok(Command::success().field("offset", offset)),
         Ok(None) => {
             Err(Failure::new(response::QUERY_NOT_FOUND, "the group has no offset in this queue"))

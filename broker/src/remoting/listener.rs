@@ -43,8 +43,9 @@ impl Frontend {
         Ok(())
     }
 
-    /// A message id has room only for an IPv4 address. A name that does not resolve here leaves the
-    /// inner address in it, which matters only to a client that dials what an id says.
+    /// The broker's address for this client's message ids, which have room only for IPv4. If the
+    /// external name does not resolve here, the inner address is used, which matters only to a client
+    /// that dials what an id says.
     async fn store_host(&self, port: Port, local: SocketAddr) -> SocketAddrV4 {
         let external =
             port.is_external.then(|| self.shared.shards.own()?.external_address).flatten();

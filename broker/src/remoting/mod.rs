@@ -1,4 +1,9 @@
-//! The front end for RocketMQ's remoting protocol: turns commands into the engine's calls.
+//! The front end for RocketMQ's remoting protocol, which turns commands into the engine's calls. The name
+//! service and the admin processor are part of it.
+//!
+//! This folder may import `shared` and all that is below it, but no other front end. Start
+//! here, at [`Frontend::serve_request`], which gives each request to its handler.
+//! `connection.rs` is the loop around that.
 
 mod admin_processor;
 mod audit;
@@ -40,6 +45,7 @@ use crate::shared::Shared;
 
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// Which of RocketMQ's two servers a port stands for: the name server, or the broker.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Service {
     Names,
@@ -53,12 +59,14 @@ pub struct Port {
     pub is_external: bool,
 }
 
+/// The state that all remoting connections share, for one period in which the replica serves.
 pub struct Frontend {
     engine: Handle,
     shared: Shared,
     config: Config,
     broker_port: u16,
-    /// Random, and the same at the name server's port and the broker's.
+    /// A random id, which is the same at the name server's port and the broker's. Tools compare it to tell
+    /// that both lead to one process.
     process_id: u64,
     stopping: CancellationToken,
     requests: Arc<Budget>,
@@ -194,14 +202,16 @@ impl Frontend {
     }
 }
 
+/// The result of handling a request.
 pub type Response = Result<Command, Failure>;
 
+/// How a request fails: with an error code for the client, or with no answer at all.
 pub enum Failure {
     Refused {
         code: i32,
         remark: String,
     },
-    /// Some clients misread any answer to some requests, and then skip messages.
+    /// No answer is sent. Some clients misread any answer to some requests, and then skip messages.
     Unanswered,
 }
 
@@ -219,7 +229,7 @@ pub fn heeds_go_away(request: &Command) -> bool {
     request.version >= version::HEEDS_GO_AWAY && !request.is_one_way()
 }
 
-/// The client reconnects to the same address, and repeats its request there.
+/// The failure that has a client reconnect to the same address, and repeat its request there.
 pub fn go_away() -> Failure {
     Failure::new(response::GO_AWAY, Refusal::Closing)
 }

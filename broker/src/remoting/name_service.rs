@@ -55,7 +55,7 @@ pub(super) async fn serve(frontend: &Frontend, client: &Client, request: &Comman
                 .into()),
             }
         }
-        // There is nothing to delete.
+        // No key-value setting is stored, so there is nothing to delete.
         DELETE_KV_CONFIG => Ok(Command::success()),
         GET_KV_CONFIG | PUT_KV_CONFIG => order_setting(frontend, client, request).await,
         code => Err(unsupported::refusal(code, "name service")),
@@ -67,7 +67,7 @@ async fn fresh_topic(frontend: &Frontend, name: &str) -> Answer<Option<Topic>> {
     frontend.engine.call(ReadCall::Topic, name.to_owned()).await
 }
 
-/// The topic, on each shard that is listed, whether it is up or not.
+/// Answers with the topic's route, which names each listed shard, whether it is up or not.
 async fn route(frontend: &Frontend, client: &Client, name: &str) -> Response {
     let mut brokers = brokers(frontend, client)?;
     let find = async |name| topic_table::find(&frontend.engine, &frontend.config, name).await;
@@ -97,8 +97,8 @@ async fn route(frontend: &Frontend, client: &Client, name: &str) -> Response {
     })
 }
 
-/// `mqadmin updateTopic -o true` also files the topic's queues as a setting. Here that follows from
-/// the topic, so it can be read, and written only as it is.
+/// Serves the key-value setting in which `mqadmin updateTopic -o true` also files a topic's queues. Here the
+/// value follows from the topic, so it can be read, and written only as it is.
 async fn order_setting(frontend: &Frontend, client: &Client, request: &Command) -> Response {
     let topic = fresh_topic(frontend, request.fields.text("key")?).await?;
     let topic = topic.filter(|it| {
@@ -115,7 +115,7 @@ async fn order_setting(frontend: &Frontend, client: &Client, request: &Command) 
         (request::GET_KV_CONFIG, None) => {
             Err(Failure::new(response::QUERY_NOT_FOUND, "there is no such setting"))
         }
-        // With `-b`, it names the broker by its address.
+        // Only the count of queues is compared, since with `-b`, `mqadmin` names the broker by its address.
         (_, Some(value))
             if value.rsplit(':').next() == request.fields.text("value")?.rsplit(':').next() =>
         {

@@ -51,21 +51,22 @@ pub(super) async fn change(frontend: &Frontend, request: &Command) -> Response {
     Ok(Command::success().body(to_json(&changed)))
 }
 
-/// Changes pending messages on whichever shards have them.
+/// Carries out a timer operation on whichever shards have its target's messages.
 pub(super) async fn apply(
     frontend: &Frontend,
-    change: TimerOp,
+    timer_op: TimerOp,
 ) -> Result<(u64, pending::Changed), Failure> {
-    let action = change.action;
-    outcome(Box::pin(frontend.shared.shards.change(change)).await?, action)
+    let action = timer_op.action;
+    outcome(Box::pin(frontend.shared.shards.change(timer_op)).await?, action)
 }
 
-/// Succeeds only if the message now is as the caller asked. Also gives an id that was changed.
+/// Turns a timer operation's result into an answer, which is a success only if the message is as the caller
+/// asked. Also returns the id of one such message.
 pub(super) fn outcome(
     changed: TimerOpResult,
     action: Action,
 ) -> Result<(u64, pending::Changed), Failure> {
-    // No client retries these codes.
+    // The failures below have codes that no client retries.
     match (changed, changed.too_late(action)) {
         (_, Some(why)) => Err(Failure::new(response::ILLEGAL_OPERATION, why)),
         (TimerOpResult::Now { count, id, due_ms }, _) => {

@@ -10,11 +10,12 @@ use crate::admission::budget::Share;
 const WATCH_PERIOD: Duration = Duration::from_millis(500);
 const PAUSES: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(250)];
 
+/// One connection's shares of the two budgets, and whether its reading is paused.
 pub(super) struct Pressure {
     pub requests: Share,
     answers: Share,
     paused_since: Option<Instant>,
-    /// A client is not to blame for the time in which it was not read.
+    /// When reading last resumed. A client is not to blame for the time in which it was not read.
     resumed: Instant,
 }
 
@@ -25,7 +26,7 @@ impl Pressure {
         Self { requests, answers, paused_since: None, resumed: Instant::now() }
     }
 
-    /// Takes what the connection holds, and says whether that has just paused it.
+    /// Records the bytes that the connection holds, and returns whether that has just paused its reading.
     pub fn weigh(&mut self, unanswered: usize, partial: usize, unwritten: usize) -> bool {
         self.answers.set(unwritten);
         match (self.requests.may_read(unanswered, partial), self.paused_since) {
@@ -40,7 +41,8 @@ impl Pressure {
         self.paused_since.is_some()
     }
 
-    /// Nothing tells a paused connection of room, so it looks, ever less often.
+    /// When the connection should next check for room or a stall. Nothing tells a paused connection of room,
+    /// so it polls, ever less often.
     pub fn next_look(&self) -> Instant {
         Instant::now()
             + self
@@ -48,7 +50,8 @@ impl Pressure {
                 .map_or(WATCH_PERIOD, |at| (at.elapsed() / 4).clamp(PAUSES[0], PAUSES[1]))
     }
 
-    /// Each time is that of the last progress, if the client owes some.
+    /// Why the client has stalled for too long, if it has. `read` and `written` are the times of the last
+    /// progress in each direction, or `None` if the client owes none there.
     pub fn stall(&self, read: Option<Instant>, written: Option<Instant>) -> Option<&'static str> {
         let read = read.filter(|_| !self.is_paused()).map(|at| at.max(self.resumed));
         let is_over = |at: Option<Instant>, share: &Share| {

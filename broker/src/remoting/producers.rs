@@ -25,17 +25,19 @@ pub(super) async fn end_transaction(frontend: &Frontend, request: &Command) -> R
     };
     let id = request.fields.required("commitLogOffset")?;
     let target = Target::Id { id, unique_key: request.fields.optional("msgId")? };
-    let change = TimerOp { topic: HALF_TOPIC.to_owned(), target, action };
-    let ended = pending::outcome(frontend.engine.call(LeaderCall::TimerOp, change).await?, action);
-    // Clients send this one-way. If it was not stored, a check will ask them again.
+    let timer_op = TimerOp { topic: HALF_TOPIC.to_owned(), target, action };
+    let ended =
+        pending::outcome(frontend.engine.call(LeaderCall::TimerOp, timer_op).await?, action);
+    // Clients end a transaction one-way, so a late outcome is logged. If an outcome was not stored, a check
+    // will ask for it again.
     if let Err(Failure::Refused { code: response::ILLEGAL_OPERATION, remark }) = &ended {
         warn!(id, ?action, "a transaction's outcome came too late: it is {remark}");
     }
     ended.map(|_| Command::success())
 }
 
-/// Hands a reply to the client that made the request. It is not stored: nobody would consume it,
-/// and unread messages hold disk space.
+/// Hands a reply to the client that made the request. The reply is not stored: nobody would consume it, and
+/// unread messages hold disk space.
 pub(super) async fn reply(frontend: &Frontend, client: &Client, request: &Command) -> Response {
     let field = |(short, long)| request.fields.get(short).or_else(|| request.fields.get(long));
     let mut text = field(("i", "properties")).unwrap_or_default().to_owned();

@@ -1,4 +1,4 @@
-//! Pulls.
+//! Pulls: parsing one, having the engine hold it, and reading its messages within the budget for answers.
 
 use std::time::Duration;
 
@@ -23,8 +23,8 @@ pub(super) async fn pull(frontend: &Frontend, client: &Client, request: Command)
     let heeds_go_away = heeds_go_away(&request);
     let mut pull = parse(client, &request)?;
     let permit = (!pull.hold.is_zero()).then(|| frontend.shared.permits.take(PermitKind::Pull));
-    let is_unseated = matches!(permit, Some(None));
-    if is_unseated {
+    let lacks_permit = matches!(permit, Some(None));
+    if lacks_permit {
         pull.hold = Duration::ZERO;
     }
     let asked = pull.offset;
@@ -32,8 +32,9 @@ pub(super) async fn pull(frontend: &Frontend, client: &Client, request: Command)
     while let Ok(Pulled { found: Found::Reset, .. }) = pulled {
         pulled = Box::pin(follow_reset(&frontend.engine, parse(client, &request)?)).await;
     }
-    // After any ordinary answer the client pulls again at once, and an older one whose pull meets
-    // the closing of its connection waits 30 s. After an error it pauses, and then reconnects.
+    // A stopping replica answers with an error. After any ordinary answer the client pulls again at once,
+    // and an older client whose pull meets the closing of its connection waits 30 s. After an error it
+    // pauses, and then reconnects.
     if frontend.stopping.is_cancelled() || matches!(pulled, Err(Refusal::Closing)) {
         // The engine can be a moment ahead of the listeners.
         let _ = timeout(Duration::from_millis(100), frontend.stopping.cancelled()).await;
@@ -42,14 +43,15 @@ pub(super) async fn pull(frontend: &Frontend, client: &Client, request: Command)
     let Pulled { bounds, found } = pulled?;
     let (response, next_offset) = match found {
         Found::Messages(fetch) => {
-            // Its user may have lost the right while it was held.
+            // The user may have lost the right while the pull was held.
             if frontend.shared.users.is_some() {
                 Box::pin(auth::check(frontend, client, &request)).await?;
             }
             let _permit =
                 if fetch.is_quick() { None } else { client.disk_reads.acquire().await.ok() };
             let mut fetch = frontend.engine.size_up(fetch).await?;
-            // Taken first, since what is read for a client that does not listen stays in memory.
+            // The share is taken before the read, since what is read for a client that does not
+            // listen stays in memory.
             let mut share = frontend.answers.share();
             if !share.try_set(fetch.expected_bytes()) {
                 fetch.shrink_to(SMALL_BYTES);
@@ -67,8 +69,8 @@ pub(super) async fn pull(frontend: &Frontend, client: &Client, request: Command)
                 }
             }
         }
-        // Told that there is nothing, a client would ask again at once.
-        Found::NothingBefore(offset) if offset == asked && is_unseated => {
+        // The pull could not be held. If told that there is nothing, its client would ask again at once.
+        Found::NothingBefore(offset) if offset == asked && lacks_permit => {
             return Err(frontend.shared.pushbacks.busy(NO_PERMIT).into());
         }
         Found::NothingBefore(offset) if offset == asked => {
@@ -93,7 +95,7 @@ async fn follow_reset(engine: &Handle, pull: Pull) -> Answer<Pulled> {
     engine
         .call(LeaderCall::EndReset, OffsetCommit { group, queue, offset: pull.offset, wait: true })
         .await?;
-    // A follower answers this only once it has applied that too.
+    // The call is a read barrier: a follower answers it only once it has applied the reset's end too.
     engine.call(ReadCall::Bounds, pull.queue.clone()).await?;
     engine.call(ReadCall::Pull, pull).await
 }

@@ -1,7 +1,7 @@
 //! Registering with Apache name servers, so that their clients find this broker too.
 //!
-//! Only the leader registers. A name server forgets a broker when the connection that registered it
-//! closes, so that stays open even after this replica has stopped leading.
+//! Only the leader registers. A name server forgets a broker when the connection that registered it closes,
+//! so the connection stays open even after this replica has stopped leading.
 
 use std::net::{SocketAddr, SocketAddrV4};
 use std::sync::Arc;
@@ -26,12 +26,14 @@ use crate::runtime::handle::Handle;
 use crate::shards::Shards;
 
 const POLL: Duration = Duration::from_millis(100);
-/// The pause doubles from the first to the second. The last leader's connection may close just after
-/// this one has registered, and the name server may then forget the wrong one.
+/// The pause between registrations, which doubles from the range's start to its end. The last
+/// leader's connection may close just after this leader has registered, and the name server may
+/// then forget the wrong one.
 const PERIOD: std::ops::Range<Duration> = Duration::from_millis(500)..Duration::from_secs(30);
 const RETRY: Duration = Duration::from_secs(1);
 const TIMEOUT: Duration = Duration::from_secs(10);
 
+/// The task that keeps this shard registered with one Apache name server.
 pub struct Registration {
     pub engine: Handle,
     pub shards: Arc<Shards>,
@@ -62,7 +64,8 @@ impl Registration {
         }
     }
 
-    /// Returns once the connection has closed.
+    /// Connects to the name server, and registers whenever this replica leads. Returns once the
+    /// connection has closed.
     async fn stay_registered(&self, reported: &mut String) -> anyhow::Result<()> {
         let addresses = self.resolver.fresh(&self.name_server, TIMEOUT).await?;
         let open = async |address: SocketAddr| Connection::open_serving(&address.to_string()).await;
@@ -78,7 +81,7 @@ impl Registration {
                 pause = PERIOD.start;
                 continue;
             };
-            // Its registration changes when it begins or ceases to drain.
+            // The shard's registration also changes when the shard begins or ceases to drain.
             let version = 2 * version + u64::from(self.shards.takes_sends());
             if registered == Some(version) && Instant::now() < next {
                 continue;
@@ -95,8 +98,8 @@ impl Registration {
         Ok(())
     }
 
-    /// A name server would let this broker take another's name, and with it the routes to that one's
-    /// messages.
+    /// Fails if another broker has registered this one's name. A name server would let this broker take the
+    /// name, and with it the routes to the other's messages.
     async fn check_name(&self, connection: &Connection) -> anyhow::Result<()> {
         let name = &self.config.broker_name;
         let known = connection.cluster().await?.broker_addr_table.remove(name);

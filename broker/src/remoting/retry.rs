@@ -9,12 +9,14 @@ use tminus_protocol::properties::{self, DELAY, ORIGIN_MESSAGE_ID, RETRY_TOPIC};
 
 const FIRST_RETRY_LEVEL: i32 = tminus_protocol::levels::FIRST_RETRY_LEVEL as i32;
 
+/// A consumer's report that it has failed to consume a message.
 pub struct Failure<'a> {
     pub group: &'a str,
     pub message: Message<'a>,
     /// The failed message's id, as its consumer knows it.
     pub id: &'a str,
-    /// Zero lets the broker pick the level, and a negative one gives up at once.
+    /// The delay level of the retry. Zero lets the broker pick it, and a negative level
+    /// dead-letters the message at once.
     pub level: i32,
     pub max_retries: Option<i32>,
 }
@@ -59,9 +61,9 @@ pub fn send_back(failure: &Failure) -> SendRequest {
     }
 }
 
-/// A client may send to its retry topic itself, as Java does when a send-back fails. Past its limit,
-/// that makes a dead letter. So it does if the group holds queues: an orderly consumer retries in
-/// place, and sends only when it gives up.
+/// Treats a client's own send to its retry topic as a send-back. Java makes such a send when a send-back
+/// fails. The message is dead-lettered if it is past its limit, or if the group has locked queues: an orderly
+/// consumer retries in place, and sends only when it gives up.
 pub fn recognize(send: &mut SendRequest, max_retries: Option<i32>, is_orderly: bool) {
     let most = max_retries.unwrap_or(DEFAULT_MAX_RETRIES);
     if is_orderly || send.messages.iter().all(|new_message| new_message.reconsume_times > most) {

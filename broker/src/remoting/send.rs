@@ -38,11 +38,11 @@ pub(super) const SHORT_NAMES: [(&str, &str); 9] = [
 enum Parsed {
     Send {
         send: SendRequest,
-        /// Its topic and unique key, if it is one delayed message and so gets a recall handle.
+        /// The topic and unique key, if the send is of one delayed message and so gets a recall handle.
         recallable: Option<(String, String)>,
         max_retries: Option<i32>,
     },
-    /// With the queue that the send named.
+    /// A send that asks for a timer operation, with the queue that it named.
     Change(TimerOp, u32),
 }
 
@@ -60,7 +60,8 @@ pub(super) async fn send(frontend: &Frontend, client: &Client, request: Command)
                 let (most, is_orderly) = Box::pin(rules).await?.unwrap_or_default();
                 retry::recognize(&mut send, max_retries.or(most), is_orderly);
             } else if !frontend.shared.shards.takes_sends() && !is_one_way {
-                // Clients try another shard after this code. One that cannot be told would lose its message.
+                // Clients try another shard after this refusal's code. A one-way send cannot be told, and
+                // would lose its message, so it is taken.
                 let remark = format!(
                     "the shard {} {NO_NEW_SENDS}; use a newer route",
                     frontend.config.broker_name
@@ -69,8 +70,8 @@ pub(super) async fn send(frontend: &Frontend, client: &Client, request: Command)
             }
             (send, recallable)
         }
-        Parsed::Change(change, queue) => {
-            let (offset, _) = pending::apply(frontend, change).await?;
+        Parsed::Change(timer_op, queue) => {
+            let (offset, _) = pending::apply(frontend, timer_op).await?;
             return Ok(sent(id(offset), queue, 0));
         }
     };
@@ -159,7 +160,7 @@ fn parse(frontend: &Frontend, client: &Client, request: Command) -> Result<Parse
             {
                 return Ok(Parsed::Change(TimerOp { topic, target, action }, queue.unwrap_or(0)));
             }
-            // A batch has one answer, which could not be true of each thing in it.
+            // A batch has one answer, which could not be true of each of its messages and timer operations.
             _ => {
                 return Err(illegal("a batch cannot cancel or reschedule; send each change alone"));
             }
@@ -169,7 +170,8 @@ fn parse(frontend: &Frontend, client: &Client, request: Command) -> Result<Parse
     } else {
         let mut text = String::with_capacity(header_properties.len() + ADDED_BYTES);
         text.push_str(header_properties);
-        // Replies go by the cluster's name, and consumers trace only the messages that have the others.
+        // Replies go by the cluster's name, and consumers trace only messages that have
+        // the other two properties.
         for (key, value) in [(CLUSTER, &*frontend.config.cluster_name), REGION, TRACING] {
             if header.is_stamped {
                 properties::remove(&mut text, key);
@@ -199,19 +201,19 @@ fn parse(frontend: &Frontend, client: &Client, request: Command) -> Result<Parse
     })
 }
 
-/// A batch's messages, and a change if one of them asks for that.
+/// Decodes a batch's messages, and returns the first timer operation that any of them asks for.
 fn batch(
     template: &NewMessage,
     body: &Bytes,
 ) -> Result<(Vec<NewMessage>, Option<RequestedOp>), Failure> {
-    let mut change = None;
+    let mut requested_op = None;
     let mut rest = &body[..];
     let mut new_messages = Vec::new();
-    // One more than the engine takes is enough for it to refuse them.
+    // One message more than the engine takes is enough for the engine to refuse the batch.
     while !rest.is_empty() && new_messages.len() <= SendRequest::MAX_MESSAGES {
         let item = BatchItem::decode(&mut rest)?;
         let asked = SendOptions::read(item.properties)?;
-        change = change.or(asked.change);
+        requested_op = requested_op.or(asked.change);
         new_messages.push(NewMessage {
             flag: item.flag,
             properties: item.properties.to_owned(),
@@ -220,5 +222,5 @@ fn batch(
             ..template.clone()
         });
     }
-    Ok((new_messages, change))
+    Ok((new_messages, requested_op))
 }

@@ -12,8 +12,8 @@ pub(super) async fn overview(frontend: &Frontend, client: &Client) -> Response {
     json(&frontend.engine.overview().await?)
 }
 
-/// The id of a shard's history. A tool asks the name server and the shard's own address, and so finds
-/// out whether that address leads to another broker.
+/// Answers with the id of a shard's history. A tool asks both the name server and the shard's own address,
+/// and so finds out whether that address leads to another broker.
 pub(super) async fn history(frontend: &Frontend, request: &Command) -> Response {
     let shard = request.fields.text("shard")?;
     if shard != frontend.config.broker_name {

@@ -34,7 +34,7 @@ pub(super) async fn find(engine: &Handle, config: &Config, name: &str) -> Answer
     found.ok_or_else(|| Refusal::NoTopic(name.to_owned()))
 }
 
-/// By name.
+/// Every topic, stored or built in, by name.
 pub(super) async fn all(engine: &Handle, config: &Config) -> Answer<BTreeMap<String, TopicConfig>> {
     let own = built_in(config).into_iter().chain([schedule(engine).await?]);
     let topics = own.chain(engine.topics().await?.into_iter().map(stored));
@@ -45,8 +45,8 @@ pub(super) fn is_system(config: &Config, name: &str) -> bool {
     names::is_reserved(name) || built_in(config).iter().any(|topic| topic.topic_name == name)
 }
 
-/// How many messages are pending at each level, from the first. An edit may have dropped a level
-/// that still has some.
+/// How many messages are pending at each level, from the first. The result can be longer than the table of
+/// levels, since a change of the table may have dropped a level that still has messages.
 pub(super) async fn pending_by_level(engine: &Handle) -> Answer<Vec<u64>> {
     let pending = engine.usage().await?.pending_by_level;
     let levels = engine.call(Call::Status, ()).await?.levels;

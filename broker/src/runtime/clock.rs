@@ -1,9 +1,10 @@
-//! TODO
+//! The operating system's clocks, for the engine and for the code around it.
 
 use std::time::{Duration, Instant, SystemTime};
 
 use tminus_engine::clock::{Clock, Now};
 
+/// The real [`Clock`]. Its steady time counts from its creation.
 pub struct SystemClock {
     started: Instant,
 }

@@ -1,4 +1,4 @@
-//! The engine, as async code sees it.
+//! The engine as async code sees it: calls, notices, and reads that must stay off the network threads.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -19,12 +19,14 @@ use tracing::error;
 
 use super::inbox::{Event, Inbox};
 
+/// A cheaply cloned handle to the running engine. The `service` folder adds the methods that
+/// combine several calls.
 #[derive(Clone)]
 pub struct Handle(pub Arc<Inbox>);
 
 impl Handle {
     /// Makes a call, named by its row in the engine's tables: `call(ReadCall::Topic, name)`. The call is
-    /// submitted now, so calls keep their order whenever their answers are awaited.
+    /// submitted at once, so calls keep their order whenever their answers are awaited.
     pub fn call<Q, A, C: Into<Call>>(
         &self,
         row: fn(Q, Reply<A>) -> C,
@@ -42,7 +44,7 @@ impl Handle {
         }
     }
 
-    /// [`LeaderCall::Send`], timed and counted for the metrics.
+    /// Makes a [`LeaderCall::Send`], and times and counts it for the metrics.
     pub fn send(&self, send: SendRequest) -> impl Future<Output = Answer<SendReceipt>> + use<'_> {
         let arrived = Instant::now();
         self.call(LeaderCall::Send, send).inspect(move |answer| self.count_send(answer, arrived))
@@ -77,7 +79,7 @@ impl Handle {
         self.tell(Event::Problems(problems));
     }
 
-    /// A read of the commit log has failed its checksum at this offset.
+    /// Tells the engine that a read of the commit log has failed its checksum at `offset`.
     pub fn found_damage(&self, offset: u64) {
         self.tell(Event::Damaged(offset));
     }
@@ -90,7 +92,7 @@ impl Handle {
         self.tell(Event::Lost(peer));
     }
 
-    /// See [`super::Engine::begin_stop`].
+    /// Has the engine begin a graceful stop. See [`tminus_engine::engine::Engine::begin_stop`].
     pub fn begin_stop(&self) {
         self.tell(Event::BeginStop);
     }
@@ -100,7 +102,7 @@ impl Handle {
         self.tell(Event::Stop);
     }
 
-    /// Finds out which messages it takes, and so how much memory they need.
+    /// Picks the messages that a fetch will read, so that the caller can tell how much memory they need.
     pub async fn size_up(&self, fetch: Box<Fetch>) -> Answer<Box<Fetch>> {
         let is_quick = fetch.is_picked() || fetch.is_quick();
         if is_quick { self.report(fetch.pick()) } else { self.read(|| fetch.pick()).await }

@@ -1,4 +1,4 @@
-//! How other threads reach the engine: through its queue, or directly while it rests.
+//! How other threads reach the engine: through its queue, or directly while its thread sleeps.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
@@ -20,9 +20,11 @@ use tokio::sync::{oneshot, watch};
 
 /// However many calls are waiting, timers and finished syncs get a turn after this many.
 const EVENTS_PER_TURN: usize = 1024;
-/// A heartbeat that waited this long, through a recovery say, no longer tells what is current.
+/// The age at which a peer's messages are dropped, unless they are part of a call. A heartbeat that has
+/// waited this long, through a recovery say, does not tell what is current.
 const STALE: Duration = Duration::from_secs(2);
 
+/// Something that another thread has for the engine.
 pub enum Event {
     Call(Call),
     Done(Done),
@@ -40,11 +42,12 @@ pub enum Event {
     Stop,
 }
 
+/// The engine's queue of events, and the lock on the engine itself.
 pub struct Inbox {
-    /// `None` once the engine has ended. It has no bound of its own: each front end bounds the
-    /// requests that it has in flight.
+    /// The waiting events, or `None` once the engine has ended. The queue has no bound of its own: each front
+    /// end bounds the requests that it has in flight.
     queue: Mutex<Option<VecDeque<Event>>>,
-    /// The engine's thread holds this, except while it sleeps.
+    /// The engine. Its own thread holds the lock, except while that thread sleeps.
     driver: Mutex<Option<Driver>>,
     thread: OnceLock<Thread>,
     pub metrics: Arc<Metrics>,
@@ -54,7 +57,7 @@ struct Driver {
     engine: Engine,
     batch: Vec<Event>,
     must_stop: bool,
-    /// Of a direct call.
+    /// The failure of a direct call, which the engine's thread has yet to report.
     failure: Option<Fatal>,
 }
 
@@ -68,7 +71,7 @@ impl Inbox {
         }
     }
 
-    /// An engine that has gone has reported why.
+    /// Queues an event. If the engine has ended, the event is dropped silently: the engine has reported why.
     pub fn tell(&self, event: Event) {
         if let Some(queue) = &mut *self.queue.lock() {
             queue.push_back(event);
@@ -84,7 +87,8 @@ impl Inbox {
         self.queue.lock().as_ref().is_none_or(VecDeque::is_empty)
     }
 
-    /// For a call that touches no disk, and is quicker than waking a thread. It overtakes nothing.
+    /// Runs a call on the caller's thread if the engine is idle, and otherwise queues it, so the call
+    /// overtakes nothing. Only for a call that touches no disk, and is quicker than waking a thread.
     pub fn call_directly(&self, call: Call) {
         let mut guard = self.driver.try_lock();
         let driver = guard.as_mut().and_then(|guard| guard.as_mut()).filter(|_| self.is_empty());
@@ -99,7 +103,7 @@ impl Inbox {
         }
     }
 
-    /// Makes this the engine's thread, until it has stopped or failed.
+    /// Drives the engine on the calling thread, until the engine has stopped or failed.
     pub fn run(&self, engine: Engine, report: &watch::Sender<Readiness>) -> Result<(), Fatal> {
         self.thread.get_or_init(thread::current);
 
@@ -123,7 +127,7 @@ impl Inbox {
         }
     }
 
-    /// Calls that wait, and all later ones, are dropped.
+    /// Closes the queue. Calls that wait, and all later ones, are dropped.
     pub fn close(&self) {
         let waiting = self.queue.lock().take();
         drop(waiting);

@@ -1,4 +1,4 @@
-//! Runs the engine for real: one thread for it, and one for each kind of job.
+//! Runs the engine for real: one thread for the engine, and one worker for each kind of job.
 
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Weak};
@@ -23,13 +23,15 @@ use super::inbox::{Event, Inbox};
 const STUCK_AFTER: Duration = Duration::from_secs(10);
 const WORKER_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// A started engine: its handle, its readiness, and the result with which it will end.
 pub struct Running {
     pub handle: Handle,
     pub readiness: watch::Receiver<Readiness>,
     pub ended: oneshot::Receiver<Result<(), Fatal>>,
 }
 
-/// The network must be able to reach the engine, so it is made from the engine's handle.
+/// Starts the engine and its workers. The network must be able to reach the engine, so `network` makes it
+/// from the engine's handle.
 pub fn start(
     settings: Settings,
     disk: Arc<dyn Disk>,
@@ -95,7 +97,8 @@ pub fn start(
     Ok(Running { handle, readiness, ended })
 }
 
-/// The engine writes the log on its own thread, and cannot say so if a write never returns.
+/// Pings the engine, and marks the replica as stuck if no answer comes. The engine writes the log on its own
+/// thread, so it cannot itself report a write that never returns.
 async fn watch_over(engine: Handle, report: Weak<watch::Sender<Readiness>>) {
     while report.strong_count() > 0 {
         let (pong, mut answered) = oneshot::channel();
@@ -111,7 +114,8 @@ async fn watch_over(engine: Handle, report: Weak<watch::Sender<Readiness>>) {
     }
 }
 
-/// The lane keeps `held` until its last job has ended, and with it the folder's lock.
+/// Starts a thread that runs jobs in order. The worker keeps `held`, and with it the data folder's lock,
+/// until its last job has ended.
 fn start_worker(name: &str, engine: Handle, held: impl Send + 'static) -> io::Result<Sender<Job>> {
     let (sender, jobs) = mpsc::channel::<Job>();
     thread::Builder::new().name(name.to_owned()).spawn(move || {

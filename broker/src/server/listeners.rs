@@ -1,6 +1,5 @@
-//! The clients' ports. They are bound, but do not listen, while the replica cannot serve. A refused
-//! client tries another replica at once, while a send that timed out in the backlog would be stored
-//! after all.
+//! The clients' ports. While the replica cannot serve, the ports are bound but do not listen. A refused client
+//! tries another replica at once, while a send that timed out in the backlog would be stored after all.
 
 use std::io;
 use std::net::SocketAddr;
@@ -18,10 +17,11 @@ use crate::remoting::{self, Port, Service};
 
 const BACKLOG: u32 = 4096;
 
-/// The name service's comes first, then the broker's, and then gRPC's, which has no `Port`.
+/// The clients' sockets, bound but not listening. The name service's comes first, then the broker's, then
+/// gRPC's, which has no `Port`, and then any external and VIP ones.
 pub struct Listeners(Vec<(TcpSocket, Option<Port>)>);
 
-/// What is needed to bind them again.
+/// The addresses of the ports that are listening, which are needed to bind them again.
 pub struct Opened(Vec<(SocketAddr, Option<Port>)>);
 
 impl Listeners {
@@ -77,7 +77,7 @@ impl Listeners {
         self.0[2].0.local_addr()
     }
 
-    /// Gives the sockets away.
+    /// Starts listening on every port, and gives the sockets to the acceptor.
     pub fn open(
         &mut self,
         acceptor: &Arc<Acceptor>,
@@ -119,8 +119,8 @@ pub fn listen(address: SocketAddr, setting: &str) -> Result<TcpListener> {
 fn bind(address: SocketAddr, setting: &str) -> Result<TcpSocket> {
     let bind = || {
         let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
-        // A restart must not wait for its old connections to time out. With port 0 the option comes
-        // second, or the port could be one that another starting broker has bound.
+        // `SO_REUSEADDR` lets a restart bind without waiting for its old connections to time out. With port 0
+        // the option is set after binding, or the port could be one that another starting broker has bound.
         socket.set_reuseaddr(address.port() != 0)?;
         socket.bind(address)?;
         socket.set_reuseaddr(true)?;

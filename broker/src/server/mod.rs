@@ -1,4 +1,8 @@
 //! A whole broker: its ports and its engine, from start to a clean stop.
+//!
+//! This folder may import any other module of the library, and only the command line imports it. Start
+//! here, at [`Server::run`]. `startup.rs` starts the engine and the shared parts, and `listeners.rs`
+//! holds the clients' ports.
 
 mod listeners;
 mod startup;
@@ -26,6 +30,7 @@ use crate::runtime::handle::Handle;
 use crate::runtime::threads::Running;
 use crate::{grpc, http, remoting};
 
+/// A broker that has locked its data folder and bound its ports, and is ready to run.
 pub struct Server {
     config: Config,
     disk: OsDisk,
@@ -53,7 +58,7 @@ impl Server {
         Ok(Self { config, disk, listeners, http, metrics, replication, registered_host })
     }
 
-    /// What clients take as their name server.
+    /// The address that clients take as their name server.
     pub fn name_server(&self) -> std::io::Result<SocketAddr> {
         self.listeners.name_server()
     }
@@ -124,7 +129,7 @@ impl Server {
                 }
                 listening.send_replace(false);
                 acceptor.close().await;
-                // At once, or the ports could go to another program.
+                // The ports are bound again at once, or another program could take them.
                 let closed = opened.bind_again();
                 acceptor.drain().await;
                 listeners = match closed {
@@ -139,7 +144,7 @@ impl Server {
         let result = tokio::select! {
             biased;
             result = ended => result?,
-            // Recovery can be cut short at any point.
+            // A busy engine is not waited for. If it is still recovering, that can be cut short at any point.
             Ok(busy) = readiness.wait_for(Readiness::is_busy) => {
                 anyhow::ensure!(*busy != Readiness::STUCK, "stopping with no checkpoint: {}", busy.reason());
                 Ok(())
@@ -160,7 +165,8 @@ impl Server {
     }
 }
 
-/// Fails once the engine has ended.
+/// Waits until the replica serves clients, or until it does not, as `serves` says. Fails
+/// once the engine has ended.
 async fn wait_until(
     readiness: &mut watch::Receiver<Readiness>,
     serves: bool,
@@ -168,7 +174,7 @@ async fn wait_until(
     Ok(*readiness.wait_for(|readiness| readiness.serves() == serves).await?)
 }
 
-/// Starts the engine's own stop when asked to, and lets `serve` see it through.
+/// Runs `serve`. When `stop` completes, begins the engine's own stop, and lets `serve` see that through.
 async fn serve_until(
     stop: impl Future<Output = ()>,
     serve: impl Future<Output = anyhow::Result<()>>,
@@ -185,7 +191,8 @@ async fn serve_until(
     serve.await
 }
 
-/// Other name servers' clients need one address, which stays the same whoever leads.
+/// The host to register with external name servers. Their clients need one address, which stays
+/// the same whoever leads.
 fn registered_host(config: &Config) -> anyhow::Result<Ipv4Addr> {
     match (config.advertised_host, config.host) {
         (Some(host), _) => Ok(host),

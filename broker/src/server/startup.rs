@@ -1,4 +1,4 @@
-//! Starting the engine, and all else that the ports share and that files can change.
+//! Starting the engine, the parts that the front ends share, and the tasks that watch settings' files.
 
 use std::convert::Infallible;
 use std::path::PathBuf;
@@ -29,7 +29,7 @@ use crate::tls::Tls;
 use crate::users::Users;
 use crate::watched::Watched;
 
-/// All that it starts, apart from the engine, ends when `tasks` is dropped.
+/// Starts the engine and the shared parts. Everything but the engine ends when `tasks` is dropped.
 pub fn start(
     config: &Config,
     disk: OsDisk,
@@ -114,7 +114,8 @@ pub fn start(
     ))
 }
 
-/// A broker cannot know that its folder once had data. The operator does, and says so in this file.
+/// Reports the text in the file at `path` as a problem. A broker cannot know that its folder once had data.
+/// The operator does, and says so in that file.
 fn watch_data_loss(path: PathBuf, problems: Problems) -> Result<impl Future<Output = ()>> {
     let parse = |text: &str| {
         let message = Some(text.trim()).filter(|message| !message.is_empty());

@@ -13,6 +13,7 @@ use tokio::sync::oneshot;
 
 use crate::runtime::handle::Handle;
 
+/// A queue's bounds and one position in it, as tools show them.
 pub struct QueueState {
     pub queue: Queue,
     pub bounds: Range<u64>,
@@ -22,17 +23,19 @@ pub struct QueueState {
     pub stored_ms: Option<u64>,
 }
 
+/// What the store holds: the log's extent, its disk space, and its pending messages.
 pub struct Usage {
     pub log: Range<u64>,
     pub used_bytes: u64,
     pub free_bytes: u64,
     pub oldest_ms: Option<u64>,
-    /// Level 0 has the messages that were given a time.
+    /// The count of pending messages at each delay level. Level 0 has those that were
+    /// given a time or a duration.
     pub pending_by_level: BTreeMap<u16, u64>,
 }
 
 impl Handle {
-    /// `look` runs on the engine's thread, so it must not wait for the disk.
+    /// Runs `look` on the store. `look` runs on the engine's thread, so it must not wait for the disk.
     pub async fn inspect<T: Send + 'static>(
         &self,
         look: impl FnOnce(&Store) -> T + Send + 'static,
@@ -55,7 +58,7 @@ impl Handle {
         .await
     }
 
-    /// Something of a group, if it exists.
+    /// Reads `part` of a group, if the group exists.
     pub async fn group<T: Send + 'static>(
         &self,
         name: &str,
@@ -89,7 +92,8 @@ impl Handle {
             let catalog = store.catalog();
             check_group(catalog, &group, false)?;
             let Some(group) = catalog.existing_group(&group) else { return Ok(Vec::new()) };
-            // A running group says what it consumes, and broadcast consumers keep their own offsets.
+            // A running group's consumers say which topics it consumes. Broadcast consumers keep their own
+            // offsets, so their topics are left out.
             let is_tracked = |topic: &&str| {
                 let mut members = group.members.values();
                 let topic = names::lease_retry_source(topic).map_or(*topic, |(_, source)| source);

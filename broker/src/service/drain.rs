@@ -1,4 +1,4 @@
-//! What a shard must still deliver before it can go.
+//! Counting what a draining shard must still deliver before it can be removed.
 
 use std::ops::ControlFlow;
 
@@ -11,7 +11,7 @@ use crate::runtime::handle::Handle;
 
 impl Handle {
     pub async fn drain(&self) -> Answer<Drain> {
-        // A follower answers this only once it has caught up.
+        // The empty inspection is a read barrier: a follower answers it only once it has caught up.
         self.inspect(|_| ()).await?;
         let view = self.call(LocalCall::View, ()).await?;
         let drain = self.read(move || count_drain(&view)).await?;
@@ -41,7 +41,7 @@ fn last_due(index: &ScheduleReader, topic: TopicId, from_ms: u64) -> Result<Opti
     while end - last > 1 {
         let middle = last.midpoint(end);
         match first_from(middle)? {
-            // The index is live, and may have gained a later one.
+            // The index is still being written, and may have gained a later timer.
             Some(later) => last = later.min(end - 1),
             None => end = middle,
         }

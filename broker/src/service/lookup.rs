@@ -10,7 +10,7 @@ use tminus_store::{Error, LogReader, Outcome, Record, Result, Timer};
 
 use crate::runtime::handle::Handle;
 
-/// With one more message of the largest size, an answer still fits a frame.
+/// The size at which a search stops. With one more message of the largest size, the answer still fits a frame.
 const FOUND_BYTES: usize = 8 << 20;
 
 impl Handle {
@@ -59,7 +59,8 @@ impl Handle {
                     {
                         (message, fired_by.map(|timer| timer.id))
                     }
-                    // The index is live. What settled after this search began was pending before.
+                    // The index is still being written. A message that settled after this search began was
+                    // pending when it began.
                     Record::Delayed { topic, message, .. } if topic == id => {
                         match schedule.by_id(message.log_offset)? {
                             Some((timer, outcome))
@@ -86,16 +87,17 @@ impl Handle {
         .await
     }
 
-    /// The message, with `storeHost` still empty. A delayed message's id leads to its newest
-    /// copy, pending or delivered.
+    /// The encoded message whose id has `offset`, with `storeHost` still empty. A delayed message's id leads
+    /// to its newest copy, pending or delivered.
     pub async fn message(&self, offset: u64) -> Answer<Vec<u8>> {
         let missing =
             |why: &str| Refusal::NotFound(format!("no message has the offset {offset}: {why}"));
         let schedule = self.call(ReadCall::Snapshot, ()).await?.schedule;
-        let parked = self.read(move || schedule.by_id(offset)).await?;
-        // Taken second, so that it holds whatever record the index named.
+        let delayed = self.read(move || schedule.by_id(offset)).await?;
+        // The log's snapshot is taken after the index was read, so that it holds whatever
+        // record the index named.
         let snapshot = self.call(ReadCall::Snapshot, ()).await?;
-        let location = match parked {
+        let location = match delayed {
             Some((timer, _)) => timer.location,
             None => self.read(move || snapshot.relocated.location(offset)).await?.unwrap_or(offset),
         };
@@ -105,7 +107,7 @@ impl Handle {
         if location >= snapshot.readable.end {
             return Err(missing("the log ends before it"));
         }
-        let found = match parked {
+        let found = match delayed {
             Some((timer, Outcome::Pending | Outcome::Delivered)) => {
                 if self
                     .inspect(move |store| store.catalog().topic_by_id(timer.topic).is_none())
@@ -157,7 +159,7 @@ fn read_delayed(log: &LogReader, timer: Timer) -> Result<Option<Vec<u8>>> {
     Ok(Record::decode(timer.location, &bytes)?.message().map(encoded))
 }
 
-/// The place in a queue that is claimed by what looks like a queued message at `location`.
+/// The queue and offset that the bytes at `location` give as their own, if they look like a queued message.
 fn claimed_place(log: &LogReader, location: u64) -> Result<Option<(Queue, u64)>> {
     let bytes = match log.read_at(location) {
         Err(Error::Damaged { .. }) => return Ok(None),

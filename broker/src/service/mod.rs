@@ -1,4 +1,8 @@
-//! TODO
+//! Operations that know no wire protocol, and that take several engine calls or a read outside the engine.
+//!
+//! Most are methods of [`Handle`](crate::runtime::handle::Handle), so their callers import nothing from here.
+//! This folder may import `runtime`, `admission` and `config`. Start with `receive.rs`, which shows the
+//! pattern: call the engine, read off its thread, and call it again.
 
 mod admin;
 mod drain;

@@ -1,4 +1,5 @@
-//! A shard at a glance, and finding a message in it. The counting reads outside the engine.
+//! A shard's overview, its timeline of due messages, and the console's search. The counting
+//! runs outside the engine.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
@@ -20,7 +21,7 @@ use super::admin::topics_of;
 use super::pending::DelayedMessage;
 use crate::runtime::handle::Handle;
 
-/// About a fifth of a second's worth.
+/// The most timers that one timeline counts, which takes about a fifth of a second.
 const MAX_IN_TIMELINE: usize = 500_000;
 const MAX_STEPS: usize = 1000;
 const MAX_HITS: usize = 50;
@@ -112,7 +113,7 @@ fn group_row(view: &StoreView, name: &str, group: &Group) -> GroupRow {
         sum
     };
     let dead = format!("{DEAD_LETTER_PREFIX}{name}");
-    // Each member of a broadcast has its own offsets, so the group has no lag.
+    // Each broadcast consumer has its own offsets, so the group has no lag in such a topic.
     let topics = topics_of(catalog, group)
         .into_iter()
         .filter(|it| *it != dead && !group.broadcasts.contains(*it));
@@ -131,7 +132,7 @@ fn group_row(view: &StoreView, name: &str, group: &Group) -> GroupRow {
 }
 
 impl Handle {
-    /// As this replica has it, with or without a leader. `lead` is left empty.
+    /// The overview as this replica has it, with or without a leader. `lead` is left empty.
     pub async fn local_overview(&self) -> Answer<Overview> {
         let ShardView { store, holdings, backlog, .. } = self.call(LocalCall::View, ()).await?;
         self.read(|| OverviewSource { view: store, holdings, backlog }.finish()).await
@@ -139,7 +140,7 @@ impl Handle {
 
     pub async fn overview(&self) -> Answer<Overview> {
         let lead = *self.call(LeaderCall::Describe, ()).await?;
-        // A follower answers this only once it has caught up.
+        // The empty inspection is a read barrier: a follower answers it only once it has caught up.
         self.inspect(|_| ()).await?;
         Ok(Overview { lead, ..self.local_overview().await? })
     }
@@ -175,7 +176,8 @@ impl Handle {
     }
 
     pub async fn search(&self, Search { topics, text }: Search) -> Answer<Vec<Hit>> {
-        // By where the message entered its queue, or else where its newest record is.
+        // Hits are keyed by the log offset at which the message entered its queue, or else
+        // that of its newest record.
         let mut hits = BTreeMap::new();
         let by_id = match MessageId::parse_offset(&text) {
             Ok(offset) => Some((offset, self.message(offset).await.unwrap_or_default())),

@@ -1,4 +1,4 @@
-//! Looking delayed messages up. All of it reads outside the engine, and may wait for the disk.
+//! Finding, listing and counting delayed messages. The reads run outside the engine, and may wait for the disk.
 
 use std::ops::{ControlFlow, Range};
 
@@ -10,9 +10,10 @@ use tminus_store::{Error, LogReader, Outcome, Record, Result, Timer, TimerKey};
 use crate::runtime::handle::Handle;
 
 pub const MAX_PAGE: usize = 1000;
-/// How much of the log one page may read. It also keeps the page within a frame.
+/// How much of the log one page may read. The limit also keeps the page within a frame.
 const PAGE_BYTES: u64 = 2 << 20;
 
+/// A delayed message's timer and outcome, with the details that tools show from its record.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DelayedMessage {
     pub timer: Timer,
@@ -20,7 +21,7 @@ pub struct DelayedMessage {
     pub keys: String,
     pub tag: Option<String>,
     pub settled_ms: Option<u64>,
-    /// The offset in its id as a consumer gets it, once it is delivered.
+    /// The offset in the message's id as a consumer gets it, once the message is delivered.
     pub queued_id: Option<u64>,
 }
 
@@ -35,6 +36,7 @@ impl DelayedMessage {
     }
 }
 
+/// One page of a listing of delayed messages.
 pub struct Page {
     pub messages: Vec<DelayedMessage>,
     /// The due time and id of the first message that did not fit.
@@ -56,7 +58,7 @@ impl Handle {
                 let mut found = Vec::new();
                 index.pending_by_key(topic.id, &key, 0..u64::MAX, collect(&mut found, MAX_PAGE))?;
                 let settled = index.settled_by_key(topic.id, &key, MAX_PAGE + 1 - found.len())?;
-                // One that fired between the two scans is in both.
+                // A message that fired between the two scans is in both.
                 found
                     .retain(|(pending, _)| settled.iter().all(|(timer, _)| timer.id != pending.id));
                 Ok([found, settled].concat())
@@ -110,7 +112,8 @@ impl Handle {
     }
 
     async fn describe(&self, found: Vec<(Timer, Outcome)>, limit: usize) -> Answer<Page> {
-        // Taken after the index was read, so that it holds whatever records the index named.
+        // The log's snapshot is taken after the index was read, so that it holds whatever
+        // records the index named.
         let log = self.call(ReadCall::Snapshot, ()).await?.log;
         self.read(move || {
             let mut page = Page { messages: Vec::new(), next: None };
@@ -167,7 +170,7 @@ fn describe(log: &LogReader, timer: Timer, outcome: Outcome) -> Result<DelayedMe
         Ok(())
     });
     match read {
-        // What the index knows of it is still worth showing.
+        // If the record is damaged, what the index knows of the message is still worth showing.
         Ok(()) | Err(Error::Damaged { .. }) => Ok(delayed),
         Err(error) => Err(error),
     }

@@ -1,4 +1,5 @@
-//! TODO
+//! Receives and acknowledgements on this shard. The leader grants the leases, and this replica reads and
+//! filters their messages outside the engine.
 
 use tminus_engine::api::{
     AckOutcome, Answer, Filter, LeaderCall, LeaseAcks, LeaseFetched, LeasedRead, MAX_AT_ONCE,
@@ -7,11 +8,12 @@ use tminus_engine::api::{
 
 use crate::runtime::handle::Handle;
 
-/// After this many grants with nothing to deliver, the caller has its turn again.
+/// The most grants that one receive makes with nothing to deliver, before it returns to its caller.
 const MAX_ROUNDS: usize = 8;
 
 impl Handle {
-    /// The messages that are there now, without waiting for more. A large or slow read waits for its `turn`.
+    /// Leases and reads the messages that are there, without waiting for more. A large or slow
+    /// read first awaits `turn`.
     pub async fn receive<Turn: Future>(
         &self,
         receive: Receive,
@@ -25,17 +27,18 @@ impl Handle {
             if granted.receipts.is_empty() {
                 return Ok(Received { deliveries: Vec::new(), wait_ms: granted.wait_ms });
             }
-            let reading = self
+            let fetch = self
                 .call(ReadCall::Leased, LeasedRead { receive: receive.clone(), granted })
                 .await?;
             let filter = filter.clone();
-            let (_turn, LeaseFetched { deliveries, actions, fault }) = match reading.is_quick() {
-                true => (None, reading.run(&filter)),
-                false => (Some(turn().await), self.read(move || Ok(reading.run(&filter))).await?),
+            let (_turn, LeaseFetched { deliveries, actions, fault }) = match fetch.is_quick() {
+                true => (None, fetch.run(&filter)),
+                false => (Some(turn().await), self.read(move || Ok(fetch.run(&filter))).await?),
             };
             let fault = self.report(fault.map_or(Ok(()), Err));
             if !actions.is_empty() {
-                // If this fails, their leases end and they are sorted again.
+                // If the call fails, the messages' leases run out, and a later receive decides
+                // their ack actions again.
                 let _ = self
                     .call(
                         LeaderCall::AckLeases,
@@ -47,20 +50,21 @@ impl Handle {
                 return Ok(Received { deliveries, wait_ms: None });
             }
             fault?;
-            // The filter takes few, so look through more at a time.
+            // The filter passes few messages, so the next round looks through more.
             count = (count * 4).min(MAX_AT_ONCE);
         }
         Ok(Received { deliveries: Vec::new(), wait_ms: Some(0) })
     }
 
-    /// Follows a lease that has been evicted to its message's copy.
-    pub async fn acknowledge(&self, acknowledge: LeaseAcks) -> Answer<Vec<Answer<AckOutcome>>> {
-        let mut answers = self.call(LeaderCall::AckLeases, acknowledge.clone()).await?;
-        for (answer, (receipt, action)) in answers.iter_mut().zip(&acknowledge.actions) {
-            if let (Ok(AckOutcome::Absent), Some(change)) =
-                (&answer, acknowledge.change(*receipt, *action))
+    /// Applies ack actions to leases. If a lease is absent, it may have been evicted, so its action is tried
+    /// as a timer operation on the message's delayed copy.
+    pub async fn acknowledge(&self, acks: LeaseAcks) -> Answer<Vec<Answer<AckOutcome>>> {
+        let mut answers = self.call(LeaderCall::AckLeases, acks.clone()).await?;
+        for (answer, (receipt, action)) in answers.iter_mut().zip(&acks.actions) {
+            if let (Ok(AckOutcome::Absent), Some(timer_op)) =
+                (&answer, acks.change(*receipt, *action))
             {
-                *answer = self.call(LeaderCall::TimerOp, change).await.map(AckOutcome::from);
+                *answer = self.call(LeaderCall::TimerOp, timer_op).await.map(AckOutcome::from);
             }
         }
         Ok(answers)

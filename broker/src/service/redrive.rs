@@ -13,8 +13,8 @@ use crate::runtime::handle::Handle;
 const MAX_AT_ONCE: u64 = 64;
 
 impl Handle {
-    /// Sends the first few to where the group reads its retries, with no attempts used. Returns the
-    /// offset to go on from.
+    /// Sends the first few dead letters in `offsets` to where the group reads its retries, with no attempts
+    /// used. Returns the offset to go on from.
     pub async fn redrive(&self, Redrive { group, queue, offsets }: Redrive) -> Answer<u64> {
         let queue = Queue { topic: format!("{DEAD_LETTER_PREFIX}{group}"), number: queue };
         let wanted = offsets.start..offsets.end.min(offsets.start.saturating_add(MAX_AT_ONCE));
@@ -37,7 +37,7 @@ impl Handle {
                 self.send(send).await.map(drop)
             };
             match sent.await {
-                // The caller must learn what was sent. Its next call meets the refusal.
+                // The caller must learn what was sent, so the refusal is left for its next call to meet.
                 Err(_) if offset > first => return Ok(offset),
                 sent => sent?,
             }

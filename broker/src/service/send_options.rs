@@ -1,4 +1,4 @@
-//! What a message's properties ask of the broker: a delay, or a change to another message.
+//! What a message's properties ask of the broker: a delay, or a timer operation on other messages.
 
 use tminus_engine::api::{Action, Delay, MessagePart, Refusal, Target};
 use tminus_protocol::MessageId;
@@ -17,14 +17,15 @@ const DELAY_KEYS: [&str; 6] = [
 const CHANGE_KEYS: [&str; 4] = [CANCEL_ID, CANCEL_KEY, RESCHEDULE_ID, RESCHEDULE_KEY];
 const OWN_PREFIX: &str = "TMINUS_";
 
-/// A change to pending messages of the send's topic.
+/// A timer operation that a send asks for, on pending messages of the send's topic.
 pub type RequestedOp = (Target, Action);
 
+/// What the broker reads from the properties of a message that is being sent.
 pub struct SendOptions<'a> {
     pub delay: Delay,
     pub change: Option<RequestedOp>,
     pub is_transactional: bool,
-    /// It has properties that the broker adds, since it was consumed and is being sent again.
+    /// Whether the message has properties that the broker adds, because it was consumed and is being sent again.
     pub is_stamped: bool,
     pub unique_key: Option<&'a str>,
 }
@@ -39,7 +40,7 @@ impl<'a> SendOptions<'a> {
             unique_key: None,
         };
         let mut delays = [None; DELAY_KEYS.len()];
-        let mut change = None;
+        let mut op_property = None;
         for (key, value) in properties::iter(text) {
             match key {
                 KEYS | TAGS => {}
@@ -49,7 +50,7 @@ impl<'a> SendOptions<'a> {
                 PRIORITY => return Err(illegal("message priority is not supported")),
                 LITE_TOPIC => return Err(illegal("lite topics are not supported")),
                 _ if is_own(key) => {
-                    if change.replace((key.trim(), value)).is_some() {
+                    if op_property.replace((key.trim(), value)).is_some() {
                         return Err(illegal(format!(
                             "a send can have only one {OWN_PREFIX} property"
                         )));
@@ -65,12 +66,13 @@ impl<'a> SendOptions<'a> {
         }
         asked.delay = delay(delays)?;
         asked.change =
-            change.map(|(key, value)| self::change(key, value, asked.delay)).transpose()?;
+            op_property.map(|(key, value)| requested_op(key, value, asked.delay)).transpose()?;
         Ok(asked)
     }
 }
 
-/// A misspelt cancellation must be refused, not delivered as if the order had timed out.
+/// Whether a property has Tminus's prefix, in any letter case. The test is loose because a misspelt
+/// cancellation must be refused, not delivered as if the order had timed out.
 fn is_own(key: &str) -> bool {
     key.trim_start()
         .get(..OWN_PREFIX.len())
@@ -87,7 +89,8 @@ fn delay(values: [Option<&str>; DELAY_KEYS.len()]) -> Result<Delay, Refusal> {
             )));
         };
         delay = match (delay, key, number.max(0) as u64) {
-            // Two spellings of one thing: the earlier is left over from a message that was resent.
+            // Both properties give a delivery time. The earlier time is left over from a
+            // message that was resent.
             (Delay::AtMs(first), START_DELIVER_TIME, time_ms) => Delay::AtMs(first.max(time_ms)),
             (Delay::Level(_) | Delay::AfterMs(1..) | Delay::AtMs(_), ..) => delay,
             // Java's getters give 0 for what is not set, and applications copy that.
@@ -104,9 +107,9 @@ fn delay(values: [Option<&str>; DELAY_KEYS.len()]) -> Result<Delay, Refusal> {
     Ok(delay)
 }
 
-fn change(key: &str, value: &str, delay: Delay) -> Result<RequestedOp, Refusal> {
+fn requested_op(key: &str, value: &str, delay: Delay) -> Result<RequestedOp, Refusal> {
     let (by, action) = match key.to_ascii_uppercase().as_str() {
-        // Taking this to mean "now" would deliver early whenever the delay was forgotten.
+        // Taking a missing delay to mean "now" would deliver early whenever the delay was forgotten.
         RESCHEDULE_ID | RESCHEDULE_KEY if delay == Delay::None => {
             return Err(illegal(format!(
                 "{key} needs the new time as the send's delay; a delay of 0 ms means now"

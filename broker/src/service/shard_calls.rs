@@ -1,4 +1,4 @@
-//! Answering the calls that other shards make.
+//! Answering the calls that any shard can take, whether they come from another shard or from this replica.
 
 use std::time::Instant;
 
@@ -20,7 +20,7 @@ impl Handle {
         })
     }
 
-    /// Takes a call that could have gone to any shard.
+    /// Submits a call that could have gone to any shard. A [`ShardCall`] is answered here, from other calls.
     pub fn submit_remote(&self, call: RemoteCall) {
         match call {
             RemoteCall::Leader(call) => self.submit(call.into()),

@@ -1,4 +1,4 @@
-//! Keeping each shard's list of topics and groups the same as the first shard's.
+//! Keeping each shard's topics and groups the same as those of the first shard, which owns the catalog.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,16 +11,17 @@ use tracing::{info, warn};
 use super::Shards;
 
 const POLL: Duration = Duration::from_millis(200);
-/// Which topics a group consumes is part of the list, but changes no edition.
+/// How often the catalog is copied even if no version has changed. Which topics a group consumes is part of a
+/// catalog copy, but changes no catalog version.
 const REFRESH: Duration = Duration::from_secs(10);
 /// How long a client waits for a copy that it can do without.
 const OPTIONAL_COPY_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// The last copy: the owner's edition and this shard's, and when it was.
+/// The last catalog copy: the owner's catalog version and this shard's, and when the copy was made.
 pub struct Copied([u64; 2], Instant);
 
 impl Shards {
-    /// The leader polls. Any replica copies when a client needs that.
+    /// Polls the owner's catalog while this replica leads. Any replica also copies it when a client needs that.
     pub async fn keep_copying(self: Arc<Self>) {
         let mut failure = None;
         while self.owner().is_some() {
@@ -40,13 +41,14 @@ impl Shards {
         }
     }
 
-    /// So that a topic which was just created on one shard is known to the next that is asked.
+    /// Copies the catalog if that is quick, so that a topic which was just created on one shard is known to
+    /// the next shard that is asked.
     pub async fn try_to_copy_catalog(&self) {
         let _ = timeout(OPTIONAL_COPY_TIMEOUT, self.copy_catalog()).await;
     }
 
-    /// Brings an edit to the shards that took no part in it. Before its next poll, a shard would go
-    /// by the old settings, or auto-create a new topic with queues that it can never lose.
+    /// Brings an admin operation to the shards that took no part in it. Before its next poll, a shard would
+    /// go by the old settings, or auto-create a new topic with queues that it can never lose.
     pub(super) async fn hand_out_catalog(&self) {
         let listed = self.list();
         let Some((owner, rest)) = listed.split_first() else { return };
@@ -54,13 +56,14 @@ impl Shards {
         if rest.is_empty() {
             return;
         }
-        // A shard that misses this copies the list when it can.
-        if let Ok(list) = self.ask(&owner.name, LeaderCall::ReadCatalog, ()).await {
-            join_all(rest.iter().map(|to| self.deliver(list.clone(), &owner.name, &to.name))).await;
+        // A shard that misses this copy gets one from a later poll.
+        if let Ok(copy) = self.ask(&owner.name, LeaderCall::ReadCatalog, ()).await {
+            join_all(rest.iter().map(|to| self.deliver(copy.clone(), &owner.name, &to.name))).await;
         }
     }
 
-    /// A name that a shard has yet to offer, or to hear was adopted, would outlive its deletion.
+    /// Exchanges catalogs with the other shards before a deletion. A name would outlive its deletion on a
+    /// shard that has yet to report it as a missing entry, or to hear that the owner merged it.
     pub(super) async fn prepare_deletion(&self) {
         let _ = timeout(OPTIONAL_COPY_TIMEOUT, self.hand_out_catalog()).await;
     }
@@ -75,8 +78,8 @@ impl Shards {
         if copied.as_ref().is_some_and(|it| it.0 == versions && it.1.elapsed() < REFRESH) {
             return Ok(());
         }
-        let list = self.call(&owner, LeaderCall::ReadCatalog, ()).await?;
-        self.deliver(list, &owner.name, &self.own).await?;
+        let copy = self.call(&owner, LeaderCall::ReadCatalog, ()).await?;
+        self.deliver(copy, &owner.name, &self.own).await?;
         *copied = Some(Copied(versions, Instant::now()));
         Ok(())
     }

@@ -1,4 +1,8 @@
-//! A broker's shards, as one replica sees them, and the calls that concern more than its own.
+//! A broker's shards as one replica sees them, and the calls that concern more than its own shard.
+//!
+//! This folder may import `links`, `service`, `runtime`, `admission` and `config`, and it uses `watched`.
+//! Start here, at [`Shards`]. `file.rs` reads the list of shards, `copying.rs` keeps their catalogs alike,
+//! and `spread.rs` spreads sends and receives over them.
 
 mod copying;
 pub(crate) mod file;
@@ -22,11 +26,13 @@ use self::copying::Copied;
 use crate::links::siblings::Siblings;
 use crate::runtime::handle::Handle;
 
+/// The list of the broker's shards, and the means to call any of them.
 pub struct Shards {
     own: String,
     engine: Handle,
     siblings: Option<Siblings>,
-    /// Empty for a broker that has no list, and so is its only shard.
+    /// The shards, with the catalog's owner first. A broker with no shards file has none listed, and
+    /// is its own only shard.
     list: RwLock<Arc<[Shard]>>,
     takes_sends: AtomicBool,
     copied: tokio::sync::Mutex<Option<Copied>>,
@@ -56,7 +62,7 @@ impl Shards {
         let name =
             |it: &Shard| format!("{}{}", it.name, if it.draining { " (draining)" } else { "" });
         info!("the shards are now {}", Vec::from_iter(list.iter().map(name)).join(", "));
-        // First, so that whoever sees the list can count on this.
+        // The flag is stored first, so that whoever sees the new list can count on the flag.
         self.takes_sends.store(takes_sends(&self.own, &list), Ordering::SeqCst);
         *self.list.write() = list.into();
     }
@@ -69,7 +75,7 @@ impl Shards {
         self.list().iter().find(|shard| shard.name == self.own).cloned()
     }
 
-    /// It does not while it drains, nor before and after it is listed.
+    /// Whether this shard takes new sends. A shard takes none while it drains, or while the list leaves it out.
     pub fn takes_sends(&self) -> bool {
         self.takes_sends.load(Ordering::SeqCst)
     }
@@ -78,7 +84,7 @@ impl Shards {
         self.list().iter().filter(|shard| shard.name != self.own).cloned().collect()
     }
 
-    /// The shard that owns the list of topics and groups, if it is another.
+    /// The shard that owns the catalog of topics and groups, unless that is this shard.
     fn owner(&self) -> Option<Shard> {
         self.list().first().filter(|shard| shard.name != self.own).cloned()
     }
@@ -96,9 +102,9 @@ impl Shards {
             .await
     }
 
-    pub async fn edit(&self, edit: AdminOp) -> Answer<()> {
+    pub async fn edit(&self, admin_op: AdminOp) -> Answer<()> {
         // Only each shard knows whether its own queues are drained.
-        if let AdminOp::Topic { name, queues, .. } = &edit
+        if let AdminOp::Topic { name, queues, .. } = &admin_op
             && !self.others().is_empty()
             && self
                 .engine
@@ -110,28 +116,29 @@ impl Shards {
                 "with several shards a topic cannot lose read queues; lower only its write queues";
             return Err(Refusal::Invalid(cause.to_owned()));
         }
-        if let AdminOp::TopicLimit { .. } = edit {
+        if let AdminOp::TopicLimit { .. } = admin_op {
             self.check_format_level(RELOCATION_LEVEL, "a topic's maxBytes").await?;
         }
         // Each shard has the broker's own topics for itself.
-        if matches!(&edit, AdminOp::DeleteTopic { name } if names::is_reserved(name)) {
-            return self.engine.call(LeaderCall::Admin, edit).await;
+        if matches!(&admin_op, AdminOp::DeleteTopic { name } if names::is_reserved(name)) {
+            return self.engine.call(LeaderCall::Admin, admin_op).await;
         }
-        // The owner cannot delete what it has not yet heard of.
+        // The owner cannot delete what it has not yet heard of, so this shard's missing
+        // entries are merged first.
         self.copy_catalog().await?;
-        if matches!(edit, AdminOp::DeleteTopic { .. } | AdminOp::DeleteGroup { .. }) {
+        if matches!(admin_op, AdminOp::DeleteTopic { .. } | AdminOp::DeleteGroup { .. }) {
             self.prepare_deletion().await;
         }
         match self.owner() {
-            None => self.engine.call(LeaderCall::Admin, edit).await?,
-            Some(owner) => self.call(&owner, LeaderCall::Admin, edit).await?,
+            None => self.engine.call(LeaderCall::Admin, admin_op).await?,
+            Some(owner) => self.call(&owner, LeaderCall::Admin, admin_op).await?,
         }
         self.copy_catalog().await?;
         self.hand_out_catalog().await;
         Ok(())
     }
 
-    /// What crosses shards needs every one of them to support its format level.
+    /// Checks that every shard's log has reached `level`, as a feature that crosses shards requires.
     async fn check_format_level(&self, level: u32, feature: &str) -> Answer<()> {
         for name in self.names() {
             let lead = self.ask(&name, LeaderCall::Describe, ()).await?;
@@ -141,7 +148,8 @@ impl Shards {
         Ok(())
     }
 
-    /// A new shard is asked for a group's members before they have sent it their heartbeats.
+    /// The client ids of a group's consumers. If this shard knows none, the owner is asked, because consumers
+    /// ask a new shard before they have sent it their heartbeats.
     pub async fn members(&self, group: &str) -> Answer<Vec<String>> {
         let own = self.engine.call(ReadCall::ClientIds, group.to_owned()).await?;
         let Some(owner) = self.owner().filter(|_| own.is_empty()) else { return Ok(own) };
@@ -149,16 +157,16 @@ impl Shards {
         Ok(locations.unwrap_or_default().into_iter().map(|(client, _)| client).collect())
     }
 
-    /// Changes pending messages on whichever shards have them.
-    pub async fn change(&self, change: TimerOp) -> Answer<TimerOpResult> {
-        let own = self.engine.call(LeaderCall::TimerOp, change.clone()).await?;
+    /// Carries out a timer operation on whichever shards have its target's messages.
+    pub async fn change(&self, timer_op: TimerOp) -> Answer<TimerOpResult> {
+        let own = self.engine.call(LeaderCall::TimerOp, timer_op.clone()).await?;
         let others = self.others();
-        let is_by_id = matches!(change.target, Target::Id { .. });
+        let is_by_id = matches!(timer_op.target, Target::Id { .. });
         if is_by_id && own != TimerOpResult::Unknown {
             return Ok(own);
         }
         let calls =
-            others.iter().map(|shard| self.call(shard, LeaderCall::TimerOp, change.clone()));
+            others.iter().map(|shard| self.call(shard, LeaderCall::TimerOp, timer_op.clone()));
         let answers = join_all(calls).await;
         let changed = answers.iter().flatten().copied().fold(own, combine);
         // One shard's doubt outweighs another's plain refusal.
@@ -182,7 +190,8 @@ fn takes_sends(own: &str, list: &[Shard]) -> bool {
     list.is_empty() || list.iter().any(|shard| shard.name == own && !shard.draining)
 }
 
-/// Shards cannot say which of their outcomes came last, so a cancellation counts least.
+/// Combines two shards' results. Shards cannot say which outcome came last, so an earlier
+/// cancellation counts least.
 fn combine(a: TimerOpResult, b: TimerOpResult) -> TimerOpResult {
     use TimerOpResult::*;
     match (a, b) {

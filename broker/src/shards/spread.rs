@@ -14,18 +14,20 @@ use tokio::time::Instant;
 
 use super::Shards;
 
-/// How long a shard that has failed is left out of the turns.
+/// How long a shard that has failed a call is left out of the rotation.
 const BACKOFF: Duration = Duration::from_secs(5);
 
+/// The state of the rotation in which sends and receives go to the shards.
 #[derive(Default)]
 pub(super) struct Turns {
     sends: AtomicUsize,
-    /// Apart, since a shard that is too full for sends must still be consumed.
+    /// The shards that have failed a send. Receives have their own backoffs, since a shard that is too full
+    /// for sends must still be consumed.
     senders: Backoffs,
     receivers: Backoffs,
 }
 
-/// Until when each shard is left out.
+/// The time until which each shard is left out of the rotation, by the shard's name.
 type Backoffs = Mutex<HashMap<String, Instant>>;
 
 impl Shards {
@@ -61,7 +63,8 @@ impl Shards {
         Box::pin(self.call(shard, row, request)).await
     }
 
-    /// Those that have not failed lately, or else all, starting from the one whose turn it is.
+    /// The names of the wanted shards that have not failed lately, or else of all the wanted ones, starting
+    /// from the shard whose turn it is.
     fn in_turn(
         &self,
         backoffs: &Backoffs,
@@ -81,8 +84,8 @@ impl Shards {
         names
     }
 
-    /// Messages with the same `order` go to the same shard, and the rest to each in turn. A send
-    /// that fails may have been stored, so trying again is left to the client.
+    /// Sends to one shard, and returns its name. Sends with the same `order` go to the same shard, and the
+    /// rest to each in turn. A send that fails may have been stored, so trying again is left to the client.
     pub async fn send(
         &self,
         send: SendRequest,
@@ -90,7 +93,7 @@ impl Shards {
     ) -> Answer<(String, SendReceipt)> {
         let name = match order {
             _ if !self.are_several() => None,
-            // By this rule, a change of shards moves only the orders that it must.
+            // With rendezvous hashing, a change of shards moves only the orders that it must.
             Some(order) => (self.list().iter().filter(|shard| !shard.draining))
                 .max_by_key(|shard| {
                     *blake3::hash(format!("{} {order}", shard.name).as_bytes()).as_bytes()
@@ -113,7 +116,8 @@ impl Shards {
         Ok((name, receipt))
     }
 
-    /// The messages of the first shard that has any, and its name. It fails only if all do.
+    /// Receives from the first shard that has messages, and returns its name too. Fails only if
+    /// every shard asked does.
     pub async fn receive<Turn: Future>(
         &self,
         receive: &Receive,
@@ -140,11 +144,11 @@ impl Shards {
     pub async fn acknowledge(
         &self,
         name: &str,
-        acknowledge: LeaseAcks,
+        acks: LeaseAcks,
     ) -> Answer<Vec<Answer<AckOutcome>>> {
         match name == self.own {
-            true => self.engine.acknowledge(acknowledge).await,
-            false => self.ask(name, ShardCall::Ack, acknowledge).await,
+            true => self.engine.acknowledge(acks).await,
+            false => self.ask(name, ShardCall::Ack, acks).await,
         }
     }
 }

@@ -1,4 +1,6 @@
-//! The read-only console. Its routes are for its own page, and are no interface.
+//! The read-only console: its page's files, and the routes that the page calls, which are no public interface.
+//!
+//! This folder may import whatever `http` may. Start here, at [`routes`]; `page.js` draws the answers.
 
 use std::sync::Arc;
 
@@ -19,7 +21,8 @@ use super::listener::Arrival;
 use crate::runtime::clock;
 use crate::users::{Permission, User};
 
-/// Even if a message's text reached the page as markup, it could run and fetch nothing.
+/// The content security policy. Even if a message's text reached the page as markup, it could
+/// run and fetch nothing.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; frame-ancestors 'none'";
 const STEPS: usize = 60;
 const MAX_GROUPS: usize = 200;

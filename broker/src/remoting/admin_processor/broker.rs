@@ -76,7 +76,7 @@ pub(super) async fn status(frontend: &Frontend) -> Response {
         "timerDequeueTps",
         &engine.call(LeaderCall::RateHistory, Flow::Fired).await?.per_second(MINUTE),
     );
-    // There are no such queues and locks to wait for, and `clusterList` prints "null" without them.
+    // Tminus has no such queues and locks to wait for, but `clusterList` prints "null" without these keys.
     for key in [
         "timerOffsetBehind",
         "pageCacheLockTimeMills",
@@ -129,7 +129,8 @@ pub(super) async fn rates(frontend: &Frontend, request: &Command) -> Response {
     json(&json!({"statsMinute": over(MINUTE), "statsHour": over(HOUR), "statsDay": over(DAY)}))
 }
 
-/// Tools compare it between pages, and there is only ever one page.
+/// The `dataVersion` of a table of topics or groups. Tools compare it between pages, and there
+/// is only ever one page.
 pub(super) async fn data_version(frontend: &Frontend) -> Answer<Value> {
     Ok(
         json!({"counter": frontend.engine.call(ReadCall::Snapshot, ()).await?.readable.end, "stateVersion": 0, "timestamp": now_ms()}),

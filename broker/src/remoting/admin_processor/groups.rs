@@ -23,7 +23,7 @@ const MAX_NAMED: usize = 1000;
 
 pub(super) async fn update(frontend: &Frontend, request: &Command) -> Response {
     let config: GroupConfig = serde_json::from_slice(&request.body)?;
-    // On Apache, 0 silently drops every failed message.
+    // On Apache, a `retryQueueNums` of 0 silently drops every failed message.
     if config.retry_queue_nums != 1 {
         return Err(Refusal::Invalid(
             "retryQueueNums must be 1; for more, update the group's %RETRY% topic".to_owned(),
@@ -69,7 +69,7 @@ pub(super) async fn config(frontend: &Frontend, request: &Command) -> Response {
 }
 
 pub(super) async fn all(frontend: &Frontend) -> Response {
-    // The dashboard fails on an empty table.
+    // The tools' group is always listed, since the dashboard fails on an empty table.
     let groups = [(TOOLS_GROUP.to_owned(), GroupSettings::default())]
         .into_iter()
         .chain(frontend.engine.groups().await?);
@@ -116,7 +116,7 @@ pub(super) async fn progress(frontend: &Frontend, request: &Command) -> Response
 pub(super) async fn reset(frontend: &Frontend, request: &Command) -> Response {
     let engine = &frontend.engine;
     let fields = &request.fields;
-    // A negative number is one that is not given, and then a time means the end.
+    // A negative number stands for one that is not given. A negative time means the queue's end.
     let given = |key| fields.optional::<i64>(key).map(|number| u64::try_from(number?).ok());
     let topic = fields.text("topic")?;
     let time_ms = u64::try_from(fields.required::<i64>("timestamp")?).ok();
@@ -162,14 +162,14 @@ pub(super) async fn reset(frontend: &Frontend, request: &Command) -> Response {
     )))
 }
 
-fn connections(seats: Vec<(String, ClientLocation)>) -> Vec<Value> {
+fn connections(locations: Vec<(String, ClientLocation)>) -> Vec<Value> {
     let describe = |(client, location): (String, ClientLocation)| {
         let Origin { address, language, version } = location.origin?;
         Some(
             json!({"clientId": client, "clientAddr": address, "language": language, "version": version}),
         )
     };
-    seats.into_iter().filter_map(describe).collect()
+    locations.into_iter().filter_map(describe).collect()
 }
 
 pub(super) async fn consumers(frontend: &Frontend, request: &Command) -> Response {

@@ -9,7 +9,7 @@ use super::groups::call_consumer;
 use crate::remoting::client::Client;
 use crate::remoting::{Failure, Frontend, Response, now_ms};
 
-/// RocketMQ's.
+/// The most messages that a query by key returns, as in RocketMQ.
 const MAX_FOUND: usize = 64;
 
 pub(super) async fn by_key(frontend: &Frontend, client: &Client, request: &Command) -> Response {
@@ -45,7 +45,7 @@ pub(super) async fn by_id(frontend: &Frontend, client: &Client, request: &Comman
         .body(message(frontend, client, request.fields.required("offset")?).await?))
 }
 
-/// Hands a stored message to one consumer's listener, and relays the result. No offset moves.
+/// Hands a stored message to one consumer's listener, and passes the result back. No offset moves.
 pub(super) async fn consume_directly(
     frontend: &Frontend,
     client: &Client,

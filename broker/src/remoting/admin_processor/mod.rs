@@ -1,4 +1,7 @@
 //! The admin processor: what `mqadmin` and the dashboard ask of a broker.
+//!
+//! This folder may import the rest of `remoting`, and whatever that may. Start here, at [`serve`], which
+//! lists each request with its handler.
 
 mod broker;
 pub(super) mod groups;

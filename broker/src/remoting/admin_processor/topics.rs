@@ -16,7 +16,7 @@ use crate::remoting::topic_table::{self, MESSAGE_TYPE};
 use crate::remoting::{Frontend, Response, json, queue_of};
 
 const MESSAGE_TYPES: [&str; 5] = ["UNSPECIFIED", "NORMAL", "FIFO", "DELAY", "TRANSACTION"];
-/// Apache's defaults, which exported metadata can name.
+/// Attributes that are taken and ignored. They are Apache's defaults, which exported metadata can name.
 const ONLY_VALUES: [&str; 2] = ["+queue.type=SimpleCQ", "+cleanup.policy=DELETE"];
 
 pub(super) async fn update(frontend: &Frontend, request: &Command) -> Response {
@@ -45,7 +45,7 @@ pub(super) async fn update(frontend: &Frontend, request: &Command) -> Response {
     Ok(Command::success())
 }
 
-/// Applies changes such as `+message.type=DELAY,-other`.
+/// Applies changes of attributes, such as `+message.type=DELAY,+queue.type=SimpleCQ`, to a topic's message type.
 fn message_type(mut kind: Option<String>, changes: &str) -> Answer<Option<String>> {
     for change in changes.split(',').map(str::trim).filter(|change| !change.is_empty()) {
         let (key, value) =
@@ -158,7 +158,7 @@ pub(super) async fn offset_at_time(frontend: &Frontend, request: &Command) -> Re
         .get("boundaryType")
         .is_some_and(|side| side.eq_ignore_ascii_case("upper"))
     {
-        // The last message stored by that time.
+        // The upper boundary is the last message that was stored by that time.
         let first = frontend.engine.call(ReadCall::Bounds, queue.clone()).await?.start;
         frontend.engine.offset_at_time(queue, time_ms + 1).await?.saturating_sub(1).max(first)
     } else {
