@@ -107,8 +107,8 @@ impl Collector for Figures {
         let help = "How long the most overdue message has been due";
         page.0.encode_descriptor("oldest_overdue_seconds", help, None, Gauge)?.encode_gauge(&(overview.late_ms as f64 / 1e3))?;
         page.histogram("lateness_seconds", "From a message's due time until it is committed to its queue", &metrics.lateness)?;
-        page.one(Counter, "delayed_messages", "Messages that were parked", metrics.parked.load(Relaxed))?;
-        page.one(Counter, "cancelled_messages", "Parked messages that were withdrawn", metrics.cancelled.load(Relaxed))?;
+        page.one(Counter, "delayed_messages", "Messages that were sent with a delay", metrics.delayed.load(Relaxed))?;
+        page.one(Counter, "cancelled_messages", "Pending messages that were cancelled", metrics.cancelled.load(Relaxed))?;
         page.one(Counter, "clamped_messages", "Messages whose level was above the table", metrics.clamped_levels.load(Relaxed))?;
         page.one(Counter, "undeliverable_messages", "Delayed messages that could not be delivered", metrics.undeliverable.load(Relaxed))?;
         page.each((Gauge, "delay_levels_info", "The revision of the table that new sends get"), ["revision"], [([&*status.levels.revision()], 1)])?;
@@ -116,7 +116,7 @@ impl Collector for Figures {
         page.histogram("send_seconds", "From a send's arrival until it is stored", &metrics.sends)?;
         let RefusedSends { unavailable, busy, invalid } = &metrics.refused_sends;
         let refused = [("unavailable", unavailable), ("busy", busy), ("invalid", invalid)].into_iter().map(|(reason, it)| ([reason], it.load(Relaxed)));
-        page.each((Counter, "refused_sends", "Sends that the core refused"), ["reason"], refused)?;
+        page.each((Counter, "refused_sends", "Sends that the engine refused"), ["reason"], refused)?;
         page.each((Counter, "queued_messages", "Messages that have entered a topic's queues"), ["topic"], topics.iter().map(|it| ([&*it.name], it.total)))?;
         page.each((Gauge, "consumer_offset_messages", "The sum of a group's offsets in a topic"), ["group", "topic"], group_topics().map(|(labels, it)| (labels, it.consumed)))?;
         page.each((Gauge, "consumer_lag_messages", "Queued messages that a group has yet to consume"), ["group", "topic"], group_topics().map(|(labels, it)| (labels, it.lag)))?;

@@ -77,7 +77,7 @@ impl Engine {
     pub fn readiness(&self) -> Readiness {
         match &self.state {
             ReplicaState::Joining(joining) => joining.readiness(),
-            ReplicaState::Active(replica) => replica.readiness_tracker.readiness,
+            ReplicaState::Active(replica) => replica.update_readiness.readiness,
             ReplicaState::Reopening(_) => Readiness::OPENING,
         }
     }
@@ -156,9 +156,9 @@ impl Engine {
     }
 
     /// Notes that a connection to a peer has closed, so messages either way may be lost.
-    pub fn lost(&mut self, peer: &Address) {
+    pub fn peer_lost(&mut self, peer: &Address) {
         if let ReplicaState::Active(replica) = &mut self.state {
-            replica.lost(&self.host, peer);
+            replica.peer_lost(&self.host, peer);
         }
     }
 
@@ -206,8 +206,8 @@ impl Engine {
             JoinOutcome::Bootstrap => {
                 let group = self.host.new_id();
                 let replica = self.host.new_id();
-                info!(group, "founding a new group");
-                folder::found(&*self.host.disk, group, replica)?;
+                info!(group, "bootstrapping a new Raft group");
+                folder::bootstrap(&*self.host.disk, group, replica)?;
                 self.state = ReplicaState::open(&mut self.host)?;
                 return Ok(());
             }
@@ -241,8 +241,8 @@ impl Engine {
 
     /// Whether the process may exit after [`Engine::stop`]: everything is synced and checkpointed, or the
     /// disk takes no writes.
-    pub fn is_settled(&self) -> bool {
-        self.replica().is_none_or(ActiveReplica::is_settled)
+    pub fn may_exit(&self) -> bool {
+        self.replica().is_none_or(ActiveReplica::may_exit)
     }
 }
 

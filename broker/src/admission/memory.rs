@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 /// The memory that the engine and the budgets take at their fullest.
-const CORE_BYTES: u64 = 160 << 20;
+const FIXED_BYTES: u64 = 160 << 20;
 /// What the allocator may hold in an overload, if it does not give freed memory back at once.
 const FREED_BYTES: u64 = 64 << 20;
 const ROOMY_BYTES: u64 = 512 << 20;
@@ -31,7 +31,7 @@ impl MemoryLimit {
     }
 
     pub fn bytes_for_permits(self) -> u64 {
-        let others = CORE_BYTES + if self.is_roomy() { FREED_BYTES } else { 0 };
+        let others = FIXED_BYTES + if self.is_roomy() { FREED_BYTES } else { 0 };
         self.0.saturating_sub(others).max(self.0 / 4)
     }
 }

@@ -57,14 +57,15 @@ pub(super) async fn send(caller: Caller, request: UndecodedSend) -> Handled<Send
             return Err(bad("the messages of one send must have the same topic and message group"));
         }
         let mut text = envelope::properties(&message, &system)?;
-        let SendOptions { delay, change, .. } = SendOptions::read(&text)?;
+        let SendOptions { delay, timer_op, .. } = SendOptions::read(&text)?;
         is_transaction |= system.message_type == kind::TRANSACTION;
         if let Some((target, action)) = change {
             if count > 1 || is_transaction {
                 return Err(bad("a batch or a transaction cannot cancel or reschedule"));
             }
             outcome(
-                Box::pin(frontend.shared.shards.change(TimerOp { topic, target, action })).await?,
+                Box::pin(frontend.shared.shards.timer_op(TimerOp { topic, target, action }))
+                    .await?,
                 action,
             )?;
             return Ok(SendResponse { status: None, entries: vec![entry(system.message_id)] });

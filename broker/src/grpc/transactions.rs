@@ -61,7 +61,7 @@ pub(super) async fn end_transaction(
     let timer_op = TimerOp { topic: HALF_TOPIC.to_owned(), target, action };
     match caller.frontend.shared.shards.ask(shard, LeaderCall::TimerOp, timer_op).await? {
         // A check can overtake its producer's own commit.
-        TimerOpResult::Before { outcome: Delivered, .. } if action == Action::Commit => {}
+        TimerOpResult::AlreadySettled { outcome: Delivered, .. } if action == Action::Commit => {}
         TimerOpResult::Unknown => return Err(invalid("no such transaction is undecided")),
         changed => send::outcome(changed, action)?,
     }

@@ -175,13 +175,13 @@ impl Identity {
 }
 
 async fn hear(socket: &mut TcpStream) -> Result<(Greeting, Vec<u8>)> {
-    const STRANGER: &str = "it does not speak the protocol of Tminus replicas";
+    const WRONG_PROTOCOL: &str = "it does not speak the protocol of Tminus replicas";
     let mut magic = [0; MAGIC.len()];
     socket.read_exact(&mut magic).await.context("it closed the connection")?;
-    ensure!(magic == *MAGIC, STRANGER);
+    ensure!(magic == *MAGIC, WRONG_PROTOCOL);
     let size = socket.read_u16().await?;
-    ensure!(size <= MAX_GREETING_BYTES, STRANGER);
+    ensure!(size <= MAX_GREETING_BYTES, WRONG_PROTOCOL);
     let mut bytes = vec![0; size.into()];
     socket.read_exact(&mut bytes).await?;
-    Ok((rmp_serde::from_slice(&bytes).ok().context(STRANGER)?, bytes))
+    Ok((rmp_serde::from_slice(&bytes).ok().context(WRONG_PROTOCOL)?, bytes))
 }

@@ -174,7 +174,7 @@ impl Links {
                 info!(peer = %address, "lost a peer: {cause:#}");
             }
             if was_used {
-                links.engine.lost(address);
+                links.engine.peer_lost(address);
             }
         });
     }

@@ -122,7 +122,7 @@ pub(super) fn check_filter(request: &Command) -> Response {
 
 pub(super) async fn members(frontend: &Frontend, request: &Command) -> Response {
     let group = request.fields.text("consumerGroup")?;
-    let consumer_id_list = frontend.shared.shards.members(group).await?;
+    let consumer_id_list = frontend.shared.shards.client_ids(group).await?;
     if consumer_id_list.is_empty() {
         if !frontend.config.auto_create_groups
             && frontend.engine.group(group, |_| ()).await?.is_none()
@@ -208,7 +208,7 @@ async fn store_retry(frontend: &Frontend, client: &Client, request: &Command) ->
     let id = &MessageId { host: client.store_host, offset }.to_string();
     frontend
         .engine
-        .send(retry::send_back(&retry::Failure { group, message, id, level, max_retries }))
+        .send(retry::send_back(&retry::FailedMessage { group, message, id, level, max_retries }))
         .await?;
     Ok(Command::success())
 }

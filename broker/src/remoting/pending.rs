@@ -57,7 +57,7 @@ pub(super) async fn apply(
     timer_op: TimerOp,
 ) -> Result<(u64, pending::Changed), Failure> {
     let action = timer_op.action;
-    outcome(Box::pin(frontend.shared.shards.change(timer_op)).await?, action)
+    outcome(Box::pin(frontend.shared.shards.timer_op(timer_op)).await?, action)
 }
 
 /// Turns a timer operation's result into an answer, which is a success only if the message is as the caller
@@ -69,10 +69,10 @@ pub(super) fn outcome(
     // The failures below have codes that no client retries.
     match (changed, changed.too_late(action)) {
         (_, Some(why)) => Err(Failure::new(response::ILLEGAL_OPERATION, why)),
-        (TimerOpResult::Now { count, id, due_ms }, _) => {
+        (TimerOpResult::Applied { count, id, due_ms }, _) => {
             Ok((id, pending::Changed { count, due_ms }))
         }
-        (TimerOpResult::Before { id, .. }, _) => {
+        (TimerOpResult::AlreadySettled { id, .. }, _) => {
             Ok((id, pending::Changed { count: 0, due_ms: None }))
         }
         (TimerOpResult::Unknown, _) => {

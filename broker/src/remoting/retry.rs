@@ -10,7 +10,7 @@ use tminus_protocol::properties::{self, DELAY, ORIGIN_MESSAGE_ID, RETRY_TOPIC};
 const FIRST_RETRY_LEVEL: i32 = tminus_protocol::levels::FIRST_RETRY_LEVEL as i32;
 
 /// A consumer's report that it has failed to consume a message.
-pub struct Failure<'a> {
+pub struct FailedMessage<'a> {
     pub group: &'a str,
     pub message: Message<'a>,
     /// The failed message's id, as its consumer knows it.
@@ -22,8 +22,8 @@ pub struct Failure<'a> {
 }
 
 /// The send that brings a failed message back through the levels, or makes it a dead letter.
-pub fn send_back(failure: &Failure) -> SendRequest {
-    let Failure { group, message, id, level, max_retries } = *failure;
+pub fn send_back(failure: &FailedMessage) -> SendRequest {
+    let FailedMessage { group, message, id, level, max_retries } = *failure;
     let mut text = message.properties.to_owned();
     for (key, value) in [(RETRY_TOPIC, message.topic), (ORIGIN_MESSAGE_ID, id)] {
         if properties::get(&text, key).is_none() {

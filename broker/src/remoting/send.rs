@@ -134,7 +134,7 @@ fn parse(frontend: &Frontend, client: &Client, request: Command) -> Result<Parse
     let header = SendOptions::read(header_properties)?;
     // A committed message keeps its marks, and a client may send it to its retry topic with them.
     let is_transaction = header.is_transactional && template.reconsume_times <= 0;
-    if is_transaction && header.change.is_some() {
+    if is_transaction && header.timer_op.is_some() {
         return Err(illegal("a transaction cannot cancel or reschedule"));
     }
     if !is_transaction {
@@ -153,10 +153,10 @@ fn parse(frontend: &Frontend, client: &Client, request: Command) -> Result<Parse
             ));
         }
         match batch(&template, &body)? {
-            (new_messages, None) if header.change.is_none() => new_messages,
+            (new_messages, None) if header.timer_op.is_none() => new_messages,
             // Java's automatic batching wraps even a lone message.
             (new_messages, Some((target, action)))
-                if new_messages.len() == 1 && header.change.is_none() =>
+                if new_messages.len() == 1 && header.timer_op.is_none() =>
             {
                 return Ok(Parsed::Change(TimerOp { topic, target, action }, queue.unwrap_or(0)));
             }
@@ -165,7 +165,7 @@ fn parse(frontend: &Frontend, client: &Client, request: Command) -> Result<Parse
                 return Err(illegal("a batch cannot cancel or reschedule; send each change alone"));
             }
         }
-    } else if let Some((target, action)) = header.change {
+    } else if let Some((target, action)) = header.timer_op {
         return Ok(Parsed::Change(TimerOp { topic, target, action }, queue.unwrap_or(0)));
     } else {
         let mut text = String::with_capacity(header_properties.len() + ADDED_BYTES);
@@ -213,7 +213,7 @@ fn batch(
     while !rest.is_empty() && new_messages.len() <= SendRequest::MAX_MESSAGES {
         let item = BatchItem::decode(&mut rest)?;
         let asked = SendOptions::read(item.properties)?;
-        requested_op = requested_op.or(asked.change);
+        requested_op = requested_op.or(asked.timer_op);
         new_messages.push(NewMessage {
             flag: item.flag,
             properties: item.properties.to_owned(),

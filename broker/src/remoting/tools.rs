@@ -36,5 +36,5 @@ pub(super) async fn redrive(frontend: &Frontend, client: &Client, request: &Comm
 
 pub(super) async fn set_topic_limit(frontend: &Frontend, request: &Command) -> Response {
     let TopicLimit { topic: name, max_bytes } = serde_json::from_slice(&request.body)?;
-    json(&frontend.shared.shards.edit(AdminOp::TopicLimit { name, max_bytes }).await?)
+    json(&frontend.shared.shards.admin(AdminOp::TopicLimit { name, max_bytes }).await?)
 }

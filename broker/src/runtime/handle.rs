@@ -88,7 +88,7 @@ impl Handle {
         self.tell(Event::Received(from, envelopes, Instant::now()));
     }
 
-    pub fn lost(&self, peer: Address) {
+    pub fn peer_lost(&self, peer: Address) {
         self.tell(Event::Lost(peer));
     }
 
@@ -105,11 +105,15 @@ impl Handle {
     /// Picks the messages that a fetch will read, so that the caller can tell how much memory they need.
     pub async fn size_up(&self, fetch: Box<Fetch>) -> Answer<Box<Fetch>> {
         let is_quick = fetch.is_picked() || fetch.is_quick();
-        if is_quick { self.report(fetch.pick()) } else { self.read(|| fetch.pick()).await }
+        if is_quick { self.check_read(fetch.pick()) } else { self.read(|| fetch.pick()).await }
     }
 
     pub async fn fetch(&self, fetch: Box<Fetch>) -> Answer<Fetched> {
-        if fetch.is_quick() { self.report(fetch.run()) } else { self.read(|| fetch.run()).await }
+        if fetch.is_quick() {
+            self.check_read(fetch.run())
+        } else {
+            self.read(|| fetch.run()).await
+        }
     }
 
     /// The offset of a queue's first message stored at or after a time, or else the queue's end.
@@ -126,10 +130,11 @@ impl Handle {
         read: impl FnOnce() -> Result<T, Error> + Send + 'static,
     ) -> Answer<T> {
         let stopped = |_| Refusal::Unavailable("the broker is stopping".to_owned());
-        self.report(tokio::task::spawn_blocking(read).await.map_err(stopped)?)
+        self.check_read(tokio::task::spawn_blocking(read).await.map_err(stopped)?)
     }
 
-    pub fn report<T>(&self, result: Result<T, Error>) -> Answer<T> {
+    /// Turns a failed read into a refusal, and tells the engine of damage that the read met.
+    pub fn check_read<T>(&self, result: Result<T, Error>) -> Answer<T> {
         result.map_err(|cause| {
             let refusal = Refusal::Storage(cause.to_string());
             match cause {

@@ -113,7 +113,7 @@ impl Inbox {
             let mut guard = self.driver.lock();
             let driver = guard.as_mut().expect("only this thread takes it");
             let sleep = match driver.failure.take().map_or_else(|| driver.turn(self), Err) {
-                Ok(sleep) if !(driver.must_stop && driver.engine.is_settled()) => sleep,
+                Ok(sleep) if !(driver.must_stop && driver.engine.may_exit()) => sleep,
                 result => {
                     *guard = None;
                     return result.map(drop);
@@ -162,7 +162,7 @@ impl Driver {
                 envelopes.into_iter().try_for_each(|it| engine.receive(&from, it))?;
             }
             Event::Ping(pong) => drop(pong),
-            Event::Lost(peer) => engine.lost(&peer),
+            Event::Lost(peer) => engine.peer_lost(&peer),
             Event::Damaged(offset) => engine.found_damage(offset),
             Event::Failed(error) => return Err(error.into()),
             Event::BeginStop => engine.begin_stop(),

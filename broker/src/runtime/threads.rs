@@ -45,7 +45,7 @@ pub fn start(
     let checkpoints = worker("checkpoint")?;
     let compactions = worker("compaction")?;
     let reads = worker("read-ahead")?;
-    let catch_ups = worker("backfill")?;
+    let catch_ups = worker("catch-up")?;
     let censuses = worker("census")?;
     let relocations = worker("relocation")?;
     let scrubs = worker("scrub")?;
@@ -60,7 +60,7 @@ pub fn start(
             Job::Scrub(_) => &scrubs,
             Job::ListBatch(_) => &relocations,
         };
-        worker.send(job).expect("a lane runs until the engine is dropped");
+        worker.send(job).expect("a worker runs until the engine is dropped");
     });
     let clock = Box::<SystemClock>::default();
     let rng = fastrand::Rng::new();

@@ -2,8 +2,8 @@
 //! filters their messages outside the engine.
 
 use tminus_engine::api::{
-    AckOutcome, Answer, Filter, LeaderCall, LeaseAcks, LeaseFetched, LeasedRead, MAX_AT_ONCE,
-    ReadCall, Receive, Received,
+    AckOutcome, Answer, Filter, LeaderCall, LeaseAcks, LeaseFetched, LeasedRead,
+    MAX_LEASES_PER_RECEIVE, ReadCall, Receive, Received,
 };
 
 use crate::runtime::handle::Handle;
@@ -35,7 +35,7 @@ impl Handle {
                 true => (None, fetch.run(&filter)),
                 false => (Some(turn().await), self.read(move || Ok(fetch.run(&filter))).await?),
             };
-            let fault = self.report(fault.map_or(Ok(()), Err));
+            let fault = self.check_read(fault.map_or(Ok(()), Err));
             if !actions.is_empty() {
                 // If the call fails, the messages' leases run out, and a later receive decides
                 // their ack actions again.
@@ -51,7 +51,7 @@ impl Handle {
             }
             fault?;
             // The filter passes few messages, so the next round looks through more.
-            count = (count * 4).min(MAX_AT_ONCE);
+            count = (count * 4).min(MAX_LEASES_PER_RECEIVE);
         }
         Ok(Received { deliveries: Vec::new(), wait_ms: Some(0) })
     }
@@ -62,7 +62,7 @@ impl Handle {
         let mut answers = self.call(LeaderCall::AckLeases, acks.clone()).await?;
         for (answer, (receipt, action)) in answers.iter_mut().zip(&acks.actions) {
             if let (Ok(AckOutcome::Absent), Some(timer_op)) =
-                (&answer, acks.change(*receipt, *action))
+                (&answer, acks.timer_op(*receipt, *action))
             {
                 *answer = self.call(LeaderCall::TimerOp, timer_op).await.map(AckOutcome::from);
             }

@@ -10,14 +10,14 @@ use tminus_store::Record;
 
 use crate::runtime::handle::Handle;
 
-const MAX_AT_ONCE: u64 = 64;
+const BATCH: u64 = 64;
 
 impl Handle {
     /// Sends the first few dead letters in `offsets` to where the group reads its retries, with no attempts
     /// used. Returns the offset to go on from.
     pub async fn redrive(&self, Redrive { group, queue, offsets }: Redrive) -> Answer<u64> {
         let queue = Queue { topic: format!("{DEAD_LETTER_PREFIX}{group}"), number: queue };
-        let wanted = offsets.start..offsets.end.min(offsets.start.saturating_add(MAX_AT_ONCE));
+        let wanted = offsets.start..offsets.end.min(offsets.start.saturating_add(BATCH));
         let reader =
             self.call(ReadCall::Queue, QueueRange { queue, offsets: wanted.clone() }).await?;
         let log = self.call(ReadCall::Snapshot, ()).await?.log;

@@ -14,7 +14,7 @@ const DELAY_KEYS: [&str; 6] = [
     START_DELIVER_TIME,
     TIMER_DELAY_LEVEL,
 ];
-const CHANGE_KEYS: [&str; 4] = [CANCEL_ID, CANCEL_KEY, RESCHEDULE_ID, RESCHEDULE_KEY];
+const TIMER_OP_PROPERTIES: [&str; 4] = [CANCEL_ID, CANCEL_KEY, RESCHEDULE_ID, RESCHEDULE_KEY];
 const OWN_PREFIX: &str = "TMINUS_";
 
 /// A timer operation that a send asks for, on pending messages of the send's topic.
@@ -23,7 +23,7 @@ pub type RequestedOp = (Target, Action);
 /// What the broker reads from the properties of a message that is being sent.
 pub struct SendOptions<'a> {
     pub delay: Delay,
-    pub change: Option<RequestedOp>,
+    pub timer_op: Option<RequestedOp>,
     pub is_transactional: bool,
     /// Whether the message has properties that the broker adds, because it was consumed and is being sent again.
     pub is_stamped: bool,
@@ -34,7 +34,7 @@ impl<'a> SendOptions<'a> {
     pub fn read(text: &'a str) -> Result<Self, Refusal> {
         let mut asked = Self {
             delay: Delay::None,
-            change: None,
+            timer_op: None,
             is_transactional: false,
             is_stamped: false,
             unique_key: None,
@@ -65,7 +65,7 @@ impl<'a> SendOptions<'a> {
             }
         }
         asked.delay = delay(delays)?;
-        asked.change =
+        asked.timer_op =
             op_property.map(|(key, value)| requested_op(key, value, asked.delay)).transpose()?;
         Ok(asked)
     }
@@ -122,7 +122,7 @@ fn requested_op(key: &str, value: &str, delay: Delay) -> Result<RequestedOp, Ref
         _ => {
             return Err(illegal(format!(
                 "the property {key:?} is not one of {}",
-                CHANGE_KEYS.join(", ")
+                TIMER_OP_PROPERTIES.join(", ")
             )));
         }
     };

@@ -102,7 +102,7 @@ impl Shards {
             .await
     }
 
-    pub async fn edit(&self, admin_op: AdminOp) -> Answer<()> {
+    pub async fn admin(&self, admin_op: AdminOp) -> Answer<()> {
         // Only each shard knows whether its own queues are drained.
         if let AdminOp::Topic { name, queues, .. } = &admin_op
             && !self.others().is_empty()
@@ -150,7 +150,7 @@ impl Shards {
 
     /// The client ids of a group's consumers. If this shard knows none, the owner is asked, because consumers
     /// ask a new shard before they have sent it their heartbeats.
-    pub async fn members(&self, group: &str) -> Answer<Vec<String>> {
+    pub async fn client_ids(&self, group: &str) -> Answer<Vec<String>> {
         let own = self.engine.call(ReadCall::ClientIds, group.to_owned()).await?;
         let Some(owner) = self.owner().filter(|_| own.is_empty()) else { return Ok(own) };
         let locations = self.call(&owner, LeaderCall::Consumers, group.to_owned()).await;
@@ -158,7 +158,7 @@ impl Shards {
     }
 
     /// Carries out a timer operation on whichever shards have its target's messages.
-    pub async fn change(&self, timer_op: TimerOp) -> Answer<TimerOpResult> {
+    pub async fn timer_op(&self, timer_op: TimerOp) -> Answer<TimerOpResult> {
         let own = self.engine.call(LeaderCall::TimerOp, timer_op.clone()).await?;
         let others = self.others();
         let is_by_id = matches!(timer_op.target, Target::Id { .. });
@@ -175,10 +175,12 @@ impl Shards {
         match (refusal, changed) {
             (None, _) => Ok(changed),
             // An id names one message, but a key may have more on the shard that failed.
-            (_, TimerOpResult::Now { .. } | TimerOpResult::Before { .. }) if is_by_id => {
+            (_, TimerOpResult::Applied { .. } | TimerOpResult::AlreadySettled { .. })
+                if is_by_id =>
+            {
                 Ok(changed)
             }
-            (Some(refusal), TimerOpResult::Now { count, .. }) => Err(Refusal::Unavailable(
+            (Some(refusal), TimerOpResult::Applied { count, .. }) => Err(Refusal::Unavailable(
                 format!("stopped after changing {count} messages: {refusal}"),
             )),
             (Some(refusal), _) => Err(refusal),
@@ -195,11 +197,12 @@ fn takes_sends(own: &str, list: &[Shard]) -> bool {
 fn combine(a: TimerOpResult, b: TimerOpResult) -> TimerOpResult {
     use TimerOpResult::*;
     match (a, b) {
-        (Now { count: more, .. }, Now { count, id, due_ms }) => {
-            Now { count: count + more, id, due_ms }
+        (Applied { count: more, .. }, Applied { count, id, due_ms }) => {
+            Applied { count: count + more, id, due_ms }
         }
-        (now @ Now { .. }, _) | (_, now @ Now { .. }) => now,
-        (known, Unknown) | (Unknown | Before { outcome: Outcome::Cancelled, .. }, known) => known,
+        (now @ Applied { .. }, _) | (_, now @ Applied { .. }) => now,
+        (known, Unknown)
+        | (Unknown | AlreadySettled { outcome: Outcome::Cancelled, .. }, known) => known,
         (known, _) => known,
     }
 }

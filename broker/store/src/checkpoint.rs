@@ -16,7 +16,7 @@ use crate::index::Table;
 use crate::key_index;
 use crate::metadata::Metadata;
 use crate::segment_stats::SegmentStatsList;
-use crate::segments::{Expired, Segments};
+use crate::segments::{ExpiredFiles, Segments};
 use crate::{Catalog, Error, Position, QueueEntry, Result, ScheduleIndex, StateFile, Store};
 
 pub(crate) const DIR: &str = "indexes/checkpoint";
@@ -128,7 +128,7 @@ pub struct Checkpoint {
     queue_file_bytes: u64,
     map: Arc<dyn OrderedMap>,
     state: Arc<StateFile>,
-    expired: [Expired; 2],
+    expired: [ExpiredFiles; 2],
 }
 
 impl Checkpoint {
@@ -164,7 +164,7 @@ impl Checkpoint {
             state.note_synced(self.covers(), self.saved.format_level);
             state.start = self.saved.start;
         })?;
-        self.expired.iter_mut().try_for_each(Expired::delete)
+        self.expired.iter_mut().try_for_each(ExpiredFiles::delete)
     }
 }
 
@@ -228,7 +228,7 @@ impl Store {
             self.queues.files.split_before(self.segment_stats.queue_position()),
         ];
         self.progress.begun = self.applied.offset;
-        self.progress.expired_bytes = expired.iter().map(Expired::bytes).sum();
+        self.progress.expired_bytes = expired.iter().map(ExpiredFiles::bytes).sum();
         Ok(Checkpoint {
             saved,
             catalog: Some(self.catalog.clone()),

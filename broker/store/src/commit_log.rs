@@ -7,7 +7,7 @@ use bytes::Bytes;
 use crate::disk::{Disk, File};
 use crate::entry::claimed_size;
 use crate::error::During;
-use crate::segments::{Expired, Segments};
+use crate::segments::{ExpiredFiles, Segments};
 use crate::{ENTRY_HEADER_BYTES, Entry, Error, Position, Result};
 
 pub(crate) const DIR: &str = "commitlog";
@@ -103,7 +103,7 @@ impl CommitLog {
         self.reader.segments.truncate(offset)
     }
 
-    pub(crate) fn split_before(&mut self, offset: u64) -> Expired {
+    pub(crate) fn split_before(&mut self, offset: u64) -> ExpiredFiles {
         self.reader.segments.split_before(offset)
     }
 }

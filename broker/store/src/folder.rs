@@ -30,7 +30,7 @@ pub fn first_position(group: u64) -> Position {
 }
 
 /// Bootstraps a Raft group: makes an empty folder its only member.
-pub fn found(disk: &dyn Disk, group: u64, replica: u64) -> Result<()> {
+pub fn bootstrap(disk: &dyn Disk, group: u64, replica: u64) -> Result<()> {
     let start = first_position(group);
     let state = State { group, replica, synced: start.offset, start, ..State::default() };
     StateFile::create(disk, state).map(drop)
@@ -61,7 +61,7 @@ pub fn regroup(disk: Arc<dyn Disk>, options: Options, group: u64, address: Arc<s
     // Opening may truncate a damaged tail. If the regroup is then refused, the replica must not vote
     // without those entries.
     StateFile::open(&*disk)?.map(|file| file.update(|state| state.lacking = true)).transpose()?;
-    let (mut store, tail) = Store::open_with(disk, options, DamagedTail::Cut)?;
+    let (mut store, tail) = Store::open_with(disk, options, DamagedTail::Truncate)?;
     let old = store.state().get();
     let end = tail.last().map_or(store.applied(), Entry::end);
     let newest = tail.iter().rev().find_map(Entry::replicas);

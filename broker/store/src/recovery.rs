@@ -22,7 +22,7 @@ pub(crate) const MAP_DIR: &str = "indexes/schedule";
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum DamagedTail {
     Report,
-    Cut,
+    Truncate,
 }
 
 type Indexes = (Arc<dyn OrderedMap>, Segments, Saved);
@@ -145,7 +145,7 @@ impl Store {
             let entry = match self.log().entry_after(next) {
                 Err(Error::Damaged { .. })
                     if next.offset >= synced
-                        && (damaged_tail == DamagedTail::Cut || self.log.is_torn(next)?) =>
+                        && (damaged_tail == DamagedTail::Truncate || self.log.is_torn(next)?) =>
                 {
                     let bytes = self.log.end() - next.offset;
                     warn!(offset = next.offset, bytes, "cutting a torn tail off the commit log");

@@ -140,22 +140,22 @@ impl Segments {
     }
 
     /// Forgets the files that end by `offset`, apart from the last, and returns them for deletion.
-    pub fn split_before(&mut self, offset: u64) -> Expired {
+    pub fn split_before(&mut self, offset: u64) -> ExpiredFiles {
         let count = self.files.partition_point(|segment| segment.range.start <= offset);
         let files = Arc::make_mut(&mut self.files).drain(..count.saturating_sub(1)).collect();
-        Expired { disk: self.disk.clone(), dir: self.dir, files }
+        ExpiredFiles { disk: self.disk.clone(), dir: self.dir, files }
     }
 }
 
 /// Files that wait to be deleted. Deleting a large file is slow, so it is left to the thread that saves the
 /// checkpoint.
-pub(crate) struct Expired {
+pub(crate) struct ExpiredFiles {
     disk: Arc<dyn Disk>,
     dir: &'static str,
     files: Vec<Segment>,
 }
 
-impl Expired {
+impl ExpiredFiles {
     pub fn bytes(&self) -> u64 {
         self.files.iter().map(|segment| segment.range.end - segment.range.start).sum()
     }

@@ -54,7 +54,7 @@ pub struct CatalogCopy {
     /// told from a newer one.
     pub version: u64,
     pub topics: Vec<Topic>,
-    pub groups: Vec<ListedGroup>,
+    pub groups: Vec<CatalogGroup>,
     pub deletions: Vec<Deletion>,
 }
 
@@ -72,7 +72,7 @@ pub struct MissingEntries {
     /// The version of the catalog copy that lacked these entries.
     pub missing_from: u64,
     pub topics: Vec<Topic>,
-    pub groups: Vec<ListedGroup>,
+    pub groups: Vec<CatalogGroup>,
 }
 
 /// A shard's refusal of a catalog copy, because it has taken a later one.
@@ -87,7 +87,7 @@ struct OnWire {
     /// An unused number, and a catalog version. The version is zero for missing entries.
     read_at: (u64, u64),
     topics: Vec<Topic>,
-    groups: Vec<ListedGroup>,
+    groups: Vec<CatalogGroup>,
     deletions: Vec<Deletion>,
     /// Holds [`MissingEntries::missing_from`], and is `None` in every other message.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -130,7 +130,7 @@ impl From<OnWire> for CopyOutcome {
 
 /// A consumer group, as shards tell each other of it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ListedGroup {
+pub struct CatalogGroup {
     pub name: String,
     pub since: u64,
     pub settings: GroupSettings,
@@ -145,7 +145,7 @@ impl CatalogCopy {
         let topics = catalog.topics().filter(|topic| !names::is_reserved(&topic.name));
         let describe = |(name, group): (&String, &Group)| {
             let ids = BTreeSet::from_iter(group.offsets.keys().map(|queue| queue.0));
-            ListedGroup {
+            CatalogGroup {
                 name: name.clone(),
                 since: group.since,
                 settings: group.settings,
@@ -180,7 +180,7 @@ impl CopyOutcome {
     }
 }
 
-fn size_bytes(topics: &[Topic], groups: &[ListedGroup]) -> usize {
+fn size_bytes(topics: &[Topic], groups: &[CatalogGroup]) -> usize {
     let names = groups.iter().map(|it| 1 + it.consumes.len() + it.broadcasts.len());
     256 * (1 + topics.len() + names.sum::<usize>())
 }

@@ -18,7 +18,7 @@ use super::timers::{Action, Target, TimerOp, TimerOpResult};
 const KEY_PREFIX: &str = "TMINUS_LEASE_";
 
 /// The most leases that one receive is granted.
-pub const MAX_AT_ONCE: usize = 1024;
+pub const MAX_LEASES_PER_RECEIVE: usize = 1024;
 
 /// A topic, as one group consumes it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -178,7 +178,7 @@ impl GroupTopic {
 
 impl LeaseAcks {
     /// The timer operation that carries out an ack action on an evicted lease, if there is one.
-    pub fn change(&self, receipt: ReceiptHandle, action: AckAction) -> Option<TimerOp> {
+    pub fn timer_op(&self, receipt: ReceiptHandle, action: AckAction) -> Option<TimerOp> {
         let action = match action {
             AckAction::Ack => Action::Cancel,
             AckAction::HideMs(ms) => Action::Reschedule(Delay::AfterMs(ms)),
@@ -195,11 +195,11 @@ impl LeaseAcks {
 impl From<TimerOpResult> for AckOutcome {
     fn from(result: TimerOpResult) -> Self {
         match result {
-            TimerOpResult::Now { .. } => Self::Done,
-            TimerOpResult::Before { outcome: tminus_store::Outcome::Delivered, .. } => {
+            TimerOpResult::Applied { .. } => Self::Done,
+            TimerOpResult::AlreadySettled { outcome: tminus_store::Outcome::Delivered, .. } => {
                 Self::Superseded
             }
-            TimerOpResult::Before { .. } | TimerOpResult::Unknown => Self::Absent,
+            TimerOpResult::AlreadySettled { .. } | TimerOpResult::Unknown => Self::Absent,
         }
     }
 }

@@ -38,9 +38,11 @@ pub enum Action {
 pub enum TimerOpResult {
     /// The operation took effect. The fields say on how many messages, the last of them, and their new due
     /// time.
-    Now { count: u64, id: u64, due_ms: Option<u64> },
+    #[serde(rename = "Now")]
+    Applied { count: u64, id: u64, due_ms: Option<u64> },
     /// Nothing was pending. The fields say what became of the message that was settled last.
-    Before { id: u64, outcome: Outcome },
+    #[serde(rename = "Before")]
+    AlreadySettled { id: u64, outcome: Outcome },
     /// The shard knows of no such message.
     Unknown,
 }
@@ -48,7 +50,7 @@ pub enum TimerOpResult {
 impl TimerOpResult {
     /// Says why `action` came too late, if the message had already been settled in another way.
     pub fn too_late(self, action: Action) -> Option<&'static str> {
-        let Self::Before { outcome, .. } = self else { return None };
+        let Self::AlreadySettled { outcome, .. } = self else { return None };
         match outcome {
             Outcome::Cancelled => (action != Action::Cancel).then_some("already cancelled"),
             Outcome::Damaged => Some("undeliverable: its record could not be read"),

@@ -118,7 +118,7 @@ impl Consensus {
         let append =
             Message { msg_type, to, term, index, log_term, commit: index, ..Message::default() };
         if let Some(append) = RaftMessage::from_raft(append) {
-            self.send(RaftMessage { cut: Some(start.offset), ..append });
+            self.send(RaftMessage { snapshot_start: Some(start.offset), ..append });
         }
         // The follower is sent no more appends until it answers the next heartbeat.
         if let Some(progress) = self.node.raft.mut_prs().get_mut(to) {
@@ -127,7 +127,7 @@ impl Consensus {
         }
     }
 
-    pub fn caught_up_with(&mut self, done: CatchUpEntries, now: Duration) -> Result<()> {
+    pub fn send_catch_up(&mut self, done: CatchUpEntries, now: Duration) -> Result<()> {
         let CatchUpEntries(follower, result) = done;
         let prs = self.node.raft.prs();
         self.catch_ups.by_follower.retain(|id, _| prs.get(*id).is_some());
@@ -136,9 +136,9 @@ impl Consensus {
         let range = result?;
         *cursor = Cursor { at: range.end(), not_before: now };
         if self.leads() {
-            self.node.mut_store().caught_up_with = Some(range);
+            self.node.mut_store().send_catch_up = Some(range);
             self.node.raft.send_append(follower);
-            self.node.mut_store().caught_up_with = None;
+            self.node.mut_store().send_catch_up = None;
         }
         Ok(())
     }

@@ -34,7 +34,7 @@ impl RaftMessage {
             forced: kind == Kind::RequestVote && !message.context.is_empty(),
             entries: message.entries.into_iter().map(|entry| (entry.term, entry.data)).collect(),
             target: 0,
-            cut: None,
+            snapshot_start: None,
             digest: None,
         })
     }
@@ -63,7 +63,7 @@ impl RaftMessage {
     /// honest one sends.
     pub fn is_plausible(&self) -> bool {
         let terms = self.entries.iter().map(|(term, _)| *term);
-        let numbers = [self.term, self.index, self.commit, self.cut.unwrap_or(0)];
+        let numbers = [self.term, self.index, self.commit, self.snapshot_start.unwrap_or(0)];
         self.term > 0
             && numbers.iter().all(|number| *number < 1 << 62)
             && (self.kind != Kind::Append

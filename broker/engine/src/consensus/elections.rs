@@ -140,7 +140,7 @@ impl Consensus {
 
     /// Notes that a connection has closed. If the leader's process has died, there is no need to wait out
     /// its silence; if it has not, the others refuse the pre-vote.
-    pub fn lost(&mut self, address: &str, now: Duration) {
+    pub fn peer_lost(&mut self, address: &str, now: Duration) {
         let id = self.node.raft.id;
         if self.leads() {
             let gone =

@@ -106,7 +106,7 @@ impl Consensus {
             }
             Kind::Append if message.index == log.committed => differs = true,
             Kind::Append => {
-                if let Some(offset) = message.cut {
+                if let Some(offset) = message.snapshot_start {
                     let index = message.index;
                     let term = message.log_term;
                     return Err(NeedsNewLog::Behind(Position { offset, index, term }));

@@ -116,7 +116,7 @@ impl Consensus {
             initial: RaftState::new(hard_state, Default::default()),
             start: store.start(),
             recent: EntryRange { before: applied, entries: tail.into() },
-            caught_up_with: None,
+            send_catch_up: None,
         };
         let logger = slog::Logger::root(slog::Discard, slog::o!());
         let mut consensus = Self {

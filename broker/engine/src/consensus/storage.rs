@@ -17,7 +17,7 @@ pub(super) struct Log {
     pub recent: EntryRange,
     /// The entries that were read from the disk for one follower's catch-up, held only while Raft takes
     /// them.
-    pub caught_up_with: Option<EntryRange>,
+    pub send_catch_up: Option<EntryRange>,
 }
 
 /// Consecutive entries in memory, and the log's position just before the first.
@@ -69,7 +69,7 @@ pub(super) fn raft_entry(term: u64, index: u64, data: Bytes) -> eraftpb::Entry {
 
 impl Log {
     fn ranges(&self) -> impl Iterator<Item = &EntryRange> {
-        [&self.recent].into_iter().chain(&self.caught_up_with)
+        [&self.recent].into_iter().chain(&self.send_catch_up)
     }
 }
 

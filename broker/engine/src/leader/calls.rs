@@ -37,9 +37,7 @@ impl Leader {
                 let decision = self.offsets.commit(cx, &mut self.rates, &commit);
                 cx.answer(reply, decision);
             }
-            LeaderCall::QueryOffset(query, reply) => {
-                reply.send(Ok(self.offsets.resume(cx, &query)))
-            }
+            LeaderCall::QueryOffset(query, reply) => reply.send(Ok(self.offsets.query(cx, &query))),
             LeaderCall::ResetOffsets(reset, reply) => {
                 let offsets = self.offsets.reset(cx, reset);
                 cx.answer_when_applied(reply, offsets);
@@ -98,7 +96,7 @@ impl Leader {
                 reply.send(Ok(()));
             }
             LeaderCall::TakeChecks(groups, reply) => {
-                reply.send(Ok(cx.producers.fetch_checks(groups, cx.now.steady)))
+                reply.send(Ok(cx.producers.take_checks(groups, cx.now.steady)))
             }
             LeaderCall::LocateConsumer(consumer, reply) => {
                 reply.send(Ok(self.consumers.location(&consumer)))

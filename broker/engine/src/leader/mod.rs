@@ -235,8 +235,13 @@ impl Leader {
         self.retention.take_job()
     }
 
-    pub fn listed(&mut self, batch: Box<Relocation>, result: Result<()>, now: Now) -> Result<()> {
-        self.retention.listed(batch, result, now.steady)
+    pub fn on_batch_listed(
+        &mut self,
+        batch: Box<Relocation>,
+        result: Result<()>,
+        now: Now,
+    ) -> Result<()> {
+        self.retention.on_batch_listed(batch, result, now.steady)
     }
 
     pub fn take_proposals(&mut self) -> impl Iterator<Item = Bytes> {
@@ -277,9 +282,9 @@ impl Leader {
         self.timer_ops.resume(&mut Context::new(env, &mut self.common))
     }
 
-    pub fn lost(&mut self, replica: &str, now: Now) {
-        self.consumers.lost(replica, now);
-        self.common.producers.lost(replica, now.steady);
+    pub fn peer_lost(&mut self, replica: &str, now: Now) {
+        self.consumers.peer_lost(replica, now);
+        self.common.producers.peer_lost(replica, now.steady);
     }
 
     pub fn due_by(&self, time_ms: u64) -> impl Iterator<Item = TopicId> {

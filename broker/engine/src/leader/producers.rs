@@ -9,7 +9,7 @@ use bytes::Bytes;
 use tminus_protocol::names::FETCHED_CHECKS_PREFIX;
 
 use crate::api::{ClientLocation, Producer};
-use crate::rules::clients::{GRACE, MAX_MEMBERS, SILENCE_LIMIT};
+use crate::rules::clients::{GRACE, MAX_CLIENTS, SILENCE_LIMIT};
 
 /// A check that nobody fetches within this time is dropped, and the transaction's next check replaces it.
 const CHECK_LIMIT: Duration = Duration::from_secs(20);
@@ -41,7 +41,7 @@ impl Producers {
             return;
         }
         self.remove(&producer.client);
-        if !producer.groups.is_empty() && self.by_group.len() + producer.groups.len() <= MAX_MEMBERS
+        if !producer.groups.is_empty() && self.by_group.len() + producer.groups.len() <= MAX_CLIENTS
         {
             let client = producer.client.clone();
             self.by_group
@@ -58,7 +58,7 @@ impl Producers {
 
     /// Gives the producers of a lost replica only a grace period: the replica may be gone, and their
     /// connections with it.
-    pub fn lost(&mut self, replica: &str, now: Duration) {
+    pub fn peer_lost(&mut self, replica: &str, now: Duration) {
         for (_, until) in
             self.clients.values_mut().filter(|(it, _)| *it.location.replica == *replica)
         {
@@ -101,7 +101,7 @@ impl Producers {
         self.in_group(group).next().is_some() || self.fetched_at.contains_key(group)
     }
 
-    /// Chooses the producer to ask, unless the check is to be kept for [`Producers::fetch_checks`].
+    /// Chooses the producer to ask, unless the check is to be kept for [`Producers::take_checks`].
     pub fn assign(
         &mut self,
         Check { group, turn, message }: Check,
@@ -117,7 +117,7 @@ impl Producers {
         None
     }
 
-    pub fn fetch_checks(&mut self, groups: Vec<String>, now: Duration) -> Vec<(String, Bytes)> {
+    pub fn take_checks(&mut self, groups: Vec<String>, now: Duration) -> Vec<(String, Bytes)> {
         self.fetched_at.extend(groups.iter().map(|group| (group.clone(), now)));
         let groups = BTreeSet::from_iter(groups);
         let taken: VecDeque<_>;

@@ -78,7 +78,7 @@ pub struct Metrics {
     /// How late each delayed message fired. This field and those below count only while the replica leads,
     /// so that the sum over a shard's replicas is true.
     pub lateness: Histogram,
-    pub parked: AtomicU64,
+    pub delayed: AtomicU64,
     pub cancelled: AtomicU64,
     pub clamped_levels: AtomicU64,
     /// A bit for each delay level that a sent message has been given.
@@ -110,7 +110,7 @@ impl Metrics {
             Record::Message { topic, ends: Some(timer), .. } if timer.topic == topic => {
                 self.lateness.observe(now.wall.saturating_sub(Duration::from_millis(timer.due_ms)));
             }
-            Record::Delayed { ends: None, .. } => _ = self.parked.fetch_add(1, Relaxed),
+            Record::Delayed { ends: None, .. } => _ = self.delayed.fetch_add(1, Relaxed),
             Record::Discarded { outcome: Outcome::Cancelled, .. } => {
                 _ = self.cancelled.fetch_add(1, Relaxed)
             }

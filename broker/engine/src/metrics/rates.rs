@@ -60,7 +60,7 @@ impl RateHistory {
 pub struct Rates {
     stored: RateHistory,
     consumed: RateHistory,
-    parked: RateHistory,
+    delayed: RateHistory,
     fired: RateHistory,
     by_topic: HashMap<TopicId, RateHistory>,
     by_group: BTreeMap<String, HashMap<TopicId, RateHistory>>,
@@ -75,7 +75,7 @@ impl Rates {
                 self.fired.total += u64::from(ends.is_some());
                 self.by_topic.entry(*topic).or_default().total += 1;
             }
-            Record::Delayed { ends: None, .. } => self.parked.total += 1,
+            Record::Delayed { ends: None, .. } => self.delayed.total += 1,
             _ => {}
         }
     }
@@ -95,14 +95,14 @@ impl Rates {
             topics.retain(|id, _| catalog.topic_by_id(*id).is_some());
             topics.values_mut().for_each(|history| history.sample(now));
         }
-        for history in [&mut self.stored, &mut self.consumed, &mut self.parked, &mut self.fired] {
+        for history in [&mut self.stored, &mut self.consumed, &mut self.delayed, &mut self.fired] {
             history.sample(now);
         }
     }
 
     pub fn history(&self, catalog: &Catalog, flow: &Flow, now: Duration) -> RateHistory {
         let find = || match flow {
-            Flow::Delayed => Some(&self.parked),
+            Flow::Delayed => Some(&self.delayed),
             Flow::Fired => Some(&self.fired),
             Flow::Stored(None) => Some(&self.stored),
             Flow::Consumed(None) => Some(&self.consumed),

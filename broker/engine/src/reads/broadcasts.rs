@@ -9,7 +9,11 @@ use crate::rules::catalog::{find_queue, is_broadcasting, progress_of};
 
 /// The progress to send the leader, if the pull is a broadcast consumer's and the log does not have its
 /// offset.
-pub fn news(catalog: &Catalog, sessions: &Sessions, pull: &Pull) -> Option<PullProgress> {
+pub fn unlogged_progress(
+    catalog: &Catalog,
+    sessions: &Sessions,
+    pull: &Pull,
+) -> Option<PullProgress> {
     let group = catalog.group(&pull.group).filter(|group| !group.broadcasts.is_empty())?;
     let client = sessions.client_on(pull.session, &pull.group)?;
     let queue = find_queue(catalog, &pull.queue).ok()?;

@@ -14,7 +14,7 @@ use crate::api::{
     ProducerHeartbeat, Reannounce, Refusal, Reply, Session, SessionId,
 };
 use crate::peers::Address;
-use crate::rules::clients::{MAX_MEMBERS, SILENCE_LIMIT, check_names};
+use crate::rules::clients::{MAX_CLIENTS, SILENCE_LIMIT, check_names};
 use crate::transport::messages::PeerMessage;
 use crate::transport::network::PeerSender;
 
@@ -63,7 +63,7 @@ impl Sessions {
             let is_new = !self.consumers.contains_key(&key);
             // The leader checks the heartbeat too, and gives the refusal.
             if check_names(&client, group).is_err()
-                || (is_new && self.consumers.len() >= MAX_MEMBERS)
+                || (is_new && self.consumers.len() >= MAX_CLIENTS)
             {
                 continue;
             }

@@ -219,7 +219,7 @@ impl Background {
         is_unsynced.then_some(if is_awaited { Duration::ZERO } else { self.next_async_sync })
     }
 
-    pub fn is_settled(&self, store: &Store) -> bool {
+    pub fn may_exit(&self, store: &Store) -> bool {
         let is_saved =
             matches!(self.checkpointing, Checkpointing::Idle(_)) && store.checkpoint_need() == 0.0;
         self.synced == store.log().end() && (is_saved || self.checkpoint_fault.is_some())

@@ -167,7 +167,7 @@ impl Forwarder {
         }
     }
 
-    pub fn lost(&mut self, address: &str) {
+    pub fn peer_lost(&mut self, address: &str) {
         if self.route.as_ref().is_some_and(|(leader, _)| **leader == *address) {
             self.give_up(Duration::MAX);
         }

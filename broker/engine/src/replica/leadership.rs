@@ -91,7 +91,7 @@ impl ActiveReplica {
         }
     }
 
-    pub(super) fn keep_group(&mut self, host: &Host, now: Now) {
+    pub(super) fn tend_raft_group(&mut self, host: &Host, now: Now) {
         let is_tick = !self.ignores_raft() && self.consensus.keep_time(now.steady);
         if is_tick {
             self.lacks_room = self.store.free_bytes().is_ok_and(|free| free < MIN_FREE_BYTES);
@@ -154,7 +154,7 @@ impl ActiveReplica {
                 is_current: self.store.is_complete()
                     && self.consensus.caught_up_at().is_some_and(is_recent),
                 would_lead: self.stopping_since.is_none()
-                    && !self.readiness_tracker.is_being_removed()
+                    && !self.update_readiness.is_being_removed()
                     && !self.lacks_room
                     && !self.clocks.is_outvoted()
                     && !self.is_disk_unhealthy(now),
@@ -214,7 +214,7 @@ impl ActiveReplica {
         }
     }
 
-    pub(super) fn hear_report(&mut self, host: &Host, id: u64, status: FollowerStatus) {
+    pub(super) fn on_follower_status(&mut self, host: &Host, id: u64, status: FollowerStatus) {
         if !status.tells_time {
             self.clocks.excuse(id, host.clock.now().steady);
         }
@@ -302,7 +302,7 @@ impl ActiveReplica {
         Some((successor.id, successor.address.clone()))
     }
 
-    pub(super) fn readiness_tracker(&mut self, host: &Host, now: Duration) {
+    pub(super) fn update_readiness(&mut self, host: &Host, now: Duration) {
         let is_own_vote = |member: &Replica| member.voter && member.id == self.sender.replica;
         let facts = ReadinessInputs {
             is_alone: self.store.catalog().replicas().len() == 1 && self.consensus.leads(),
@@ -316,10 +316,10 @@ impl ActiveReplica {
             caught_up_at: self.consensus.caught_up_at(),
             stopping_since: self.stopping_since,
         };
-        let served = self.readiness_tracker.readiness.serves();
-        self.readiness_tracker.update(facts, now);
-        self.reads.pulls.set_holding(self.readiness_tracker.readiness.serves());
-        if served && !self.readiness_tracker.readiness.serves() {
+        let served = self.update_readiness.readiness.serves();
+        self.update_readiness.update(facts, now);
+        self.reads.pulls.set_holding(self.update_readiness.readiness.serves());
+        if served && !self.update_readiness.readiness.serves() {
             self.sessions.clear();
         }
     }

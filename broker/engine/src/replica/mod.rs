@@ -58,7 +58,7 @@ const WRITE_RETRY: Duration = Duration::from_millis(100);
 /// A replica that has a log. In each turn it proposes, writes, syncs, applies and answers.
 pub(crate) struct ActiveReplica {
     pub store: Store,
-    pub(crate) readiness_tracker: ReadinessTracker,
+    pub(crate) update_readiness: ReadinessTracker,
     pub is_ending: bool,
     /// When this log took the place of a damaged one.
     pub replaced_damaged_log_at: Option<Duration>,
@@ -139,7 +139,7 @@ impl ActiveReplica {
             ),
             background: Background::new(&store, now, host.spawn.clone()),
             store,
-            readiness_tracker: ReadinessTracker::new(),
+            update_readiness: ReadinessTracker::new(),
             is_ending: false,
             replaced_damaged_log_at: None,
             sender,
@@ -162,7 +162,7 @@ impl ActiveReplica {
         let now = host.clock.now();
         match (done, &mut self.leadership) {
             (Done::CatchUp(read), _) => {
-                if let Err(cause) = self.consensus.caught_up_with(read, now.steady) {
+                if let Err(cause) = self.consensus.send_catch_up(read, now.steady) {
                     error!("cannot send a follower what it lacks: {cause}");
                     self.found_damage(
                         host,
@@ -181,7 +181,7 @@ impl ActiveReplica {
                 }
             }
             (Done::ListedBatch(batch, result), Some(leadership)) => {
-                leadership.leader.listed(batch, result, now)?
+                leadership.leader.on_batch_listed(batch, result, now)?
             }
             (done, _) => self.background.finish(done, &mut self.store, now)?,
         }
@@ -212,7 +212,7 @@ impl ActiveReplica {
             now.steady,
         );
         self.mend_damage(now.steady);
-        self.keep_group(host, now);
+        self.tend_raft_group(host, now);
         self.route(host, now)?;
         self.decide(host, now)?;
         self.write(now)?;
@@ -236,7 +236,7 @@ impl ActiveReplica {
                 leadership.leader.due_by(now.wall_ms() + READ_AHEAD_MS),
             );
         }
-        self.readiness_tracker(host, now.steady);
+        self.update_readiness(host, now.steady);
         self.sessions.expire(now.steady);
         self.reads.resume(&self.store, &self.sessions, now);
         self.reads.pulls.expire(&self.store, now.steady);
@@ -309,7 +309,7 @@ impl ActiveReplica {
 
     /// Whether this replica has stopped serving for good, and starts no more work of its own.
     fn is_stopping(&self) -> bool {
-        self.stopping_since.is_some() && !self.readiness_tracker.readiness.serves()
+        self.stopping_since.is_some() && !self.update_readiness.readiness.serves()
     }
 
     fn fault(&self) -> Option<&str> {
@@ -464,14 +464,14 @@ impl ActiveReplica {
     pub fn begin_stop(&mut self, host: &Host) {
         let now = host.clock.now().steady;
         self.stopping_since.get_or_insert(now);
-        self.readiness_tracker(host, now);
+        self.update_readiness(host, now);
     }
 
-    pub fn is_settled(&self) -> bool {
+    pub fn may_exit(&self) -> bool {
         let is_idle = self.leadership.as_ref().is_none_or(|leadership| leadership.leader.is_idle());
         let is_stuck = self.background.fault().is_some();
         self.write_fault.is_some()
-            || ((is_idle || is_stuck) && self.background.is_settled(&self.store))
+            || ((is_idle || is_stuck) && self.background.may_exit(&self.store))
     }
 
     pub fn close(mut self) {

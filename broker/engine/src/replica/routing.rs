@@ -109,7 +109,8 @@ impl ActiveReplica {
             self.submit(host, now, LeaderCall::CommitOffset(commit, Reply::ignored()))?;
         }
         if let ReadCall::Pull(pull, _) = &read
-            && let Some(progress) = broadcasts::news(self.store.catalog(), &self.sessions, pull)
+            && let Some(progress) =
+                broadcasts::unlogged_progress(self.store.catalog(), &self.sessions, pull)
         {
             self.submit(host, now, LeaderCall::PullProgress(progress, Reply::ignored()))?;
         }
@@ -271,8 +272,8 @@ impl ActiveReplica {
             PeerMessage::Time { asked, wall_ms } => {
                 self.clocks.hear(replica, asked, wall_ms, now.steady)
             }
-            PeerMessage::FollowerStatus(status) => self.hear_report(host, replica, status),
-            PeerMessage::PrepareRemoval => self.readiness_tracker.prepare_removal(now.steady),
+            PeerMessage::FollowerStatus(status) => self.on_follower_status(host, replica, status),
+            PeerMessage::PrepareRemoval => self.update_readiness.prepare_removal(now.steady),
             PeerMessage::Forward { id, request } => {
                 self.arrivals.push_back((from.clone(), id, request));
                 self.take_arrivals(host, now)?;
@@ -301,13 +302,13 @@ impl ActiveReplica {
         Ok(None)
     }
 
-    pub fn lost(&mut self, host: &Host, peer: &Address) {
+    pub fn peer_lost(&mut self, host: &Host, peer: &Address) {
         let now = host.clock.now();
-        self.forwarder.lost(peer);
-        self.consensus.lost(peer, now.steady);
+        self.forwarder.peer_lost(peer);
+        self.consensus.peer_lost(peer, now.steady);
         self.announced = self.announced.filter(|_| self.has_decider());
         if let Some(leadership) = &mut self.leadership {
-            leadership.leader.lost(peer, now);
+            leadership.leader.peer_lost(peer, now);
         }
     }
 
@@ -329,7 +330,7 @@ impl ActiveReplica {
         {
             return Some(Exit::ForeignGroup(leader.clone()));
         }
-        if self.readiness_tracker.meet_foreign_group(host.clock.now().steady) {
+        if self.update_readiness.meet_foreign_group(host.clock.now().steady) {
             error!("{leader} leads another group than the one whose data this replica holds");
         }
         None

@@ -11,7 +11,7 @@ pub const SILENCE_LIMIT: Duration = Duration::from_secs(120);
 /// How long a client is kept after its replica or its leader has gone. Clients send a heartbeat every 30 s,
 /// so a live one is back by then.
 pub const GRACE: Duration = Duration::from_secs(40);
-pub const MAX_MEMBERS: usize = 50_000;
+pub const MAX_CLIENTS: usize = 50_000;
 const MAX_CLIENT_ID_BYTES: usize = 255;
 
 pub fn check_names(client: &str, group: &str) -> Answer<()> {

@@ -198,10 +198,10 @@ struct TrimPoints<'a> {
     relocates: bool,
 }
 
-/// What a trim of the log's first `segment_stats` segments would remove, and what it would copy.
+/// What a trim of the log's first `segments` segments would remove, and what it would copy.
 #[derive(Clone, Copy)]
 struct TrimPoint {
-    segment_stats: usize,
+    segments: usize,
     removed: u64,
     copied: u64,
 }
@@ -245,7 +245,7 @@ impl TrimPoints<'_> {
             }
             copied += bytes + view.segment_stats[at].pending_bytes;
             let removed = view.segment_stats[at + 1].start.offset - view.readable.start;
-            points.push(TrimPoint { segment_stats: at + 1, removed, copied });
+            points.push(TrimPoint { segments: at + 1, removed, copied });
         }
         Ok(points)
     }
@@ -259,7 +259,7 @@ impl TrimPoints<'_> {
         let reach = view.readable.start + wanted + budget;
         let count =
             view.segment_stats.partition_point(|segment| segment.start.offset < reach).min(closed);
-        let mut chosen = TrimPoint { segment_stats: 0, removed: 0, copied: 0 };
+        let mut chosen = TrimPoint { segments: 0, removed: 0, copied: 0 };
         for point in self.candidates(count)?.into_iter().take_while(|point| point.copied <= budget)
         {
             if chosen.removed - chosen.copied < wanted {
@@ -268,10 +268,10 @@ impl TrimPoints<'_> {
         }
         let last_bytes =
             view.segment_stats.last().map_or(0, |last| view.readable.end - last.start.offset);
-        *closes_file = chosen.segment_stats == closed
+        *closes_file = chosen.segments == closed
             && chosen.removed - chosen.copied < wanted
             && last_bytes >= self.usage.capacity / 128;
-        Ok(chosen.segment_stats)
+        Ok(chosen.segments)
     }
 
     /// How many segments one trim can take on the way to, and including, the one that holds a damaged
@@ -305,7 +305,7 @@ impl TrimPoints<'_> {
         if let Some(best) =
             points.iter().max_by_key(|point| gain(point)).filter(|point| gain(point) >= 0)
         {
-            return Ok(points[..best.segment_stats].partition_point(|point| point.copied <= budget));
+            return Ok(points[..best.segments].partition_point(|point| point.copied <= budget));
         }
         let free = points.partition_point(|point| point.copied == 0);
         let has_messages =

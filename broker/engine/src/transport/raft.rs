@@ -43,7 +43,8 @@ pub struct RaftMessage {
     pub target: u64,
     /// The offset at which the leader's log starts, just after `index`. Only a follower that is behind that
     /// start is sent one.
-    pub cut: Option<u64>,
+    #[serde(rename = "cut")]
+    pub snapshot_start: Option<u64>,
     /// The digest of the log that the leader has applied.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub digest: Option<Digest>,

@@ -29,7 +29,7 @@ fn order(number: u64) -> Target {
 }
 
 fn before(stored: Stored, outcome: Outcome) -> TimerOpResult {
-    TimerOpResult::Before { id: stored.id, outcome }
+    TimerOpResult::AlreadySettled { id: stored.id, outcome }
 }
 
 #[test]
@@ -41,7 +41,10 @@ fn of_a_hundred_timeouts_the_forty_that_were_not_cancelled_arrive() {
     for number in 20..80 {
         let id = sent[number as usize].id;
         let target = if number % 2 == 0 { by_id(id) } else { order(number) };
-        assert_eq!(cancel(&mut world, target), TimerOpResult::Now { count: 1, id, due_ms: None });
+        assert_eq!(
+            cancel(&mut world, target),
+            TimerOpResult::Applied { count: 1, id, due_ms: None }
+        );
     }
     world.reboot();
     world.run_for("1m");
@@ -78,7 +81,7 @@ fn the_loser_of_a_race_with_the_firing_is_told_once_the_winner_is_committed() {
     let mut loser = submit(&mut world, order(1), Action::Cancel);
     assert!(winner.try_recv().is_err() && loser.try_recv().is_err());
     world.settle();
-    assert!(matches!(winner.try_recv(), Ok(Ok(TimerOpResult::Now { .. }))));
+    assert!(matches!(winner.try_recv(), Ok(Ok(TimerOpResult::Applied { .. }))));
     assert_eq!(loser.try_recv().unwrap(), Ok(before(sent[1], Outcome::Delivered)));
     world.rebuild_indexes();
     assert_eq!(world.numbers("a"), [1]);
@@ -104,7 +107,7 @@ fn a_cancellation_by_key_takes_the_sends_before_it_and_none_after() {
     let mut answer = submit(&mut world, order(0), Action::Cancel);
     send(&mut world, 2);
     world.run_for("1s");
-    assert!(matches!(answer.try_recv(), Ok(Ok(TimerOpResult::Now { count: 1, .. }))));
+    assert!(matches!(answer.try_recv(), Ok(Ok(TimerOpResult::Applied { count: 1, .. }))));
     assert_eq!(world.numbers("a"), [2]);
 }
 
@@ -117,9 +120,9 @@ fn a_key_with_many_messages_is_changed_in_full() {
     };
     world.call(LeaderCall::Send, send_of("a", 0, (0..3000).map(shared).collect())).unwrap();
     let later = change(&mut world, order(0), Action::Reschedule(Delay::Level(2)));
-    assert!(matches!(later, Ok(TimerOpResult::Now { count: 3000, .. })), "{later:?}");
+    assert!(matches!(later, Ok(TimerOpResult::Applied { count: 3000, .. })), "{later:?}");
     world.run_for("4s");
-    assert!(matches!(cancel(&mut world, order(0)), TimerOpResult::Now { count: 3000, .. }));
+    assert!(matches!(cancel(&mut world, order(0)), TimerOpResult::Applied { count: 3000, .. }));
     world.run_for("4s");
     assert_eq!((world.numbers("a").len(), world.pending()), (0, 0));
 }
@@ -131,7 +134,7 @@ fn a_rescheduled_message_fires_once_at_its_new_time() {
     let later = change(&mut world, order(0), Action::Reschedule(Delay::AfterMs(2_400_000)));
     assert_eq!(
         later,
-        Ok(TimerOpResult::Now { count: 1, id: sent[0].id, due_ms: Some(start + 2_400_000) })
+        Ok(TimerOpResult::Applied { count: 1, id: sent[0].id, due_ms: Some(start + 2_400_000) })
     );
     change(&mut world, by_id(sent[2].id), Action::Reschedule(Delay::AfterMs(0))).unwrap();
     let too_far = change(&mut world, order(1), Action::Reschedule(Delay::AfterMs(367 * DAY_MS)));
@@ -163,7 +166,7 @@ fn ids_and_cancellations_hold_while_the_log_moves_on_under_them() {
     }
     assert_eq!(
         cancel(&mut world, by_id(sent[1].id)),
-        TimerOpResult::Now { count: 1, id: sent[1].id, due_ms: None }
+        TimerOpResult::Applied { count: 1, id: sent[1].id, due_ms: None }
     );
     world.step_wall_clock(10 * DAY_MS as i64);
     world.run_for("1s");

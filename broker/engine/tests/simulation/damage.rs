@@ -10,7 +10,7 @@ use tminus_engine::settings::Settings;
 use tminus_protocol::problem::ProblemKind;
 use tminus_store::disk::{Disk, SimDisk};
 use tminus_store::salvage::{Report, Salvage};
-use tminus_store::{Result, Store, verify};
+use tminus_store::{Result, Store, folder, verify};
 
 use crate::world::*;
 
@@ -184,4 +184,20 @@ fn a_salvage_does_without_the_state_file_and_a_log_file_and_fires_nothing_that_w
     assert!(world.status().problems[0].message.contains("stepped forward by 1h"));
     world.run_for("11m");
     assert!(world.status().problems.is_empty());
+}
+
+#[test]
+fn a_salvage_lists_the_first_messages_of_a_log_that_does_not_start_at_offset_zero() {
+    let mut world = World::off(settings(), 0);
+    folder::bootstrap(&world.disk, 1 << 40, 1).unwrap();
+    world.start().unwrap();
+    let sent = world.send("a", 0..3, Delay::None);
+    world.run_for("2s");
+    world.cut_power();
+    spoil(&world.disk, sent[0].id + 50..sent[0].id + 51);
+    let lost = salvage(&world.disk).unwrap().lost_messages;
+    assert_eq!(
+        Vec::from_iter(lost.iter().map(|it| (&*it.topic, it.offsets.clone()))),
+        [("a", 0..1)]
+    );
 }

@@ -191,7 +191,7 @@ fn failing_checkpoints_refuse_sends_and_do_not_hold_up_a_stop() {
     world.call(ReadCall::Pull, pull).unwrap();
     world.engine().begin_stop();
     world.settle();
-    assert!(world.engine().is_settled());
+    assert!(world.engine().may_exit());
     world.reboot();
     assert_eq!(world.numbers("a"), Vec::from_iter(0..count));
 }

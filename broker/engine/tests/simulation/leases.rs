@@ -64,7 +64,7 @@ fn settle(world: &mut World, got: Got, action: AckAction) -> AckOutcome {
 pub fn settle_ticket(world: &mut World, receipt: ReceiptHandle, action: AckAction) -> AckOutcome {
     let settle = LeaseAcks { group_topic: group_topic(), actions: vec![(receipt, action)] };
     let answer = world.call(LeaderCall::AckLeases, settle.clone()).unwrap().remove(0);
-    match (answer.unwrap(), settle.change(receipt, action)) {
+    match (answer.unwrap(), settle.timer_op(receipt, action)) {
         (AckOutcome::Absent, Some(change)) => {
             world.call(LeaderCall::TimerOp, change).unwrap().into()
         }

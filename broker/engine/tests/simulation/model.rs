@@ -371,7 +371,7 @@ impl Model {
                 .expect("it names a target")
         };
         match answer {
-            TimerOpResult::Now { count, id, due_ms } => {
+            TimerOpResult::Applied { count, id, due_ms } => {
                 let most = won.len() + if is_to_now { lost.len() } else { 0 };
                 assert!(
                     (if is_retry { 1 } else { won.len() }..=most).contains(&(count as usize)),
@@ -383,7 +383,7 @@ impl Model {
                 );
                 assert_eq!(due_ms.is_none(), action == Action::Cancel);
             }
-            TimerOpResult::Before { id, outcome } => {
+            TimerOpResult::AlreadySettled { id, outcome } => {
                 assert!(won.is_empty() || is_retry, "{answer:?}, but {won:?} were pending");
                 let state = |at: usize| match &self.messages[at] {
                     known if known.outcome == Outcome::Pending && fired.contains(&at) => {

@@ -85,7 +85,7 @@ impl Promises {
                 };
                 self.facts.is_delivered.insert(number, None);
                 self.ask(world, LeaderCall::TimerOp, change, move |facts, changed| {
-                    assert!(matches!(changed, TimerOpResult::Now { count: 1, .. }));
+                    assert!(matches!(changed, TimerOpResult::Applied { count: 1, .. }));
                     facts.is_delivered.insert(number, Some(delivers));
                 });
             }
@@ -206,7 +206,7 @@ impl Promises {
             };
             let changed = world.call(LeaderCall::TimerOp, change);
             assert!(
-                matches!(changed, Ok(TimerOpResult::Now { .. })),
+                matches!(changed, Ok(TimerOpResult::Applied { .. })),
                 "{number} is no longer pending"
             );
         }

@@ -62,7 +62,7 @@ fn its_order_offset_id_time_keys_and_outcome_stay() {
             let changed = world.call(LeaderCall::TimerOp, cancel);
             assert_eq!(
                 changed,
-                Ok(TimerOpResult::Before { id: timer.id, outcome: Outcome::Delivered })
+                Ok(TimerOpResult::AlreadySettled { id: timer.id, outcome: Outcome::Delivered })
             );
         }
     }

@@ -268,7 +268,7 @@ fn a_cancellation_finds_a_message_whose_send_was_still_waiting_for_space() {
     let changed = world.call(LeaderCall::TimerOp, cancel).unwrap();
     world.run_for("10s");
     let is_stored = sent.try_recv().unwrap().is_ok();
-    assert_eq!(is_stored, matches!(changed, TimerOpResult::Now { count: 1, .. }));
+    assert_eq!(is_stored, matches!(changed, TimerOpResult::Applied { count: 1, .. }));
     assert_eq!((world.pending(), world.bounds(queue("a", 0)).end), (0, count));
 }
 

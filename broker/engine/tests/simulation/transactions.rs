@@ -57,7 +57,10 @@ fn the_first_outcome_stands_through_restarts_trims_and_rebuilds() {
     world.rebuild_indexes();
     for action in [Action::Commit, Action::Cancel] {
         for (id, outcome) in ids.into_iter().zip([Outcome::Delivered, Outcome::Cancelled]) {
-            assert_eq!(decide(&mut world, id, action), TimerOpResult::Before { id, outcome });
+            assert_eq!(
+                decide(&mut world, id, action),
+                TimerOpResult::AlreadySettled { id, outcome }
+            );
         }
     }
     assert_eq!((world.numbers("a"), world.pending()), (vec![0], 0));
@@ -75,7 +78,7 @@ fn a_delayed_one_is_delivered_once_after_both_its_commit_and_its_delay() {
     let cancel = TimerOp { topic: "a".to_owned(), target, action: Action::Cancel };
     assert!(matches!(
         world.call(LeaderCall::TimerOp, cancel),
-        Ok(TimerOpResult::Now { count: 1, .. })
+        Ok(TimerOpResult::Applied { count: 1, .. })
     ));
     assert_eq!(decide(&mut world, early, Action::Cancel), TimerOpResult::Unknown);
     world.run_for("18s");
@@ -129,7 +132,7 @@ fn a_transaction_waits_for_a_producer_to_ask_until_it_is_as_old_as_the_retention
     let mut world = World::new(Settings { retention_ms: 3_600_000, ..settings() });
     let ids = [0, 1].map(|number| begin(&mut world, number, Delay::None));
     world.run_for("59m");
-    assert!(matches!(decide(&mut world, ids[0], Action::Commit), TimerOpResult::Now { .. }));
+    assert!(matches!(decide(&mut world, ids[0], Action::Commit), TimerOpResult::Applied { .. }));
     world.run_for("10m");
     assert_eq!([world.numbers("a"), world.numbers(UNRESOLVED_TOPIC)], [[0], [1]]);
 }
@@ -149,7 +152,7 @@ fn a_cancellation_just_after_a_delayed_commit_finds_the_message() {
     let _commit = world.submit(LeaderCall::TimerOp, end(id, Action::Commit));
     let cancel = TimerOp { topic: "a".to_owned(), target: by_id(id), action: Action::Cancel };
     let changed = world.call(LeaderCall::TimerOp, cancel);
-    assert_eq!(changed, Ok(TimerOpResult::Now { count: 1, id, due_ms: None }));
+    assert_eq!(changed, Ok(TimerOpResult::Applied { count: 1, id, due_ms: None }));
 }
 
 #[test]

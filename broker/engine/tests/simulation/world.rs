@@ -159,7 +159,7 @@ impl World {
     pub fn new(settings: Settings) -> Self {
         let mut world = Self::off(settings, 0);
         // These ids start the log at offset 0, so that an offset is also a place in its first file.
-        tminus_store::folder::found(&world.disk, 7, 1).unwrap();
+        tminus_store::folder::bootstrap(&world.disk, 7, 1).unwrap();
         world.start().unwrap();
         world
     }

@@ -39,7 +39,7 @@ pub(super) async fn update(frontend: &Frontend, request: &Command) -> Response {
     frontend
         .shared
         .shards
-        .edit(AdminOp::Group { name: config.group_name.trim().to_owned(), settings })
+        .admin(AdminOp::Group { name: config.group_name.trim().to_owned(), settings })
         .await?;
     Ok(Command::success())
 }
@@ -47,7 +47,7 @@ pub(super) async fn update(frontend: &Frontend, request: &Command) -> Response {
 pub(super) async fn delete(frontend: &Frontend, request: &Command) -> Response {
     let name = request.fields.text("groupName")?.trim().to_owned();
     let with_offsets = request.fields.optional("cleanOffset")?.unwrap_or(false);
-    frontend.shared.shards.edit(AdminOp::DeleteGroup { name, with_offsets }).await?;
+    frontend.shared.shards.admin(AdminOp::DeleteGroup { name, with_offsets }).await?;
     Ok(Command::success())
 }
 

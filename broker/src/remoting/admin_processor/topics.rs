@@ -41,7 +41,7 @@ pub(super) async fn update(frontend: &Frontend, request: &Command) -> Response {
         message_type: message_type(old, fields.get("attributes").unwrap_or_default())?,
         max_bytes: None,
     };
-    frontend.shared.shards.edit(AdminOp::Topic { name, queues, settings }).await?;
+    frontend.shared.shards.admin(AdminOp::Topic { name, queues, settings }).await?;
     Ok(Command::success())
 }
 
@@ -71,7 +71,7 @@ pub(super) async fn delete(frontend: &Frontend, request: &Command) -> Response {
     frontend
         .shared
         .shards
-        .edit(AdminOp::DeleteTopic { name: request.fields.text("topic")?.trim().to_owned() })
+        .admin(AdminOp::DeleteTopic { name: request.fields.text("topic")?.trim().to_owned() })
         .await?;
     Ok(Command::success())
 }

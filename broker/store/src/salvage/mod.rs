@@ -64,7 +64,8 @@ impl Salvage {
         if reached < end {
             remains.add(Found::Gap(reached..end));
         }
-        remains.reconcile(start);
+        // A trim moves the index of the log's start. Without the state file, only an offset of 0 rules one out.
+        remains.reconcile(start, state.map_or(start > 0, |it| it.start.index > 0));
         Ok(Self { disk, files, start, end, remains })
     }
 

@@ -118,14 +118,14 @@ impl Remains {
     }
 
     /// Makes the catalog agree with the messages, once all records are added.
-    pub fn reconcile(&mut self, log_start: u64) {
+    pub fn reconcile(&mut self, log_start: u64, was_trimmed: bool) {
         let shard = self.catalog.shard();
         let format = shard.format.max(RELOCATION_LEVEL);
         self.catalog.apply_metadata(Metadata::Shard(Shard { format, ..shard }));
         self.recreate_names(log_start);
         let listed = self.catalog.topics().flat_map(Topic::queue_ids);
         for queue in BTreeSet::from_iter(listed.chain(self.queued.keys().copied())) {
-            self.reconcile_queue(queue, log_start);
+            self.reconcile_queue(queue, was_trimmed);
         }
         self.report.pending_messages = self.pending.len() as u64;
     }
@@ -157,7 +157,7 @@ impl Remains {
         }
     }
 
-    fn reconcile_queue(&mut self, queue: QueueId, log_start: u64) {
+    fn reconcile_queue(&mut self, queue: QueueId, was_trimmed: bool) {
         let Some(topic) = self.catalog.topic_by_id(queue.0) else { return };
         let stated = self.catalog.stated_offsets(queue);
         let sound = self.queued.remove(&queue).unwrap_or_default();
@@ -169,8 +169,8 @@ impl Remains {
         let start = first.map_or(end, |first| first.start.max(stated.start));
         // A level 1 log states no starts, so only what a group still wants is known to be missing there.
         let wanted = groups().filter_map(|group| group.offsets.get(&queue).copied()).min();
-        // Nothing was ever trimmed from a log that starts at 0, so its queues do too.
-        let wanted = if log_start == 0 { Some(0) } else { wanted };
+        // The queues of a log that was never trimmed start at 0.
+        let wanted = if was_trimmed { wanted } else { Some(0) };
         let wanted = wanted.filter(|_| !self.report.gaps.is_empty()).unwrap_or(start);
         for offsets in sound.gaps(&(wanted.max(stated.start).min(start)..end)) {
             self.holes.extend((offsets.start >= start).then(|| (queue, offsets.clone())));

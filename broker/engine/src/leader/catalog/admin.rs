@@ -64,7 +64,7 @@ fn delete_topics(cx: &mut Context, is_chosen: impl Fn(&str) -> bool) {
 }
 
 pub fn admit(cx: &Context) -> Answer<()> {
-    cx.admit(ADMIN_OP_BYTES, SpaceClass::Membership)
+    cx.admit(ADMIN_OP_BYTES, SpaceClass::Metadata)
 }
 
 fn set_topic(cx: &mut Context, name: &str, queues: u32, settings: TopicSettings) -> Answer<()> {

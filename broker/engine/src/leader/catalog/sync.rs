@@ -12,14 +12,14 @@ use tminus_store::metadata::{Deletion, Metadata, Topic, TopicSettings};
 use tracing::{info, warn};
 
 use super::admin;
-use crate::api::{Answer, CatalogCopy, ListedGroup, MissingEntries};
+use crate::api::{Answer, CatalogCopy, CatalogGroup, MissingEntries};
 use crate::leader::context::Context;
 
 /// Brings this shard's catalog up to a catalog copy, and returns the entries that the copy is missing.
 pub fn copy(cx: &mut Context, catalog_copy: &CatalogCopy) -> MissingEntries {
     delete(cx, &catalog_copy.deletions);
     let is_new =
-        |group: &&ListedGroup| cx.proposals.catalog().existing_group(&group.name).is_none();
+        |group: &&CatalogGroup| cx.proposals.catalog().existing_group(&group.name).is_none();
     let (new, known): (Vec<_>, Vec<_>) = catalog_copy.groups.iter().partition(is_new);
     // Groups come first, so that they are older than the new queues, and start at their beginnings.
     catalog_copy.groups.iter().for_each(|group| copy_group(cx, group));
@@ -58,8 +58,8 @@ fn delete(cx: &mut Context, deletions: &[Deletion]) {
     }
 }
 
-fn copy_group(cx: &mut Context, listed: &ListedGroup) {
-    let ListedGroup { ref name, since: origin, settings, ref broadcasts, .. } = *listed;
+fn copy_group(cx: &mut Context, listed: &CatalogGroup) {
+    let CatalogGroup { ref name, since: origin, settings, ref broadcasts, .. } = *listed;
     let (since, broadcasts) = match cx.proposals.catalog().existing_group(name) {
         None => (cx.proposals.next_offset(), broadcasts.clone()),
         Some(own)
@@ -125,7 +125,7 @@ fn widened(topic: &Topic, least: u32) -> (u32, TopicSettings) {
 /// Gives a group an offset at the start of each queue that is new to it. A group that is away then finds
 /// what reaches those queues, and is known to want it. Every queue is new to a group that began to consume
 /// while this shard was away.
-fn hold_for(cx: &mut Context, listed: &ListedGroup, is_new: bool) {
+fn hold_for(cx: &mut Context, listed: &CatalogGroup, is_new: bool) {
     let catalog = cx.proposals.catalog();
     let Some(group) = catalog.group(&listed.name) else { return };
     let topics = listed.consumes.iter().filter_map(|name| catalog.topic(name));

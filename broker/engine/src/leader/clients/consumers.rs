@@ -13,7 +13,7 @@ use crate::api::{Answer, ClientLocation, Consumer, JoinGroups, Reannounce, Refus
 use crate::clock::Now;
 use crate::leader::context::{Context, Decided};
 use crate::leader::disk_space::SpaceClass;
-use crate::rules::clients::{GRACE, MAX_MEMBERS, SILENCE_LIMIT, check_names};
+use crate::rules::clients::{GRACE, MAX_CLIENTS, SILENCE_LIMIT, check_names};
 
 const MAX_SUBSCRIPTION_BYTES: usize = 64 << 10;
 
@@ -68,10 +68,10 @@ impl ConsumerRegistry {
             return Ok(());
         }
         check_names(client, group)?;
-        if !self.present.contains_key(consumer) && self.present.len() >= MAX_MEMBERS {
-            return Err(Refusal::limit(MAX_MEMBERS, "group members"));
+        if !self.present.contains_key(consumer) && self.present.len() >= MAX_CLIENTS {
+            return Err(Refusal::limit(MAX_CLIENTS, "group members"));
         }
-        cx.admit(checked_size(&member)? as u64, SpaceClass::Membership)?;
+        cx.admit(checked_size(&member)? as u64, SpaceClass::Metadata)?;
         cx.ensure_group(group)?;
         if !member.broadcast {
             cx.ensure_topic(&format!("{RETRY_PREFIX}{group}"))?;
@@ -99,7 +99,7 @@ impl ConsumerRegistry {
 
     /// Gives the consumers of a lost replica only a grace period: the replica may be gone, and their
     /// connections with it.
-    pub fn lost(&mut self, replica: &str, now: Now) {
+    pub fn peer_lost(&mut self, replica: &str, now: Now) {
         for presence in self.present.values_mut() {
             if presence.location.as_ref().is_some_and(|location| *location.replica == *replica) {
                 presence.deadline = presence.deadline.min(now.steady + GRACE);

@@ -21,7 +21,7 @@ const MAX_LOCKS: usize = 100_000;
 /// The leader's timing of the queue locks, whose owners are in the catalog.
 pub struct Locks {
     /// When each lock lapses, by group and queue.
-    leases: BTreeMap<(String, QueueId), Duration>,
+    expiries: BTreeMap<(String, QueueId), Duration>,
     next_expiry: Duration,
 }
 
@@ -36,7 +36,7 @@ impl Locks {
         let locks = catalog.groups().flat_map(|(name, group)| {
             group.locks.keys().map(move |queue| ((name.clone(), *queue), now.steady + LEASE))
         });
-        Self { leases: locks.collect(), next_expiry: now.steady }
+        Self { expiries: locks.collect(), next_expiry: now.steady }
     }
 
     /// Takes or renews the locks that no other client has. Returns the queues that the consumer then holds.
@@ -56,15 +56,15 @@ impl Locks {
             }
         }
         if !taken.is_empty() {
-            if self.leases.len() + taken.len() > MAX_LOCKS {
+            if self.expiries.len() + taken.len() > MAX_LOCKS {
                 return Err(Refusal::limit(MAX_LOCKS, "queue locks"));
             }
-            cx.admit(512 + 24 * taken.len() as u64, SpaceClass::Membership)?;
+            cx.admit(512 + 24 * taken.len() as u64, SpaceClass::Metadata)?;
             cx.ensure_group(&group)?;
             let group = group.clone();
             cx.proposals.write_metadata(Metadata::Locked { group, client, queues: taken });
         }
-        self.leases.extend(held.keys().map(|id| ((group.clone(), *id), cx.now.steady + LEASE)));
+        self.expiries.extend(held.keys().map(|id| ((group.clone(), *id), cx.now.steady + LEASE)));
         Ok(Decided::waiting_if(must_wait, held.into_values().collect()))
     }
 
@@ -78,7 +78,7 @@ impl Locks {
     }
 
     fn release(&mut self, cx: &mut Context, group: String, mut queues: Vec<QueueId>) -> bool {
-        queues.retain(|queue| self.leases.remove(&(group.clone(), *queue)).is_some());
+        queues.retain(|queue| self.expiries.remove(&(group.clone(), *queue)).is_some());
         let has_any = !queues.is_empty();
         if has_any {
             cx.proposals.write_metadata(Metadata::Unlocked { group, queues });
@@ -90,7 +90,8 @@ impl Locks {
         if cx.now.steady >= self.next_expiry {
             self.next_expiry = cx.now.steady + Duration::from_secs(1);
             let mut lapsed = BTreeMap::<_, Vec<_>>::new();
-            for ((group, queue), _) in self.leases.iter().filter(|(_, at)| **at <= cx.now.steady) {
+            for ((group, queue), _) in self.expiries.iter().filter(|(_, at)| **at <= cx.now.steady)
+            {
                 lapsed.entry(group.clone()).or_default().push(*queue);
             }
             for (group, queues) in lapsed {

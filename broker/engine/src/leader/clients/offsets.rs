@@ -117,7 +117,7 @@ impl Offsets {
         }
     }
 
-    pub fn resume(&self, cx: &Context, query: &OffsetQuery) -> Option<u64> {
+    pub fn query(&self, cx: &Context, query: &OffsetQuery) -> Option<u64> {
         let queue = find_queue(cx.store.catalog(), &query.queue).ok()?;
         let reset = reset_offset(cx.proposals.catalog(), cx.store, &query.group, queue);
         let committed = reset.or_else(|| self.get(cx, &query.group, queue));

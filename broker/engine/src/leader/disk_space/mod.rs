@@ -47,7 +47,7 @@ pub enum SpaceClass {
     Send,
     Transaction,
     Retry,
-    Membership,
+    Metadata,
 }
 
 impl SpaceClass {
@@ -209,7 +209,7 @@ impl Space {
         let slack = match class {
             SpaceClass::Send | SpaceClass::Transaction => 0,
             SpaceClass::Retry => self.usage.slack() / 2,
-            SpaceClass::Membership => self.usage.slack() / 4 * 3,
+            SpaceClass::Metadata => self.usage.slack() / 4 * 3,
         };
         let unwritten = inputs.proposals.end().saturating_sub(self.measured_end);
         let unmeasured = unwritten + inputs.proposals.intake.unapplied().overhead();

@@ -7,7 +7,7 @@ use tminus_store::metadata::{Lease, Metadata};
 use tminus_store::{Leases, QueueId};
 
 use super::records::{leases_of, write_lease};
-use crate::api::{Answer, Granted, GroupTopic, MAX_AT_ONCE, ReceiptHandle, Receive};
+use crate::api::{Answer, Granted, GroupTopic, MAX_LEASES_PER_RECEIVE, ReceiptHandle, Receive};
 use crate::leader::clients::offsets;
 use crate::leader::context::Context;
 use crate::rules::catalog::{DEFAULT_MAX_RETRIES, check_reads};
@@ -52,7 +52,7 @@ impl Grants {
         let now_ms = cx.now.wall_ms();
         let token = cx.proposals.next_offset();
         let until_ms = cx.now.wall_ms_up().saturating_add(receive.invisible_ms);
-        let mut wanted = (*count).clamp(1, MAX_AT_ONCE);
+        let mut wanted = (*count).clamp(1, MAX_LEASES_PER_RECEIVE);
         for at in (1..=queues.len()).map({
             let last = *turn;
             move |step| last + step

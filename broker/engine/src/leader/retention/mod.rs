@@ -42,7 +42,7 @@ pub(super) struct Retention {
     /// checked only when it is written.
     starts_at_trim: Vec<Start>,
     /// Where the log ended after each turn in which retention wrote, until that is applied.
-    in_flight: VecDeque<u64>,
+    unapplied_ends: VecDeque<u64>,
     /// When the running trim began.
     began: Duration,
     copied_bytes: u64,
@@ -96,7 +96,7 @@ impl Retention {
 
     fn has_ended(&self, store: &Store) -> bool {
         matches!(self.phase, Phase::Ending)
-            && self.in_flight.iter().all(|end| *end <= store.applied().offset)
+            && self.unapplied_ends.iter().all(|end| *end <= store.applied().offset)
             && !store.has_trimmed_files()
     }
 
@@ -130,7 +130,7 @@ impl Retention {
         self.job.take()
     }
 
-    pub fn listed(
+    pub fn on_batch_listed(
         &mut self,
         relocation: Box<Relocation>,
         result: Result<()>,
@@ -159,13 +159,13 @@ impl Retention {
         if cx.now.steady < self.retry_at {
             return Ok(());
         }
-        self.in_flight.retain(|end| *end > cx.store.applied().offset);
+        self.unapplied_ends.retain(|end| *end > cx.store.applied().offset);
         self.has_more = false;
-        if self.in_flight.len() < MAX_IN_FLIGHT {
+        if self.unapplied_ends.len() < MAX_IN_FLIGHT {
             let from = cx.proposals.end();
             let result = self.advance(cx, waiters);
             if cx.proposals.end() > from {
-                self.in_flight.push_back(cx.proposals.end());
+                self.unapplied_ends.push_back(cx.proposals.end());
                 self.copied_bytes += if self.is_idle() { 0 } else { cx.proposals.end() - from };
             }
             self.tolerate(result, cx.now.steady)?;
@@ -278,7 +278,8 @@ impl Retention {
     /// that segment, and so never delete it.
     fn close_expired_file(&mut self, cx: &mut Context) {
         let stored = cx.store.segment_stats().last().and_then(|segment| segment.stored);
-        if self.in_flight.is_empty() && stored.is_some_and(|it| cx.expiry.is_expired(it.oldest_ms))
+        if self.unapplied_ends.is_empty()
+            && stored.is_some_and(|it| cx.expiry.is_expired(it.oldest_ms))
         {
             close_file(cx);
         }

@@ -190,7 +190,7 @@ impl PendingOp {
                 } else {
                     None
                 };
-                Some(Ok(TimerOpResult::Now { count, id: self.last_changed_id, due_ms }))
+                Some(Ok(TimerOpResult::Applied { count, id: self.last_changed_id, due_ms }))
             }
             _ if timers.is_empty() => Some(Ok(self.settled(cx)?)),
             // The messages were damaged, and the answer waits for the records that say so.
@@ -281,7 +281,7 @@ impl PendingOp {
                 return Ok(TimerOpResult::Unknown);
             }
         }
-        Ok(found.map_or(TimerOpResult::Unknown, |(timer, outcome)| TimerOpResult::Before {
+        Ok(found.map_or(TimerOpResult::Unknown, |(timer, outcome)| TimerOpResult::AlreadySettled {
             id: timer.id,
             outcome,
         }))

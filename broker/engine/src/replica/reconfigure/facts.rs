@@ -22,7 +22,7 @@ impl PeerTracker {
     pub fn capacities(&self, view: View, own: u64, used: u64) -> Capacities {
         let others = || view.others().filter(|member| member.voter);
         let reported = others().filter_map(|member| {
-            let status = self.report(member)?;
+            let status = self.status_of(member)?;
             // A full disk holds no more than the shard does, and perhaps far less.
             let if_full = status.lacks_room.then_some(used.saturating_sub(1));
             status.capacity.into_iter().chain(if_full).min()
@@ -45,7 +45,8 @@ impl PeerTracker {
     /// The highest format level that every member agrees to, and who sets that limit. `own_level` is the
     /// leader's. A silent member may read only level 1.
     pub fn support(&self, view: View, own_level: u32) -> Support {
-        let level = |member: &Replica| self.report(member).map_or(1, |status| status.format_level);
+        let level =
+            |member: &Replica| self.status_of(member).map_or(1, |status| status.format_level);
         let least = view.others().map(|member| (level(member), &member.address)).min();
         let (level, replica) =
             least.filter(|(level, _)| *level < own_level).unwrap_or((own_level, view.address));
@@ -56,7 +57,7 @@ impl PeerTracker {
     pub fn bootstrap_level(&self, view: View, own_level: u32) -> u32 {
         let level = |address: &Address| {
             let member = view.others().find(|member| member.address == *address);
-            let reported = member.and_then(|member| Some(self.report(member)?.format_level));
+            let reported = member.and_then(|member| Some(self.status_of(member)?.format_level));
             reported.or_else(|| Some(self.join_requests.get(address)?.0.format_level)).unwrap_or(1)
         };
         view.peers.staying().filter(|it| *it != view.address).map(level).fold(own_level, u32::min)
@@ -75,7 +76,7 @@ impl PeerTracker {
         self.gains.retain(|id, _| is_member(id));
         self.short_of_room.retain(is_member);
         for member in view.others() {
-            let Some(status) = self.report(member) else {
+            let Some(status) = self.status_of(member) else {
                 // A new learner has yet to report, and one that returns begins with the same grace.
                 match member.voter {
                     false => _ = self.gains.entry(member.id).or_insert((0, view.now)),

@@ -29,7 +29,7 @@ pub struct PeerTracker {
     /// Each peer's last join request, with the id that the peer has now (or zero) and the time that it
     /// came.
     join_requests: BTreeMap<Address, (JoinRequest, u64, Duration)>,
-    removal_notices: Option<(u64, Duration)>,
+    removing: Option<(u64, Duration)>,
     /// The learner that was last logged as having too small a disk to vote.
     too_small: Option<u64>,
     /// The replica that was last turned away for not reading the log's format level.
@@ -87,7 +87,7 @@ impl PeerTracker {
             since: now,
             reports: BTreeMap::new(),
             join_requests: BTreeMap::new(),
-            removal_notices: None,
+            removing: None,
             too_small: None,
             too_old: None,
             gains: BTreeMap::new(),
@@ -128,20 +128,20 @@ impl PeerTracker {
         self.join_requests.retain(|_, (.., at)| now <= *at + RECENT);
     }
 
-    fn report(&self, member: &Replica) -> Option<&FollowerStatus> {
+    fn status_of(&self, member: &Replica) -> Option<&FollowerStatus> {
         self.reports.get(&member.id).map(|(status, _)| status)
     }
 
     pub fn capacity(&self, member: &Replica) -> Option<u64> {
-        self.report(member)?.capacity
+        self.status_of(member)?.capacity
     }
 
     fn is_silent(&self, view: View, member: &Replica) -> bool {
-        self.report(member).is_none() && view.now > self.since + RECENT
+        self.status_of(member).is_none() && view.now > self.since + RECENT
     }
 
     fn is_current(&self, view: View, member: &Replica) -> bool {
-        member.id == view.own || self.report(member).is_some_and(|status| status.is_current)
+        member.id == view.own || self.status_of(member).is_some_and(|status| status.is_current)
     }
 
     /// Whether a member can be removed: the voters that remain must be able to commit, and must have the
@@ -202,8 +202,9 @@ impl PeerTracker {
         let ready = view.others().filter(|it| {
             !it.voter && self.is_current(view, it) && !view.peers.is_leaving(&it.address)
         });
-        let (capacity, learner) =
-            ready.filter_map(|it| Some((self.report(it)?.capacity?, it))).max_by_key(|it| it.0)?;
+        let (capacity, learner) = ready
+            .filter_map(|it| Some((self.status_of(it)?.capacity?, it)))
+            .max_by_key(|it| it.0)?;
         if capacity < least_capacity {
             if self.too_small.replace(learner.id) != Some(learner.id) {
                 warn!(peer = %learner.address, capacity, least_capacity, "a replica's disk is too small for it to vote");
@@ -226,12 +227,12 @@ impl PeerTracker {
             .filter(|member| is_useless(member) || (has_heir && !view.has_learner()))
             .max_by_key(|member| is_useless(member));
         let Some(next) = next else {
-            self.removal_notices = None;
+            self.removing = None;
             return (view.peers.is_leaving(view.address) && has_heir).then_some(Step::HandOver);
         };
         let is_useless = is_useless(next);
-        self.removal_notices.take_if(|(id, _)| *id != next.id);
-        let (_, since) = *self.removal_notices.get_or_insert((next.id, view.now));
+        self.removing.take_if(|(id, _)| *id != next.id);
+        let (_, since) = *self.removing.get_or_insert((next.id, view.now));
         if !is_useless && view.now < since + LINGER + RECENT {
             return Some(Step::PrepareRemoval(next.address.clone()));
         }
@@ -242,7 +243,7 @@ impl PeerTracker {
     /// The voters that could take over as leader. Those that are leaving count only if no other could.
     pub fn successors<'a>(&'a self, view: View<'a>) -> impl Iterator<Item = &'a Replica> {
         let is_fit = |member: &&Replica| {
-            member.voter && self.report(member).is_some_and(|it| it.is_current && it.would_lead)
+            member.voter && self.status_of(member).is_some_and(|it| it.is_current && it.would_lead)
         };
         let fit = view.members.iter().filter(is_fit);
         let most = fit.clone().filter_map(|member| self.capacity(member)).max().unwrap_or(0);
@@ -258,7 +259,7 @@ impl PeerTracker {
     /// The listed peers that do not follow this leader.
     pub fn absent<'a>(&'a self, view: View<'a>) -> impl Iterator<Item = &'a Address> {
         view.peers.addresses().filter(move |address| {
-            let follows = |it: &Replica| it.address == **address && self.report(it).is_some();
+            let follows = |it: &Replica| it.address == **address && self.status_of(it).is_some();
             *address != view.address && !view.members.iter().any(follows)
         })
     }
@@ -275,14 +276,14 @@ pub fn describe(
         let is_own = member.id == view.own;
         let lag = |(tracker, applied): (&PeerTracker, u64)| match is_own {
             true => Some(0),
-            false => Some(applied.saturating_sub(tracker.report(member)?.applied)),
+            false => Some(applied.saturating_sub(tracker.status_of(member)?.applied)),
         };
         ReplicaStatus {
             address: if is_own { view.address } else { &member.address }.to_string(),
             voter: member.voter,
             lag_bytes: tracker.and_then(lag),
             short_of_room: tracker.is_some_and(|(it, _)| it.short_of_room.contains(&member.id)),
-            problems: match tracker.and_then(|(tracker, _)| tracker.report(member)) {
+            problems: match tracker.and_then(|(tracker, _)| tracker.status_of(member)) {
                 _ if is_own => problems.to_vec(),
                 status => status.map(|status| status.problems.clone()).unwrap_or_default(),
             },

@@ -104,10 +104,10 @@ impl Books {
             match outcome(pending) {
                 None => return true,
                 Some(Err(Refusal::InDoubt)) => None,
-                Some(Ok(TimerOpResult::Now { .. })) => {
+                Some(Ok(TimerOpResult::Applied { .. })) => {
                     self.cancelled.insert(*number, Some(Outcome::Cancelled))
                 }
-                Some(Ok(TimerOpResult::Before { outcome, .. })) => {
+                Some(Ok(TimerOpResult::AlreadySettled { outcome, .. })) => {
                     self.cancelled.insert(*number, Some(outcome))
                 }
                 Some(Ok(TimerOpResult::Unknown) | Err(_)) => self.cancelled.remove(number),

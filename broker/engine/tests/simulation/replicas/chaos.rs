@@ -294,9 +294,9 @@ impl Run {
             self.revive(at);
         }
         let is_known = |id| self.shard.books.members.iter().any(|it| it.id == id);
-        let is_settled = self.spoilt.is_none_or(|id| !is_known(id)) && self.listed == self.wanted;
+        let may_exit = self.spoilt.is_none_or(|id| !is_known(id)) && self.listed == self.wanted;
         let members = self.shard.books.members.clone();
-        let has_spare = is_settled
+        let has_spare = may_exit
             && self.wanted >= 3
             && members.iter().filter(|it| it.voter).count() == self.wanted;
         let mut down = has_spare.then(|| self.victim());

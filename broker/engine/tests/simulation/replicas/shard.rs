@@ -376,7 +376,7 @@ impl Shard {
                 has_ended = true;
             }
             sleep = engine.turn()?;
-            has_ended &= engine.is_settled();
+            has_ended &= engine.may_exit();
             Ok(())
         });
         let machine = &mut self.machines[at];
@@ -421,7 +421,7 @@ impl Shard {
                 self.with_engine(at, |it| it.receive(&address(from), envelope))
             }
             Event::Lost(peer) => self.with_engine(at, |engine| {
-                engine.lost(&address(peer));
+                engine.peer_lost(&address(peer));
                 Ok(())
             }),
             Event::Run(..) if self.machines[at].hangs => self.schedule(time("100ms"), at, event),
