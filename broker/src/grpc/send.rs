@@ -59,7 +59,7 @@ pub(super) async fn send(caller: Caller, request: UndecodedSend) -> Handled<Send
         let mut text = envelope::properties(&message, &system)?;
         let SendOptions { delay, timer_op, .. } = SendOptions::read(&text)?;
         is_transaction |= system.message_type == kind::TRANSACTION;
-        if let Some((target, action)) = change {
+        if let Some((target, action)) = timer_op {
             if count > 1 || is_transaction {
                 return Err(bad("a batch or a transaction cannot cancel or reschedule"));
             }

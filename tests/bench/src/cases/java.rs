@@ -6,7 +6,7 @@ use super::{Bench, Measured};
 use crate::brokers::{NAME_SERVER, apache};
 use crate::load::{QUEUES, Topics};
 
-const SOURCE: &str = "tests/java/src/main/java/dev/tminus/bench/StockClient.java";
+const SOURCE: &str = "tests/clients/java/src/main/java/dev/tminus/bench/StockClient.java";
 /// The client's own JVM warms up for this many runs' time.
 const WARM_UP_RUNS: u32 = 3;
 

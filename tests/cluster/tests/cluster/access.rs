@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use serde_json::{Value, json};
-use tminus_cluster_tests::java::{Java, Sent};
-use tminus_cluster_tests::{repository, wait_for};
+use tminus_drivers::java::{Java, Sent};
+use tminus_drivers::{repository, wait_for};
 
 use crate::group::{part, pods, process};
-use crate::lab::{self, Namespace};
+use tminus_cluster_tests::lab::{self, Namespace};
 
 const LEVELS: &str = "1s";
 const SECRETS: [&str; 2] = ["first-password", "second-password"];
@@ -85,7 +85,7 @@ fn tls_and_users_are_rolled_on_and_rotate_with_no_restart() {
     );
     assert!(try_send(&old, "payroll").unwrap_err().contains("may not publish to the topic"));
     let go = |password| {
-        let program = repository().join("tests/go/target/signed");
+        let program = repository().join("tests/clients/go/target/signed");
         lab::attempt(
             program.to_str().unwrap(),
             &[&name_server, "shop", password, "orders-go", "shop-go"],

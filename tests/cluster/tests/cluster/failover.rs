@@ -2,10 +2,10 @@
 //! a group and its clients costs as much as a fault does.
 
 use serde_json::{Value, json};
-use tminus_cluster_tests::wait_for;
+use tminus_drivers::wait_for;
 
 use crate::group::{self, Group, LEVELS, part, pod_name, pods, process, report};
-use crate::lab::{self, condition, revision};
+use tminus_cluster_tests::lab::{self, condition, revision};
 
 const EDITED: &str = "2s 1h 5m";
 

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use serde_json::{Value, json};
-use tminus_cluster_tests::java::Java;
-use tminus_cluster_tests::{broker_status, now_ms, wait_for};
+use tminus_drivers::java::Java;
+use tminus_drivers::{broker_status, now_ms, wait_for};
 
-use crate::lab::{Namespace, resource};
+use tminus_cluster_tests::lab::{Namespace, resource};
 
 /// Every table in these tests starts so: the traffic's delay, and one that outlasts the test.
 pub const LEVELS: &str = "2s 1h";

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use serde_json::json;
-use tminus_cluster_tests::wait_for;
+use tminus_drivers::wait_for;
 
 use crate::group::{Group, LEVELS, Pods, part, pods, process, report};
-use crate::lab::{self, condition};
+use tminus_cluster_tests::lab::{self, condition};
 
 #[test]
 #[ignore = "needs a cluster: make test-cluster"]

@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tminus_cluster_tests::sdk::{Language, Sdk};
-use tminus_cluster_tests::{now_ms, wait_for};
+use tminus_drivers::sdk::{Language, Sdk};
+use tminus_drivers::{now_ms, wait_for};
 
 use crate::group::{LEVELS, apply_broker, part, pods, process, report};
-use crate::lab::{self, Namespace};
+use tminus_cluster_tests::lab::{self, Namespace};
 
 const TOPIC: &str = "orders";
 

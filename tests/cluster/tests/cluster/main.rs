@@ -1,4 +1,4 @@
-//! The built images and the chart on a real cluster. These run on the node of tests/lab-cluster.
+//! The built images and the chart on a real cluster. These run on the node of tests/cluster/lab.
 
 #![allow(clippy::unwrap_used, reason = "helpers fail the test that calls them")]
 
@@ -7,7 +7,6 @@ mod failover;
 mod group;
 mod growth;
 mod grpc;
-mod lab;
 mod manual;
 mod messages;
 mod mishaps;

@@ -1,9 +1,9 @@
 //! The manual's own commands, run as they are printed.
 
 use serde_json::json;
-use tminus_cluster_tests::repository;
+use tminus_drivers::repository;
 
-use crate::lab::{self, Namespace};
+use tminus_cluster_tests::lab::{self, Namespace};
 
 const EDITED_LEVELS: &str = "1s 5s 10s 30s 1m 15m 1h 2h 1d";
 

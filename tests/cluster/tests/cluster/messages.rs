@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 
 use serde_json::{Value, json};
-use tminus_cluster_tests::java::{Java, assert_delay, assert_delay_across_outage};
-use tminus_cluster_tests::{broker_status, now_ms, wait_for};
+use tminus_drivers::java::{Java, assert_delay, assert_delay_across_outage};
+use tminus_drivers::{broker_status, now_ms, wait_for};
 use tminus_protocol::levels::DelayLevels;
 
-use crate::lab::{self, Namespace};
+use tminus_cluster_tests::lab::{self, Namespace};
 
 const TOPIC: &str = "orders";
 

@@ -3,11 +3,11 @@
 use std::panic::AssertUnwindSafe;
 
 use serde_json::json;
-use tminus_cluster_tests::wait_for;
+use tminus_drivers::wait_for;
 
 use crate::group::{LEVELS, part};
-use crate::lab::{self, Namespace, condition};
 use crate::wire;
+use tminus_cluster_tests::lab::{self, Namespace, condition};
 
 #[test]
 #[ignore = "needs a cluster: make test-cluster"]

@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use tminus_cluster_tests::wait_for;
+use tminus_drivers::wait_for;
 
-use crate::lab::{self, Namespace, OPERATOR_NAMESPACE};
+use tminus_cluster_tests::lab::{self, Namespace, OPERATOR_NAMESPACE};
 
 fn settled_shop(name: &str) -> Namespace {
     let ns = Namespace::new(name);

@@ -4,11 +4,11 @@ use std::panic::AssertUnwindSafe;
 use std::time::Instant;
 
 use serde_json::{Value, json};
-use tminus_cluster_tests::wait_for;
+use tminus_drivers::wait_for;
 
 use crate::group::{LEVELS, part, process};
-use crate::lab::{self, Namespace, OPERATOR_NAMESPACE, condition, resource, run};
 use crate::wire;
+use tminus_cluster_tests::lab::{self, Namespace, OPERATOR_NAMESPACE, condition, resource, run};
 
 fn metrics(pod: &Value) -> String {
     let name = pod["metadata"]["name"].as_str().unwrap();

@@ -4,13 +4,13 @@ use std::net::Ipv4Addr;
 use std::process::{Child, Command, Stdio};
 
 use serde_json::json;
-use tminus_cluster_tests::java::Java;
-use tminus_cluster_tests::sdk::{Language, Sdk};
-use tminus_cluster_tests::wait_for;
+use tminus_drivers::java::Java;
+use tminus_drivers::sdk::{Language, Sdk};
+use tminus_drivers::wait_for;
 
 use crate::group::{LEVELS, part, pods, process};
-use crate::lab::{self, Namespace};
 use crate::wire;
+use tminus_cluster_tests::lab::{self, Namespace};
 
 struct Forward(Child);
 

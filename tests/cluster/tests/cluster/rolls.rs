@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use tminus_cluster_tests::wait_for;
+use tminus_drivers::wait_for;
 
-use crate::lab::{self, Namespace, condition, revision};
+use tminus_cluster_tests::lab::{self, Namespace, condition, revision};
 
 fn await_rolled_out(ns: &Namespace, config: &str) -> Value {
     let config = || ns.get(&format!("dlc/{config}"));

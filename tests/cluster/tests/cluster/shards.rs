@@ -1,14 +1,14 @@
 //! Adding shards, and draining them.
 
 use serde_json::{Value, json};
-use tminus_cluster_tests::java::{Java, Sent};
-use tminus_cluster_tests::{now_ms, wait_for};
+use tminus_drivers::java::{Java, Sent};
+use tminus_drivers::{now_ms, wait_for};
 use tminus_protocol::Command;
 use tminus_protocol::codes::{request, response};
 
 use crate::group::{LEVELS, part, pods, process, report};
-use crate::lab::{self, Namespace, condition, resource};
 use crate::wire;
+use tminus_cluster_tests::lab::{self, Namespace, condition, resource};
 
 fn scale(ns: &Namespace, shards: usize) {
     ns.kubectl(&format!("scale broker/shop --replicas {shards}"));

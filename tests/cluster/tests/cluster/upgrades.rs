@@ -1,11 +1,11 @@
 //! Changing what the pods run, and where.
 
 use serde_json::{Value, json};
-use tminus_cluster_tests::wait_for;
+use tminus_drivers::wait_for;
 
 use crate::group::{LEVELS, part, pods, process, report};
-use crate::lab::{self, Namespace, condition};
 use crate::wire;
+use tminus_cluster_tests::lab::{self, Namespace, condition};
 
 fn processes(ns: &Namespace) -> Vec<String> {
     pods(ns).values().map(|pod| process(pod).to_owned()).collect()

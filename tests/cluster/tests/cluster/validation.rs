@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 use tminus_protocol::levels::{DelayLevels, MAX_LEVEL_MS};
 
-use crate::lab::{self, Namespace, resource};
+use tminus_cluster_tests::lab::{self, Namespace, resource};
 
 const UNITS: [(&str, u64); 5] =
     [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)];

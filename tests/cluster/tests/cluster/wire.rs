@@ -5,7 +5,7 @@ use std::net::TcpStream;
 
 use bytes::BytesMut;
 use serde_json::Value;
-use tminus_cluster_tests::TIMEOUT;
+use tminus_drivers::TIMEOUT;
 use tminus_protocol::Command;
 use tminus_protocol::codes::request;
 

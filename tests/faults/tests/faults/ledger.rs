@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tminus_client::{Connection, Error, Outgoing, Pull, Queue, Sent};
-use tminus_cluster_tests::now_ms;
+use tminus_drivers::now_ms;
 use tminus_protocol::codes::response::PULL_OFFSET_MOVED;
 use tminus_protocol::pending::{Action, By, Target};
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 use tminus_client::Connection;
-use tminus_cluster_tests::{TIMEOUT, repository};
+use tminus_drivers::{TIMEOUT, repository};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::limit::ControlGroup;

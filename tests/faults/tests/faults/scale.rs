@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use tminus_client::{Connection, Outgoing, Pull, Queue};
-use tminus_cluster_tests::{broker_status, now_ms};
+use tminus_drivers::{broker_status, now_ms};
 use tokio::time::{Instant, sleep};
 
 use crate::ledger::Ledger;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use tminus_client::Connection;
-use tminus_cluster_tests::broker_status;
+use tminus_drivers::broker_status;
 use tokio::time::sleep;
 
 use crate::ledger::{Ledger, QUEUES};

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use tminus_client::{Connection, Pull, Queue};
-use tminus_cluster_tests::now_ms;
+use tminus_drivers::now_ms;
 use tminus_protocol::Command;
 use tminus_protocol::codes::request;
 use tminus_protocol::overview::Redrive;

@@ -1,0 +1,62 @@
+# The programs in tests/clients that drive stock clients, each with its linter, and the Apache broker.
+
+.PHONY: java-driver sdk-drivers python-driver node-programs go-driver scenarios-programs
+
+JAVA = tests/clients/java
+PYTHON = tests/clients/python
+PYTHON_BIN = target/venv/bin
+NODE = tests/clients/node
+# Without cgo there is less of the standard library to compile, and no need for a C compiler.
+GO = cd tests/clients/go && CGO_ENABLED=0 go
+# These flags shorten the first run, which compiles every dependency.
+GO_QUICKLY = -gcflags='all=-N -l -dwarf=false'
+APACHE_JARS ?= target/apache
+
+java-driver: $(JAVA)/target/compiled
+
+# The POM compiles with -Xlint:all -Werror.
+$(JAVA)/target/compiled: $(JAVA)/pom.xml $(shell find $(JAVA)/src)
+	mvn -B -q -f $< compile
+	touch $@
+
+# Java 4.9 would log to standard output if it found Logback, which only the admin tools need.
+CLASSPATH_4 = $(JAVA)/target/classpath-4.9
+$(CLASSPATH_4): $(JAVA)/pom.xml
+	mvn -B -q -f $< dependency:build-classpath -Drocketmq.version=4.9.8 \
+		-DexcludeGroupIds=ch.qos.logback -Dmdep.outputFile=$(abspath $@) -Dmdep.regenerateFile
+
+scenarios-programs:
+	@$(provide_java) && $(provide_go) || { echo "$@ needs a JDK, Maven and Go" >&2; exit 1; }
+	@$(MAKE) java-driver $(CLASSPATH_4) lint-go
+	mvn -B -q -f tests/clients/spring/pom.xml compile
+	$(GO) build $(GO_QUICKLY) -o target/ ./scenarios
+
+target/apache: tests/clients/apache/pom.xml
+	mvn -B -q -f $< dependency:copy-dependencies -DoutputDirectory=$(abspath $@).new
+	rm -rf $@ && mv $@.new $@ && touch $@
+
+sdk-drivers: python-driver node-programs go-driver $(JAVA)/target/classpath-sdk
+
+$(JAVA)/target/classpath-sdk: $(JAVA)/pom.xml
+	mvn -B -q -f $< dependency:build-classpath -DincludeArtifactIds=rocketmq-client-java,fastjson2 \
+		-Dmdep.outputFile=$(abspath $@) -Dmdep.regenerateFile
+
+$(PYTHON)/$(PYTHON_BIN)/mypy: $(PYTHON)/requirements.txt
+	python3 -m venv $(PYTHON)/target/venv
+	$(PYTHON)/$(PYTHON_BIN)/pip install -q --disable-pip-version-check -r $<
+	touch $@
+
+python-driver: $(PYTHON)/$(PYTHON_BIN)/mypy
+	cd $(PYTHON) && $(PYTHON_BIN)/ruff check -q *.py && $(PYTHON_BIN)/ruff format -q --diff *.py && $(PYTHON_BIN)/mypy *.py
+
+$(NODE)/node_modules: $(NODE)/package.json
+	cd $(NODE) && npm install --silent --no-package-lock --no-audit --no-fund --ignore-scripts
+	touch $@
+
+node-programs: $(NODE)/node_modules
+	cd $(NODE) && node_modules/.bin/tsc && node_modules/.bin/tsc --ignoreConfig --noEmit --allowJs --checkJs --strict \
+		--target es2022 --module es2022 $(CURDIR)/broker/src/http/console/page.js
+
+go-driver:
+	cd tests/clients/go-sdk && export CGO_ENABLED=0 && go build $(GO_QUICKLY) -o target/driver . \
+		&& go vet $(GO_QUICKLY) . && ! gofmt -d . | grep .

@@ -1,0 +1,21 @@
+# What the other files' recipes share: finding and installing tools, and skipping a tier loudly.
+
+CARGO_OUT := $(abspath $(or $(CARGO_TARGET_DIR),target))
+LAB = tests/cluster/lab
+
+# Every tier builds and tests the whole workspace. Cargo then chooses the same features each time, and so
+# compiles each crate once.
+BUILD_ALL = cargo build --locked --workspace --all-targets
+
+# $(call skip,TIER,WHY) in a recipe: a tier that cannot run says so, and under CI that is a failure.
+skip = { echo; echo "*** SKIPPED $(1): $(2) ***"; echo; [ "$$CI" != true ]; exit; } >&2
+has = command -v $(1) >/dev/null
+# $(call provide,PROGRAM,PACKAGES) succeeds if PROGRAM is there, or if root can install it.
+provide = { $(call has,$(1)) || { [ "$$(id -u)" = 0 ] && $(call has,apt-get) \
+	&& echo "installing with apt-get: $(2)" && apt-get update -qq \
+	&& DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $(2) >/dev/null; }; }
+provide_go = $(call provide,go,golang-go)
+provide_java = $(call provide,javac,default-jdk-headless) && $(call provide,mvn,maven)
+provide_sdks = $(call provide,python3,python3-venv) && $(call provide,npm,npm) && $(provide_go)
+
+MAKEFLAGS += --no-print-directory

@@ -1,0 +1,292 @@
+//! One set of scenarios, which each gRPC SDK plays. They go side by side, each on its own topic.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+use tminus_drivers::java::{self, Java};
+use tminus_drivers::sdk::{Language, Sdk, View};
+use tminus_drivers::{now_ms, wait_for};
+
+use crate::broker::Broker;
+
+const MINUTE: u64 = 60_000;
+
+struct Stage<'a> {
+    sdk: &'a Sdk,
+    broker: &'a Broker,
+    /// Of its topic, and of its group.
+    name: &'a str,
+}
+
+impl Stage<'_> {
+    #[track_caller]
+    fn send(&self, body: &str, mut more: Value) -> Value {
+        (more["topic"], more["body"]) = (json!(self.name), json!(body));
+        self.sdk.call("send", more)
+    }
+
+    fn consumer(&self) -> Value {
+        json!({"group": self.name, "topic": self.name})
+    }
+
+    #[track_caller]
+    fn receive(&self, count: usize) -> Vec<View> {
+        self.sdk.receive(&self.consumer(), count, MINUTE)
+    }
+
+    #[track_caller]
+    fn dead_letters(&self, count: usize) -> Vec<View> {
+        let consumer =
+            json!({"group": format!("{}-dead", self.name), "topic": format!("%DLQ%{}", self.name)});
+        self.sdk.receive(&consumer, count, MINUTE)
+    }
+
+    /// Gives what it prints.
+    fn mqadmin(&self, arguments: &str) -> String {
+        let home = tempfile::tempdir().unwrap();
+        let mut command = java::command("classpath", home.path());
+        command.arg("org.apache.rocketmq.tools.command.MQAdminStartup").args(arguments.split(' '));
+        let output = command.args(["-n", &self.broker.name_server()]).output().unwrap();
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+    }
+
+    fn set_group(&self, flags: &str) {
+        let printed =
+            self.mqadmin(&format!("updateSubGroup -c DefaultCluster -g {} {flags}", self.name));
+        assert!(printed.contains("success"), "{printed}");
+    }
+}
+
+fn bodies(views: &[View]) -> BTreeSet<&str> {
+    views.iter().map(|view| &*view.body).collect()
+}
+
+fn fields(stage: &Stage) {
+    let more = json!({"tag": "paid", "keys": ["k1", "订单"], "properties": {"shop": "ünï code"}});
+    let sent = stage.send("héllo", more);
+    let view = stage.receive(1).remove(0);
+    let expected = View {
+        id: sent["id"].as_str().unwrap().to_owned(),
+        topic: stage.name.to_owned(),
+        body: "héllo".to_owned(),
+        tag: Some("paid".to_owned()),
+        keys: vec!["k1".to_owned(), "订单".to_owned()],
+        properties: [("shop".to_owned(), "ünï code".to_owned())].into(),
+        attempt: 1,
+        r#ref: view.r#ref,
+        ..View::default()
+    };
+    assert_eq!(view, expected);
+    let own = json!({"topic": stage.name, "body": "x", "properties": {"DELAY": "3"}});
+    assert!(stage.sdk.try_call::<Value>("send", own).unwrap_err().contains("the broker's own"));
+}
+
+fn delays(stage: &Stage) {
+    let due_ms = (now_ms() / 1000 + 8) * 1000;
+    let recall = |sent: &Value| {
+        stage
+            .sdk
+            .try_call::<Value>("recall", json!({"topic": stage.name, "handle": sent["handle"]}))
+    };
+    let recalled = stage.send("recalled", json!({"dueMs": due_ms + 10 * MINUTE}));
+    assert_eq!([recall(&recalled), recall(&recalled)], [0; 2].map(|_| Ok(recalled["id"].clone())));
+    stage.send("moved", json!({"dueMs": due_ms + 10 * MINUTE, "keys": ["order-42"]}));
+    stage.send("-", json!({"dueMs": due_ms, "properties": {"TMINUS_RESCHEDULE_KEY": "order-42"}}));
+    let kept = stage.send("kept", json!({"dueMs": due_ms}));
+    let views = stage.receive(2);
+    assert!(
+        now_ms() >= due_ms && views.iter().all(|view| view.due_ms >= Some(due_ms)),
+        "{views:?}"
+    );
+    assert_eq!(bodies(&views), ["kept", "moved"].into());
+    assert!(recall(&kept).unwrap_err().contains("already delivered"));
+}
+
+fn transactions(stage: &Stage) {
+    for (body, end) in
+        [("rolled back", "rollback"), ("no", "open"), ("yes", "open"), ("committed", "commit")]
+    {
+        stage.send(body, json!({"transaction": end}));
+    }
+    assert_eq!(bodies(&stage.receive(2)), ["committed", "yes"].into());
+}
+
+fn filters(stage: &Stage) {
+    for (tag, total) in [("Aa", "5"), ("BB", "50"), ("other", "500")] {
+        stage.send(tag, json!({"tag": tag, "properties": {"total": total}}));
+    }
+    let consumer = |group, filter, sql| json!({"group": group, "topic": stage.name, "filter": filter, "sql": sql});
+    assert_eq!(
+        bodies(&stage.sdk.receive(&consumer("by-tag", "BB || other", false), 2, MINUTE)),
+        ["BB", "other"].into()
+    );
+    assert_eq!(
+        bodies(&stage.sdk.receive(&consumer("by-sql", "total < 100", true), 2, MINUTE)),
+        ["Aa", "BB"].into()
+    );
+    let mut bad = consumer("by-junk", "total <", true);
+    (bad["count"], bad["invisibleMs"]) = (json!(1), json!(MINUTE));
+    assert!(stage.sdk.try_call::<Value>("receive", bad).unwrap_err().contains("SQL92"));
+}
+
+fn invisibility(stage: &Stage) {
+    stage.set_group("-r 2");
+    ["acked", "stuck", "failing"].into_iter().for_each(|body| drop(stage.send(body, json!({}))));
+    let views = stage.receive(3);
+    let of = |body| views.iter().find(|view| view.body == body).unwrap().r#ref;
+    stage.sdk.call("change", json!({"ref": of("acked"), "ms": 10 * MINUTE}));
+    stage.sdk.call("ack", json!({"ref": of("acked")}));
+    stage.sdk.call("change", json!({"ref": of("stuck"), "ms": 10 * MINUTE}));
+    let changed_at = now_ms();
+    stage.sdk.call("change", json!({"ref": of("failing"), "ms": 2000}));
+    for attempt in [2, 3] {
+        let again = stage.sdk.receive(&stage.consumer(), 1, 1000);
+        assert_eq!((again.len(), &*again[0].body, again[0].attempt), (1, "failing", attempt));
+        assert!(now_ms() >= changed_at + 2000);
+    }
+    // The receive after the last attempt is what moves it.
+    let progress = || {
+        stage.receive(0);
+        stage.mqadmin(&format!("consumerProgress -g {}", stage.name))
+    };
+    wait_for("one to be left", progress, |printed| printed.contains("Consume Diff Total: 1\n"));
+    assert_eq!(bodies(&stage.dead_letters(1)), ["failing"].into());
+}
+
+fn push(stage: &Stage) {
+    stage.set_group("-r 2");
+    stage.sdk.call("push", stage.consumer());
+    ["fail", "a", "b"].into_iter().for_each(|body| drop(stage.send(body, json!({}))));
+    assert_eq!(bodies(&stage.dead_letters(1)), ["fail"].into());
+    let connections = stage.mqadmin(&format!("consumerConnection -g {}", stage.name));
+    assert!(connections.contains("CONSUME_PASSIVELY"), "{connections}");
+    let mut had =
+        Vec::from_iter(stage.sdk.pushed(stage.name).into_iter().map(|it| (it.body, it.attempt)));
+    had.sort();
+    assert_eq!(
+        had,
+        [("a", 1), ("b", 1), ("fail", 1), ("fail", 2), ("fail", 3)]
+            .map(|(body, at)| (body.to_owned(), at))
+    );
+    stage.sdk.call("stop", stage.consumer());
+}
+
+fn fifo(stage: &Stage) {
+    stage.set_group("-r 2 -o true");
+    let sent = |group: &str| {
+        Vec::from_iter((0..6).map(|at| {
+            if (group, at) == ("x", 2) { "fail".to_owned() } else { format!("{group}{at}") }
+        }))
+    };
+    for group in ["x", "y"] {
+        sent(group).iter().for_each(|body| drop(stage.send(body, json!({"group": group}))));
+    }
+    stage.sdk.call("push", stage.consumer());
+    assert_eq!(bodies(&stage.dead_letters(1)), ["fail"].into());
+    let had = wait_for("every attempt", || stage.sdk.pushed(stage.name), |had| had.len() >= 14);
+    for group in ["x", "y"] {
+        let mut own = Vec::from_iter(
+            had.iter().filter(|it| it.group.as_deref() == Some(group)).map(|it| it.body.clone()),
+        );
+        own.dedup();
+        assert_eq!(own, sent(group));
+    }
+}
+
+/// The remoting client compresses a body of over 4 KiB.
+fn both_families(stage: &Stage) {
+    let long = "compressible ".repeat(5000);
+    for method in ["ZLIB", "LZ4", "ZSTD"] {
+        let property = format!("rocketmq.message.compressType={method}");
+        let java = Java::with_properties(&stage.broker.name_server(), "JSON", &[&property]);
+        java.call::<Value>(
+            "send",
+            json!({"topic": stage.name, "bodies": [long], "tag": method, "key": "k"}),
+        );
+        let view = stage.receive(1).remove(0);
+        assert_eq!(
+            (view.body.trim_end() == long.trim_end(), view.tag.as_deref(), &*view.keys[0]),
+            (true, Some(method), "k")
+        );
+        if method == "ZSTD" {
+            stage.send("from gRPC", json!({"tag": "back"}));
+            let client: String = java.call(
+                "consume",
+                json!({"group": "remoting", "topic": stage.name, "filter": "back"}),
+            );
+            assert_eq!(
+                wait_for("it", || java.received(&client), |had| !had.is_empty())[0].body,
+                "from gRPC"
+            );
+        }
+    }
+}
+
+fn play(language: Language) {
+    let broker = Broker::start(json!({"retryDelays": "1s"}));
+    let sdk = Sdk::start(language, &broker.grpc(), None);
+    type Scenario = fn(&Stage);
+    let scenarios: [(_, Scenario); _] = [
+        ("fields", fields),
+        ("delays", delays),
+        ("transactions", transactions),
+        ("filters", filters),
+        ("invisibility", invisibility),
+        ("push", push),
+        ("fifo", fifo),
+        ("both", both_families),
+    ];
+    std::thread::scope(|scope| {
+        for (name, scenario) in scenarios {
+            let stage = Stage { sdk: &sdk, broker: &broker, name };
+            let thread = std::thread::Builder::new().name(format!("{language:?} {name}"));
+            thread.spawn_scoped(scope, move || scenario(&stage)).unwrap();
+        }
+    });
+    wait_for(
+        "nothing to be pending",
+        || broker.status(),
+        |it| it["pendingMessages"].as_u64() <= Some(1),
+    );
+    signs_in(language);
+}
+
+fn signs_in(language: Language) {
+    let users = tempfile::NamedTempFile::new().unwrap();
+    let user = json!({"accessKey": "shop", "secretKey": "correct horse", "publish": {"topics": ["orders"]}, "subscribe": {"topics": ["orders"], "groups": ["orders"]}});
+    std::fs::write(&users, json!({"users": [user]}).to_string()).unwrap();
+    let broker = Broker::start(json!({"usersFile": users.path()}));
+    let sdk = Sdk::start(language, &broker.grpc(), Some(("shop", "correct horse")));
+    let stage = Stage { sdk: &sdk, broker: &broker, name: "orders" };
+    stage.send("signed", json!({}));
+    assert_eq!(bodies(&stage.receive(1)), ["signed"].into());
+    let stranger = Sdk::start(language, &broker.grpc(), Some(("shop", "wrong horse")));
+    let refusal =
+        stranger.try_call::<Value>("send", json!({"topic": "orders", "body": "x"})).unwrap_err();
+    // Python and Node only log the cause.
+    assert!(refusal.contains("secret key is wrong") || refusal.contains("route"), "{refusal}");
+}
+
+#[test]
+#[ignore = "needs the SDKs: make test-clients"]
+fn python() {
+    play(Language::Python);
+}
+
+#[test]
+#[ignore = "needs the SDKs: make test-clients"]
+fn node() {
+    play(Language::Node);
+}
+
+#[test]
+#[ignore = "needs the SDKs: make test-clients"]
+fn java() {
+    play(Language::Java);
+}
+
+#[test]
+#[ignore = "needs the SDKs: make test-clients"]
+fn go() {
+    play(Language::Go);
+}
