@@ -62,7 +62,8 @@ pub fn shorten(message: &str) -> String {
     message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)].to_owned()
 }
 
-/// Fails with a conflict if `resource` is stale, so that no change is announced twice.
+/// Writes a resource's status. Fails with a conflict if `resource` is stale, so that no change is announced
+/// twice.
 pub async fn write_status<K>(api: &Api<K>, resource: &K, status: &impl Serialize) -> kube::Result<K>
 where
     K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned,

@@ -1,4 +1,4 @@
-//! Which changes wake which reconciler.
+//! Runs the two controllers, and says which changes in the cluster wake which reconciler.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -30,10 +30,10 @@ const CONFLICT_PAUSE: Duration = Duration::from_millis(200);
 const RECONCILE_LIMIT: Duration = Duration::from_secs(60);
 const CONCURRENCY: u16 = 16;
 
-/// As [`AnyBroker`].
+/// A DelayLevelConfig that may be unreadable, as an [`AnyBroker`] is a Broker that may be.
 type AnyConfig = DeserializeGuard<DelayLevelConfig>;
 
-/// One namespace, or all.
+/// What a controller watches: one namespace, or all namespaces if the name is `None`.
 #[derive(Clone)]
 struct Scope(Client, Option<String>);
 
@@ -100,7 +100,8 @@ pub async fn check_access(client: &Client, namespaces: &[String]) -> anyhow::Res
     future::select_ok(checks).await.map(drop)
 }
 
-/// Every step is worked out afresh, so this can be dropped at any point.
+/// Runs the controllers for these namespaces, or for all if there are none. Every step is worked out afresh,
+/// so the future can be dropped at any point.
 pub async fn run(
     client: Client,
     namespaces: &[String],
@@ -135,7 +136,7 @@ async fn brokers(scope: Scope, context: Arc<Context>) {
         found.into_iter().map(|broker| ObjectRef::from_obj(&*broker))
     };
     let peer_secrets = format!("metadata.name={}", names::PEER_SECRET);
-    // Only metadata is watched and nothing of it is kept: each reconcile reads afresh.
+    // Of the objects below, only metadata is watched, and none is kept: each reconcile reads afresh.
     controller
         .with_config(controller::Config::default().concurrency(CONCURRENCY))
         .watches(scope.api(), watcher::Config::default(), referring)

@@ -37,7 +37,8 @@ pub async fn reconcile(config: &DelayLevelConfig, context: &Context) -> kube::Re
     Ok(Action::requeue(RESYNC))
 }
 
-/// The status still has the table from before an edit, so this is news until that is rewritten.
+/// Returns a warning if an edit changes how long retries wait. The old table comes from the status, so the
+/// warning ends once the status is rewritten.
 fn retry_news(config: &DelayLevelConfig) -> Option<String> {
     let before = config.status.as_ref()?.delay_levels.as_ref()?.parse().ok()?;
     retries::side_effect(&before, &config.spec.table().ok()?)

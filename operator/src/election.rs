@@ -1,6 +1,7 @@
 //! The Lease by which operators agree on the one that acts.
 //!
-//! Every write names the version that it read. kube-lease-manager's do not, so two of its candidates can both win.
+//! Every write names the version that it read. The kube-lease-manager crate's writes do not, so two of its
+//! candidates can both win.
 
 use std::time::Duration;
 
@@ -14,7 +15,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::{info, warn};
 
 const LEASE: &str = "tminus-operator";
-/// Candidates time this on their own clocks, from when they saw the Lease change.
+/// How long the Lease lasts. Candidates time that on their own clocks, from when they saw the Lease change.
 const LASTS: Duration = Duration::from_secs(20);
 /// A holder stops this long after it began its last renewal, and so before another can start.
 const UNRENEWED_LIMIT: Duration = Duration::from_secs(15);
@@ -54,7 +55,7 @@ struct Candidate<'a> {
 }
 
 impl Candidate<'_> {
-    /// Returns when the claim that won was begun.
+    /// Tries until this operator holds the Lease. Returns the time at which the winning attempt began.
     async fn win(&mut self) -> Instant {
         loop {
             let began = Instant::now();
@@ -79,7 +80,7 @@ impl Candidate<'_> {
         }
     }
 
-    /// Whether this operator holds the Lease, if that is known.
+    /// Tries once to take or renew the Lease. Returns whether this operator holds it, if that is known.
     async fn attempt(&mut self) -> Option<bool> {
         match timeout(REQUEST_LIMIT, self.claim()).await {
             Ok(Ok(holds)) => return Some(holds),
@@ -112,7 +113,7 @@ impl Candidate<'_> {
         Ok(true)
     }
 
-    /// So that the next need not wait for the Lease to run out.
+    /// Gives the Lease up, so that the next operator need not wait for it to run out.
     async fn release(&self) -> kube::Result<()> {
         let own = self.leases.get_opt(LEASE).await?.filter(|it| holder(it) == Some(self.identity));
         if let Some(lease) = own {

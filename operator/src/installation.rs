@@ -1,10 +1,11 @@
-//! What is the same for every resource that this operator serves.
+//! The settings that are the same for every resource that this operator serves.
 
 use std::time::Duration;
 
 /// The operator's name as a field manager, in labels and in events.
 pub(crate) const MANAGER: &str = "tminus-operator";
-/// What a broker reports is not watched, so even a settled one is looked at now and then.
+/// How often a settled resource is reconciled. What a broker reports cannot be watched, so it must be asked
+/// for now and then.
 pub(crate) const RESYNC: Duration = Duration::from_secs(30);
 
 /// What the operator was installed with.

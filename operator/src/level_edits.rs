@@ -6,10 +6,10 @@ use tminus_protocol::duration;
 use tminus_protocol::levels::DelayLevels;
 
 pub const REASON: &str = "LevelsInUseChanged";
-/// So many always fit in an event.
+/// The most changes that a warning names. This many always fit in an event.
 const MAX_NAMED: usize = 12;
 
-/// `None` unless a level that is `used` is removed, or has become another level's number. Giving a
+/// Returns a warning if a level that is `used` is removed, or has become another level's number. Giving a
 /// level a new delay is what the table is for, and needs no warning.
 pub fn side_effect(
     before: &DelayLevels,

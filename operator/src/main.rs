@@ -49,7 +49,7 @@ struct Run {
     /// Watch only this namespace; may be repeated [default: all]
     #[arg(long = "namespace", value_name = "NAME")]
     namespaces: Vec<String>,
-    /// Its name in the Lease by which operators elect the one that acts
+    /// This operator's name in the Lease by which operators elect the one that acts
     #[arg(long, env = "HOSTNAME")]
     identity: String,
     #[arg(long, value_enum, ignore_case = true, default_value_t)]

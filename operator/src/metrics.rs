@@ -16,9 +16,10 @@ use prometheus_client::registry::Registry;
 
 use crate::api::AnyBroker;
 
-/// The wait after a failure doubles from the first to the second.
+/// The wait after a failure begins at the start of this range, and doubles up to its end.
 const BACK_OFF: std::ops::Range<Duration> = Duration::from_secs(1)..Duration::from_secs(120);
 
+/// The operator's Prometheus metrics, with the caches of Brokers and the back-off of each failing resource.
 pub struct Metrics {
     registry: Registry,
     pub leader: Gauge,
@@ -26,7 +27,7 @@ pub struct Metrics {
     seconds: Histogram,
     shard_leaders: Family<[(&'static str, String); 3], Gauge>,
     brokers: Mutex<Vec<Store<AnyBroker>>>,
-    /// By uid: the last wait, and when it began.
+    /// Each failing resource's last wait and when that began, by the resource's uid.
     waits: Mutex<HashMap<String, (Duration, Instant)>>,
 }
 
@@ -91,7 +92,7 @@ impl Metrics {
         self.waits.lock().remove(uid);
     }
 
-    /// How long to wait before the next try.
+    /// Notes a failed reconcile, and returns how long to wait before the next try.
     pub(crate) fn failed(&self, uid: &str, now: Instant) -> Duration {
         let mut waits = self.waits.lock();
         // Nothing reports the end of a resource that is deleted while it fails.

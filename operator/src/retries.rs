@@ -4,10 +4,10 @@ use tminus_protocol::duration;
 use tminus_protocol::levels::{DelayLevels, FIRST_RETRY_LEVEL, MAX_LEVELS};
 
 pub const REASON: &str = "RetryTimingChanged";
-/// So many always fit in an event.
+/// The most changes that a warning names. This many always fit in an event.
 const MAX_NAMED: usize = 8;
 
-/// `None` if retries wait as they did, or as `retryDelays` asks.
+/// Returns a warning, or `None` if retries wait as they did, or as `retryDelays` asks.
 pub fn side_effect(before: &DelayLevels, after: &DelayLevels) -> Option<String> {
     if after.retry_delays.is_some() {
         return None;

@@ -1,4 +1,4 @@
-//! Looking at a shard, and steering it.
+//! The admin requests, which inspect a shard and change its topics and groups.
 
 use bytes::Bytes;
 use tminus_protocol::Command;
@@ -9,11 +9,12 @@ use tminus_protocol::overview::{Overview, Redrive, TopicLimit};
 
 use crate::{Connection, Error, Queue, Received, Result};
 
-/// What tells two shards of one name apart. A part is `None` if the server does not say.
+/// The ids that tell two shards of one name apart. A part is `None` if the server does not say.
 #[derive(Default)]
 pub struct Identity {
     history: Option<String>,
-    /// Only a single broker has this. A copy of its folder has the same history.
+    /// The id of the broker's process, which only a single broker gives. The history is not enough there,
+    /// since a copy of the broker's folder has the same one.
     process: Option<String>,
 }
 
@@ -29,7 +30,8 @@ impl Connection {
         self.call_json(OVERVIEW, &()).await
     }
 
-    /// Which shard of this name the server reaches. A broker's own port refuses it for any other shard.
+    /// Asks which shard of this name the server reaches. A broker's own port refuses the request for any
+    /// other shard.
     pub async fn identity(&self, shard: &str) -> Result<Identity> {
         let request = Command::request(GET_HISTORY).field("shard", shard).field("bname", shard);
         let answer = match self.call(request).await {
@@ -42,18 +44,18 @@ impl Connection {
         Ok(Identity { history: field("history"), process: field("process") })
     }
 
-    /// Does the first few, and gives the offset to go on from.
+    /// Redrives the first few dead letters in the range, and returns the offset to go on from.
     pub async fn redrive(&self, redrive: &Redrive) -> Result<u64> {
         self.call_json(REDRIVE, redrive).await
     }
 
-    /// The next piece of this connection's backup, and how many bytes follow it.
+    /// Returns the next piece of this connection's backup, and how many bytes follow it.
     pub async fn backup_piece(&self) -> Result<(Bytes, u64)> {
         let answer = self.call(Command::request(BACKUP)).await?;
         Ok((answer.body, answer.fields.required("left")?))
     }
 
-    /// How many a topic has on each shard.
+    /// Returns how many queues a topic has on each shard.
     pub async fn queues(&self, topic: &str) -> Result<u32> {
         Ok(self
             .route(topic)
@@ -69,7 +71,7 @@ impl Connection {
         Ok(self.call(queue.request(GET_MIN_OFFSET)).await?.fields.required("offset")?)
     }
 
-    /// That of the first message stored at or after the time, or else the queue's end.
+    /// Returns the offset of the first message stored at or after the time, or else the queue's end.
     pub async fn offset_at(&self, queue: Queue<'_>, time_ms: u64) -> Result<u64> {
         let request = queue
             .request(SEARCH_OFFSET_BY_TIMESTAMP)
@@ -83,7 +85,7 @@ impl Connection {
         )
     }
 
-    /// The newest 64.
+    /// Returns the newest 64 messages that have this key.
     pub async fn messages_by_key(&self, topic: &str, key: &str) -> Result<Vec<Received>> {
         Received::all(
             &self

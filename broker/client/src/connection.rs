@@ -19,7 +19,7 @@ const BUFFER_BYTES: usize = 64 << 10;
 
 type Outbound = (Command, Option<oneshot::Sender<Command>>);
 
-/// The socket closes when the last clone is dropped.
+/// A remoting connection to a broker or a name server. The socket closes when the last clone is dropped.
 #[derive(Clone)]
 pub struct Connection {
     outbox: mpsc::Sender<Outbound>,
@@ -32,7 +32,8 @@ impl Connection {
         Ok(Self::open_serving(address).await?.0)
     }
 
-    /// Also gives the requests that the broker sends. Answer them with [`Connection::tell`].
+    /// Opens a connection, and also returns the requests that the broker sends on it. Answer them with
+    /// [`Connection::tell`].
     pub async fn open_serving(address: &str) -> Result<(Self, mpsc::Receiver<Command>)> {
         Dialer::default().open_serving(address).await
     }
@@ -47,7 +48,7 @@ impl Connection {
         (Self { outbox, user, patience: None }, inbound)
     }
 
-    /// Gives up on an answer after this long.
+    /// Makes each request give up on its answer after this long.
     pub fn with_timeout(self, patience: Duration) -> Self {
         Self { patience: Some(patience), ..self }
     }
@@ -86,7 +87,8 @@ impl Connection {
     }
 }
 
-/// Ends at the first error, which drops the waiting requests' channels and so fails them.
+/// Writes commands to the socket, and hands out what it reads. Ends at the first error, which drops the
+/// waiting requests' channels and so fails them.
 async fn exchange(
     socket: impl AsyncRead + AsyncWrite,
     mut outbound: mpsc::Receiver<Outbound>,
@@ -103,7 +105,7 @@ async fn exchange(
         input.reserve(BUFFER_BYTES);
         tokio::select! {
             biased;
-            // TLS can still hold what it has taken.
+            // TLS can buffer bytes that it has accepted, so the last write is followed by a flush.
             written = async { if output.is_empty() { writer.flush().await.map(|()| 0) } else { writer.write(&output).await } },
                 if is_writing || !output.is_empty() => is_writing = output.drain(..written.ok()?).len() > 0,
             count = outbound.recv_many(&mut batch, QUEUED_COMMANDS), if output.is_empty() => {

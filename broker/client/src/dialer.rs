@@ -22,6 +22,7 @@ pub fn crypto_provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
+/// Opens connections, with the TLS settings and the user that they all share.
 #[derive(Clone, Default)]
 pub struct Dialer {
     user: Option<Arc<(String, SecretKey)>>,
@@ -33,7 +34,7 @@ impl Dialer {
         Self { user: Some(Arc::new((access_key.to_owned(), SecretKey::new(secret_key)))), ..self }
     }
 
-    /// Routes hold addresses, so every shard's certificate is checked against the one `name`.
+    /// Turns TLS on. Routes hold addresses, so every shard's certificate is checked against the one `name`.
     pub fn tls(self, authorities_pem: &str, name: &str) -> Result<Self> {
         let mut roots = RootCertStore::empty();
         let pem = authorities_pem.trim_start_matches('\u{feff}');
@@ -60,7 +61,8 @@ impl Dialer {
         Ok(self.open_serving(address).await?.0)
     }
 
-    /// Also gives the requests that the broker sends. Answer them with [`Connection::tell`].
+    /// Opens a connection, and also returns the requests that the broker sends on it. Answer them with
+    /// [`Connection::tell`].
     pub async fn open_serving(
         &self,
         address: &str,

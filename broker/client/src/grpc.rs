@@ -10,6 +10,7 @@ use tokio::net::TcpStream;
 
 use crate::{Error, Result};
 
+/// One HTTP/2 connection to a broker's gRPC port, with the headers that each call sends.
 #[derive(Clone)]
 pub struct Channel {
     calls: h2::client::SendRequest<Bytes>,
@@ -24,7 +25,7 @@ pub fn resource(name: &str) -> Option<Resource> {
     Some(Resource { name: name.to_owned(), ..Resource::default() })
 }
 
-/// An error, unless the status is OK.
+/// Turns any status other than OK into an error.
 pub fn check(status: Option<Status>) -> Result<()> {
     match status.unwrap_or_default() {
         Status { code: code::OK, .. } => Ok(()),
@@ -86,7 +87,8 @@ impl Channel {
         Ok((response, sink))
     }
 
-    /// Sends one message, and reads until the stream ends or has given `most`. Telemetry stays open.
+    /// Sends one message, and reads until the stream ends or has given `most` responses. A Telemetry stream
+    /// stays open.
     pub async fn stream<T: Message + Default>(
         &self,
         method: &str,
@@ -166,7 +168,7 @@ impl Channel {
     }
 }
 
-/// A plain message with a new id.
+/// Builds a plain message with a new id.
 pub fn envelope(topic: &str, body: impl Into<Bytes>) -> Envelope {
     let system = SystemProperties {
         message_id: format!("01{:032X}", fastrand::u128(..)),
@@ -182,7 +184,7 @@ pub fn envelope(topic: &str, body: impl Into<Bytes>) -> Envelope {
     }
 }
 
-/// A simple consumer's, for 32 messages, which it hides for a minute.
+/// Builds a simple consumer's request for 32 messages, with an invisible time of a minute.
 pub fn receive_request(group: &str, topic: &str, wait_ms: u64) -> ReceiveRequest {
     ReceiveRequest {
         group: resource(group),

@@ -1,5 +1,8 @@
-//! A small asynchronous client for RocketMQ's remoting protocol. It sends what the stock clients
+//! A small asynchronous client for RocketMQ's remoting protocol. The client sends what the stock clients
 //! send, and works against Apache RocketMQ too.
+//!
+//! Of Tminus's crates, this one imports only `tminus-protocol`. Read `connection.rs` first: `requests.rs`,
+//! `pending.rs` and `admin.rs` add the requests to its [`Connection`].
 
 mod admin;
 mod connection;
@@ -19,8 +22,10 @@ pub use dialer::{Dialer, crypto_provider};
 pub use messages::{Outgoing, Received};
 pub use requests::{Pull, Pulled, Queue, Sent};
 
+/// The result of a connection attempt or a request.
 pub type Result<T> = std::result::Result<T, Error>;
 
+/// Why a connection attempt or a request failed.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot connect to {address}: {cause}")]

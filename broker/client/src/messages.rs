@@ -9,10 +9,11 @@ use tminus_protocol::properties;
 
 use crate::Result;
 
+/// A message to be sent.
 #[derive(Clone, Debug)]
 pub struct Outgoing {
     pub topic: String,
-    /// `None` lets the broker pick.
+    /// The queue to send to. `None` lets the broker pick.
     pub queue: Option<u32>,
     pub properties: String,
     pub body: Bytes,
@@ -59,6 +60,7 @@ impl Outgoing {
     }
 }
 
+/// A stored message, as a pull or a look-up returns it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Received {
     pub queue_offset: u64,
@@ -74,7 +76,7 @@ pub struct Received {
 }
 
 impl Received {
-    /// The messages that a response's body holds.
+    /// Decodes the messages that a response's body holds.
     pub(crate) fn all(response: &Bytes) -> Result<Vec<Self>> {
         let mut rest = &response[..];
         let mut all = Vec::new();

@@ -1,4 +1,5 @@
-//! Finding, counting and changing delayed messages. Only `recall` works on Apache RocketMQ too.
+//! The requests that find, count, cancel and reschedule delayed messages. Only `recall` works on Apache
+//! RocketMQ too.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;

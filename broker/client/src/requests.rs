@@ -10,6 +10,7 @@ use tminus_protocol::{Command, MessageId};
 
 use crate::{Connection, Error, Outgoing, Received, Result};
 
+/// One queue of a topic, on the connection's broker.
 #[derive(Clone, Copy, Debug)]
 pub struct Queue<'a> {
     pub topic: &'a str,
@@ -17,22 +18,24 @@ pub struct Queue<'a> {
 }
 
 impl Queue<'_> {
-    /// A request that names this queue.
+    /// Begins a request that names this queue.
     pub fn request(self, code: i32) -> Command {
         Command::request(code).field("topic", self.topic).field("queueId", self.number)
     }
 }
 
+/// The broker's answer to a send: the message's id, and where it was stored.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Sent {
     pub id: String,
     pub log_offset: u64,
     pub queue: u32,
     pub queue_offset: u64,
-    /// For a delayed message.
+    /// The handle that cancels the message, if it is a delayed one.
     pub recall_handle: Option<String>,
 }
 
+/// A request to read one queue from an offset.
 #[derive(Clone, Copy, Debug)]
 pub struct Pull<'a> {
     pub group: &'a str,
@@ -51,6 +54,7 @@ impl<'a> Pull<'a> {
     }
 }
 
+/// The answer to a pull: its response code, its messages, and where to go on from.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pulled {
     pub code: i32,
@@ -166,7 +170,7 @@ impl Connection {
         self.call(request.field("commitOffset", offset)).await.map(drop)
     }
 
-    /// Where a group continues, or `None` if the broker leaves that to the consumer.
+    /// Returns the offset at which a group continues, or `None` if the broker leaves that to the consumer.
     pub async fn resume_offset(&self, group: &str, queue: Queue<'_>) -> Result<Option<u64>> {
         self.query_offset(
             queue.request(request::QUERY_CONSUMER_OFFSET).field("consumerGroup", group),
@@ -174,7 +178,7 @@ impl Connection {
         .await
     }
 
-    /// Only an offset that the group has committed.
+    /// Returns the offset that the group has committed, or `None` if it has committed none.
     pub async fn committed_offset(&self, group: &str, queue: Queue<'_>) -> Result<Option<u64>> {
         let request = queue.request(request::QUERY_CONSUMER_OFFSET).field("consumerGroup", group);
         self.query_offset(request.field("setZeroIfNotFound", false)).await

@@ -1,4 +1,4 @@
-//! Where brokers are and what they are called, as people type it.
+//! Parses the addresses and names of brokers, as people type them.
 
 use std::net::Ipv6Addr;
 
@@ -7,7 +7,7 @@ use crate::duration::is_blank;
 pub const MAX_NAME_SERVERS: usize = 16;
 pub const MAX_NAME_CHARS: usize = 127;
 
-/// The name of a broker or a cluster.
+/// Checks the name of a broker or a cluster, and returns it trimmed.
 pub fn name(text: &str) -> Result<String, &'static str> {
     let text = text.trim_matches(is_blank);
     let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
@@ -15,7 +15,7 @@ pub fn name(text: &str) -> Result<String, &'static str> {
     is_name.then(|| text.to_owned()).ok_or("must be 1 to 127 letters, digits, - and _")
 }
 
-/// `host:port` in its canonical spelling, or `None` if the text is not that.
+/// Returns `host:port` in its canonical spelling, or `None` if the text is not a host and a port.
 pub fn parse(text: &str) -> Option<String> {
     let (host, port) = text.trim().rsplit_once(':')?;
     let port = port.parse::<u16>().ok().filter(|port| *port > 0)?;
@@ -26,7 +26,7 @@ pub fn parse(text: &str) -> Option<String> {
     is_host.then(|| format!("{}:{port}", host.to_ascii_lowercase()))
 }
 
-/// Reads addresses between semicolons, as `NAMESRV_ADDR` has them, or commas or blanks. They come
+/// Reads addresses between semicolons, as `NAMESRV_ADDR` has them, or commas or blanks. The addresses come
 /// back sorted and without repeats, so that equal lists are spelled alike.
 pub fn name_servers(text: &str) -> Result<Vec<String>, String> {
     let items = text.split(|c| c == ';' || c == ',' || is_blank(c)).filter(|it| !it.is_empty());

@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize};
 
-/// Compact JSON: the Go client splits a route's text by hand, and fails on white space.
+/// Encodes a body as compact JSON: the Go client splits a route's text by hand, and fails on white space.
 pub fn to_json(body: &impl Serialize) -> Bytes {
     serde_json::to_vec(body).expect("bodies have only string and integer keys").into()
 }
 
-/// A body whose `offsetTable` has objects for keys. That is not JSON, but Java reads no other form.
+/// Encodes a body whose `offsetTable` has objects for keys. Such a body is not JSON, but Java reads no other
+/// form.
 pub fn offset_table<T: Serialize>(
     rows: impl IntoIterator<Item = (MessageQueue, T)>,
     rate: Option<(&str, f64)>,
@@ -21,14 +22,14 @@ pub fn offset_table<T: Serialize>(
     [b"{", rate.as_bytes(), br#""offsetTable":{"#, &rows.join(&b','), b"}}"].concat().into()
 }
 
-/// Go writes an empty list as null.
+/// Reads null as the default value, because Go writes an empty list as null.
 fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
     d: D,
 ) -> Result<T, D::Error> {
     Option::deserialize(d).map(Option::unwrap_or_default)
 }
 
-/// Some clients write an enumeration's name, and the C++ one its ordinal.
+/// A value of a Java enumeration. Some clients write its name, and the C++ one its ordinal.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(untagged)]
 pub enum Variant {
@@ -45,6 +46,7 @@ impl Variant {
     }
 }
 
+/// The body of a heartbeat: the client's id, and the groups that it consumes and produces in.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Heartbeat {
@@ -56,12 +58,14 @@ pub struct Heartbeat {
     pub producer_data_set: Vec<ProducerData>,
 }
 
+/// One producer group in a heartbeat.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ProducerData {
     pub group_name: String,
 }
 
+/// One consumer in a heartbeat: its group, how it consumes, and its subscriptions.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ConsumerData {
@@ -91,6 +95,7 @@ impl ConsumerData {
     }
 }
 
+/// A consumer's subscription: a topic and a filter expression.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct SubscriptionData {
@@ -103,7 +108,7 @@ pub struct SubscriptionData {
 }
 
 impl SubscriptionData {
-    /// The C++ client writes the version as a string.
+    /// The subscription's version, which the C++ client writes as a string.
     pub fn version(&self) -> i64 {
         match &self.sub_version {
             Some(Variant::Ordinal(version)) => *version,
@@ -113,18 +118,21 @@ impl SubscriptionData {
     }
 }
 
+/// The body of a request that asks whether the broker accepts a subscription's filter.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct CheckClient {
     pub subscription_data: SubscriptionData,
 }
 
+/// The answer that lists the client ids of a group's consumers.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ConsumerList {
     pub consumer_id_list: Vec<String>,
 }
 
+/// One queue of a topic on one broker, as remoting bodies name it.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct MessageQueue {
@@ -133,6 +141,7 @@ pub struct MessageQueue {
     pub topic: String,
 }
 
+/// The body of a request to lock or unlock queues for one consumer.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct LockBatch {
@@ -142,12 +151,14 @@ pub struct LockBatch {
     pub mq_set: Vec<MessageQueue>,
 }
 
+/// The answer to a lock request: the queues that the consumer holds.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Locked {
     #[serde(rename = "lockOKMQSet")]
     pub held: Vec<MessageQueue>,
 }
 
+/// A topic's route: the brokers that have the topic, and its queues on each.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Route {
@@ -156,15 +167,17 @@ pub struct Route {
     pub queue_datas: Vec<QueueData>,
 }
 
+/// One broker's name, cluster and addresses, in a route or in [`ClusterInfo`].
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct BrokerData {
-    /// By broker id. Clients send to id 0.
+    /// The addresses, by broker id. Clients send to id 0.
     pub broker_addrs: BTreeMap<u64, String>,
     pub broker_name: String,
     pub cluster: String,
 }
 
+/// A topic's queue counts and permissions on one broker, in a route.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct QueueData {
@@ -175,6 +188,7 @@ pub struct QueueData {
     pub write_queue_nums: u32,
 }
 
+/// A name server's list of all brokers, and of the brokers in each cluster.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterInfo {
@@ -183,7 +197,7 @@ pub struct ClusterInfo {
 }
 
 impl ClusterInfo {
-    /// Apache writes the broker ids that are keys without quotes.
+    /// Parses the body, even as Apache writes it, with no quotes around the broker ids that are keys.
     pub fn parse(body: &[u8]) -> serde_json::Result<Self> {
         let text = String::from_utf8_lossy(body);
         let quote = |piece: &str| match piece.split_once(':') {
@@ -194,6 +208,7 @@ impl ClusterInfo {
     }
 }
 
+/// A topic's settings, as RocketMQ's admin requests carry them.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct TopicConfig {
@@ -205,6 +220,7 @@ pub struct TopicConfig {
     pub attributes: BTreeMap<String, String>,
 }
 
+/// A group's settings, as RocketMQ's admin requests carry them.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct GroupConfig {

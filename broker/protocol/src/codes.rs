@@ -61,7 +61,8 @@ pub mod request {
     pub const LITE_PULL_MESSAGE: i32 = 361;
     pub const RECALL_MESSAGE: i32 = 370;
 
-    // Tminus's own, far from RocketMQ's. The `pending` and `overview` modules have their bodies.
+    // The codes below are Tminus's own, far from RocketMQ's. The `pending` and `overview` modules have their
+    // bodies.
     pub const FIND_DELAYED: i32 = 27001;
     pub const LIST_PENDING: i32 = 27002;
     pub const COUNT_PENDING: i32 = 27003;
@@ -101,9 +102,9 @@ pub mod response {
 pub mod version {
     /// 3.1.8, the first client that takes calls from the broker.
     pub const ANSWERS_CALLS: i32 = 62;
-    /// What every release of the Go client claims.
+    /// The version that every release of the Go client claims.
     pub const GO_CLIENT: i32 = 317;
-    /// 5.0.0, which is all that is known of a gRPC client's.
+    /// 5.0.0, which is all that is known of a gRPC client's version.
     pub const FIRST_WITH_GRPC: i32 = 413;
     /// 5.3.3, which is known to tell a failed query of an offset from a missing offset.
     pub const KNOWS_FAILED_QUERY: i32 = 479;

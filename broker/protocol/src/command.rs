@@ -10,6 +10,7 @@ use crate::{Fields, Language};
 const RESPONSE: i32 = 1;
 const ONE_WAY: i32 = 2;
 
+/// How a command's header is written in its frame.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Encoding {
     #[default]
@@ -17,13 +18,14 @@ pub enum Encoding {
     Binary,
 }
 
+/// A request or a response: the fields of its header, and its body.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Command {
     pub encoding: Encoding,
     pub code: i32,
     pub language: Language,
     pub version: i32,
-    /// Pairs a response with its request.
+    /// The number that pairs a response with its request.
     pub opaque: i32,
     pub flag: i32,
     pub remark: String,

@@ -1,4 +1,4 @@
-//! The compressed bodies that remoting clients send, for readers that know only plain ones.
+//! Decompresses the message bodies that clients send, for readers that know only plain ones.
 
 use std::borrow::Cow;
 use std::io::{self, Read};
@@ -7,14 +7,16 @@ const COMPRESSED: i32 = 0x1;
 const METHOD: i32 = 0x700;
 const LZ4: i32 = 0x100;
 const ZSTD: i32 = 0x200;
-/// Stock clients refuse a body of over 4 MiB before they compress it, unless told otherwise.
+/// The most that [`expand`] gives. Stock clients refuse a body of over 4 MiB before they compress it, unless
+/// told otherwise.
 pub const MAX_EXPANDED_BYTES: usize = 16 << 20;
 
+/// The error for a body that cannot be decompressed, or that expands beyond the limit.
 #[derive(Debug, thiserror::Error)]
 #[error("its body cannot be decompressed: {0}")]
 pub struct Corrupt(#[from] io::Error);
 
-/// The body of a message that has this `sysFlag`.
+/// Returns a message's plain body, decompressed if its `sysFlag` says that it is compressed.
 pub fn expand(sys_flag: i32, body: &[u8]) -> Result<Cow<'_, [u8]>, Corrupt> {
     let reader: Box<dyn Read> = match sys_flag & METHOD {
         _ if sys_flag & COMPRESSED == 0 => return Ok(body.into()),

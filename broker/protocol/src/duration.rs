@@ -4,11 +4,12 @@ use std::fmt::Write;
 use std::ops::RangeInclusive;
 
 pub const DAY_MS: u64 = 86_400_000;
-/// What a retention time or a longest delay may be set to: from 1s to 36500d.
+/// The range of a setting such as a retention time or a longest delay: from 1s to 36500d.
 pub const SETTING_MS: RangeInclusive<u64> = 1000..=36_500 * DAY_MS;
 const UNITS: [(&str, u64); 5] =
     [("d", DAY_MS), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)];
 
+/// Why a text is not a duration. The message is meant to follow the name of the setting.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DurationError {
     #[error("is empty")]
@@ -27,7 +28,7 @@ pub enum DurationError {
     Overflow,
 }
 
-/// White space, and the byte-order mark that editors put before it.
+/// Whether a character is white space, or the byte-order mark that editors put at the start of a file.
 pub(crate) fn is_blank(c: char) -> bool {
     c.is_ascii_whitespace() || c == '\u{feff}' || c == '\u{a0}'
 }

@@ -4,6 +4,7 @@ use std::fmt::{self, Display, Write};
 use std::ops::Range;
 use std::str::FromStr;
 
+/// The error for a header field that is missing, or whose value cannot be parsed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum FieldError {
     #[error("the request has no {0} field")]
@@ -12,10 +13,11 @@ pub enum FieldError {
     Invalid(&'static str, String),
 }
 
+/// The keys and values of a header's `extFields`, in their order.
 #[derive(Clone, Default)]
 pub struct Fields {
     pub(crate) text: String,
-    /// Where each key starts and ends, and then its value.
+    /// For each field, where in `text` its key starts and ends, and where its value starts and ends.
     pub(crate) pairs: Vec<[u32; 4]>,
 }
 
@@ -29,7 +31,7 @@ impl Fields {
         self.push_with(key, |text| _ = write!(text, "{value}"));
     }
 
-    /// The same, without the cost of formatting.
+    /// Adds a field as [`Self::push`] does, without the cost of formatting.
     #[inline]
     pub fn push_text(&mut self, key: &str, value: &str) {
         self.push_with(key, |text| text.push_str(value));
@@ -54,7 +56,7 @@ impl Fields {
 
     #[inline]
     pub fn get(&self, key: &str) -> Option<&str> {
-        // Most keys are one letter, and a call to compare them would cost more than they do.
+        // Most keys are one letter, so a call to `memcmp` would cost more than this loop.
         let is_key = |&&[start, end, ..]: &&[u32; 4]| {
             (end - start) as usize == key.len()
                 && self.text.as_bytes()[start as usize..]

@@ -7,6 +7,7 @@ use crate::{Command, Encoding, Language, json_header};
 /// Java clients drop a connection that carries a larger frame.
 pub const MAX_FRAME_BYTES: usize = 16 << 20;
 
+/// Why some bytes are not a remoting frame.
 #[derive(Debug, thiserror::Error)]
 pub enum FrameError {
     #[error("a frame of {0} bytes is not between 8 bytes and 16 MiB")]
@@ -52,7 +53,7 @@ impl Command {
         };
         input.advance(8 + header_bytes);
         Ok(Some(match size - 8 - header_bytes {
-            // Even an empty piece would keep the whole buffer for as long as a pull is held.
+            // Even an empty slice of `input` would keep the whole buffer alive for as long as a pull is held.
             0 => command,
             bytes => command.body(input.split_to(bytes)),
         }))

@@ -1,5 +1,6 @@
-//! A JSON header. Every send has one, and serde_json took a fifth of a send's time over it. So the
-//! two objects, their strings and their integers are done here, and serde_json does the rest.
+//! Encodes and decodes a JSON header. Every send has one, and with serde_json alone the header costs a fifth
+//! of a send's time. So the two objects, their strings and their integers are done here, and serde_json does
+//! the rest.
 
 use std::ops::Range;
 
@@ -9,7 +10,7 @@ use crate::{Command, Fields, FrameError, Language};
 
 type Result<T> = std::result::Result<T, FrameError>;
 
-/// Room for the strings that have escapes.
+/// The spare capacity of the reader's buffer, for unescaped copies of the strings that have escapes.
 const UNESCAPED_BYTES: usize = 256;
 
 pub(crate) fn encode(command: &Command, out: &mut Vec<u8>) {
@@ -35,7 +36,7 @@ pub(crate) fn encode(command: &Command, out: &mut Vec<u8>) {
     out.push(b'}');
 }
 
-/// With no early exit, it is vectorised.
+/// Whether the text needs no escapes. The loop has no early exit, so that the compiler vectorises it.
 fn is_plain(text: &str) -> bool {
     text.bytes().fold(true, |all, byte| all & (byte >= b' ') & (byte != b'"') & (byte != b'\\'))
 }
@@ -89,7 +90,8 @@ pub(crate) fn decode(header: &str) -> Result<Command> {
     }
 }
 
-/// A string is a range of `text`: a copy of the header, followed by what had to be unescaped.
+/// A cursor over a header. Each string that it reads is a range of `text`, which is a copy of the header
+/// followed by the strings that had to be unescaped.
 struct Reader<'a> {
     header: &'a str,
     at: usize,
@@ -120,7 +122,7 @@ impl Reader<'_> {
         if self.take(byte) { Ok(()) } else { Err(self.fault()) }
     }
 
-    /// `value` gets each key, and must read what follows it.
+    /// Reads an object. `value` gets each key, and must read what follows the key.
     fn object(
         &mut self,
         mut value: impl FnMut(&mut Self, Range<usize>) -> Result<()>,
@@ -158,7 +160,8 @@ impl Reader<'_> {
         Ok(range)
     }
 
-    /// Properties are parted by `\u0001` and `\u0002`. Any other escape is rare.
+    /// Reads a string that has escapes. Properties are separated by `\u0001` and `\u0002`, so such escapes
+    /// have a fast path. Any other escape is rare, and goes to serde_json.
     #[inline(never)]
     fn unescape(&mut self, start: usize) -> Result<Range<usize>> {
         let first = self.text.len();
@@ -185,7 +188,7 @@ impl Reader<'_> {
         Ok(first..self.text.len())
     }
 
-    /// As text, the way that Java's decoder reads one into a map of strings.
+    /// Reads a scalar as text, the way that Java's decoder reads one into a map of strings.
     #[inline]
     fn scalar(&mut self) -> Result<Range<usize>> {
         let first = self.peek();

@@ -2,13 +2,15 @@
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// A binary header has the position, and a JSON one the name. Java 4.9 knows no later ones.
+/// The languages' names. A binary header has the position, and a JSON one the name. Java 4.9 knows no later
+/// languages.
 const NAMES: [&str; 12] = [
     "JAVA", "CPP", "DOTNET", "PYTHON", "DELPHI", "ERLANG", "RUBY", "OTHER", "HTTP", "GO", "PHP",
     "OMS",
 ];
 const OTHER: u8 = 7;
 
+/// A client's language, as a remoting header gives it. An unknown language is `OTHER`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Language(pub(crate) u8);
 
@@ -19,7 +21,7 @@ impl Default for Language {
 }
 
 impl Language {
-    /// By its name, or its position.
+    /// Finds a language by its name, or by its position written in digits.
     pub fn named(name: &str) -> Self {
         Self::at(NAMES.iter().position(|known| *known == name).or_else(|| name.parse().ok()))
     }

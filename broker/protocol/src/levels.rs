@@ -14,14 +14,15 @@ const ROCKETMQ_LEVELS: &str = "1s 5s 10s 30s 1m 2m 3m 4m 5m 6m 7m 8m 9m 10m 20m 
 
 /// RocketMQ gives a message's first retry this level, and each further retry the next.
 pub const FIRST_RETRY_LEVEL: u32 = 3;
-/// In a table's text, what follows this is the retry delays.
+/// The label that precedes the retry delays in a table's text.
 const RETRY_LABEL: &str = "retryDelays:";
 
-/// What refusals call an item of each list.
+/// The nouns by which errors name an item of each list.
 pub const LEVEL: &str = "level";
 pub const RETRY_DELAY: &str = "retry delay";
 type Noun = &'static str;
 
+/// Why a list of levels or of retry delays is refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum LevelsError {
     #[error("the table has no {0}s")]
@@ -46,7 +47,7 @@ pub enum LevelsError {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DelayLevels {
     levels: Vec<u64>,
-    /// Without these, retries climb the levels.
+    /// The waits before retries. With none, retries climb the levels.
     pub retry_delays: Option<RetryDelays>,
 }
 
@@ -82,7 +83,8 @@ impl DelayLevels {
         (level, self.levels[level as usize - 1])
     }
 
-    /// The same for the retry that RocketMQ gives `level`. A retry delay counts as level zero.
+    /// The level and the delay, as [`Self::clamp`] gives them, of the retry that RocketMQ gives `level`. A
+    /// wait that comes from the retry delays counts as level zero.
     pub fn retry(&self, level: u32) -> (u32, u64) {
         let Some(RetryDelays(delays)) = &self.retry_delays else { return self.clamp(level) };
         let earlier = level.saturating_sub(FIRST_RETRY_LEVEL) as usize;

@@ -1,4 +1,8 @@
-//! RocketMQ's wire formats and the values that the broker and the operator share. No I/O.
+//! RocketMQ's wire formats, and the values that the broker and the operator share.
+//!
+//! This crate does no I/O, and imports no other crate of Tminus. Read `command.rs` first, and then
+//! `frame.rs`, for the remoting protocol. [`grpc`] has the gRPC protocol, [`levels`] the delay-level table,
+//! and [`status`] and [`shards`] what the broker and the operator tell each other.
 
 pub mod address;
 pub mod bodies;

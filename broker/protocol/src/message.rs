@@ -12,13 +12,15 @@ pub const TRANSACTION_FLAGS: i32 = 0xC;
 pub const TRANSACTION_COMMITTED: i32 = 0x8;
 
 const MAGIC: u32 = 0xDAA3_20A7;
-/// Has a two-byte topic length, for the retry topics of groups with long names.
+/// The magic number of a message with a two-byte topic length, for the retry topics of groups with long
+/// names.
 const MAGIC_LONG_TOPIC: u32 = 0xDAA3_20AB;
 const BORN_HOST_V6: i32 = 0x10;
 const STORE_HOST_V6: i32 = 0x20;
 const SYS_FLAG_AT: usize = 36;
 const STORE_HOST_AT: usize = 64;
 
+/// The error for bytes that are not an encoded message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the message is malformed: {0}")]
 pub struct MessageError(&'static str);
@@ -29,6 +31,7 @@ impl From<TryGetError> for MessageError {
     }
 }
 
+/// A stored message in RocketMQ's layout. Its body, topic and properties are borrowed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Message<'a> {
     pub queue_id: u32,
@@ -83,7 +86,7 @@ impl<'a> Message<'a> {
         })
     }
 
-    /// Leaves `storeHost` empty, for [`set_store_host`].
+    /// Appends the message to `out`, and leaves `storeHost` empty for [`set_store_host`].
     pub fn encode(&self, out: &mut Vec<u8>) {
         let start = out.len();
         let long_topic = self.topic.len() > i8::MAX as usize;
@@ -115,7 +118,8 @@ impl<'a> Message<'a> {
     }
 }
 
-/// The `storeHost` of the first of some messages, if that is whole and the host is IPv4.
+/// Reads the `storeHost` of the first encoded message, which must be an IPv4 host. Returns `None` if the
+/// bytes end before that field does.
 pub fn store_host(messages: &[u8]) -> Option<SocketAddrV4> {
     let born_v6 = messages.get(SYS_FLAG_AT..)?.try_get_i32().ok()? & BORN_HOST_V6 != 0;
     let mut field = messages.get(STORE_HOST_AT + if born_v6 { 12 } else { 0 }..)?;

@@ -3,18 +3,20 @@
 use std::fmt;
 use std::net::SocketAddrV4;
 
+/// An offset message id: the broker that stored a message, and the message's offset in the commit log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MessageId {
     pub host: SocketAddrV4,
     pub offset: u64,
 }
 
+/// The error for a text that is not an offset message id.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the message id {0:?} is malformed: an offset message id has 32 hexadecimal digits")]
 pub struct MalformedId(String);
 
 impl MessageId {
-    /// The offset in an id. Its host is left unread, since a broker's address can change.
+    /// Reads the offset in an id. The host is left unread, since a broker's address can change.
     pub fn parse_offset(text: &str) -> Result<u64, MalformedId> {
         let digits = text.trim();
         let is_id = digits.len() == 32 && digits.bytes().all(|byte| byte.is_ascii_hexdigit());
@@ -26,7 +28,7 @@ impl MessageId {
 impl fmt::Display for MessageId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let host = u64::from(self.host.ip().to_bits()) << 32 | u64::from(self.host.port());
-        // Each send has one, and `{:032X}` pads a character at a time.
+        // Every send formats an id, and `{:032X}` is slow, as it pads a character at a time.
         let id = u128::from(host) << 64 | u128::from(self.offset);
         let digits: [u8; 32] =
             std::array::from_fn(|at| b"0123456789ABCDEF"[(id >> (124 - 4 * at)) as usize & 15]);

@@ -4,17 +4,18 @@
 pub const TEMPLATE_TOPIC: &str = "TBW102";
 pub const RETRY_PREFIX: &str = "%RETRY%";
 pub const DEAD_LETTER_PREFIX: &str = "%DLQ%";
-/// Where a transaction's message waits to be decided, and where it goes if it never is.
+/// The topics where a transaction's message waits to be decided, and where it goes if it never is.
 pub const HALF_TOPIC: &str = "RMQ_SYS_TRANS_HALF_TOPIC";
 pub const UNRESOLVED_TOPIC: &str = "TRANS_CHECK_MAX_TIME_TOPIC";
-/// Shows the pending messages of each delay level, as a queue.
+/// The topic that shows the pending messages of each delay level, as a queue.
 pub const SCHEDULE_TOPIC: &str = "SCHEDULE_TOPIC_XXXX";
 pub const TRACE_TOPIC: &str = "RMQ_SYS_TRACE_TOPIC";
 pub const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
-/// After the cluster's name.
+/// The reply topic's name is the cluster's name and this suffix.
 pub const REPLY_SUFFIX: &str = "_REPLY_TOPIC";
 
-/// Starts the producer group of a transaction whose checks are fetched. No client's group has a colon.
+/// The prefix of the producer group of a gRPC transaction, whose checks the front end fetches. No client's
+/// group has a colon.
 pub const FETCHED_CHECKS_PREFIX: &str = "gRPC:";
 
 const MAX_TOPIC_BYTES: usize = 127;
@@ -29,6 +30,7 @@ const RESERVED_TOPICS: [&str; 7] = [
     "OFFSET_MOVED_EVENT",
 ];
 
+/// Why the name of a topic or a group is refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum NameError {
     #[error("a {0} name must have 1 to {1} characters")]
@@ -43,7 +45,7 @@ pub fn is_reserved(topic: &str) -> bool {
     RESERVED_TOPICS.contains(&topic)
 }
 
-/// Tools read through such a group, which nobody has to create.
+/// Whether this is a group that tools read through, which nobody has to create.
 pub fn is_tool_group(name: &str) -> bool {
     name == TOOLS_GROUP || name.starts_with("CID_RMQ_SYS_")
 }
@@ -55,12 +57,13 @@ pub fn retry_group(topic: &str) -> Option<&str> {
     lease_retry_source(topic).map(|(group, _)| group).or_else(whole)
 }
 
-/// Holds a group's retries from one topic, if the group consumes by lease. The name is Apache's.
+/// Names the topic that holds a group's retries from one topic, if the group consumes by lease. The name is
+/// the one that Apache uses.
 pub fn lease_retry_topic(group: &str, topic: &str) -> String {
     format!("{RETRY_PREFIX}{group}+{topic}")
 }
 
-/// The group and the topic that such a name is made of.
+/// Splits a name that [`lease_retry_topic`] made into its group and its topic.
 pub fn lease_retry_source(name: &str) -> Option<(&str, &str)> {
     name.strip_prefix(RETRY_PREFIX)?.split_once('+')
 }

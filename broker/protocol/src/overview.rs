@@ -1,5 +1,5 @@
-//! What the command line, the console and the metrics show of one shard. The command line prints
-//! these as JSON, so their names are public.
+//! What the command line, the console and the metrics show of one shard. The command line prints these types
+//! as JSON, so their field names are a public interface.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -8,12 +8,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::status::ReplicaStatus;
 
+/// A summary of one shard: its replicas, its pending messages, its topics and its groups.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Overview {
     pub lead: Lead,
     pub pending: u64,
-    /// Counted up to [`MAX_OVERDUE`].
+    /// How many pending messages are past their due time, counted up to [`MAX_OVERDUE`].
     pub overdue: u64,
     /// How long the most overdue message has been due.
     pub late_ms: u64,
@@ -24,42 +25,44 @@ pub struct Overview {
 
 pub const MAX_OVERDUE: u64 = 100_000;
 
-/// What only the leader knows.
+/// The part of an overview that only the leader knows.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Lead {
-    /// Its peer address, which is empty without replication.
+    /// The leader's peer address, which is empty without replication.
     pub leader: String,
-    /// As in [`crate::status::BrokerStatus`].
+    /// The id of the log's history, as in [`crate::status::BrokerStatus`].
     #[serde(skip_serializing_if = "String::is_empty")]
     pub history: String,
     pub replicas: Vec<ReplicaStatus>,
     pub levels: Levels,
     pub disk: Disk,
     pub format: Format,
-    /// How many messages it has delivered within each number of milliseconds of their due times.
-    /// The last bound is `None`.
+    /// How many messages the leader has delivered within each number of milliseconds of their due times. The
+    /// last bound is `None`.
     pub lateness: Vec<(Option<u64>, u64)>,
 }
 
+/// A shard's delay-level table, and how many messages are pending at each level.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Levels {
     pub revision: String,
     pub delays: Vec<String>,
     pub retry_delays: Vec<String>,
-    /// For each level. Those above the table count with its last.
+    /// The number of pending messages at each level. Levels above the table count with its last.
     pub pending: Vec<u64>,
 }
 
+/// The size of a replica's disk space, and how much of it is taken.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Disk {
     pub capacity_bytes: u64,
     pub used_bytes: u64,
-    /// What live data leaves for sends, once every pending message has room to fire.
+    /// The bytes that live data leaves for sends, once every pending message has room to fire.
     pub headroom_bytes: u64,
-    /// What pending and unread messages take. `None` until the replica has counted them.
+    /// The bytes that pending and unread messages take. `None` until the replica has counted them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub live_bytes: Option<u64>,
 }
@@ -76,16 +79,16 @@ impl Disk {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Format {
-    /// That of its log. A version that does not read it cannot open the shard's data.
+    /// The level of the shard's log. A version that does not read this level cannot open the shard's data.
     pub level: u32,
-    /// The highest that all of its replicas agree to.
+    /// The highest level that all of the shard's replicas agree to.
     pub supported: u32,
-    /// A replica that keeps it below the highest level that its leader's program reads.
+    /// A replica that keeps the shard below the highest level that the leader's program reads.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub held_back_by: Option<String>,
 }
 
-/// A leader that does not say has only level 1.
+/// A leader that reports no format level has only level 1.
 impl Default for Format {
     fn default() -> Self {
         Self { level: 1, supported: 1, held_back_by: None }
@@ -107,18 +110,20 @@ impl Format {
     }
 }
 
+/// One topic's figures, on one shard or summed over shards.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct TopicRow {
     pub name: String,
     pub queues: u32,
-    /// How many messages have ever entered its queues, and how many are still there.
+    /// How many messages have ever entered the topic's queues, and how many are still there.
     pub total: u64,
     pub retained: u64,
     pub pending: u64,
-    /// What its pending and unread messages take. `None` until the replica has counted them.
+    /// The bytes that the topic's pending and unread messages take. `None` until the replica has counted
+    /// them.
     pub live_bytes: Option<u64>,
-    /// On each shard.
+    /// The topic's limit on its live data, which applies on each shard.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_bytes: Option<u64>,
 }
@@ -128,20 +133,21 @@ pub struct TopicRow {
 #[serde(rename_all = "camelCase", default)]
 pub struct DeletedUnread {
     pub topic: String,
-    /// Empty if the topic had no group.
+    /// The group that had not consumed the messages. Empty if the topic had no group.
     pub group: String,
     pub messages: u64,
-    /// When the last of them went.
+    /// When the last of the messages was deleted.
     pub last_ms: u64,
 }
 
 impl DeletedUnread {
-    /// Whether it is still news. The chart's alert waits as long.
+    /// Whether the last deletion was within an hour. The chart's alert lasts as long.
     pub fn is_recent(&self, now_ms: u64) -> bool {
         now_ms.saturating_sub(self.last_ms) < 3_600_000
     }
 }
 
+/// One group's settings, consumers and progress, on one shard or summed over shards.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct GroupRow {
@@ -149,21 +155,22 @@ pub struct GroupRow {
     pub fifo: bool,
     pub max_retries: i32,
     pub members: Vec<String>,
-    /// Those that have been neither redriven nor cleared.
+    /// How many dead letters have been neither redriven nor cleared.
     pub dead_letters: u64,
-    /// What it has yet to consume takes, by topic, with its dead letters and what it reads by
-    /// broadcast. `None` until the replica has counted that.
+    /// The bytes that the group has yet to consume, by topic, with its dead letters and what it reads by
+    /// broadcast. `None` until the replica has counted them.
     pub unread_bytes: Option<BTreeMap<String, u64>>,
     pub topics: Vec<Progress>,
 }
 
+/// How far a group has consumed one topic.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Progress {
     pub topic: String,
-    /// The sum of its offsets.
+    /// The sum of the group's offsets in the topic's queues.
     pub consumed: u64,
-    /// What is in the topic's queues, and is not consumed.
+    /// How many messages in the topic's queues the group has not consumed.
     pub lag: u64,
 }
 
@@ -174,10 +181,11 @@ pub struct Holder {
     pub topic: String,
     pub live_bytes: u64,
     pub pending: u64,
-    /// The largest first.
+    /// The groups that have yet to consume the topic, the one with the most unread bytes first.
     pub groups: Vec<GroupShare>,
 }
 
+/// How many bytes of a [`Holder`]'s topic one group has yet to consume.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct GroupShare {
@@ -186,7 +194,7 @@ pub struct GroupShare {
 }
 
 impl Holder {
-    /// The `count` topics that hold most, the largest first.
+    /// Returns the `count` topics that hold the most live data, the largest first.
     pub fn largest(topics: &[TopicRow], groups: &[GroupRow], count: usize) -> Vec<Self> {
         let mut topics = Vec::from_iter(topics.iter().filter(|it| it.live_bytes > Some(0)));
         topics.sort_by_key(|topic| Reverse(topic.live_bytes));
@@ -206,7 +214,7 @@ impl Holder {
     }
 }
 
-/// A topic's limit on its live data. `None` takes it away.
+/// A request that sets a topic's limit on its live data. `None` takes the limit away.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct TopicLimit {
@@ -214,7 +222,7 @@ pub struct TopicLimit {
     pub max_bytes: Option<u64>,
 }
 
-/// Rows that shards each have a part of.
+/// A row that each shard has a part of. Parts with the same name add up to the broker's row.
 pub trait Row: Sized {
     fn name(&self) -> &str;
     fn add(&mut self, other: Self);
@@ -276,7 +284,7 @@ impl Row for Progress {
     }
 }
 
-/// Which pending messages to count, and in what steps.
+/// A request for a [`Timeline`]: `count` intervals of due time, each of `step_ms`, from `from_ms`.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Steps {
@@ -285,14 +293,16 @@ pub struct Steps {
     pub count: usize,
 }
 
+/// How many pending messages are due in each of the intervals that [`Steps`] asked for.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Timeline {
     pub counts: Vec<u64>,
-    /// There were too many, and from this step on the counts are too low.
+    /// The step from which the counts are too low, if there were too many messages to count.
     pub partial_from: Option<usize>,
 }
 
+/// A request to find messages in some topics, by key or by id.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Search {
@@ -301,23 +311,24 @@ pub struct Search {
     pub text: String,
 }
 
+/// One message that a [`Search`] found.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Hit {
     pub offset: u64,
     pub topic: String,
-    /// `None` for a message that was not delayed.
+    /// The state of a delayed message, or `None` for a message that was not delayed.
     pub state: Option<crate::pending::State>,
     pub due_ms: Option<u64>,
-    /// When it entered its queue, or was withdrawn.
+    /// When the message entered its queue, or was discarded.
     pub settled_ms: Option<u64>,
     pub keys: Vec<String>,
     pub tag: Option<String>,
-    /// The start of it, as text.
+    /// The start of the message's body, as text.
     pub body: Option<String>,
 }
 
-/// One piece of a group's dead letters, on one shard.
+/// A request to give a range of dead letters back to their group, from one queue of one shard.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Redrive {

@@ -1,5 +1,5 @@
-//! Tminus's own requests about delayed messages: their JSON bodies, and the answers'.
-//! They are private to the `tminus` program, but it prints the answers, so those are public.
+//! The JSON bodies of Tminus's own requests about delayed messages, and of their answers. The requests are
+//! private to the `tminus` program, but it prints the answers, so the answers are a public interface.
 
 use std::collections::BTreeMap;
 
@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 pub const UNKNOWN: &str = "unknown: the topic has no such delayed message, or retention has deleted its outcome \
     (an id must be the send's offset message id, not its unique key)";
 
+/// The delayed messages of one topic that a request is about.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Target {
@@ -16,6 +17,7 @@ pub struct Target {
     pub by: By,
 }
 
+/// How a [`Target`] names its messages.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum By {
@@ -25,6 +27,7 @@ pub enum By {
     Key(String),
 }
 
+/// A request for a timer operation: to cancel or reschedule the target's messages.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Change {
@@ -33,6 +36,7 @@ pub struct Change {
     pub action: Action,
 }
 
+/// What a [`Change`] does to its messages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Action {
@@ -42,46 +46,51 @@ pub enum Action {
     RescheduleAtMs(u64),
 }
 
-/// A change that succeeded. One that found nothing to change is refused.
+/// The answer to a timer operation that succeeded. One that found nothing to change is refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Changed {
-    /// Zero for a cancellation that was made before.
+    /// How many messages were changed. The count is zero for a cancellation that was made before.
     pub count: u64,
     /// The new due time, after a rescheduling.
     pub due_ms: Option<u64>,
 }
 
+/// A request for one page of a topic's pending messages.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct List {
     pub topic: String,
-    /// Due at or after this time.
+    /// Only messages that are due at or after this time are listed.
     pub from_ms: u64,
-    /// Due before this time.
+    /// Only messages that are due before this time are listed.
     pub until_ms: Option<u64>,
     pub limit: Option<usize>,
-    /// The last page's `next`.
+    /// Where to go on from: the `next` of the previous page.
     pub page: Option<String>,
 }
 
+/// One page of delayed messages, which answers a listing or a look-up.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Page {
     pub messages: Vec<Delayed>,
-    /// Present if there are more.
+    /// The token for the next page, if there are more messages.
     pub next: Option<String>,
 }
 
+/// What has become of a delayed message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum State {
     Pending,
     Delivered,
     Cancelled,
+    /// The message was discarded because its record is damaged.
     Undeliverable,
 }
 
+/// One delayed message in a [`Page`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Delayed {
@@ -89,14 +98,15 @@ pub struct Delayed {
     pub topic: String,
     pub state: State,
     pub due_ms: u64,
-    /// `None` if the sender gave a time.
+    /// The delay level, or `None` if the sender gave a time or a duration.
     pub level: Option<u16>,
     pub keys: Vec<String>,
     pub tag: Option<String>,
-    /// When it was delivered or withdrawn.
+    /// When the message was delivered or discarded.
     pub settled_ms: Option<u64>,
 }
 
+/// How many messages of one topic or one level are pending.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Count {
     pub pending: u64,
@@ -104,7 +114,8 @@ pub struct Count {
     pub overdue: u64,
 }
 
-/// Only topics and levels that have pending messages. Level 0 stands for those sent with a time.
+/// The counts for each topic and each level that has pending messages. Level 0 stands for messages that were
+/// sent with a time or a duration.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counts {
     pub topics: BTreeMap<String, Count>,

@@ -3,6 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
+/// One thing that is wrong with a replica.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Problem {
     pub kind: ProblemKind,
@@ -16,7 +17,7 @@ impl Problem {
     }
 }
 
-/// Each name is also a metric's label, and a reason of the `Degraded` condition.
+/// The kind of a [`Problem`]. Each name is also a metric's label, and a reason of the `Degraded` condition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum ProblemKind {
     /// The shard had data once, and has begun again with none.

@@ -7,7 +7,7 @@ pub const CHECK_IMMUNITY_SECONDS: &str = "CHECK_IMMUNITY_TIME_IN_SECONDS";
 pub const CHECK_TIMES: &str = "TRANSACTION_CHECK_TIMES";
 pub const CLUSTER: &str = "CLUSTER";
 pub const DELAY: &str = "DELAY";
-/// As on Apache, only a message that was consumed by lease has it.
+/// As on Apache, only a message that was consumed by lease has this property.
 pub const FIRST_POP_TIME: &str = "1ST_POP_TIME";
 pub const KEYS: &str = "KEYS";
 pub const LITE_TOPIC: &str = "__LITE_TOPIC";
@@ -36,7 +36,7 @@ pub const TRACE_ON: &str = "TRACE_ON";
 pub const TRAN_MSG: &str = "TRAN_MSG";
 pub const UNIQ_KEY: &str = "UNIQ_KEY";
 
-/// What gRPC clients neither see nor set among a message's properties.
+/// The properties that gRPC clients neither see nor set among a message's user properties.
 #[rustfmt::skip]
 pub const SYSTEM: [&str; 36] = [
     BORN_HOST, "BORN_TIMESTAMP", CHECK_IMMUNITY_SECONDS, CHECK_TIMES, CLUSTER, "CONSUME_START_TIME",
@@ -47,13 +47,14 @@ pub const SYSTEM: [&str; 36] = [
     TRAN_MSG, UNIQ_KEY, "WAIT", FIRST_POP_TIME,
 ];
 
-// Tminus's own. A send that has one changes pending messages, and is not itself stored.
+// The four properties below are Tminus's own. A send that has one is a timer operation on pending messages,
+// and is not itself stored.
 pub const CANCEL_ID: &str = "TMINUS_CANCEL_ID";
 pub const CANCEL_KEY: &str = "TMINUS_CANCEL_KEY";
 pub const RESCHEDULE_ID: &str = "TMINUS_RESCHEDULE_ID";
 pub const RESCHEDULE_KEY: &str = "TMINUS_RESCHEDULE_KEY";
 
-/// The length field is an i16.
+/// The most bytes that a message's properties may take, since their length field is an i16.
 pub const MAX_BYTES: usize = i16::MAX as usize;
 
 pub fn iter(mut properties: &str) -> impl Iterator<Item = (&str, &str)> {
@@ -91,7 +92,7 @@ pub fn set(properties: &mut String, key: &str, value: impl Display) {
     let _ = write!(properties, "{value}\u{2}");
 }
 
-/// The same for a key that is not there yet.
+/// Sets a property as [`set`] does, for a key that is not there yet.
 #[inline]
 pub fn add(properties: &mut String, key: &str, value: &str) {
     if !properties.is_empty() && !properties.ends_with('\u{2}') {

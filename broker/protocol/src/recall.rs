@@ -6,6 +6,7 @@ use std::str::FromStr;
 use base64::Engine;
 use base64::engine::general_purpose::{URL_SAFE, URL_SAFE_NO_PAD};
 
+/// Names one delayed message, so that its sender can cancel it. Clients see the handle as base64 text.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RecallHandle {
     pub topic: String,
@@ -15,6 +16,7 @@ pub struct RecallHandle {
     pub id: u64,
 }
 
+/// The error for a text that is not one of Tminus's recall handles.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the recall handle is malformed, or was not issued by Tminus")]
 pub struct MalformedHandle;

@@ -2,24 +2,25 @@
 
 use serde::{Deserialize, Serialize};
 
-/// Tells this refusal from others of its code, after which a message may have been stored.
+/// The words in a remark that mark a draining shard's refusal. After other failures with the same response
+/// code, the message may have been stored.
 pub const NO_NEW_SENDS: &str = "takes no new sends";
 
-/// The first of a list owns the list of topics and groups.
+/// One entry in the list of shards. The first shard in the list owns the catalog of topics and groups.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Shard {
-    /// Its `brokerName`.
+    /// The shard's `brokerName`.
     pub name: String,
-    /// Where clients reach any of its replicas.
+    /// The address at which clients reach any of the shard's replicas.
     pub address: String,
-    /// The same for clients that came by an external port.
+    /// The address for clients that came by an external port.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub external_address: Option<String>,
-    /// Where other shards reach any of its replicas.
+    /// The address at which other shards reach any of this shard's replicas.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub peer_address: Option<String>,
-    /// It takes no new sends.
+    /// Whether the shard is draining, and so takes no new sends.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub draining: bool,
 }

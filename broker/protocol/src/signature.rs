@@ -9,14 +9,16 @@ use crate::codes::version;
 
 pub const ACCESS_KEY: &str = "AccessKey";
 const SIGNATURE: &str = "Signature";
-/// They must not be passed on: other keys and another code could go with the same values.
+/// The fields that carry a request's credentials. A signature must not be passed on, since it covers only
+/// values: other keys and another code could go with them.
 pub const CREDENTIALS: [&str; 3] = [ACCESS_KEY, SIGNATURE, "SecurityToken"];
-/// Java adds these after it has signed, except when it tries again.
+/// The fields that Java adds after it has signed, except when it tries again.
 const ZONE: [&str; 2] = ["__ZONE_NAME", "__ZONE_MODE"];
-/// 4.9.3, the last release to leave `_UNIQUE_KEY_QUERY` out.
+/// 4.9.3, the last release to leave `_UNIQUE_KEY_QUERY` out of the signature.
 const LAST_WITH_UNSIGNED_QUERY_FLAG: i32 = 399;
 
-/// It has no `Debug`, so that it cannot reach a log.
+/// A user's secret key, which signs and verifies requests. The type has no `Debug`, so that it cannot reach a
+/// log.
 #[derive(Clone)]
 pub struct SecretKey {
     key: hmac::Key,
@@ -49,7 +51,7 @@ impl SecretKey {
         hmac::verify(&self.key, bytes, tag).is_ok()
     }
 
-    /// Takes the same time however much of it is right.
+    /// Whether `secret` is this key. The check takes the same time however much of `secret` is right.
     pub fn is(&self, secret: &str) -> bool {
         hmac::verify(&self.key, b"", hmac::sign(&Self::new(secret).key, b"").as_ref()).is_ok()
     }
@@ -70,7 +72,7 @@ fn signed(request: &Command, unsigned: &[&str]) -> Vec<u8> {
     Vec::from_iter(values.chain([&request.body[..]])).concat()
 }
 
-/// What the operator shows to read one replica's `/status`. It opens nothing else.
+/// The token that the operator shows to read one replica's `/status`. The token opens nothing else.
 pub fn status_token(peer_secret: &str, peer_address: &str) -> String {
     let secret = peer_secret.trim_start_matches('\u{feff}').trim();
     let key = hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes());

@@ -7,18 +7,19 @@ use serde::{Deserialize, Serialize};
 use crate::problem::Problem;
 use crate::shards::Shard;
 
-/// Every field has a default, so that an operator can read a broker of another version.
+/// One replica's report about itself. Every field has a default, so that an operator can read a broker of
+/// another version.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct BrokerStatus {
     pub version: String,
     pub broker_name: String,
-    /// It votes, has caught up, and wants clients.
+    /// Whether the replica votes, has caught up, and wants clients.
     pub ready: bool,
-    /// Why it is not ready.
+    /// Why the replica is not ready.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub reason: String,
-    /// This replica leads its shard.
+    /// Whether this replica leads its shard.
     pub leader: bool,
     /// The table that new sends get, in its canonical spelling.
     pub delay_levels: String,
@@ -27,31 +28,31 @@ pub struct BrokerStatus {
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub used_levels: BTreeSet<u32>,
     pub pending_messages: u64,
-    /// Where its peers reach it. Empty without replication.
+    /// The address at which peers reach this replica. Empty without replication.
     pub peer_address: String,
-    /// The list of peers that it runs, one to a line.
+    /// The list of peers that this replica runs with, one to a line.
     pub peers: String,
-    /// The term and the end offset of its log. Of two logs, the greater pair is the newer.
+    /// The term and the end offset of the replica's log. Of two logs, the greater pair is the newer.
     pub log_term: u64,
     pub log_end: u64,
-    /// The group's members as this replica last knew them. Only the leader's list is current.
+    /// The Raft group's membership as this replica last knew it. Only the leader's is current.
     pub replicas: Vec<ReplicaStatus>,
-    /// It has never held a log.
+    /// Whether the replica has never held a log.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub empty: bool,
-    /// The id of its log's history, which a copy, a restore and a regroup each change. Empty without a log.
+    /// The id of the log's history, which a copy, a restore and a regroup each change. Empty without a log.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub history: String,
-    /// That history began with no data, and no trim has cut its log yet.
+    /// Whether the history began with no data, and the log has never been trimmed.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub began_empty: bool,
-    /// This replica's own.
+    /// The problems of this replica alone.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub problems: Vec<Problem>,
-    /// The list of shards that it runs.
+    /// The list of shards that this replica runs with.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub shards: Vec<Shard>,
-    /// From the leader of a shard that takes no new sends.
+    /// What the shard still holds. Only the leader of a shard that takes no new sends reports this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub drain: Option<Drain>,
 }
@@ -62,9 +63,10 @@ pub struct BrokerStatus {
 pub struct Drain {
     pub pending_messages: u64,
     pub last_due_ms: Option<u64>,
-    /// In its queues, younger than the retention time, and not consumed by every group of their topic.
+    /// How many queued messages are younger than the retention time, and not consumed by every group of their
+    /// topic.
     pub unread_messages: u64,
-    /// The topic with most of those, and its slowest group if it has any.
+    /// The topic with the most unread messages, and its slowest group if it has any.
     pub unread_topic: Option<String>,
     pub slowest_group: Option<String>,
 }
@@ -75,19 +77,21 @@ impl Drain {
     }
 }
 
+/// One member of a shard's Raft group, as the reporting replica knows it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ReplicaStatus {
     pub address: String,
-    /// Otherwise it is still copying the log.
+    /// Whether the member is a voter. Otherwise it is a learner, and is still copying the log.
     pub voter: bool,
-    /// How much of the log it has yet to apply. Only the leader knows, and only while they talk.
+    /// How much of the log the member has yet to apply. Only the leader knows, and only while the two talk.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lag_bytes: Option<u64>,
-    /// Its disk cannot hold the shard's live data, and the majority goes on without regard to it.
+    /// Whether the member's disk cannot hold the shard's live data, so that the majority goes on without
+    /// regard to it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub short_of_room: bool,
-    /// Only the leader knows those of other replicas.
+    /// The member's problems. Only the leader knows the problems of other replicas.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub problems: Vec<Problem>,
 }

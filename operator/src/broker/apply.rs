@@ -116,14 +116,15 @@ fn file_patch(uid: &str, mut annotations: Value, revision: Option<&str>) -> Valu
     patch
 }
 
-/// Spares a successor of the same name.
+/// Limits a deletion to the object with this uid, which spares a successor of the same name.
 fn only(uid: &str) -> DeleteParams {
     let only_this = Preconditions { uid: Some(uid.to_owned()), resource_version: None };
     DeleteParams::default().preconditions(only_this)
 }
 
-/// Applies, because RBAC cannot limit a plain create to one name. It does so as this Broker and
-/// without force, so that a value which another has just written is a conflict and stays.
+/// Creates the peer Secret with a server-side apply, because RBAC cannot limit a plain create to one name.
+/// The apply uses this Broker's own field manager and no force, so a value that another Broker has just
+/// written causes a conflict, and stays.
 async fn peer_secret(api: &Api<Secret>, broker: &Broker) -> kube::Result<()> {
     let mut random = [0; 32];
     getrandom::fill(&mut random).map_err(|error| kube::Error::Service(error.into()))?;
@@ -135,7 +136,8 @@ async fn peer_secret(api: &Api<Secret>, broker: &Broker) -> kube::Result<()> {
 async fn stateful_set(api: &Api<StatefulSet>, name: &str, object: &Value) -> kube::Result<()> {
     let live = json!(apply(api, name, object).await?);
     if !drift::is_applied(&live, object) {
-        // A policy has changed it, say to use a mirror of the image. Applying again would never end.
+        // An admission policy has changed the StatefulSet, say to use a mirror of the image. Without this
+        // note, every reconcile would apply it again.
         let note = json!({"metadata": {"annotations": {names::ADMITTED: drift::admitted(&live)}}});
         merge(api, name, &note).await?;
     }

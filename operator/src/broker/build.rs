@@ -33,26 +33,29 @@ pub struct Runtime<'a> {
     pub address: &'a str,
     pub levels: &'a DelayLevels,
     pub peers: Peers,
-    /// The list of shards, as its file has it.
+    /// The text of the file that lists the shards.
     pub shards: &'a str,
-    /// The last restart that was asked for.
+    /// The restart annotation in the current template, which is the last restart that was asked for.
     pub restart: Option<&'a String>,
     /// How much of its volume the broker may use.
     pub size_bytes: u64,
 }
 
-/// The name server and the gRPC endpoint for clients, over the ready pods of all shards.
+/// Builds the Service that is the clients' name server and gRPC endpoint. It selects the ready pods of all
+/// shards.
 pub fn client_service(broker: &Broker) -> Value {
     let name = broker.name_any();
     service(broker, &name, &names::broker_labels(&name), &["namesrv", "grpc", "http"])
 }
 
-/// The shard's stable address. It is IPv4 because clients read it from four bytes of a message id.
+/// Builds the Service that is the shard's stable address. The address is IPv4, because clients read it from
+/// four bytes of a message id.
 pub fn shard_service(broker: &Broker, shard: &Shard) -> Value {
     service(broker, &shard.name(), &shard.labels(), &["broker", "vip", "peer"])
 }
 
-/// Names each pod in DNS, ready or not, since replicas must meet before they can be ready.
+/// Builds the headless Service that names each pod in DNS, ready or not, since replicas must meet before they
+/// can be ready.
 pub fn peer_service(broker: &Broker, shard: &Shard) -> Value {
     let mut service = service(broker, &shard.peers(), &shard.labels(), &["peer"]);
     service["spec"]["clusterIP"] = json!("None");
@@ -77,7 +80,7 @@ fn service(broker: &Broker, name: &str, labels: &Labels, ports: &[&str]) -> Valu
     })
 }
 
-/// A failing pod is not protected, or a bad edit could not be reverted.
+/// Builds the shard's disruption budget. A failing pod is not protected, or a bad edit could not be reverted.
 pub fn budget(broker: &Broker, shard: &Shard) -> Value {
     json!({
         "apiVersion": "policy/v1",
@@ -91,7 +94,7 @@ pub fn budget(broker: &Broker, shard: &Shard) -> Value {
     })
 }
 
-/// It has no owner, since other Brokers may come to use it.
+/// Builds the peer Secret. The Secret has no owner, since other Brokers may come to use it.
 pub fn peer_secret(secret: &str) -> Value {
     json!({
         "apiVersion": "v1",
@@ -101,7 +104,7 @@ pub fn peer_secret(secret: &str) -> Value {
     })
 }
 
-/// The StatefulSet without its claim templates, which are set once and can never change.
+/// Builds the StatefulSet without its claim templates, which are set once and can never change.
 pub fn stateful_set(valid: &Valid, shard: &Shard, runtime: &Runtime) -> Value {
     // A shard that is removed keeps its claims.
     let spec = &valid.broker.spec;
@@ -136,7 +139,7 @@ pub fn claim_templates(valid: &Valid) -> Value {
 
 fn metadata(broker: &Broker, name: &str, labels: &Labels) -> Value {
     let mut owner = json!(broker.controller_owner_ref(&()));
-    // So that a foreground delete of the Broker lasts until its pods have stopped.
+    // Blocking makes a foreground delete of the Broker last until its pods have stopped.
     owner["blockOwnerDeletion"] = json!(true);
     json!({"name": name, "labels": labels, "ownerReferences": [owner]})
 }

@@ -1,5 +1,5 @@
-//! Noticing that a shard has lost its data. A broker that starts on an empty volume cannot know that it
-//! is not new, but the Broker's status remembers the history that it had.
+//! Notices that a shard has lost its data. A broker that starts on an empty volume cannot know that it is not
+//! new, but the Broker's status remembers the history that the shard had.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
@@ -9,7 +9,7 @@ use super::names::ACCEPT_DATA_LOSS;
 use super::observe::ObservedShard;
 use crate::api::{Broker, DataLossStatus, ShardStatus};
 
-/// The shard's history, and its loss if that still stands.
+/// Returns the shard's history, and its data loss if that has been neither repaired nor accepted.
 pub fn follow(
     broker: &Broker,
     observed: &ObservedShard,
@@ -23,7 +23,7 @@ pub fn follow(
     if let Some((report, known)) =
         report.zip(known.clone()).filter(|(it, known)| it.history != *known)
     {
-        // Any other new history has come from a restore or a regroup.
+        // A new history that began empty is a loss. Any other has come from a restore or a regroup.
         let first = loss.unwrap_or(DataLossStatus { history: known, noticed_at: Time(now) });
         loss = (report.began_empty && report.history != first.history).then_some(first);
     }
@@ -33,7 +33,7 @@ pub fn follow(
     (report.map(|report| report.history.clone()).or(known), loss)
 }
 
-/// What the Broker's status says of a loss, and so do its pods.
+/// Puts a shard's data loss into words, for both the Broker's status and its pods.
 pub fn describe(shard: &ShardStatus) -> Option<String> {
     let DataLossStatus { history, noticed_at } = shard.data_loss.as_ref()?;
     Some(format!(

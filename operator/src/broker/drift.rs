@@ -11,7 +11,8 @@ pub fn hash(value: &Value) -> String {
     format!("{:08x}", crc32fast::hash(value.to_string().as_bytes()))
 }
 
-/// Notes the object's hash on it. That shows a field which is no longer wanted; `covers` cannot.
+/// Notes the object's hash in its annotations. The hash reveals a field that has been dropped from the wanted
+/// object, which `covers` alone cannot see.
 pub fn stamp(mut object: Value) -> Value {
     object["metadata"]["annotations"][APPLIED_HASH] = json!(hash(&object));
     object

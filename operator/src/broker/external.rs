@@ -9,7 +9,8 @@ use crate::api::ExternalType;
 
 const LAPTOP: &str = "127.0.0.1";
 
-/// The address of the port of this name, once it has one. `before` is the broker's last.
+/// Returns the outside address of the port with this name, once the port has one. `before` is the last
+/// outside address of the broker port.
 pub fn address(
     valid: &Valid,
     observed: &ObservedShard,
@@ -17,7 +18,7 @@ pub fn address(
     before: Option<&str>,
 ) -> Option<String> {
     let Some(external) = &valid.broker.spec.external else {
-        // Then only port-forward leads to those ports.
+        // With no external Service, only `kubectl port-forward` leads to the external ports.
         let local_port = i32::from(EXTERNAL_BROKER_PORT) + observed.shard.number;
         return (port == "broker").then(|| format!("{LAPTOP}:{local_port}"));
     };
@@ -39,7 +40,8 @@ pub fn address(
     tminus_protocol::address::parse(&format!("{}:{port}", host?))
 }
 
-/// Every node passes the port on. One that runs the shard is likely to be alive.
+/// Chooses the node whose address a NodePort is advertised at. Every node forwards the port, but one that
+/// runs the shard is likely to be alive.
 fn node(observed: &ObservedShard, before: Option<&str>) -> Option<String> {
     let pods = observed.replicas.iter().filter(|replica| replica.gets_clients());
     let nodes =

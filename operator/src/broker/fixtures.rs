@@ -17,6 +17,7 @@ use super::{drift, status, validate};
 use crate::api::{Broker, BrokerStatus};
 use crate::installation::Installation;
 
+/// A Broker and a simulated cluster, which a test changes and reconciles.
 pub struct World {
     pub broker: Broker,
     pub observed: Observed,
@@ -71,7 +72,7 @@ impl World {
         world
     }
 
-    /// Goes on with the last shard.
+    /// Sets the number of shards, and makes the last one the shard that the methods act on.
     pub fn set_shards(&mut self, count: i32) {
         self.broker.spec.shards = count;
         for number in self.observed.shards.len() as i32..count {
@@ -236,7 +237,7 @@ impl World {
         self.report(Some(0), 0..1);
     }
 
-    /// Starts a pod from the current template. It does not answer until the next `report`.
+    /// Starts a pod from the current template. The pod does not answer until the next `report`.
     pub fn start(&mut self, ordinal: usize) {
         let set = json!(self.shard().stateful_set);
         let replica = &mut self.shard().replicas[ordinal];
@@ -254,7 +255,8 @@ impl World {
         (replica.pod, replica.report) = (None, None);
     }
 
-    /// Every pod reads its annotations and reports this group. Its members are ready if it is led.
+    /// Makes every pod read its annotations and report this Raft group. The members are ready if there is a
+    /// leader.
     pub fn report(&mut self, leader: Option<usize>, members: std::ops::Range<usize>) {
         let shard = self.shard().shard.clone();
         let member = |it| json!({"address": shard.peer_address(it), "voter": true, "lagBytes": 0});
@@ -280,7 +282,7 @@ impl World {
     }
 }
 
-/// Also fails on a misspelt field, which the type would drop.
+/// Converts JSON to a typed value. Also fails on a misspelt field, which the type would drop.
 fn typed<K: Serialize + DeserializeOwned>(object: Value) -> Option<K> {
     let typed: K = from_value(object.clone()).unwrap();
     assert!(drift::covers(&json!(typed), &object), "a field of {object} is unknown");

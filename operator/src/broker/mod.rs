@@ -1,7 +1,10 @@
 //! Reconciles a Broker: read, validate, build, plan, apply, report.
 //!
-//! Only `observe` and `apply` talk to the cluster. Every step is worked out afresh from what was
-//! read, so the operator can be stopped at any point.
+//! This folder may import `api` and the crate's helpers: `conditions`, `context`, `installation`,
+//! `level_edits` and `retries`. Start here, at [`reconcile`], and then read `plan.rs`.
+//!
+//! Only `reconcile`, `observe` (with `probe`) and `apply` talk to the cluster. Every step is worked out
+//! afresh from what was read, so the operator can be stopped at any point.
 
 mod apply;
 mod build;
@@ -71,7 +74,7 @@ pub async fn reconcile(broker: &Broker, context: &Context) -> kube::Result<Actio
         }
         if let Some(note) = status::level_news(broker.status.as_ref(), &status, &observed) {
             context.announce(broker, EventType::Warning, level_edits::REASON, &note).await;
-            // The table is what was edited, so that is where its editor looks.
+            // The DelayLevelConfig is what was edited, so whoever edited it looks for events there.
             if let Some(config) = &observed.config {
                 let note = format!("for the Broker {}, {note}", broker.name_any());
                 context.announce(config, EventType::Warning, level_edits::REASON, &note).await;

@@ -1,6 +1,6 @@
 //! The names, labels and ports of a Broker's objects.
 //!
-//! `api::rules::broker_name` keeps these short enough, and keeps `-shard-N` out of Brokers' own
+//! `api::rules::broker_name` keeps the derived names short enough, and keeps `-shard-N` out of Brokers' own
 //! names so that two Brokers never derive the same one.
 
 use std::collections::BTreeMap;
@@ -14,7 +14,7 @@ pub const PEER_PORT: u16 = 10912;
 pub const GRPC_PORT: u16 = 8081;
 pub const HTTP_PORT: u16 = 8080;
 pub const METRICS_PORT: u16 = 5557;
-/// Clients that come by these are given the shards' external addresses.
+/// Clients that connect to either external port are given the shards' external addresses.
 pub const EXTERNAL_NAMESRV_PORT: u16 = 19876;
 pub const EXTERNAL_BROKER_PORT: u16 = 20911;
 
@@ -37,19 +37,19 @@ pub const CONFIG: &str = "tminus.dev/config";
 pub const DELAY_LEVELS: &str = "tminus.dev/delay-levels";
 pub const PEERS: &str = "tminus.dev/peers";
 pub const SHARDS: &str = "tminus.dev/shards";
-/// Unlike those, this one is never in a template.
+/// The pod annotation that tells of lost data. The broker sees it as a file too, but no template has it.
 pub const DATA_LOSS: &str = "tminus.dev/data-loss";
 /// A pod's annotation: a hash of its template, apart from the levels, the peers and the shards.
 pub const TEMPLATE_HASH: &str = "tminus.dev/template-hash";
-/// A pod's annotations: when it was last given one of those, and how often its kubelet has been
-/// reminded of that.
+/// A pod's annotations: when one of its files last changed, and how often its kubelet has been reminded of
+/// that change.
 pub const CHANGED_AT: &str = "tminus.dev/changed-at";
 pub const REMINDERS: &str = "tminus.dev/reminders";
 /// An object's annotation: a hash of what the operator last applied.
 pub const APPLIED_HASH: &str = "tminus.dev/applied-hash";
 
-/// A StatefulSet's annotation: a hash and a generation. The cluster's admission policies made that
-/// generation of what the operator applied, so their changes are not drift.
+/// A StatefulSet's annotation: a hash and a generation. That generation is what the cluster's admission
+/// policies made of the operator's apply, so their changes are not drift.
 pub const ADMITTED: &str = "tminus.dev/admitted";
 
 /// The Secret by which replicas know each other. A namespace's Brokers share it, because a fixed
@@ -57,6 +57,7 @@ pub const ADMITTED: &str = "tminus.dev/admitted";
 pub const PEER_SECRET: &str = "tminus-peers";
 pub const PEER_SECRET_KEY: &str = "secret";
 
+/// An object's labels, by key.
 pub type Labels = BTreeMap<&'static str, String>;
 
 pub fn managed_selector() -> String {
@@ -76,7 +77,7 @@ pub fn broker_labels(broker: &str) -> Labels {
     labels
 }
 
-/// The pod in which a Broker's new image is tried.
+/// The name of the pod in which a Broker's new image is tried.
 pub fn image_trial(broker: &str) -> String {
     format!("{broker}-image-trial")
 }
@@ -85,6 +86,7 @@ pub fn client_address(broker: &str, namespace: &str, port: u16) -> String {
     format!("{broker}.{namespace}.svc:{port}")
 }
 
+/// Identifies one shard of a Broker, and derives the names of the shard's objects.
 #[derive(Clone, Debug)]
 pub struct Shard {
     pub broker: String,
@@ -93,7 +95,7 @@ pub struct Shard {
 }
 
 impl Shard {
-    /// The name of its StatefulSet, its Service and its disruption budget.
+    /// The name of the shard's StatefulSet, Service and disruption budget.
     pub fn name(&self) -> String {
         format!("{}-shard-{}", self.broker, self.number)
     }
@@ -110,7 +112,8 @@ impl Shard {
         format!("{}-{ordinal}", self.name())
     }
 
-    /// Where its peers reach a pod. It is also that member's name in the log, so it cannot change.
+    /// The address at which peers reach a pod. The address is also that member's name in the log, so it
+    /// cannot change.
     pub fn peer_address(&self, ordinal: usize) -> String {
         self.peer_address_of(&self.pod(ordinal))
     }
@@ -123,7 +126,7 @@ impl Shard {
         format!("data-{}", self.pod(ordinal))
     }
 
-    /// Its name in RocketMQ's routes.
+    /// The shard's name in RocketMQ's routes.
     pub fn broker_name(&self) -> String {
         format!("{}-{}", self.broker, self.number)
     }

@@ -1,4 +1,4 @@
-//! All that a reconcile decides from.
+//! The state of the cluster and of the pods, as one reconcile has read it and decides from it.
 
 mod read;
 
@@ -20,6 +20,7 @@ use super::peers::Peers;
 use super::rollout::Participant;
 use crate::api::DelayLevelConfig;
 
+/// Everything that one reconcile has read about a Broker.
 #[derive(Clone, Debug)]
 pub struct Observed {
     pub config: Option<DeserializeGuard<DelayLevelConfig>>,
@@ -30,10 +31,11 @@ pub struct Observed {
     pub image_trial: Option<Pod>,
     /// All Brokers that take the default image, while this one has yet to get it.
     pub participants: Vec<Participant>,
-    /// Those that are wanted, and then any others that have objects or data. The first is shard 0.
+    /// The shards that are wanted, and then any others that have objects or data. The first is shard 0.
     pub shards: Vec<ObservedShard>,
 }
 
+/// The Kubernetes objects and the replicas of one shard.
 #[derive(Clone, Debug)]
 pub struct ObservedShard {
     pub shard: Shard,
@@ -42,17 +44,18 @@ pub struct ObservedShard {
     pub external: Option<Service>,
     pub budget: Option<PodDisruptionBudget>,
     pub stateful_set: Option<StatefulSet>,
-    /// One for each pod that should exist; see `extent`.
+    /// A replica for each pod that should exist; see [`Self::extent`].
     pub replicas: Vec<Replica>,
 }
 
+/// One replica of a shard: its pod, its claim, and the status that it reports.
 #[derive(Clone, Debug)]
 pub struct Replica {
     pub name: String,
     pub peer_address: String,
     pub pod: Option<Pod>,
     pub claim: Option<PersistentVolumeClaim>,
-    /// Its answer, if it gave one.
+    /// The pod's answer to `GET /status`, if it gave one.
     pub report: Option<Report>,
 }
 
@@ -79,12 +82,12 @@ impl ObservedShard {
         self.replicas.iter().any(Replica::may_hold_data)
     }
 
-    /// The operator has begun to remove it, or has done so.
+    /// Whether the operator has begun to remove the shard, or has removed it.
     pub fn is_retired(&self) -> bool {
         self.claims().any(|claim| claim.annotations().contains_key(names::RETIRED))
     }
 
-    /// Whether anything is left of it, apart from the claims that removing it leaves.
+    /// Whether anything is left of the shard, apart from the claims that its removal leaves.
     pub fn exists(&self) -> bool {
         let has_service =
             [&self.service, &self.peers, &self.external].iter().any(|it| it.is_some());
@@ -106,7 +109,7 @@ impl ObservedShard {
         self.template_spec()?.containers.first()?.image.as_deref()
     }
 
-    /// The list in the StatefulSet's template.
+    /// The list of peers in the StatefulSet's template.
     pub fn listed(&self) -> Option<Peers> {
         Peers::parse(self.template_annotations()?.get(names::PEERS)?, &self.shard)
     }
@@ -116,14 +119,15 @@ impl ObservedShard {
         running.is_some() && running == self.listed()
     }
 
-    /// A deposed leader may not know it yet, so the newest term counts.
+    /// The replica that leads the shard. A deposed leader may still claim to lead, so the newest term counts.
     pub fn leader(&self) -> Option<&Replica> {
         let leaders = self.replicas.iter().filter(|replica| replica.leads());
         leaders.max_by_key(|leader| leader.report.as_ref().map(|report| report.log_term))
     }
 
-    /// How many pods are wanted or listed. With no list, as when the Broker is made again, any
-    /// claim may be a member's: left out of the list, it would let an empty pod 0 found a second group.
+    /// How many pods are wanted, or are in the list of peers. With no list, as when the Broker is made again,
+    /// any claim may be a member's. Leaving that member out would let an empty pod 0 bootstrap a second Raft
+    /// group.
     pub fn extent(&self, wanted: usize) -> usize {
         let last_used = self.replicas.iter().rposition(|it| it.claim.is_some() || it.pod.is_some());
         let used = last_used.map_or(0, |last| last + 1);
@@ -146,7 +150,7 @@ impl Replica {
         self.report.as_ref().is_some_and(|report| report.ready)
     }
 
-    /// Whether the kubelet last found it ready.
+    /// Whether the kubelet last found the pod ready, so that its Services send it clients.
     pub fn gets_clients(&self) -> bool {
         let status = self.live_pod().and_then(|pod| pod.status.as_ref());
         let mut conditions =
@@ -171,7 +175,7 @@ impl Replica {
         self.report.as_ref()?.replicas.iter().find(|member| member.address == address)
     }
 
-    /// Whether its claim has a volume, or is to get one that is not empty.
+    /// Whether the replica's claim has a volume, or is to get one that is not empty.
     pub fn may_hold_data(&self) -> bool {
         let spec = self.claim.as_ref().and_then(|claim| claim.spec.as_ref());
         spec.is_some_and(|it| {

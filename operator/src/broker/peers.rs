@@ -4,7 +4,8 @@
 use super::names::Shard;
 use super::validate::MAX_REPLICAS;
 
-/// The pods below `count`. Those from `staying` on are to leave the group.
+/// A list of peers: the pods whose ordinals are below `count`. The pods from `staying` on are to leave the
+/// Raft group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Peers {
     pub count: usize,

@@ -22,25 +22,26 @@ use crate::api::{Broker, ImageStatus, ShardState};
 use crate::conditions::Cause;
 use crate::installation::Installation;
 
+/// The writes that one reconcile is to make, and the findings that the Broker's status is made from.
 #[derive(Debug, Default)]
 pub struct Plan {
     pub writes: Vec<Write>,
-    /// The table that the pods should run.
+    /// The delay levels that the pods should run.
     pub levels: Option<DelayLevels>,
-    /// The image that they should run, unless nothing can be planned.
+    /// The image that the pods should run, unless nothing can be planned.
     pub image: Option<ImageStatus>,
-    /// Another image is wanted, and has yet to get its turn or pass its trial.
+    /// Whether another image is wanted, and has yet to get its turn or pass its trial.
     pub awaits_image: bool,
-    /// What is under way, if anything.
+    /// The change that is under way, if any.
     pub progress: Option<Cause>,
-    /// The Services that clients use are there and are this Broker's, and routes lead to them.
+    /// Whether the Services that clients use exist and are this Broker's, and routes lead to them.
     pub is_reachable: bool,
-    /// A Service or StatefulSet of a needed name is somebody else's.
+    /// Whether a Service or StatefulSet of a needed name is somebody else's.
     pub is_name_taken: bool,
-    /// What cannot be done.
+    /// The faults that planning found, such as an invalid spec or a change that cannot be made.
     pub problems: Vec<Cause>,
     pub is_paused: bool,
-    /// For each observed shard, unless nothing can be planned.
+    /// A plan for each observed shard, or none if nothing can be planned.
     pub shard_plans: Vec<ShardPlan>,
 }
 
@@ -94,7 +95,7 @@ impl Plan {
                 self.remove(valid.broker, shard);
                 continue;
             }
-            // First, so that a newer change in the same plan starts the count again.
+            // Reminders go first, so that a newer change in the same plan starts their count again.
             self.remind(shard, now);
             self.services(valid.broker, shard, now);
             let notice = shards::last_status(valid.broker, shard).and_then(data_loss::describe);
@@ -107,7 +108,7 @@ impl Plan {
                 state => state != ShardState::Leaving,
             };
             let unsettled = all().filter(counts).find_map(|(other, _)| pods::unsettled(other));
-            // The first of the list owns the topics, so no pod may get a list without it.
+            // The first shard in the list owns the catalog, so no pod may get a list without shard 0.
             if shard_plans[0].entry.is_some() {
                 self.shard(valid, shard, &list, unsettled);
             }
@@ -140,7 +141,8 @@ impl Plan {
         }
     }
 
-    /// `unsettled` is another shard's pod that no roll may go past.
+    /// Plans one shard's volumes, budget, StatefulSet and pods. `unsettled` names another shard's pod that
+    /// must serve before a roll goes on here.
     fn shard(
         &mut self,
         valid: &Valid,

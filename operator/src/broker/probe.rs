@@ -14,8 +14,8 @@ use tokio::net::TcpStream;
 const TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_BYTES: usize = 1 << 20;
 
-/// The pod's IP may have passed to another since the API server last heard. The peer address tells
-/// them apart, as it names the pod and its namespace.
+/// Fetches a pod's status. The IP may have passed to another pod since the API server last heard, so the
+/// answer must have the right peer address, which names the pod and its namespace.
 pub async fn status(
     pod: SocketAddr,
     peer_address: &str,

@@ -25,7 +25,7 @@ pub fn parse(text: &str) -> Option<u64> {
     digits.checked_mul(*unit)?.div_ceil(scale).try_into().ok()
 }
 
-/// The shortest exact spelling, in the units that the broker also reads.
+/// Spells a size exactly and as briefly as possible, in the units that the broker also reads.
 pub fn format(bytes: u64) -> String {
     let bytes = u128::from(bytes);
     let exact = UNITS.iter().filter(|(name, unit)| bytes % unit == 0 && !name.starts_with('P'));

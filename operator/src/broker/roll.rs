@@ -1,28 +1,31 @@
 //! Chooses the next step of a shard's roll, from its pods alone.
 
+/// What a roll needs to know about one pod.
 #[derive(Clone, Copy, Debug)]
 pub struct Member {
-    /// The pod must change. One that is absent or stopping need not: it comes back up to date.
+    /// Whether the pod must change. One that is absent or stopping need not: it comes back up to date.
     pub outdated: bool,
     pub health: Health,
     pub vote: Vote,
     pub leader: bool,
 }
 
+/// Whether a pod answers the operator, and whether it serves clients.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Health {
+    /// The pod does not answer the operator, and has no clients.
     Down,
-    /// It does not answer the operator, but its Services still send it clients.
+    /// The pod does not answer the operator, but its Services still send it clients.
     Silent,
-    /// It answers, and has no clients.
+    /// The pod answers, and has no clients.
     Unready,
-    /// It may have clients, but is on its way in or out of service, or has yet to read its table.
+    /// The pod may have clients, but is on its way in or out of service, or has yet to read its delay levels.
     Settling,
-    /// It serves, and runs what its pod says that it should.
+    /// The pod serves, and runs the delay levels that its annotation has.
     Sound,
 }
 
-/// A member as its leader sees it. With no leader, all are `Behind`.
+/// Whether a replica votes and has caught up, as its leader sees it. With no leader, all are `Behind`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Vote {
     None,
@@ -30,7 +33,7 @@ pub enum Vote {
     CaughtUp,
 }
 
-/// Members are named by their position.
+/// The next step of a roll. A pod is named by its position in the slice given to [`next`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
     Done,
@@ -52,11 +55,11 @@ impl Member {
     }
 }
 
-/// While the group is `shrinking` no sound pod is taken, as its majority is about to change. Growth
-/// needs no such rule: a new pod holds the roll up until it is sound.
+/// Chooses the next step. While the Raft group is `shrinking` no sound pod is taken, as its majority is about
+/// to change. Growth needs no such rule: a new pod holds the roll up until it is sound.
 pub fn next(members: &[Member], shrinking: bool) -> Step {
     let first = |wanted: fn(&Member) -> bool| members.iter().position(wanted);
-    // The change may be what broke it, so the change goes no further.
+    // The change may be what broke an updated pod, so the change goes no further.
     if let Some(failing) = first(|member| !member.outdated && !member.answers()) {
         return Step::WaitFor(failing);
     }
@@ -66,7 +69,7 @@ pub fn next(members: &[Member], shrinking: bool) -> Step {
     }
     let mut outdated: Vec<_> = (0..members.len()).filter(|i| members[*i].outdated).collect();
     outdated.sort_by_key(|i| members[*i].leader);
-    // Nor does any pod of a shard that serves nobody, and the change may be the cure.
+    // Replacing any pod of a shard that serves nobody costs nothing either, and the change may be the cure.
     if members.iter().all(|member| member.health == Health::Unready) {
         return outdated.first().map_or(Step::WaitFor(0), |next| Step::Update(*next));
     }
@@ -90,7 +93,7 @@ pub fn next(members: &[Member], shrinking: bool) -> Step {
     }
 }
 
-/// Whether the others are a caught-up majority. A single replica just restarts.
+/// Whether the pods other than `taken` are a caught-up majority. A single replica just restarts.
 fn can_spare(members: &[Member], taken: usize) -> bool {
     let voters = members.iter().filter(|member| member.vote != Vote::None).count();
     let others = (0..members.len()).filter(|i| *i != taken && members[*i].can_be_counted_on());

@@ -1,7 +1,8 @@
-//! Chooses how many pods a shard runs, and which of them are to leave its group.
+//! Chooses how many pods a shard runs, and which of them are to leave its Raft group.
 //!
-//! The leader changes the members, one at a time, to match the list. So growing is only a longer
-//! list. Shrinking is two steps: mark the surplus as leaving, and drop it once the leader has.
+//! The leader changes the membership, one member at a time, to match the list of peers. So growing is only a
+//! longer list. Shrinking is two steps: mark the surplus pods as leaving, and drop them from the list once
+//! the leader has removed them.
 
 use super::observe::{ObservedShard, Replica};
 use super::peers::Peers;
@@ -12,7 +13,7 @@ pub fn next(wanted: usize, observed: &ObservedShard) -> Peers {
     let members = pods_for_members(observed);
     let is_marked = listed.is_some_and(|list| list.staying == wanted);
     if members <= wanted
-        && (is_marked && admits_no_more(observed) || is_stillborn(wanted, observed))
+        && (is_marked && accepts_no_more(observed) || cannot_bootstrap(wanted, observed))
     {
         return Peers::all(wanted);
     }
@@ -22,14 +23,14 @@ pub fn next(wanted: usize, observed: &ObservedShard) -> Peers {
         _ if serving > wanted / 2 => wanted,
         // Taking marks back at each hiccup would make removed members copy the log again.
         Some(list) if list.staying < list.count => list.staying.max(wanted),
-        // The surplus may hold the only copies.
+        // The surplus pods may hold the only copies of the log.
         _ => count,
     };
     Peers { count, staying }
 }
 
-/// The replicas whose word on the members counts. One that is catching up remembers members that
-/// left long ago, but with no leader its memory may be all that there is.
+/// The replicas whose view of the membership counts. One that is catching up remembers members that left long
+/// ago, but with no leader its memory may be all that there is.
 fn witnesses(observed: &ObservedShard) -> impl Iterator<Item = &Replica> {
     let is_led = observed.leader().is_some_and(Replica::is_ready);
     observed.replicas.iter().filter(move |pod| !is_led || pod.leads() || pod.is_ready())
@@ -44,16 +45,16 @@ fn pods_for_members(observed: &ObservedShard) -> usize {
     (0..MAX_REPLICAS).rfind(is_member).map_or(0, |last| last + 1)
 }
 
-/// Whether the leader, and whoever could follow it, has read the marks. Until then it could admit
-/// a pod just after it has reported that it has not.
-fn admits_no_more(observed: &ObservedShard) -> bool {
+/// Whether the leader, and any replica that could succeed it, has read the `leaving` marks. Until then a
+/// leader could accept a pod just after it has reported a membership without that pod.
+fn accepts_no_more(observed: &ObservedShard) -> bool {
     observed.leader().is_some_and(|leader| leader.is_ready() && leader.has_group())
         && witnesses(observed).all(|pod| observed.is_list_read_by(pod))
 }
 
-/// A new group waits to hear from every pod. If a surplus one never got a volume, there will be no
-/// leader to ask, and there is no data to lose.
-fn is_stillborn(wanted: usize, observed: &ObservedShard) -> bool {
+/// Whether a new Raft group is stuck on a surplus pod. Bootstrapping waits to hear from every pod, so if a
+/// surplus one never got a volume, there will be no leader to ask, and there is no data to lose.
+fn cannot_bootstrap(wanted: usize, observed: &ObservedShard) -> bool {
     let is_empty = |pod: &Replica| {
         observed.is_list_read_by(pod) && pod.report.as_ref().is_some_and(|it| it.empty)
     };

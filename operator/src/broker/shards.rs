@@ -1,8 +1,8 @@
 //! Chooses which shards are in the routes, and which of those take new sends.
 //!
-//! The list in shard 0's template is the operator's record of that. A new shard joins it once it
-//! serves. An unwanted one drains, leaves the list when it is empty, and is removed when clients
-//! have had time to notice.
+//! The list of shards in shard 0's template is the operator's record of that choice. A new shard joins the
+//! list once it serves. An unwanted shard drains, leaves the list when it is empty, and is removed when
+//! clients have had time to notice.
 
 use std::time::Duration;
 
@@ -17,15 +17,16 @@ use super::observe::{Observed, ObservedShard, Replica};
 use super::validate::Valid;
 use crate::api::{Broker, ShardState, ShardStatus};
 
-/// Clients refresh their routes every 30 s.
+/// How long a shard stays after it has left the routes. Clients refresh their routes every 30 s.
 const NOTICE: Duration = Duration::from_secs(35);
 
+/// A shard's state and addresses after this reconcile, and whether its objects may be deleted.
 #[derive(Clone, Debug, Default)]
 pub struct ShardPlan {
     pub state: ShardState,
     pub unrouted_since: Option<Time>,
     pub may_go: bool,
-    /// How the list has it.
+    /// The shard's entry in the list of shards, if it is to have one.
     pub entry: Option<Listed>,
     pub external_name_server: Option<String>,
     pub external_grpc_endpoint: Option<String>,
@@ -38,7 +39,7 @@ pub fn recorded(observed: &Observed) -> Vec<Listed> {
     observed.shards.iter().find_map(list).unwrap_or_default()
 }
 
-/// Whether every pod that has clients runs this list.
+/// Whether every pod that has clients runs this list of shards.
 pub fn is_read(observed: &Observed, list: &[Listed]) -> bool {
     let pods = observed.shards.iter().flat_map(|shard| &shard.replicas);
     pods.filter(|pod| pod.gets_clients())
@@ -54,7 +55,7 @@ pub fn last_status<'a>(broker: &'a Broker, shard: &ObservedShard) -> Option<&'a 
     broker.status.iter().flat_map(|status| &status.shards).find(|it| it.name == name)
 }
 
-/// One for each observed shard.
+/// Makes a plan for each observed shard.
 pub fn shard_plans(
     valid: &Valid,
     observed: &Observed,
@@ -67,7 +68,8 @@ pub fn shard_plans(
         let name = shard.shard.broker_name();
         let number = shard.shard.number;
         let before = recorded.iter().find(|it| it.name == name);
-        // Its messages can be cancelled only while it is listed, so it does not wait to be ready.
+        // A shard's messages can be cancelled only while it is listed, so a shard that returns with old data
+        // is listed without waiting to be ready.
         let has_old_data = shard.stateful_set.is_none() && shard.may_hold_data();
         let is_over = drain(shard).map(Drain::is_over);
         let is_given_up = forced.contains(&number) || shard.is_retired() || !shard.may_hold_data();

@@ -24,10 +24,10 @@ use crate::installation::RESYNC;
 
 /// How long a pod may be missing or unscheduled, as while its volume is made, before it is a fault.
 const TIMEOUT: Duration = Duration::from_secs(60);
-/// The same for what is known to be slow: rebuilding indexes, copying a log, or growing a volume.
+/// How long slow work may take before it is a fault: rebuilding indexes, copying a log, or growing a volume.
 const LONG_TIMEOUT: Duration = Duration::from_secs(600);
 const QUICKEST_LOOK: Duration = Duration::from_millis(200);
-/// The longest pause in a change that is still within `LONG_TIMEOUT`.
+/// The longest pause between reconciles, during a change that is still within `LONG_TIMEOUT`.
 const BRISK_LOOK: Duration = Duration::from_secs(2);
 
 pub fn status(broker: &Broker, observed: &Observed, plan: &Plan, now: Timestamp) -> BrokerStatus {
@@ -39,7 +39,7 @@ pub fn status(broker: &Broker, observed: &Observed, plan: &Plan, now: Timestamp)
         shards.map(|(at, it)| shard_status(broker, it, plan.shard_plans.get(at), now)),
     );
 
-    // Adding a shard takes nothing from clients, but a new Broker is ready only when it is whole.
+    // Adding a shard takes nothing from clients, but a new Broker is ready only when all its shards are.
     let was_ready = conditions::find(before, READY).is_some_and(holds);
     let is_needed = |state| match state {
         ShardState::Joining => !was_ready,
@@ -148,7 +148,8 @@ pub fn status(broker: &Broker, observed: &Observed, plan: &Plan, now: Timestamp)
     }
 }
 
-/// With no course, as while reconciling is paused, the shard is where it was.
+/// Works out one shard's status. With no plan, as while reconciling is paused, the shard keeps its last
+/// state.
 fn shard_status(
     broker: &Broker,
     observed: &ObservedShard,
@@ -204,7 +205,7 @@ fn shard_status(
     lag::steady(before, fresh, now)
 }
 
-/// The pods' image, with since when it has been healthy. Once it is proven it stays so, since a later
+/// Returns the pods' image, and since when it has been healthy. A proven image stays proven, since a later
 /// fault is more likely the Broker's own.
 fn image_status(
     broker: &Broker,
@@ -221,7 +222,7 @@ fn image_status(
     Some(image)
 }
 
-/// One for each reason, in the order of their first causes.
+/// Merges the causes into one problem for each reason, in the order of their first causes.
 fn by_reason(causes: &[Cause]) -> Vec<ProblemStatus> {
     let mut problems: Vec<ProblemStatus> = Vec::new();
     for Cause { reason, message } in causes {
@@ -238,7 +239,7 @@ fn by_reason(causes: &[Cause]) -> Vec<ProblemStatus> {
     problems
 }
 
-/// What an event is to say.
+/// The content of a Kubernetes event that is to be published.
 #[derive(Debug)]
 pub struct News<'a> {
     pub type_: EventType,
@@ -246,7 +247,7 @@ pub struct News<'a> {
     pub message: &'a str,
 }
 
-/// The conditions and problems that deserve an event.
+/// Returns the conditions and problems that deserve an event.
 pub fn news<'a>(before: Option<&BrokerStatus>, after: &'a BrokerStatus) -> Vec<News<'a>> {
     let (conditions, problems) =
         before.map_or((&[][..], &[][..]), |it| (&it.conditions, &it.problems));
@@ -272,7 +273,8 @@ fn table(status: &BrokerStatus) -> Option<DelayLevels> {
     status.delay_levels.as_ref()?.parse().ok()
 }
 
-/// The pods have yet to get the new table, so they still report the levels that were used of the old.
+/// Returns a warning if the new table removes or renumbers levels in use. The pods have yet to get the new
+/// table, so the levels that they report as used are the old table's.
 pub fn level_news(
     before: Option<&BrokerStatus>,
     after: &BrokerStatus,
@@ -283,13 +285,15 @@ pub fn level_news(
     crate::level_edits::side_effect(&table(before?)?, &table(after)?, &used.copied().collect())
 }
 
-/// A Broker also gets another table when it refers to another DelayLevelConfig.
+/// Returns a warning if the new table changes how long retries wait. The DelayLevelConfig warns of its own
+/// edits, but a Broker also gets another table when it refers to another DelayLevelConfig.
 pub fn retry_news(before: Option<&BrokerStatus>, after: &BrokerStatus) -> Option<String> {
     crate::retries::side_effect(&table(before?)?, &table(after)?)
 }
 
-/// Nothing tells the operator that a broker has read a new table or removed a member, so it asks often
-/// while a change is fresh, and less often the longer that change is stuck.
+/// Returns how long to wait for the next reconcile. Nothing tells the operator that a broker has read a new
+/// table or removed a member, so it asks often while a change is fresh, and less often the longer that change
+/// is stuck.
 pub fn next_look(status: &BrokerStatus, now: Timestamp) -> Duration {
     let unsettled = status.conditions.iter().filter(|it| it.type_ != READY && holds(it));
     let looks = unsettled.map(|it| match age(&it.last_transition_time, now) {

@@ -13,6 +13,7 @@ use crate::conditions::Cause;
 pub const MAX_REPLICAS: usize = 5;
 const MIN_SIZE_BYTES: u64 = 64 << 20;
 
+/// A Broker whose spec has passed its checks, with the settings in parsed form.
 #[derive(Debug)]
 pub struct Valid<'a> {
     pub broker: &'a Broker,
@@ -23,7 +24,7 @@ pub struct Valid<'a> {
     pub max_clock_skew_ms: Option<u64>,
     pub cluster_name: String,
     pub name_servers: Vec<String>,
-    /// With `{shard}` still in it.
+    /// The host that outside clients are given, with any `{shard}` not yet filled in.
     pub external_host: Option<String>,
 }
 
@@ -91,7 +92,8 @@ fn check_memory_limit(broker: &Broker) -> Result<(), String> {
     })
 }
 
-/// The API server refuses this, unless the Broker was already so.
+/// Returns a problem if the external Services let anybody in without `allowAnonymous`. The API server refuses
+/// such a spec, unless the Broker already had it.
 pub fn openness(broker: &Broker) -> Option<Cause> {
     let is_open = broker.spec.external.as_ref().is_some_and(|external| !external.allow_anonymous);
     (is_open && broker.spec.users.is_none()).then(|| {
@@ -152,14 +154,14 @@ pub fn pause(broker: &Broker) -> (bool, Option<Cause>) {
     }
 }
 
-/// The numbers of the shards that may go with their messages undelivered.
+/// Returns the numbers of the shards that may be removed with their messages undelivered.
 pub fn forced(broker: &Broker) -> Result<Vec<i32>, Cause> {
     let invalid =
         |fault: String| Cause::new("InvalidAnnotation", format!("{} {fault}", names::FORCE_DRAIN));
     let text = broker.annotations().get(names::FORCE_DRAIN).map_or("", String::as_str);
     let number = |word: &str| match word.parse() {
         Ok(number) if number >= broker.spec.shards => Ok(number),
-        // Left there, it would force the next drain too.
+        // Left in the annotation, the number would force that shard's next drain too.
         Ok(number) => Err(invalid(format!("names shard {number}, which is to stay; remove it"))),
         Err(_) => Err(invalid(format!("must list shards' numbers, such as 1,2, and has {word:?}"))),
     };
@@ -173,8 +175,8 @@ pub fn replicas(broker: &Broker) -> Option<usize> {
     usize::try_from(broker.spec.replicas).ok().filter(|count| [1, 3, MAX_REPLICAS].contains(count))
 }
 
-/// The table to run, and the problem if it is not the one asked for. A Broker never falls back to
-/// the default table: its levels would mean other delays, and messages could come early.
+/// Returns the table to run, and the problem if it is not the one asked for. A Broker never falls back to the
+/// default table: its levels would mean other delays, and messages could come early.
 pub fn levels(broker: &Broker, observed: &Observed) -> (Option<DelayLevels>, Option<Cause>) {
     let Some(name) = broker.config_name() else {
         return (Some(DelayLevels::default()), None);

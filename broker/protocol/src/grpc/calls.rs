@@ -1,4 +1,4 @@
-//! The requests and responses.
+//! The requests and responses of the gRPC service's methods.
 
 use prost::Message;
 
@@ -36,6 +36,7 @@ pub struct Done {
     pub status: Option<Status>,
 }
 
+/// The request of `QueryRoute`: a topic, and the endpoints that the client dialled.
 #[derive(Clone, PartialEq, Message)]
 pub struct RouteRequest {
     #[prost(message, optional, tag = "1")]
@@ -44,6 +45,7 @@ pub struct RouteRequest {
     pub endpoints: Option<Endpoints>,
 }
 
+/// The response of `QueryRoute`: the topic's queues.
 #[derive(Clone, PartialEq, Message)]
 pub struct RouteResponse {
     #[prost(message, optional, tag = "1")]
@@ -52,6 +54,7 @@ pub struct RouteResponse {
     pub message_queues: Vec<MessageQueue>,
 }
 
+/// The request of `QueryAssignment`, by which a push consumer asks which queues to receive from.
 #[derive(Clone, PartialEq, Message)]
 pub struct AssignmentRequest {
     #[prost(message, optional, tag = "1")]
@@ -62,6 +65,7 @@ pub struct AssignmentRequest {
     pub endpoints: Option<Endpoints>,
 }
 
+/// The response of `QueryAssignment`.
 #[derive(Clone, PartialEq, Message)]
 pub struct AssignmentResponse {
     #[prost(message, optional, tag = "1")]
@@ -70,6 +74,7 @@ pub struct AssignmentResponse {
     pub assignments: Vec<Assignment>,
 }
 
+/// One queue that a push consumer is to receive from.
 #[derive(Clone, PartialEq, Message)]
 pub struct Assignment {
     #[prost(message, optional, tag = "1")]
@@ -83,12 +88,14 @@ pub struct ClientNotice {
     pub group: Option<Resource>,
 }
 
+/// The request of `SendMessage`.
 #[derive(Clone, PartialEq, Message)]
 pub struct SendRequest {
     #[prost(message, repeated, tag = "1")]
     pub messages: Vec<Envelope>,
 }
 
+/// The response of `SendMessage`, with an entry for each message.
 #[derive(Clone, PartialEq, Message)]
 pub struct SendResponse {
     #[prost(message, optional, tag = "1")]
@@ -97,6 +104,7 @@ pub struct SendResponse {
     pub entries: Vec<SendEntry>,
 }
 
+/// The result of sending one message.
 #[derive(Clone, PartialEq, Message)]
 pub struct SendEntry {
     #[prost(message, optional, tag = "1")]
@@ -111,6 +119,7 @@ pub struct SendEntry {
     pub recall_handle: String,
 }
 
+/// The request of `RecallMessage`, which cancels a delayed message by its recall handle.
 #[derive(Clone, PartialEq, Message)]
 pub struct RecallRequest {
     #[prost(message, optional, tag = "1")]
@@ -119,6 +128,7 @@ pub struct RecallRequest {
     pub recall_handle: String,
 }
 
+/// The response of `RecallMessage`.
 #[derive(Clone, PartialEq, Message)]
 pub struct RecallResponse {
     #[prost(message, optional, tag = "1")]
@@ -127,6 +137,7 @@ pub struct RecallResponse {
     pub message_id: String,
 }
 
+/// The request of `EndTransaction`, which commits a transaction or rolls it back.
 #[derive(Clone, PartialEq, Message)]
 pub struct EndTransactionRequest {
     #[prost(message, optional, tag = "1")]
@@ -139,6 +150,7 @@ pub struct EndTransactionRequest {
     pub resolution: i32,
 }
 
+/// The request of `ReceiveMessage`, which asks the broker to choose messages and lease them.
 #[derive(Clone, PartialEq, Message)]
 pub struct ReceiveRequest {
     #[prost(message, optional, tag = "1")]
@@ -159,7 +171,7 @@ pub struct ReceiveRequest {
     pub attempt_id: Option<String>,
 }
 
-/// One of a stream, with one field set.
+/// One item in the response stream of `ReceiveMessage`. Each item has one field set.
 #[derive(Clone, PartialEq, Message)]
 pub struct ReceiveResponse {
     #[prost(message, optional, tag = "1")]
@@ -170,6 +182,7 @@ pub struct ReceiveResponse {
     pub delivery_timestamp: Option<Time>,
 }
 
+/// The request of `AckMessage`, which acknowledges received messages.
 #[derive(Clone, PartialEq, Message)]
 pub struct AckRequest {
     #[prost(message, optional, tag = "1")]
@@ -180,6 +193,7 @@ pub struct AckRequest {
     pub entries: Vec<AckEntry>,
 }
 
+/// One message to acknowledge, named by its receipt handle.
 #[derive(Clone, PartialEq, Message)]
 pub struct AckEntry {
     #[prost(string, tag = "1")]
@@ -188,6 +202,7 @@ pub struct AckEntry {
     pub receipt_handle: String,
 }
 
+/// The response of `AckMessage`, with a result for each entry.
 #[derive(Clone, PartialEq, Message)]
 pub struct AckResponse {
     #[prost(message, optional, tag = "1")]
@@ -196,6 +211,7 @@ pub struct AckResponse {
     pub entries: Vec<AckResult>,
 }
 
+/// The result of acknowledging one message.
 #[derive(Clone, PartialEq, Message)]
 pub struct AckResult {
     #[prost(string, tag = "1")]
@@ -206,6 +222,7 @@ pub struct AckResult {
     pub status: Option<Status>,
 }
 
+/// The request of `ChangeInvisibleDuration`, which gives a lease a new invisible time.
 #[derive(Clone, PartialEq, Message)]
 pub struct ChangeRequest {
     #[prost(message, optional, tag = "1")]
@@ -220,6 +237,7 @@ pub struct ChangeRequest {
     pub suspend: bool,
 }
 
+/// The response of `ChangeInvisibleDuration`, with the receipt handle to use afterwards.
 #[derive(Clone, PartialEq, Message)]
 pub struct ChangeResponse {
     #[prost(message, optional, tag = "1")]
@@ -228,6 +246,7 @@ pub struct ChangeResponse {
     pub receipt_handle: String,
 }
 
+/// The request of `ForwardMessageToDeadLetterQueue`, which dead-letters a received message.
 #[derive(Clone, PartialEq, Message)]
 pub struct DeadLetterRequest {
     #[prost(message, optional, tag = "1")]
@@ -238,6 +257,7 @@ pub struct DeadLetterRequest {
     pub receipt_handle: String,
 }
 
+/// One item of the `Telemetry` stream, in either direction.
 #[derive(Clone, PartialEq, Message)]
 pub struct TelemetryCommand {
     #[prost(message, optional, tag = "1")]
@@ -248,6 +268,7 @@ pub struct TelemetryCommand {
     pub recover_orphaned_transaction: Option<TransactionCheck>,
 }
 
+/// The broker's question to a producer about a transaction that is still undecided.
 #[derive(Clone, PartialEq, Message)]
 pub struct TransactionCheck {
     #[prost(message, optional, tag = "1")]

@@ -1,4 +1,8 @@
-//! The part of `apache.rocketmq.v2` that the broker reads or writes. The stock SDKs test the numbers.
+//! The part of `apache.rocketmq.v2` that the broker reads or writes. Tests with the stock SDKs check the
+//! field numbers and the codes.
+//!
+//! This folder imports nothing else from the crate. Read `calls.rs` first, which has the requests and
+//! responses. `parts.rs` has the types that they are made of.
 
 mod calls;
 mod parts;
@@ -6,7 +10,7 @@ mod parts;
 pub use calls::*;
 pub use parts::*;
 
-/// A method's path is this and its name.
+/// The start of every method's path. The method's name follows it.
 pub const SERVICE: &str = "/apache.rocketmq.v2.MessagingService/";
 
 pub mod code {
@@ -30,7 +34,7 @@ pub mod code {
     pub const UNAUTHORIZED: i32 = 40100;
     pub const FORBIDDEN: i32 = 40300;
     pub const NOT_FOUND: i32 = 40400;
-    /// Only for an empty receive: Python and Node take it for success in any call.
+    /// The code for an empty receive, and for nothing else: Python and Node take it for success in any call.
     pub const NO_MESSAGE: i32 = 40401;
     pub const TOPIC_NOT_FOUND: i32 = 40402;
     pub const GROUP_NOT_FOUND: i32 = 40403;

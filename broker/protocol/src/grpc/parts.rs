@@ -1,4 +1,4 @@
-//! What the requests and responses are made of.
+//! The types that the gRPC requests and responses are made of.
 
 use std::collections::BTreeMap;
 
@@ -19,13 +19,14 @@ impl Time {
         Self { seconds: (ms / 1000) as i64, nanos: (ms % 1000) as i32 * 1_000_000 }
     }
 
-    /// Rounded up. `None` if it is negative.
+    /// The time in milliseconds, rounded up, or `None` if it is negative.
     pub fn ms(self) -> Option<u64> {
         let nanos = i128::from(self.seconds) * 1_000_000_000 + i128::from(self.nanos);
         Some(u128::try_from(nanos).ok()?.div_ceil(1_000_000).try_into().unwrap_or(u64::MAX))
     }
 }
 
+/// The outcome of a call: one of the numbers in [`super::code`], and a message for people.
 #[derive(Clone, PartialEq, Message)]
 pub struct Status {
     #[prost(int32, tag = "1")]
@@ -53,6 +54,7 @@ pub struct Resource {
     pub name: String,
 }
 
+/// The addresses at which a client reaches a broker.
 #[derive(Clone, PartialEq, Message)]
 pub struct Endpoints {
     #[prost(int32, tag = "1")]
@@ -61,6 +63,7 @@ pub struct Endpoints {
     pub addresses: Vec<Address>,
 }
 
+/// A host and a port.
 #[derive(Clone, PartialEq, Message)]
 pub struct Address {
     #[prost(string, tag = "1")]
@@ -69,6 +72,7 @@ pub struct Address {
     pub port: i32,
 }
 
+/// One queue of a topic, with its broker and what clients may do with it.
 #[derive(Clone, PartialEq, Message)]
 pub struct MessageQueue {
     #[prost(message, optional, tag = "1")]
@@ -83,6 +87,7 @@ pub struct MessageQueue {
     pub accept_message_types: Vec<i32>,
 }
 
+/// The name and the endpoints of the broker that has a queue.
 #[derive(Clone, PartialEq, Message)]
 pub struct Broker {
     #[prost(string, tag = "1")]
@@ -91,7 +96,7 @@ pub struct Broker {
     pub endpoints: Option<Endpoints>,
 }
 
-/// The protocol's `Message`.
+/// A message with its topic and properties. The protocol calls this type `Message`.
 #[derive(Clone, PartialEq, Message)]
 pub struct Envelope {
     #[prost(message, optional, tag = "1")]
@@ -104,6 +109,7 @@ pub struct Envelope {
     pub body: Bytes,
 }
 
+/// The properties of a message that the protocol defines, as opposed to the user's own.
 #[derive(Clone, PartialEq, Message)]
 pub struct SystemProperties {
     #[prost(string, optional, tag = "1")]
@@ -150,6 +156,7 @@ pub struct SystemProperties {
     pub priority: Option<i32>,
 }
 
+/// A checksum of a message's body, and its algorithm.
 #[derive(Clone, PartialEq, Message)]
 pub struct Digest {
     #[prost(int32, tag = "1")]
@@ -158,6 +165,7 @@ pub struct Digest {
     pub checksum: String,
 }
 
+/// A consumer's filter: a tag expression or an SQL92 one.
 #[derive(Clone, PartialEq, Message)]
 pub struct FilterExpression {
     #[prost(int32, tag = "1")]
@@ -166,6 +174,7 @@ pub struct FilterExpression {
     pub expression: String,
 }
 
+/// A client's settings, which the client sends on its `Telemetry` stream and the broker answers.
 #[derive(Clone, PartialEq, Message)]
 pub struct Settings {
     #[prost(int32, optional, tag = "1")]
@@ -182,6 +191,7 @@ pub struct Settings {
     pub metric: Option<Metric>,
 }
 
+/// How many attempts are made, and how long to wait between them.
 #[derive(Clone, PartialEq, Message)]
 pub struct RetryPolicy {
     #[prost(int32, tag = "1")]
@@ -192,6 +202,7 @@ pub struct RetryPolicy {
     pub customized: Option<CustomizedBackoff>,
 }
 
+/// Waits that grow by a factor, up to a limit.
 #[derive(Clone, PartialEq, Message)]
 pub struct ExponentialBackoff {
     #[prost(message, optional, tag = "1")]
@@ -202,12 +213,14 @@ pub struct ExponentialBackoff {
     pub multiplier: f32,
 }
 
+/// Waits that are listed, one for each retry.
 #[derive(Clone, PartialEq, Message)]
 pub struct CustomizedBackoff {
     #[prost(message, repeated, tag = "1")]
     pub next: Vec<Time>,
 }
 
+/// The part of [`Settings`] for a producer.
 #[derive(Clone, PartialEq, Message)]
 pub struct Publishing {
     #[prost(message, repeated, tag = "1")]
@@ -218,6 +231,7 @@ pub struct Publishing {
     pub validate_message_type: bool,
 }
 
+/// The part of [`Settings`] for a consumer.
 #[derive(Clone, PartialEq, Message)]
 pub struct Subscription {
     #[prost(message, optional, tag = "1")]
@@ -230,12 +244,14 @@ pub struct Subscription {
     pub long_polling_timeout: Option<Time>,
 }
 
+/// What an SDK says about itself, of which the broker reads only the language.
 #[derive(Clone, PartialEq, Message)]
 pub struct UserAgent {
     #[prost(int32, tag = "1")]
     pub language: i32,
 }
 
+/// The setting that tells a client whether to export its metrics.
 #[derive(Clone, PartialEq, Message)]
 pub struct Metric {
     #[prost(bool, tag = "1")]

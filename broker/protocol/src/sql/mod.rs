@@ -1,4 +1,7 @@
 //! SQL92 filters over a message's properties, with RocketMQ's grammar, conversions and null logic.
+//!
+//! This folder imports only `properties` from the crate. Start here, at [`Selector`], which evaluates a
+//! filter. `tokens.rs` splits a filter's text, and `parser.rs` builds its expression.
 
 mod parser;
 mod tokens;
@@ -12,10 +15,12 @@ use crate::properties;
 pub const MAX_BYTES: usize = 16 << 10;
 pub const MAX_DEPTH: usize = 64;
 
+/// Why a text is not an SQL92 filter.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the SQL92 filter {0}")]
 pub struct SqlError(String);
 
+/// A parsed filter, which says whether a message's properties pass it.
 #[derive(Debug)]
 pub struct Selector(Expression);
 
@@ -29,12 +34,14 @@ enum Expression {
     All(Vec<Self>),
     Equal(Box<[Self; 2]>),
     Compare(Box<[Self; 2]>, fn(Ordering) -> bool),
-    /// The last part is what the test must give.
+    /// A text test such as CONTAINS: the operand, the test, the text to look for, and what the test must
+    /// give.
     Text(Box<Self>, fn(&str, &str) -> bool, String, bool),
     In(String, BTreeSet<String>),
 }
 
-/// A property is text, and is read as whatever it is compared with. So `a > 1` is not true of 1.5.
+/// The value of an expression. A property is text, and is read as whatever it is compared with. So `a > 1` is
+/// not true of 1.5.
 #[derive(Clone, Copy, Debug)]
 enum Value<T> {
     Null,
@@ -45,8 +52,8 @@ enum Value<T> {
     Text(T),
 }
 
-/// Text that is not the number it is compared with. The whole filter then fails, whatever
-/// surrounds the comparison.
+/// The error for text that cannot be read as the type it is compared with. The whole filter then fails,
+/// whatever surrounds the comparison.
 struct Mismatch;
 
 type Properties<'a> = HashMap<&'a str, &'a str>;
@@ -118,7 +125,8 @@ impl Expression {
     }
 }
 
-/// The first part that is `decisive` decides. Otherwise any null does.
+/// Evaluates an OR or an AND. The first part that equals `decisive` decides. Failing that, any null makes the
+/// result null.
 fn settle(
     parts: &[Expression],
     decisive: bool,

@@ -1,5 +1,5 @@
-//! From loosest to tightest: OR, AND, equality, comparison, and then signs and NOT. So, as in
-//! RocketMQ and unlike SQL, `NOT a = 1` is `(NOT a) = 1`.
+//! Parses a filter's tokens. The operators, from loosest to tightest, are OR, AND, equality, comparison, and
+//! then signs and NOT. So, as in RocketMQ and unlike SQL, `NOT a = 1` is `(NOT a) = 1`.
 
 use std::cmp::Ordering;
 use std::iter::Peekable;
@@ -32,7 +32,8 @@ struct Parser<'a> {
 pub(super) fn parse(tokens: Vec<Token>) -> Parsed {
     let mut parser = Parser { tokens: tokens.into_iter().peekable(), nesting: 0 };
     let expression = parser.any()?;
-    // RocketMQ ignores what follows, and so takes `a LIKE 'x%'` for a filter that nothing passes.
+    // Leftover tokens are refused. RocketMQ ignores them, and so takes `a LIKE 'x%'` for a filter that
+    // nothing passes.
     if parser.tokens.peek().is_some() { Err(parser.unexpected()) } else { condition(expression) }
 }
 
@@ -55,7 +56,7 @@ impl Expression {
         }
     }
 
-    /// A chain such as `a = b = c` grows deep with no parentheses.
+    /// Refuses an expression that is too deep. A chain such as `a = b = c` grows deep with no parentheses.
     fn bounded(self) -> Parsed {
         if self.depth() > MAX_DEPTH { too_deep() } else { Ok(self) }
     }

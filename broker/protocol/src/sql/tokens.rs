@@ -4,6 +4,7 @@ use super::{SqlError, Value};
 
 const SYMBOLS: [&str; 11] = ["<>", "<=", ">=", "<", ">", "=", "(", ")", ",", "+", "-"];
 
+/// One unit of a filter's text.
 #[derive(Debug)]
 pub(super) enum Token<'a> {
     /// A keyword, a property's name, or a symbol.
@@ -42,7 +43,7 @@ pub(super) fn split(text: &str) -> Result<Vec<Token<'_>>, SqlError> {
     Ok(tokens)
 }
 
-/// Two quotes inside the text stand for one.
+/// Reads a quoted literal, and returns it with its length in the filter. Two quotes inside stand for one.
 fn quoted(text: &str) -> Result<(Value<String>, usize), SqlError> {
     let mut end = 0;
     while text[end..].starts_with('\'') {

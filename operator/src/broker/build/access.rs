@@ -1,4 +1,4 @@
-//! The objects that let clients in from outside, and keep strangers out.
+//! The objects that let clients in from outside the cluster, and keep unwanted traffic out.
 
 use kube::ResourceExt;
 use serde_json::{Value, json};
@@ -8,7 +8,8 @@ use super::metadata;
 use crate::api::{Broker, External, NetworkPolicy};
 use crate::installation::MANAGER;
 
-/// It is a name server too, which saves a load balancer.
+/// Builds a shard's Service for outside clients. The Service is a name server too, which saves a load
+/// balancer.
 pub fn external_service(broker: &Broker, shard: &Shard, external: &External) -> Value {
     let ports = [
         ("namesrv", NAMESRV_PORT, "ext-namesrv"),
@@ -55,7 +56,7 @@ pub fn network_policy(broker: &Broker, policy: &NetworkPolicy, operator_namespac
     // A rule with an empty `from` would admit everybody.
     let chosen = chosen.into_iter().filter(|(from, _)| *from != json!([]));
     rules.extend(chosen.map(|(from, ports)| json!({"from": from, "ports": ports})));
-    // Their addresses are lost on the way in.
+    // Outside clients' addresses are lost on the way in, so their ports are open to any source.
     if broker.spec.external.is_some() {
         rules.push(json!({"ports": ports(&["ext-namesrv", "ext-broker", "grpc"])}));
     }

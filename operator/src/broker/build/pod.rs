@@ -1,4 +1,4 @@
-//! A shard's pod template, and the broker's configuration in it.
+//! A shard's pod template, the broker's configuration in it, and the pod that tries a new image.
 
 use kube::ResourceExt;
 use serde_json::{Value, json};
@@ -58,7 +58,7 @@ pub fn template(valid: &Valid, shard: &Shard, runtime: &Runtime) -> Value {
     }
     spread(&mut template["spec"], shard);
     customize(&mut template, spec.pod.clone().unwrap_or_default());
-    // Taking the annotation off again is no wish to restart.
+    // Removing the Broker's annotation must not restart the pods, so the template keeps the last value.
     if let Some(restart) = valid.broker.annotations().get(names::RESTART).or(runtime.restart) {
         template["metadata"]["annotations"][names::RESTART] = json!(restart);
     }
@@ -71,14 +71,14 @@ pub fn template(valid: &Valid, shard: &Shard, runtime: &Runtime) -> Value {
     template
 }
 
-/// A pod that only prints the version of an image. It runs on a broker's node, so it shows that the
-/// node can pull and run the image, and leaves it there for the broker.
+/// Builds a pod that only prints the version of an image. The pod prefers a broker's node, so it shows that
+/// the node can pull and run the image, and leaves the image there for the broker.
 pub fn image_trial(broker: &Broker, image: &str, node: Option<&str>) -> Value {
     let mut settings = broker.spec.pod.clone().unwrap_or_default();
     // The rules about other pods would keep the trial off the broker's node.
     let affinity = settings.affinity.take().and_then(|affinity| affinity.node_affinity);
     settings.topology_spread_constraints = None;
-    // No Service, budget or policy of the Broker selects it.
+    // With a name label of its own, the trial is selected by no Service, budget or policy of the Broker.
     let mut own_labels = names::broker_labels(&broker.name_any());
     own_labels.insert("app.kubernetes.io/name", "tminus-image-trial".to_owned());
     // A quota may insist on both requests and limits.
@@ -104,7 +104,7 @@ pub fn image_trial(broker: &Broker, image: &str, node: Option<&str>) -> Value {
             }],
         },
     });
-    // Only a preference, since that node may be full.
+    // The node is only a preference, since it may be full.
     if let Some(node) = node {
         let name = json!({"key": "metadata.name", "operator": "In", "values": [node]});
         pod["spec"]["affinity"]["nodeAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"] =
@@ -154,8 +154,9 @@ fn customize(template: &mut Value, settings: PodSettings) {
     }
 }
 
-/// Preferences, so that a small cluster still runs every pod. Nodes are not a second spread
-/// constraint, because the scheduler would then ignore both on nodes that have no zone.
+/// Spreads a shard's pods over nodes and zones. Both rules are preferences, so that a small cluster still
+/// runs every pod. Nodes are not a second spread constraint, because the scheduler would then ignore both
+/// constraints on nodes that have no zone.
 fn spread(pod: &mut Value, shard: &Shard) {
     let peers = json!({"matchLabels": shard.labels()});
     let same_node = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": peers});
@@ -187,12 +188,12 @@ fn container(valid: &Valid, shard: &Shard) -> Value {
         "env": [
             {"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
             {"name": "TMINUS_PEER_ADDRESS", "value": shard.peer_address_of("$(POD_NAME)")},
-            // An older image ignores these, while it would refuse an unknown key in its file.
+            // An older image ignores unknown variables, while it would refuse an unknown key in its file.
             {"name": "TMINUS_METRICS_PORT", "value": names::METRICS_PORT.to_string()},
             {"name": "TMINUS_DATA_LOSS_FILE", "value": format!("{CONFIG_DIR}/data-loss")},
         ],
         "ports": PORTS.map(|(name, port)| json!({"name": name, "containerPort": port})),
-        // A replica that leaves its group serves for 5 s more, and its Services must know by then.
+        // A replica that leaves its Raft group serves for 5 s more, and its Services must know by then.
         "readinessProbe": probe("/readyz", 1, 2),
         "livenessProbe": probe("/healthz", 10, 6),
         "resources": valid.broker.spec.resources.as_ref().map_or(least, |it| json!(it.as_text())),
@@ -205,7 +206,7 @@ fn container(valid: &Valid, shard: &Shard) -> Value {
     })
 }
 
-/// The broker's configuration file. Values are canonical, so that a new spelling rolls nothing.
+/// Builds the broker's configuration file. Values are canonical, so that a new spelling rolls nothing.
 fn config(valid: &Valid, shard: &Shard, runtime: &Runtime) -> Value {
     let spec = &valid.broker.spec;
     let mut config = json!({
@@ -222,7 +223,7 @@ fn config(valid: &Valid, shard: &Shard, runtime: &Runtime) -> Value {
         "delayLevelsFile": format!("{CONFIG_DIR}/delay-levels"),
         "shardsFile": format!("{CONFIG_DIR}/shards"),
         "external": {"namesrvPort": EXTERNAL_NAMESRV_PORT, "brokerPort": EXTERNAL_BROKER_PORT},
-        // A single replica has this too, so that it can be joined without a restart.
+        // A single replica has these settings too, so that others can join it without a restart.
         "replication": {
             "peersFile": format!("{CONFIG_DIR}/peers"),
             "secretFile": format!("{SECRET_DIR}/{}", names::PEER_SECRET_KEY),
@@ -233,7 +234,8 @@ fn config(valid: &Valid, shard: &Shard, runtime: &Runtime) -> Value {
             "whenFull": spec.storage.when_full,
         },
     });
-    // Left out at their defaults, so that only a Broker that uses them needs an image that knows them.
+    // The settings below are left out at their defaults, so that only a Broker that uses them needs an image
+    // that knows them.
     if spec.log_format != Default::default() {
         config["logFormat"] = json!(spec.log_format);
     }
@@ -268,7 +270,7 @@ fn config(valid: &Valid, shard: &Shard, runtime: &Runtime) -> Value {
     config
 }
 
-/// The size in a configuration that `config` made.
+/// Reads the storage size from a configuration that `config` made.
 pub fn configured_size(config: &str) -> Option<u64> {
     quantity::parse(serde_json::from_str::<Value>(config).ok()?["storage"]["size"].as_str()?)
 }

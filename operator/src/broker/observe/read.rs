@@ -1,4 +1,5 @@
-//! Asks the API server, not a cache: acting on a stale pod could take down a second replica.
+//! Reads a Broker's objects, and asks its pods for their status. The objects come from the API server and not
+//! from a cache, because acting on a stale pod could take down a second replica.
 
 use std::collections::BTreeSet;
 use std::fmt::Debug;
@@ -33,7 +34,7 @@ impl<
 struct Reader<'a> {
     client: &'a Client,
     namespace: String,
-    /// It opens the status of a broker that has users.
+    /// The secret from which a status token is made. A broker that has users shows its status for that token.
     peer_secret: String,
 }
 
@@ -75,8 +76,8 @@ pub async fn read(broker: &Broker, context: &Context) -> kube::Result<Observed> 
     })
 }
 
-/// These come from the caches. A stale one shows a Broker as still waiting or still rolling, and
-/// either keeps its place in the order.
+/// Lists the Brokers that take turns at an upgrade, from the caches. A stale entry shows a Broker as still
+/// waiting or still rolling, and either way the Broker keeps its place in the order.
 fn participants(broker: &Broker, context: &Context) -> Vec<Participant> {
     let image = &context.installation.broker_image;
     let given = broker.status.as_ref().and_then(|status| status.image.as_ref());
@@ -96,8 +97,8 @@ impl Reader<'_> {
         Api::namespaced(self.client.clone(), &self.namespace).get_opt(name).await
     }
 
-    /// Only a new spec makes a shard unwanted, so the costly search is made only then. From there
-    /// on the status remembers it.
+    /// Returns the numbers of the shards that may exist, wanted or not. Only a new spec makes a shard
+    /// unwanted, so the costly search by label is made only then. Afterwards the status remembers the shards.
     async fn other_shards(&self, broker: &Broker) -> kube::Result<Vec<i32>> {
         match broker
             .status

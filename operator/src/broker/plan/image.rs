@@ -1,5 +1,5 @@
-//! Which image the pods get. A new one waits for its turn, and must run in a pod of its own first, so
-//! that no working broker is stopped for an image that cannot be pulled.
+//! Chooses the image that the pods get. A new image waits for its turn, and must run in a pod of its own
+//! first, so that no working broker is stopped for an image that cannot be pulled.
 
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
@@ -13,7 +13,7 @@ use super::{Kind, Plan, Write};
 use crate::api::ImageStatus;
 use crate::conditions::Cause;
 
-/// A trial can fail for its node's sake, so it is made again after this long.
+/// A trial can fail because of its node, so a failed trial is made again after this long.
 const RETRY: SignedDuration = SignedDuration::from_secs(120);
 
 impl Plan {
@@ -72,7 +72,7 @@ impl Plan {
         }
     }
 
-    /// Returns whether the image has run, if possible on the node of a working pod.
+    /// Tries the image, if possible on the node of a working pod. Returns whether the trial has passed.
     fn try_image(
         &mut self,
         valid: &Valid,
@@ -111,14 +111,15 @@ impl Plan {
             let name = names::image_trial(&broker.name_any());
             self.writes.push(Write::Apply { kind: Kind::Pod, name, object: wanted });
         } else if trial.is_none_or(is_over) {
-            // A pod cannot be changed.
+            // A pod cannot be changed, so the trial is deleted, and a later reconcile makes it again.
             self.optional(broker, Kind::Pod, None, &observed.image_trial);
         }
         false
     }
 }
 
-/// `None` while the trial is running. A sidecar that a webhook adds may never end, so the pod's own phase says little.
+/// Returns the trial's result, or `None` while it is running. The container decides: a sidecar that a webhook
+/// adds may never end, so the pod's own phase says little.
 fn outcome(trial: &Pod) -> Option<Result<(), String>> {
     let status = trial.status.as_ref()?;
     let container = status.container_statuses.iter().flatten().find(|it| it.name == "trial");

@@ -42,7 +42,7 @@ impl Plan {
         }
     }
 
-    /// For an object that a Broker may or may not have.
+    /// Applies an object that a Broker may or may not have, or deletes it if `wanted` is `None`.
     pub(super) fn optional<K>(
         &mut self,
         broker: &Broker,
@@ -86,12 +86,14 @@ impl Plan {
         Some((name, object))
     }
 
-    /// The claims stay. They are marked first, or they would bring the shard back.
+    /// Deletes a shard's objects, except for its claims. The claims are marked as retired first, or they
+    /// would bring the shard back.
     pub(super) fn remove(&mut self, broker: &Broker, observed: &ObservedShard) {
         if observed.may_hold_data() && !observed.is_retired() {
             return self.mark_claims(observed, true);
         }
-        // After `whenDeleted: Delete`, Kubernetes takes a moment to set them free.
+        // After `whenDeleted: Delete`, Kubernetes takes a moment to release the claims from their
+        // StatefulSet.
         if observed.stateful_set.is_some()
             && observed
                 .claims()
@@ -133,7 +135,7 @@ where
     let Some(object) = object else { return Ok(()) };
     let ours = match object.owner_references().iter().find(|owner| owner.controller == Some(true)) {
         Some(owner) => Some(&owner.uid) == broker.metadata.uid.as_ref(),
-        // Left behind by `kubectl delete --cascade=orphan`, or restored from a backup.
+        // An object with no owner was left by `kubectl delete --cascade=orphan`, or restored from a backup.
         None => {
             drift::covers(&json!(object.labels()), &json!(names::broker_labels(&broker.name_any())))
         }

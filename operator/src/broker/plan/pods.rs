@@ -15,17 +15,18 @@ use super::super::roll::{self, Health, Member, Step, Vote};
 use super::{Plan, Write};
 use crate::api::Rollout;
 
-/// A follower under load is always a little behind. This much is a moment's work to make up.
+/// The most lag that counts as caught up. A follower under load is always a little behind, and makes this
+/// much up in a moment.
 const CAUGHT_UP_BYTES: u64 = 16 << 20;
 
-/// What the StatefulSet's template holds.
+/// What the StatefulSet's template holds, and the other facts that a roll towards it depends on.
 pub struct Template<'a> {
     pub levels: &'a DelayLevels,
     pub peers: Peers,
     /// How many replicas the spec asks for.
     pub wanted: usize,
     pub shards: &'a [Listed],
-    /// Another shard's pod that no roll may go past.
+    /// Another shard's pod that must serve before a roll goes on in this shard.
     pub unsettled: Option<&'a str>,
 }
 
@@ -51,7 +52,7 @@ impl Plan {
         let members = observed.replicas.iter();
         let mut members: Vec<_> =
             members.map(|replica| member(observed, replica, template.levels, revision)).collect();
-        // A pod that is on its way out is worth replacing only if the group needs it to get there.
+        // A pod that is leaving is worth replacing only while the Raft group has no leader to remove it.
         if observed.leader().is_some() {
             members.iter_mut().skip(template.peers.staying).for_each(|it| it.outdated = false);
         }
@@ -81,7 +82,8 @@ impl Plan {
         }
     }
 
-    /// Gives the lists to all pods at once, since any of them may lead. Returns whether any lacked one.
+    /// Gives the lists of peers and shards to all pods at once, since any pod may lead. Returns whether any
+    /// pod needed a write.
     fn hand_out_lists(
         &mut self,
         observed: &ObservedShard,
@@ -94,7 +96,7 @@ impl Plan {
         let before = self.writes.len();
         for pod in observed.replicas.iter().filter_map(Replica::live_pod) {
             let is_current = differs_only_in(&lists, pod, observed);
-            // It was patched during another change, which has since been taken back.
+            // Such a pod was patched during another change, which has since been taken back.
             let is_mislabelled = is_current
                 && pod.annotations().contains_key(names::CHANGED_AT)
                 && pod.labels().get(names::POD_REVISION).is_none_or(|it| it != revision);
@@ -139,10 +141,10 @@ impl Plan {
             self.under_way("Rolling", rolling);
             return self.writes.push(Write::SetLevels { pod, uid, levels, revision });
         }
-        // One shard at a time, so that a bad edit stops at one pod of the whole Broker.
+        // Shards roll one at a time, so that a bad edit stops at one pod of the whole Broker.
         if replica.gets_clients() {
-            // The pod would only be replaced again. A new operator's template differs too, and that must
-            // not restart every Broker at once.
+            // While an image is awaited, the pod would only be replaced again. A new operator's template
+            // differs too, and that must not restart every Broker at once.
             if self.awaits_image {
                 return;
             }
@@ -160,8 +162,8 @@ impl Plan {
             }
         }
         self.under_way("Rolling", rolling);
-        // The shard's own budget learns a moment late that the last pod is back. That is no refusal
-        // to tell the user about.
+        // The shard's own budget learns a moment late that the last pod is back. The eviction waits for that,
+        // since such a refusal is not worth reporting to the user.
         let budget = observed.budget.as_ref().filter(|_| observed.replicas.len() > 1);
         let allowed = budget.and_then(|it| Some(it.status.as_ref()?.disruptions_allowed));
         if allowed != Some(0) || !observed.replicas.iter().all(Replica::gets_clients) {
@@ -169,7 +171,8 @@ impl Plan {
         }
     }
 
-    /// A pod shows the loss in its metrics and to `tminus status`.
+    /// Gives the notice of a data loss to the shard's pods, or takes it back. A pod shows the loss in its
+    /// metrics and to `tminus status`.
     pub(super) fn tell_of_data_loss(&mut self, observed: &ObservedShard, notice: Option<String>) {
         let pods = observed.replicas.iter().filter_map(Replica::live_pod);
         let untold = pods.filter(|pod| pod.annotations().get(names::DATA_LOSS) != notice.as_ref());
@@ -185,7 +188,8 @@ impl Plan {
     }
 }
 
-/// A pod that cannot use one of its files, unless the template has other Secrets and so may be the cure.
+/// Names a pod that cannot use one of its files, unless the template has other Secrets and so may be the
+/// cure.
 fn bad_file_reporter(observed: &ObservedShard) -> Option<&str> {
     let secrets = |spec: Option<&PodSpec>| {
         let volumes = spec.into_iter().flat_map(|spec| spec.volumes.iter().flatten());
@@ -207,7 +211,7 @@ pub fn is_up_to_date(observed: &ObservedShard) -> bool {
     observed.replicas.iter().all(|it| it.serves() && it.live_pod().is_some_and(is_newest))
 }
 
-/// A pod that does not serve, though it is up to date or will come back so.
+/// Names a pod that does not serve, though it is up to date or will come back so.
 pub(super) fn unsettled(observed: &ObservedShard) -> Option<&str> {
     let revision = observed.stateful_set.as_ref().and_then(newest_revision);
     let is_outdated =
@@ -252,8 +256,8 @@ fn member(
     Member { outdated, health, vote, leader }
 }
 
-/// Whether patching these annotations would make this a pod of the newest template. The others include
-/// a hash of the rest of that template, and what `kubectl rollout restart` adds.
+/// Whether patching these annotations would make this a pod of the newest template. The template's other
+/// annotations include a hash of the rest of it, and what `kubectl rollout restart` adds.
 fn differs_only_in(annotations: &[&str], pod: &Pod, observed: &ObservedShard) -> bool {
     let mut template = observed.template_annotations().into_iter().flatten();
     template.all(|(key, value)| {

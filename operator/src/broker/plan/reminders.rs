@@ -1,5 +1,6 @@
-//! A busy kubelet can miss a change of annotations, and then leaves the pod's files as they were
-//! until its next round, 60 to 90 s later. Any further change makes it look again.
+//! Reminds a kubelet to refresh a pod's files. A busy kubelet can miss a change of annotations, and then
+//! leaves the files as they were until its next round, 60 to 90 s later. Any further change makes it look
+//! again.
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
@@ -9,8 +10,8 @@ use super::super::names;
 use super::super::observe::{ObservedShard, Replica};
 use super::{Plan, Write};
 
-/// The seconds after a change at which to remind. Past these the kubelet's own round has come, so
-/// the fault is another and more writes would not help.
+/// The seconds after a change at which to remind. After the last, the kubelet's own round comes, so a file
+/// that stays stale has another cause and more writes would not help.
 const DUE_S: [i64; 5] = [2, 4, 8, 16, 32];
 
 impl Plan {

@@ -33,7 +33,8 @@ impl Plan {
         let mut usable = valid.size_bytes;
         for claim in observed.claims() {
             let (requested, capacity) = claim_sizes(claim);
-            // Only a bound claim can grow. One may have got more than it asked for, from a class that cannot grow it.
+            // Only a bound claim can grow. A claim may have got more than it asked for, from a class that
+            // cannot grow it.
             if [requested, capacity]
                 .iter()
                 .all(|it| it.is_some_and(|bytes| bytes < valid.size_bytes))
@@ -50,7 +51,7 @@ impl Plan {
     }
 }
 
-/// What a claim asks for, and what it has got.
+/// Returns the bytes that a claim asks for, and the bytes that it has got.
 fn claim_sizes(claim: &PersistentVolumeClaim) -> (Option<u64>, Option<u64>) {
     let requested = claim.spec.as_ref().and_then(|spec| spec.resources.as_ref()?.requests.as_ref());
     let capacity = claim.status.as_ref().and_then(|status| status.capacity.as_ref());

@@ -1,4 +1,4 @@
-//! What a plan can ask for.
+//! The writes that a plan can ask for.
 
 use std::fmt;
 
@@ -7,6 +7,7 @@ use tminus_protocol::levels::DelayLevels;
 
 use super::super::names;
 
+/// One change to the cluster, which `plan` asks for and `apply` makes.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Write {
     Service {
@@ -18,7 +19,8 @@ pub enum Write {
         name: String,
         object: Value,
     },
-    /// Its value is drawn as it is written, so no plan, log or event can hold it.
+    /// Creates the peer Secret. The random value is drawn during the write, so no plan, log or event can hold
+    /// it.
     PeerSecret,
     Apply {
         kind: Kind,
@@ -39,7 +41,7 @@ pub enum Write {
         name: String,
         size: String,
     },
-    /// Gives a running pod a table, which makes it a pod of the StatefulSet's newest `revision`.
+    /// Gives a running pod new delay levels, which makes it a pod of the StatefulSet's newest `revision`.
     SetLevels {
         pod: String,
         uid: String,
@@ -75,7 +77,7 @@ pub enum Write {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reclaim {
     pub address: String,
-    /// Otherwise the Service takes any address if that one is refused.
+    /// Whether only this address will do. If not, the Service takes any address when this one is refused.
     pub insists: bool,
 }
 
@@ -112,7 +114,7 @@ impl fmt::Display for Write {
     }
 }
 
-/// Of an object that is applied or deleted in the plain way.
+/// The kind of an object that is applied or deleted with no special handling.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Service,

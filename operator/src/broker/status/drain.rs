@@ -1,4 +1,5 @@
-//! A drain's figures. Each write of a status brings another reconcile, so they change only now and then.
+//! Keeps a drain's figures in the status. Each write of a status brings another reconcile, so the figures
+//! change only now and then.
 
 use std::time::Duration;
 
@@ -11,7 +12,8 @@ use crate::api::DrainStatus;
 
 const PERIOD: Duration = Duration::from_secs(5);
 
-/// While no leader answers, the last figures stand.
+/// Returns the figures to show, which change at most once in `PERIOD`. While no leader answers, the last
+/// figures stand.
 pub fn steady(
     before: Option<&DrainStatus>,
     drain: Option<&Drain>,

@@ -14,7 +14,8 @@ use super::{LONG_TIMEOUT, TIMEOUT, age};
 use crate::api::ShardStatus;
 use crate::conditions::Cause;
 
-/// Ready pods hold clients' writes through an election, so a majority of them counts as serving.
+/// Whether a shard serves clients. Ready pods hold clients' writes through an election, so a majority of them
+/// counts as serving even with no leader.
 pub fn serves(shard: &ObservedShard) -> bool {
     let serving = || shard.replicas.iter().filter(|replica| replica.serves());
     let voters = |replica: &Replica| {
@@ -26,18 +27,18 @@ pub fn serves(shard: &ObservedShard) -> bool {
         .is_some_and(|voters| shard.leader().is_some() || serving().count() > voters / 2)
 }
 
-/// A phrase for each pod that does not serve.
+/// Returns a phrase for each pod that does not serve.
 pub fn absences(shard: &ObservedShard) -> impl Iterator<Item = String> {
     shard.replicas.iter().filter(|replica| !replica.serves()).map(describe)
 }
 
-/// Why a shard does not serve.
+/// Says why a shard does not serve.
 pub fn outage(shard: &ObservedShard) -> String {
     Vec::from_iter(no_leader(shard).into_iter().chain(absences(shard))).join("; ")
 }
 
-/// What waiting will not mend. Each pod has its own clock, as a roll of five takes longer than any
-/// one of them may.
+/// Lists the faults that waiting will not mend. Each pod is timed by itself, since a roll of five pods takes
+/// longer than any one of them may.
 pub fn faults(shard: &ObservedShard, status: &ShardStatus, now: Timestamp) -> Vec<Cause> {
     let waits = status.replicas.iter().map(|it| it.unready_since.as_ref());
     let waits = waits.map(|since| since.map_or(Duration::ZERO, |since| age(since, now)));
@@ -49,7 +50,8 @@ pub fn faults(shard: &ObservedShard, status: &ShardStatus, now: Timestamp) -> Ve
     emptied.into_iter().chain(lost).chain(failing).chain(reported).collect()
 }
 
-/// A pod knows of lost data only from the operator, so that is left out.
+/// Lists the problems that a pod reports. Lost data is left out, since the pod knows of it only from the
+/// operator.
 fn reported_problems(replica: &Replica) -> impl Iterator<Item = Cause> {
     let problems = replica.report.iter().flat_map(|report| &report.problems);
     let problems = problems.filter(|problem| problem.kind != ProblemKind::DataLost);
@@ -94,8 +96,8 @@ fn describe(replica: &Replica) -> String {
     format!("pod {} {state}", replica.name)
 }
 
-/// A claim is also unbound while its pod waits for anything else, such as CPU. The scheduler gives its
-/// cause only in words, and here they choose only the advice.
+/// Whether the scheduler's message blames a volume. A claim is also unbound while its pod waits for anything
+/// else, such as CPU. The scheduler gives its cause only in words, so a wrong match changes only the advice.
 fn blames_volumes(scheduler_message: &str) -> bool {
     let message = scheduler_message.to_ascii_lowercase();
     ["persistentvolumeclaim", "persistent volume", "free storage"]
@@ -119,8 +121,8 @@ fn fault(replica: &Replica, waited: Duration) -> Option<Cause> {
     }
 }
 
-// The kubelet alternates between trying and backing off. Both get the same words here, or each
-// turn would rewrite the status.
+// The kubelet alternates between trying and backing off. Both states get the same words here, or each switch
+// would rewrite the status.
 fn container_fault(pod: &Pod) -> Option<String> {
     pod.status.as_ref()?.container_statuses.iter().flatten().find_map(|container| {
         let waiting = container.state.as_ref().and_then(|state| state.waiting.as_ref());

@@ -1,4 +1,4 @@
-//! Keeps the replicas' lag in the status without writing it all the time. Under load it never stops
+//! Keeps the replicas' lag in the status without writing it all the time. Under load the lag never stops
 //! moving, and each write of the status brings another reconcile, which would find it moved again.
 
 use std::time::Duration;
@@ -12,7 +12,7 @@ use crate::api::ShardStatus;
 const SHORTEST_STAY: Duration = Duration::from_secs(10);
 const NOTABLE_BYTES: u64 = 1 << 20;
 
-/// The shard's status as it was, unless more than its lag has changed or a new measurement is due.
+/// Returns the shard's status as it was, unless more than its lag has changed or a new measurement is due.
 pub fn steady(before: Option<&ShardStatus>, mut fresh: ShardStatus, now: Timestamp) -> ShardStatus {
     let is_measured = fresh.replicas.iter().any(|replica| replica.lag_bytes.is_some());
     fresh.lag_measured_at = is_measured.then_some(Time(now));
