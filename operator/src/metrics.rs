@@ -67,11 +67,13 @@ impl Metrics {
         self.shard_leaders.clear();
         for broker in stores.iter().flat_map(Store::state) {
             let Ok(broker) = &broker.0 else { continue };
-            for (number, shard) in broker.status.iter().flat_map(|it| &it.shards).enumerate() {
+            for shard in broker.status.iter().flat_map(|it| &it.shards) {
+                // A shard's place in the status is not its number once an earlier shard has been removed.
+                let number = shard.name.rsplit('-').next().unwrap_or_default();
                 let labels = [
                     ("namespace", broker.namespace().unwrap_or_default()),
                     ("broker", broker.name_any()),
-                    ("shard", number.to_string()),
+                    ("shard", number.to_owned()),
                 ];
                 self.shard_leaders.get_or_create(&labels).set(shard.leader.is_some().into());
             }

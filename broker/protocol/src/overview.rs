@@ -12,7 +12,7 @@ use crate::status::ReplicaStatus;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Overview {
-    pub lead: Lead,
+    pub lead: LeaderOverview,
     pub pending: u64,
     /// How many pending messages are past their due time, counted up to [`MAX_OVERDUE`].
     pub overdue: u64,
@@ -28,7 +28,7 @@ pub const MAX_OVERDUE: u64 = 100_000;
 /// The part of an overview that only the leader knows.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Lead {
+pub struct LeaderOverview {
     /// The leader's peer address, which is empty without replication.
     pub leader: String,
     /// The id of the log's history, as in [`crate::status::BrokerStatus`].

@@ -7,7 +7,7 @@ use futures::future::join_all;
 use serde_json::json;
 use tminus::runtime::clock;
 use tminus_protocol::duration;
-use tminus_protocol::overview::{DeletedUnread, Holder, Lead, MAX_OVERDUE, Overview};
+use tminus_protocol::overview::{DeletedUnread, Holder, LeaderOverview, MAX_OVERDUE, Overview};
 use tminus_protocol::status::ReplicaStatus;
 
 use super::output::{size, table};
@@ -25,7 +25,7 @@ pub struct Status {
     client: Client,
 }
 
-fn replicas_up(lead: &Lead) -> usize {
+fn replicas_up(lead: &LeaderOverview) -> usize {
     lead.replicas.iter().filter(|it| it.voter && it.lag_bytes.is_some()).count()
 }
 

@@ -14,7 +14,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use tminus_protocol::overview::{Hit, Lead, Overview, Search, Steps, Timeline};
+use tminus_protocol::overview::{Hit, LeaderOverview, Overview, Search, Steps, Timeline};
 use tminus_store::metadata::Topic;
 use tminus_store::{QueueReader, Store};
 use tokio::sync::watch;
@@ -90,7 +90,7 @@ remote_calls! {
 
         RateHistory(Flow) -> RateHistory { wire: "History", idempotent: true, needs_disk: false }
         /// Gives the part of an overview that only the leader knows.
-        Describe(()) -> Box<Lead> { wire: "Lead", idempotent: true, needs_disk: false }
+        Describe(()) -> Box<LeaderOverview> { wire: "Lead", idempotent: true, needs_disk: false }
         /// Gives the offset up to which the leader has applied the log. A follower that has applied as much
         /// can answer a read as the leader would. The offset serves as Raft's read index.
         ReadBarrier(()) -> u64 { wire: "Applied", idempotent: true, needs_disk: false }

@@ -1,12 +1,12 @@
 //! The part of an overview that only the leader knows.
 
-use tminus_protocol::overview::{Lead, Levels};
+use tminus_protocol::overview::{LeaderOverview, Levels};
 
 use super::context::Context;
 use crate::api::history_name;
 
 /// Describes the shard. `replicas` is left empty, for the replica to fill in from its followers' statuses.
-pub fn describe(cx: &Context) -> Lead {
+pub fn describe(cx: &Context) -> LeaderOverview {
     let levels = &cx.settings.levels;
     let mut pending = vec![0; levels.count() as usize];
     for (level, count) in cx.store.schedule().counts().by_level.range(1..) {
@@ -16,7 +16,7 @@ pub fn describe(cx: &Context) -> Lead {
     let words = |text: String| text.split_whitespace().map(Into::into).collect();
     let in_ms =
         |bound: Option<std::time::Duration>| bound.map(|it| it.as_micros().div_ceil(1000) as u64);
-    Lead {
+    LeaderOverview {
         leader: cx.settings.address.to_string(),
         history: history_name(cx.store.state().get().group),
         replicas: Vec::new(),

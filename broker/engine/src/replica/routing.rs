@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tminus_protocol::overview::Lead;
+use tminus_protocol::overview::LeaderOverview;
 use tminus_store::Result;
 use tracing::{error, warn};
 
@@ -152,7 +152,9 @@ impl ActiveReplica {
                 let replicas = self.describe_replicas(host);
                 LeaderCall::Describe(
                     (),
-                    reply.map(|lead: Box<Lead>| Box::new(Lead { replicas, ..*lead })),
+                    reply.map(|lead: Box<LeaderOverview>| {
+                        Box::new(LeaderOverview { replicas, ..*lead })
+                    }),
                 )
             }
             call => call,
