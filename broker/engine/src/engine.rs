@@ -77,7 +77,7 @@ impl Engine {
     pub fn readiness(&self) -> Readiness {
         match &self.state {
             ReplicaState::Joining(joining) => joining.readiness(),
-            ReplicaState::Active(replica) => replica.update_readiness.readiness,
+            ReplicaState::Active(replica) => replica.readiness_tracker.readiness,
             ReplicaState::Reopening(_) => Readiness::OPENING,
         }
     }

@@ -154,7 +154,7 @@ impl ActiveReplica {
                 is_current: self.store.is_complete()
                     && self.consensus.caught_up_at().is_some_and(is_recent),
                 would_lead: self.stopping_since.is_none()
-                    && !self.update_readiness.is_being_removed()
+                    && !self.readiness_tracker.is_being_removed()
                     && !self.lacks_room
                     && !self.clocks.is_outvoted()
                     && !self.is_disk_unhealthy(now),
@@ -316,10 +316,10 @@ impl ActiveReplica {
             caught_up_at: self.consensus.caught_up_at(),
             stopping_since: self.stopping_since,
         };
-        let served = self.update_readiness.readiness.serves();
-        self.update_readiness.update(facts, now);
-        self.reads.pulls.set_holding(self.update_readiness.readiness.serves());
-        if served && !self.update_readiness.readiness.serves() {
+        let served = self.readiness_tracker.readiness.serves();
+        self.readiness_tracker.update(facts, now);
+        self.reads.pulls.set_holding(self.readiness_tracker.readiness.serves());
+        if served && !self.readiness_tracker.readiness.serves() {
             self.sessions.clear();
         }
     }

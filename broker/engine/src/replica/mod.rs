@@ -58,7 +58,7 @@ const WRITE_RETRY: Duration = Duration::from_millis(100);
 /// A replica that has a log. In each turn it proposes, writes, syncs, applies and answers.
 pub(crate) struct ActiveReplica {
     pub store: Store,
-    pub(crate) update_readiness: ReadinessTracker,
+    pub(crate) readiness_tracker: ReadinessTracker,
     pub is_ending: bool,
     /// When this log took the place of a damaged one.
     pub replaced_damaged_log_at: Option<Duration>,
@@ -139,7 +139,7 @@ impl ActiveReplica {
             ),
             background: Background::new(&store, now, host.spawn.clone()),
             store,
-            update_readiness: ReadinessTracker::new(),
+            readiness_tracker: ReadinessTracker::new(),
             is_ending: false,
             replaced_damaged_log_at: None,
             sender,
@@ -309,7 +309,7 @@ impl ActiveReplica {
 
     /// Whether this replica has stopped serving for good, and starts no more work of its own.
     fn is_stopping(&self) -> bool {
-        self.stopping_since.is_some() && !self.update_readiness.readiness.serves()
+        self.stopping_since.is_some() && !self.readiness_tracker.readiness.serves()
     }
 
     fn fault(&self) -> Option<&str> {

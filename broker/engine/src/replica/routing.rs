@@ -275,7 +275,7 @@ impl ActiveReplica {
                 self.clocks.hear(replica, asked, wall_ms, now.steady)
             }
             PeerMessage::FollowerStatus(status) => self.on_follower_status(host, replica, status),
-            PeerMessage::PrepareRemoval => self.update_readiness.prepare_removal(now.steady),
+            PeerMessage::PrepareRemoval => self.readiness_tracker.prepare_removal(now.steady),
             PeerMessage::Forward { id, request } => {
                 self.arrivals.push_back((from.clone(), id, request));
                 self.take_arrivals(host, now)?;
@@ -332,7 +332,7 @@ impl ActiveReplica {
         {
             return Some(Exit::ForeignGroup(leader.clone()));
         }
-        if self.update_readiness.meet_foreign_group(host.clock.now().steady) {
+        if self.readiness_tracker.meet_foreign_group(host.clock.now().steady) {
             error!("{leader} leads another group than the one whose data this replica holds");
         }
         None
