@@ -16,7 +16,7 @@ test: ## Run every tier below, as CI does, and say how long each took
 		times="$$times$$(printf '%-16s %4d s' $$tier $$(($$(date +%s) - began)))\n"; \
 	done; printf "\n$$times"
 
-##@ The tiers of `make test`. TEST=name chooses tests
+##@ The tiers of `make test`. TEST=name chooses among the Rust tests
 
 lint: ## rustfmt and clippy
 	cargo fmt --all --check

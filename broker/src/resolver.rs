@@ -55,14 +55,14 @@ impl Resolver {
         receiver
     }
 
-    /// Looks a name up, and returns its addresses. Once `patience` is over, or if the look-up fails,
+    /// Looks a name up, and returns its addresses. Once `time_limit` is over, or if the look-up fails,
     /// returns the last known ones.
-    pub async fn fresh(&self, name: &str, patience: Duration) -> io::Result<Vec<SocketAddr>> {
+    pub async fn fresh(&self, name: &str, time_limit: Duration) -> io::Result<Vec<SocketAddr>> {
         if let Ok(address) = name.parse() {
             return Ok(vec![address]);
         }
         let mut state = self.refresh(name);
-        drop(timeout(patience, state.wait_for(|it| !it.is_looking)).await);
+        drop(timeout(time_limit, state.wait_for(|it| !it.is_looking)).await);
         let Name { addresses, failure, .. } = &*state.borrow();
         match addresses.is_empty() {
             true => Err(io::Error::other(failure.as_deref().unwrap_or("DNS has not answered yet"))),
@@ -71,14 +71,14 @@ impl Resolver {
     }
 
     /// Like [`Resolver::fresh`], but waits only for a name that has never had an answer.
-    pub async fn last(&self, name: &str, patience: Duration) -> io::Result<Vec<SocketAddr>> {
+    pub async fn last(&self, name: &str, time_limit: Duration) -> io::Result<Vec<SocketAddr>> {
         let known = self.names.lock().get(name).map(|state| state.borrow().addresses.clone());
         match known.filter(|addresses| !addresses.is_empty()) {
             Some(addresses) => {
                 self.refresh(name);
                 Ok(addresses)
             }
-            None => self.fresh(name, patience).await,
+            None => self.fresh(name, time_limit).await,
         }
     }
 }

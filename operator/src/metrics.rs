@@ -46,8 +46,15 @@ impl Default for Metrics {
             "1 while a shard's status names a leader",
             shard_leaders.clone(),
         );
-        let (brokers, waits) = Default::default();
-        Self { registry, leader, reconciles, seconds, shard_leaders, brokers, waits }
+        Self {
+            registry,
+            leader,
+            reconciles,
+            seconds,
+            shard_leaders,
+            brokers: Default::default(),
+            waits: Default::default(),
+        }
     }
 }
 

@@ -24,7 +24,7 @@ type Outbound = (Command, Option<oneshot::Sender<Command>>);
 pub struct Connection {
     outbox: mpsc::Sender<Outbound>,
     user: Option<Arc<(String, SecretKey)>>,
-    patience: Option<Duration>,
+    time_limit: Option<Duration>,
 }
 
 impl Connection {
@@ -45,12 +45,12 @@ impl Connection {
         let (outbox, outbound) = mpsc::channel(QUEUED_COMMANDS);
         let (inbox, inbound) = mpsc::channel(QUEUED_COMMANDS);
         tokio::spawn(exchange(socket, outbound, inbox));
-        (Self { outbox, user, patience: None }, inbound)
+        (Self { outbox, user, time_limit: None }, inbound)
     }
 
     /// Makes each request give up on its answer after this long.
-    pub fn with_timeout(self, patience: Duration) -> Self {
-        Self { patience: Some(patience), ..self }
+    pub fn with_timeout(self, time_limit: Duration) -> Self {
+        Self { time_limit: Some(time_limit), ..self }
     }
 
     fn signed(&self, command: Command) -> Command {
@@ -64,7 +64,7 @@ impl Connection {
     pub async fn exchange(&self, request: Command) -> Result<Command> {
         let (reply, response) = oneshot::channel();
         self.outbox.send((self.signed(request), Some(reply))).await.map_err(|_| Error::Closed)?;
-        let response = match self.patience {
+        let response = match self.time_limit {
             Some(time) => {
                 tokio::time::timeout(time, response).await.map_err(|_| Error::TimedOut(time))?
             }

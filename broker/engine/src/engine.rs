@@ -8,7 +8,8 @@ use std::time::Duration;
 use tminus_protocol::levels::DelayLevels;
 use tminus_protocol::problem::Problem;
 use tminus_store::Error::{Damaged, State};
-use tminus_store::{Store, folder};
+use tminus_store::Store;
+use tminus_store::folder::{self, RaftIds};
 use tracing::{error, info, warn};
 
 use crate::api::{Call, Refusal, Status};
@@ -248,14 +249,16 @@ impl Engine {
 
 impl ReplicaState {
     fn open(host: &mut Host) -> Result<Self, Fatal> {
+        let ids_of =
+            |state: &tminus_store::State| RaftIds { group: state.group, replica: state.replica };
         let (ids, opened) = match folder::state(&host.disk) {
             Ok(None) => return Ok(Self::Joining(Joining::empty(host))),
             Ok(Some(state)) if state.lacking && host.settings.peers.are_several() => {
                 let lost = Damaged { offset: state.synced, cause: "it has lost its end" };
-                ((state.group, state.replica), Err(lost))
+                (ids_of(&state), Err(lost))
             }
-            Ok(Some(state)) => ((state.group, state.replica), ActiveReplica::open(host)),
-            Err(error) => ((0, 0), Err(error)),
+            Ok(Some(state)) => (ids_of(&state), ActiveReplica::open(host)),
+            Err(error) => (RaftIds::default(), Err(error)),
         };
         match opened {
             Ok(replica) => Ok(Self::Active(Box::new(replica))),

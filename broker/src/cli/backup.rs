@@ -13,6 +13,7 @@ use tminus_client::Connection;
 use tminus_protocol::problem::ProblemKind;
 use tminus_store::backup::Origin;
 use tminus_store::disk::OsDisk;
+use tminus_store::folder::RaftIds;
 
 use super::output::{BYTES, printable, progress};
 use super::serve::Folder;
@@ -125,7 +126,7 @@ impl Restore {
         let segment_bytes = config.store_options(disk.total_bytes()?).segment_bytes;
         let bar = progress(BYTES);
         let report = |done, all| bar.update(|it| (it.set_pos(done), it.set_len(all)).0);
-        let ids = (fastrand::u64(1..), fastrand::u64(1..));
+        let ids = RaftIds { group: fastrand::u64(1..), replica: fastrand::u64(1..) };
         let Origin { shard, taken_ms } =
             tminus_store::backup::restore(Arc::new(disk), &mut input, ids, segment_bytes, report)
                 .context("nothing was restored")?;
@@ -134,7 +135,7 @@ impl Restore {
         let taken = times::show(taken_ms);
         Ok(writeln!(
             io::stdout(),
-            "{path} now founds a new group from {shard} as of {taken}. What has fired since will fire again."
+            "{path} now starts a new Raft group from {shard} as of {taken}. What has fired since will fire again."
         )?)
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use tminus_store::disk::OsDisk;
+use tminus_store::folder::RaftIds;
 use tminus_store::salvage::{self, Gap, LostMessages, Report};
 
 use super::output::{BYTES, Format, printable, progress};
@@ -44,12 +45,12 @@ impl Salvage {
             self.yes,
             "nothing has changed; to give up what cannot be read and keep the rest, repeat it with --yes"
         );
-        let ids = (fastrand::u64(1..), fastrand::u64(1..));
+        let ids = RaftIds { group: fastrand::u64(1..), replica: fastrand::u64(1..) };
         found
             .write(ids, segment_bytes, show_progress)
             .context("the salvage is unfinished; mend the cause, and run it again")?;
         bar.finish_and_clear();
-        eprintln!("{path} now founds a new group with all that could be read.");
+        eprintln!("{path} now starts a new Raft group with all that could be read.");
         Ok(())
     }
 }

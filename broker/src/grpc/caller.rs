@@ -27,7 +27,7 @@ pub(super) struct Caller {
     pub connection: Arc<Connection>,
     pub client: Arc<Client>,
     /// How long the caller waits for the answer.
-    pub patience: Option<Duration>,
+    pub time_limit: Option<Duration>,
     /// The call's signature, if the broker has users. Rights are looked up from it at each check, since a
     /// stream or a long poll can outlast them.
     pub signature: Option<Signature>,
@@ -110,7 +110,7 @@ impl Caller {
             frontend,
             connection,
             client,
-            patience: timeout(header("grpc-timeout")),
+            time_limit: timeout(header("grpc-timeout")),
             signature,
         })
     }

@@ -26,7 +26,7 @@ const GREETING_LIMIT: Duration = Duration::from_secs(10);
 /// How often a client is pinged. A client that has gone without a word must not keep its leases renewed.
 const PING_PERIOD: Duration = Duration::from_secs(20);
 const MAX_CALLS: u32 = 4096;
-const FAREWELL: Duration = Duration::from_secs(3);
+const GO_AWAY_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Runs a connection's calls in the connection's own task. With a task each, the calls contend for its lock,
 /// and their answers seldom share a write.
@@ -84,7 +84,7 @@ impl Frontend {
                 }
                 () = self.stopping.cancelled() => {
                     serving.as_mut().graceful_shutdown();
-                    timeout(FAREWELL, serving).await.unwrap_or(Ok(()))
+                    timeout(GO_AWAY_TIMEOUT, serving).await.unwrap_or(Ok(()))
                 }
             }
         };

@@ -53,8 +53,8 @@ pub(super) async fn receive(
 
 async fn serve(caller: &Caller, mut request: ReceiveRequest) -> Handled<Vec<Envelope>> {
     let asked = request.long_polling_timeout.map(|it| Duration::from_millis(it.ms().unwrap_or(0)));
-    let patience = caller.patience.map(|it| it.saturating_sub(MARGIN));
-    let wait = [asked, patience].into_iter().flatten().fold(LONGEST_WAIT, Duration::min);
+    let time_limit = caller.time_limit.map(|it| it.saturating_sub(MARGIN));
+    let wait = [asked, time_limit].into_iter().flatten().fold(LONGEST_WAIT, Duration::min);
     if caller.frontend.answers.is_pressed() {
         return Err(caller.frontend.shared.pushbacks.busy(OVER_BUDGET).into());
     }

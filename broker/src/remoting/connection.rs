@@ -104,10 +104,10 @@ pub(super) async fn serve(
             }
             Some(first) = in_flight.next(), if has_room => {
                 // All the answers that are ready share one write.
-                let mut next: Option<(Weight, Option<Command>)> = Some(first);
-                while let Some((weight, response)) = next {
-                    in_flight_bytes -= weight.own;
-                    unanswered -= weight.shared;
+                let mut next: Option<(Charge, Option<Command>)> = Some(first);
+                while let Some((charge, response)) = next {
+                    in_flight_bytes -= charge.own;
+                    unanswered -= charge.shared;
                     response.inspect(|response| response.encode(&mut output));
                     next = (output.len() < WRITE_BYTES).then(|| in_flight.next().now_or_never()).flatten().flatten();
                 }
@@ -147,12 +147,12 @@ pub(super) async fn serve(
                     match decoded {
                         Ok(Some(response)) if response.is_response() => client.deliver_response(response),
                         Ok(Some(request)) => {
-                            let weight = Weight::of(&request, before - input.len());
-                            in_flight_bytes += weight.own;
-                            unanswered += weight.shared;
-                            in_flight.push(respond(frontend, client, request, weight));
+                            let charge = Charge::of(&request, before - input.len());
+                            in_flight_bytes += charge.own;
+                            unanswered += charge.shared;
+                            in_flight.push(respond(frontend, client, request, charge));
                             // The remaining input is copied, or it would keep a large frame's memory alive.
-                            if weight.own > READ_BYTES.end {
+                            if charge.own > READ_BYTES.end {
                                 input = BytesMut::from(&input[..]);
                             }
                         }
@@ -212,12 +212,12 @@ pub(super) async fn serve(
 
 /// What a request counts as against its connection's limit, and against the broker's.
 #[derive(Clone, Copy)]
-struct Weight {
+struct Charge {
     own: usize,
     shared: usize,
 }
 
-impl Weight {
+impl Charge {
     fn of(request: &Command, frame_bytes: usize) -> Self {
         let is_pull = matches!(request.code, request::PULL_MESSAGE | request::LITE_PULL_MESSAGE);
         let own = REQUEST_BYTES + frame_bytes;
@@ -260,8 +260,8 @@ async fn respond(
     frontend: &Frontend,
     client: &Arc<Client>,
     request: Command,
-    weight: Weight,
-) -> (Weight, Option<Command>) {
+    charge: Charge,
+) -> (Charge, Option<Command>) {
     let encoding = request.encoding;
     let opaque = request.opaque;
     let is_one_way = request.is_one_way();
@@ -273,9 +273,9 @@ async fn respond(
         }
         Ok(response) => response,
         Err(Failure::Refused { code, remark }) => Command::response(code).remark(shortened(remark)),
-        Err(Failure::Unanswered) => return (weight, None),
+        Err(Failure::Unanswered) => return (charge, None),
     };
-    (weight, (!is_one_way).then_some(Command { encoding, opaque, ..response }))
+    (charge, (!is_one_way).then_some(Command { encoding, opaque, ..response }))
 }
 
 /// Shortens a remark, which may quote the request and must not outgrow a frame.

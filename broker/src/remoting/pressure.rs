@@ -31,7 +31,10 @@ impl Pressure {
         self.answers.set(unwritten);
         match (self.requests.may_read(unanswered, partial), self.paused_since) {
             (false, None) => return self.paused_since.replace(Instant::now()).is_none(),
-            (true, Some(_)) => (self.paused_since, self.resumed) = (None, Instant::now()),
+            (true, Some(_)) => {
+                self.paused_since = None;
+                self.resumed = Instant::now();
+            }
             _ => {}
         }
         false

@@ -37,7 +37,8 @@ fn last_due(index: &ScheduleReader, topic: TopicId, from_ms: u64) -> Result<Opti
         });
         scan.map(|()| first)
     };
-    let (Some(mut last), mut end) = (first_from(from_ms)?, u64::MAX) else { return Ok(None) };
+    let Some(mut last) = first_from(from_ms)? else { return Ok(None) };
+    let mut end = u64::MAX;
     while end - last > 1 {
         let middle = last.midpoint(end);
         match first_from(middle)? {

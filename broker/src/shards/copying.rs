@@ -28,10 +28,10 @@ impl Shards {
             if let Ok(Some(_)) = self.engine.call(LocalCall::VersionIfLeading, ()).await {
                 match (self.copy_catalog().await.err(), failure.take()) {
                     (None, None) => {}
-                    (None, Some(_)) => info!("copying the list of topics again"),
+                    (None, Some(_)) => info!("copying the catalog again"),
                     (Some(new), old) => {
                         if old.is_none() {
-                            warn!("cannot copy the list of topics, and trying again: {new}");
+                            warn!("cannot copy the catalog, and trying again: {new}");
                         }
                         failure = Some(new);
                     }
@@ -100,7 +100,7 @@ impl Shards {
         match outcome {
             CopyOutcome::Copied(_) => Ok(()),
             CopyOutcome::Refused(_) => Err(Refusal::Unavailable(format!(
-                "the shard {owner} gives an older list of topics than {to} has copied"
+                "the shard {owner} gives an older catalog than {to} has copied"
             ))),
         }
     }

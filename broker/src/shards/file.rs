@@ -24,7 +24,7 @@ pub fn watched(config: &Config) -> Option<Watched<Vec<Shard>>> {
         let owner = owner.get_or_init(|| shards[0].name.clone());
         ensure!(
             *owner == shards[0].name,
-            "{owner} must stay first, since it owns the list of topics"
+            "{owner} must stay first, since it owns the catalog of topics and groups"
         );
         Ok(shards)
     };

@@ -13,6 +13,7 @@ use crate::commit_log::{self, MAX_ENTRY_BYTES};
 use crate::disk::Disk;
 use crate::entry::{claimed_size, seal, verify};
 use crate::error::During;
+use crate::folder::RaftIds;
 use crate::metadata::{Metadata, Replica};
 use crate::segments::Segments;
 use crate::{
@@ -94,7 +95,7 @@ fn fill(input: &mut impl Read, bytes: &mut [u8]) -> Result<()> {
 pub fn restore(
     disk: Arc<dyn Disk>,
     input: &mut impl Read,
-    (group, replica): (u64, u64),
+    RaftIds { group, replica }: RaftIds,
     segment_bytes: u64,
     mut report: impl FnMut(u64, u64),
 ) -> Result<Origin> {

@@ -11,6 +11,13 @@ use crate::{
     commit_log,
 };
 
+/// The id of a Raft group, and that of one replica in it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RaftIds {
+    pub group: u64,
+    pub replica: u64,
+}
+
 /// Reads the folder's state, or returns `None` if the folder has never been part of a Raft group.
 pub fn state(disk: &Arc<dyn Disk>) -> Result<Option<State>> {
     match StateFile::open(&**disk)? {

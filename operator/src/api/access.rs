@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::rules;
 
+/// How clients outside the cluster reach a Broker.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct External {
@@ -31,12 +32,14 @@ pub struct External {
     pub allow_anonymous: bool,
 }
 
+/// The type of the Services that clients outside the cluster use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum ExternalType {
     NodePort,
     LoadBalancer,
 }
 
+/// The certificate of a Broker's client ports.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Tls {
@@ -48,6 +51,7 @@ pub struct Tls {
     pub allow_plaintext: bool,
 }
 
+/// Where the users and their rights are listed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Users {
@@ -56,6 +60,7 @@ pub struct Users {
     pub secret_name: String,
 }
 
+/// Which pods may reach a Broker.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct NetworkPolicy {
@@ -65,7 +70,7 @@ pub struct NetworkPolicy {
     /// default, the pods of the Broker's namespace. An empty list admits nobody.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub clients: Option<Vec<NetworkPolicyPeer>>,
-    /// The same for the port that has only the metrics. By default, the pods of every namespace.
+    /// Who may reach the port that has only the metrics. By default, the pods of every namespace.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scrapers: Option<Vec<NetworkPolicyPeer>>,
 }

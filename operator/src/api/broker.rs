@@ -152,6 +152,7 @@ impl Broker {
     }
 }
 
+/// A DelayLevelConfig in the Broker's namespace.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct DelayLevelConfigRef {
     /// The DelayLevelConfig's name.
@@ -159,18 +160,21 @@ pub struct DelayLevelConfigRef {
     pub name: String,
 }
 
+/// How an edit of the delay levels reaches the pods.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Rollout {
     Restart,
     Live,
 }
 
+/// Whether a send is answered after its sync, or before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Flush {
     Sync,
     Async,
 }
 
+/// A Broker's volumes, and how long they keep messages.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 #[schemars(extend("x-kubernetes-validations" = [rule(
@@ -212,18 +216,21 @@ impl Default for Storage {
     }
 }
 
+/// What a volume does when live data fills it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum WhenFull {
     Refuse,
     DeleteOldest,
 }
 
+/// What becomes of the claims of a deleted Broker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum WhenDeleted {
     Retain,
     Delete,
 }
 
+/// The format of the lines that a program logs.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
 )]

@@ -17,22 +17,22 @@ pub struct BrokerStatus {
     #[serde(default)]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
-    /// Each reason for which it is Degraded. That condition has only the first as its own.
+    /// Each reason for which the Broker is Degraded. That condition has only the first as its own.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub problems: Vec<ProblemStatus>,
-    /// The image that its pods are to run.
+    /// The image that the Broker's pods are to run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<ImageStatus>,
     /// The address to give to RocketMQ clients as their name server.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name_server: Option<String>,
-    /// The same for clients outside the cluster, as NAMESRV_ADDR takes it.
+    /// The name server for clients outside the cluster, as NAMESRV_ADDR takes it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub external_name_server: Option<String>,
     /// The endpoint to give to RocketMQ 5's gRPC clients.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub grpc_endpoint: Option<String>,
-    /// The same for clients outside the cluster. It is shard 0's, and serves for all shards.
+    /// The gRPC endpoint for clients outside the cluster. It is shard 0's, and serves for all shards.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub external_grpc_endpoint: Option<String>,
     /// How many shards there are, with those that have yet to go.
@@ -49,6 +49,7 @@ pub struct BrokerStatus {
     pub shards: Vec<ShardStatus>,
 }
 
+/// One reason for which a Broker is Degraded.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ProblemStatus {
     /// As a condition's.
@@ -57,10 +58,11 @@ pub struct ProblemStatus {
     pub message: String,
 }
 
+/// The image of a Broker's pods, and how it came to them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ImageStatus {
-    /// It is not yet the one that is asked for while that waits for its turn, or is being tried.
+    /// The image's name. It differs from the wanted image while that waits for its turn, or is being tried.
     pub name: String,
     /// The version of the operator whose pods run it. A new operator's pods wait for their turn, as a new image does.
     #[serde(default)]
@@ -73,6 +75,7 @@ pub struct ImageStatus {
     pub healthy_since: Option<Time>,
 }
 
+/// A loss of all that a shard held.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct DataLossStatus {
@@ -82,6 +85,7 @@ pub struct DataLossStatus {
     pub noticed_at: Time,
 }
 
+/// What the operator last saw of one shard.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ShardStatus {
@@ -123,6 +127,7 @@ pub struct ShardStatus {
     pub replicas: Vec<ReplicaStatus>,
 }
 
+/// What the operator last saw of one pod.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ReplicaStatus {
@@ -141,6 +146,7 @@ pub struct ReplicaStatus {
     pub delay_levels_revision: Option<String>,
 }
 
+/// Whether and how routes have a shard.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum ShardState {
     Joining,
@@ -150,6 +156,7 @@ pub enum ShardState {
     Leaving,
 }
 
+/// What a draining shard must still deliver.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct DrainStatus {

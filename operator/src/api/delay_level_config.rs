@@ -86,6 +86,7 @@ pub struct DelayLevelConfigStatus {
     pub brokers: Vec<ReferringBroker>,
 }
 
+/// A Broker that uses the table.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ReferringBroker {
@@ -93,11 +94,12 @@ pub struct ReferringBroker {
     pub name: String,
     /// Whether all its pods report running this revision.
     pub up_to_date: bool,
-    /// Its pods, with the revision that each reports running.
+    /// The Broker's pods, with the revision that each reports running.
     #[serde(default)]
     pub replicas: Vec<ReferringReplica>,
 }
 
+/// A pod of a Broker that uses the table.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ReferringReplica {

@@ -1,4 +1,8 @@
-//! The custom resources. These types are the only definition: the CRD files are made from them.
+//! The custom resources. These types are the only definition: the CRD files are made from them, and
+//! their comments become the descriptions that users read.
+//!
+//! This folder imports nothing else from the operator. Read `broker.rs` first. `rules.rs` has the checks that
+//! the API server makes.
 
 #![allow(clippy::duplicated_attributes, reason = "printer columns repeat their types")]
 

@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use super::rules;
 
+/// The CPU and memory of a broker's container.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Resources {
     /// As a container's, such as {cpu: 500m, memory: 256Mi}.
@@ -38,6 +39,7 @@ impl Resources {
     }
 }
 
+/// Settings that go into a Broker's pods unchanged.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PodSettings {

@@ -89,7 +89,7 @@ fn restored() -> SimDisk {
     backup::restore(
         Arc::new(disk.clone()),
         &mut { BACKUP },
-        (1, 1),
+        tminus_store::folder::RaftIds { group: 1, replica: 1 },
         OPTIONS.segment_bytes,
         |_, _| {},
     )

@@ -51,7 +51,7 @@ remote_calls! {
         /// Moves a group's offsets, and gives each queue's number with its offset as it now is.
         ResetOffsets(OffsetReset) -> Vec<(u32, u64)> { wire: "Reset", idempotent: false, needs_disk: true }
         /// Says that a consumer has moved to a reset offset, so that its commits count again.
-        EndReset(OffsetCommit) -> () { wire: "EndReset", idempotent: true, needs_disk: true }
+        EndReset(OffsetCommit) -> () { wire: "EndReset", idempotent: true, needs_disk: false }
         /// Says how far a consumer that reads by broadcast has pulled.
         PullProgress(PullProgress) -> () { wire: "PullProgress", idempotent: true, needs_disk: false }
         /// Gives the queues that the consumer holds, of those that it asked for.

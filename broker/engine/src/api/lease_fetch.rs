@@ -63,7 +63,7 @@ impl LeaseFetch {
     }
 
     pub fn run(self, filter: &Filter) -> LeaseFetched {
-        let mut sorted = LeaseFetched::default();
+        let mut fetched = LeaseFetched::default();
         let mut bytes = 0;
         for (reader, receipts) in &self.runs {
             let entries = match reader.entries() {
@@ -71,7 +71,7 @@ impl LeaseFetch {
                 Ok(entries) if entries.len() < reader.offsets().count() => continue,
                 Ok(entries) => entries,
                 Err(fault) => {
-                    sorted.fault = Some(fault);
+                    fetched.fault = Some(fault);
                     continue;
                 }
             };
@@ -79,7 +79,7 @@ impl LeaseFetch {
             let mut is_blocked = false;
             for &(receipt, attempts) in receipts {
                 let at = receipt.offset.checked_sub(reader.offsets().start);
-                let is_full = sorted.deliveries.len() >= self.receive.count || bytes >= MAX_BYTES;
+                let is_full = fetched.deliveries.len() >= self.receive.count || bytes >= MAX_BYTES;
                 let outcome = match at.and_then(|at| entries.get(at as usize)) {
                     None => Ok(Fate::Skip(AckAction::Ack)),
                     Some(entry) if !filter.takes(entry.tag_hash) => Ok(Fate::Skip(AckAction::Ack)),
@@ -90,22 +90,22 @@ impl LeaseFetch {
                     Ok(Fate::Deliver(delivery))
                         if bytes > 0 && bytes + delivery.message.len() > MAX_BYTES =>
                     {
-                        sorted.actions.push((receipt, AckAction::GiveBack));
+                        fetched.actions.push((receipt, AckAction::GiveBack));
                         bytes = MAX_BYTES;
                     }
                     Ok(Fate::Deliver(delivery)) => {
                         bytes += delivery.message.len();
-                        sorted.deliveries.push(delivery);
+                        fetched.deliveries.push(delivery);
                     }
-                    Ok(Fate::Skip(action)) => sorted.actions.push((receipt, action)),
+                    Ok(Fate::Skip(action)) => fetched.actions.push((receipt, action)),
                     Err(fault) => {
-                        sorted.fault = Some(fault);
+                        fetched.fault = Some(fault);
                         is_blocked = true;
                     }
                 }
             }
         }
-        sorted
+        fetched
     }
 
     fn read(

@@ -67,18 +67,17 @@ pub struct Status {
 impl Status {
     /// The status of a replica that has no log.
     pub fn new(levels: DelayLevels, peers: Peers, metrics: Arc<Metrics>) -> Self {
-        let (pending, disk, leads, log_end, replicas, is_empty) = Default::default();
         Self {
             levels,
             peers,
             metrics,
-            pending,
-            disk,
+            pending: 0,
+            disk: Disk::default(),
             format_level: 0,
-            leads,
-            log_end,
-            replicas,
-            is_empty,
+            leads: false,
+            log_end: Position::default(),
+            replicas: Vec::new(),
+            is_empty: false,
             history: String::new(),
             used_levels: BTreeSet::new(),
             began_empty: false,
@@ -135,8 +134,8 @@ impl Backlog {
         let kept = self.index.counts();
         let level =
             |(level, pending): (&u16, &u64)| (*level, Count { pending: *pending, overdue: 0 });
-        let (mut levels, mut topics): (BTreeMap<_, _>, BTreeMap<_, _>) =
-            (kept.by_level.iter().map(level).collect(), BTreeMap::new());
+        let mut levels = BTreeMap::from_iter(kept.by_level.iter().map(level));
+        let mut topics = BTreeMap::new();
         for (id, name) in &self.topics {
             let mut count = Count { pending: kept.by_topic[id], overdue: 0 };
             self.reader.by_due(

@@ -50,7 +50,9 @@ impl Timers {
     }
 
     pub fn heard_leader(&mut self, now: Duration) {
-        (self.led_at, self.ballots, self.campaign_at) = (now, 0, now + self.draw(SILENCE_MS));
+        self.led_at = now;
+        self.ballots = 0;
+        self.campaign_at = now + self.draw(SILENCE_MS);
     }
 
     pub fn voted(&mut self, now: Duration) {

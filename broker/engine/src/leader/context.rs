@@ -156,6 +156,7 @@ impl<'a> Context<'a> {
         if shard.format < level {
             let format = self.format_levels.describe(shard.format);
             format.check(level, feature).map_err(Refusal::Invalid)?;
+            self.check_disk()?;
             info!(
                 "raising the log to format level {level} for {feature}; older versions cannot open it now"
             );

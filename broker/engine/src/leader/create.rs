@@ -18,6 +18,7 @@ impl Context<'_> {
         queues: u32,
         settings: TopicSettings,
     ) -> Answer<TopicId> {
+        self.check_disk()?;
         let catalog = self.proposals.catalog();
         if catalog.topics().len() >= MAX_TOPICS {
             return Err(Refusal::limit(MAX_TOPICS, "topics"));
@@ -47,13 +48,13 @@ impl Context<'_> {
         if self.proposals.catalog().existing_group(name).is_some() {
             return Ok(());
         }
-        self.check_disk()?;
         check_group(self.proposals.catalog(), name, self.settings.auto_create_groups)?;
         self.set_group(name, GroupSettings::default())
     }
 
     pub fn set_group(&mut self, name: &str, settings: GroupSettings) -> Answer<()> {
         names::check_group(name)?;
+        self.check_disk()?;
         let catalog = self.proposals.catalog();
         if catalog.group(name).is_none() && catalog.groups().len() >= MAX_GROUPS {
             return Err(Refusal::limit(MAX_GROUPS, "groups"));

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tminus_store::Position;
+use tminus_store::folder::RaftIds;
 
 use super::host::Host;
 use super::readiness::{HAS_LEADER, LEADERLESS, Readiness};
@@ -45,16 +46,16 @@ pub enum JoinOutcome {
 
 impl Joining {
     pub fn empty(host: &mut Host) -> Self {
-        Self::new(host, (0, 0), false)
+        Self::new(host, RaftIds::default(), false)
     }
 
     /// Begins joining with a damaged folder, whose files stay as they are until a leader has accepted the
     /// replica.
-    pub fn damaged(host: &mut Host, ids: (u64, u64), copy_group: Option<u64>) -> Self {
+    pub fn damaged(host: &mut Host, ids: RaftIds, copy_group: Option<u64>) -> Self {
         Self { copy_group, ..Self::new(host, ids, true) }
     }
 
-    fn new(host: &mut Host, (group, replica): (u64, u64), is_damaged: bool) -> Self {
+    fn new(host: &mut Host, RaftIds { group, replica }: RaftIds, is_damaged: bool) -> Self {
         Self {
             sender: PeerSender { network: host.network.clone(), group, replica },
             copy_group: None,

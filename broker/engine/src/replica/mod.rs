@@ -214,7 +214,7 @@ impl ActiveReplica {
         self.mend_damage(now.steady);
         self.tend_raft_group(host, now);
         self.route(host, now)?;
-        self.decide(host, now)?;
+        self.propose(host, now)?;
         self.write(now)?;
         // The next sync runs while the last one's entries are applied.
         let is_stopping = self.is_stopping();
@@ -332,7 +332,7 @@ impl ActiveReplica {
     }
 
     /// Lets the leader do its own work, and passes its proposals to Raft.
-    fn decide(&mut self, host: &Host, now: Now) -> Result<()> {
+    fn propose(&mut self, host: &Host, now: Now) -> Result<()> {
         let may_propose = self.may_propose();
         let is_stopping = self.is_stopping();
         let expiry = self.expiry(host, now);

@@ -6,7 +6,7 @@ use std::time::Duration;
 pub const CURRENT: Duration = Duration::from_secs(1);
 /// How long a ready replica may lag and stay ready, which covers an election or a burst that it is slow to
 /// apply.
-const TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_SILENCE: Duration = Duration::from_secs(10);
 /// How long the shard's address may go on sending clients to a replica that has turned unready.
 pub const LINGER: Duration = Duration::from_secs(5);
 
@@ -93,9 +93,9 @@ impl ReadinessTracker {
     pub fn update(&mut self, facts: ReadinessInputs, now: Duration) {
         // A replica may never hear that it was removed, so the notice lasts until the replica has missed
         // its leader.
-        self.removal_notices.take_if(|(_, last)| now > *last + TIMEOUT);
-        self.met_foreign_group_at.take_if(|at| now > *at + TIMEOUT);
-        let allowance = if self.readiness.serves() { TIMEOUT } else { CURRENT };
+        self.removal_notices.take_if(|(_, last)| now > *last + MAX_SILENCE);
+        self.met_foreign_group_at.take_if(|at| now > *at + MAX_SILENCE);
+        let allowance = if self.readiness.serves() { MAX_SILENCE } else { CURRENT };
         let is_current = facts.caught_up_at.is_some_and(|at| now <= at + allowance);
         let since =
             facts.stopping_since.into_iter().chain(self.removal_notices.map(|it| it.0)).min();
@@ -108,7 +108,7 @@ impl ReadinessTracker {
                 match facts.has_catalog {
                     true => Readiness::Ready,
                     false => {
-                        Readiness::Unready("it is waiting for the first shard's list of topics")
+                        Readiness::Unready("it is waiting for the first shard's topics and groups")
                     }
                 }
             }

@@ -70,9 +70,8 @@ pub fn count(queues: &Queues, rules: Rules, capacity: u64) -> Result<(Census, Ve
     let mut counts = Vec::new();
     let all_readers = Readers::new(&view.catalog, ALL_TOPICS, rules.keeps_unread);
     let expired_segments = &view.segment_stats[..rules.expiry.count_expired(&view.segment_stats)];
-    let expired_segments = expired_segments.iter().rposition(|segment| segment.stored.is_some());
-    let expired_log_end =
-        expired_segments.map_or(0, |last| view.segment_stats[last + 1].start.offset);
+    let last_expired = expired_segments.iter().rposition(|segment| segment.stored.is_some());
+    let expired_log_end = last_expired.map_or(0, |last| view.segment_stats[last + 1].start.offset);
 
     for ids in Vec::from_iter(view.queue_ids()).chunk_by(|a, b| a.0 == b.0) {
         let Some(topic) = view.catalog.topic_by_id(ids[0].0) else { continue };

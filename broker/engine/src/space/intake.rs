@@ -59,7 +59,7 @@ impl Amounts {
     }
 }
 
-/// The new messages that no finished census has counted. A message moves through the three tallies in their
+/// The new messages that no finished census has counted. A message moves through the three counts in their
 /// order, and leaves when a census has it.
 #[derive(Default)]
 pub struct Intake {
@@ -120,7 +120,7 @@ impl Intake {
     }
 
     pub fn topic_bytes(&self, topic: TopicId) -> u64 {
-        let tallies = [&self.unapplied, &self.applied, &self.in_running_census];
-        tallies.iter().filter_map(|tally| tally.bytes_by_topic.get(&topic)).sum()
+        let counts = [&self.unapplied, &self.applied, &self.in_running_census];
+        counts.iter().filter_map(|count| count.bytes_by_topic.get(&topic)).sum()
     }
 }

@@ -118,7 +118,7 @@ fn damage_that_a_pinned_format_level_cannot_mend_says_so() {
 }
 
 fn salvage(disk: &SimDisk) -> Result<Report> {
-    Salvage::read(Arc::new(disk.clone()), |_, _| {})?.write((8, 9), 16 << 10, |_, _| {})
+    Salvage::read(Arc::new(disk.clone()), |_, _| {})?.write(NEW_IDS, 16 << 10, |_, _| {})
 }
 
 #[test]

@@ -225,7 +225,7 @@ fn open(number: u32, expected_kinds: &BTreeSet<String>) {
     world = World::off(settings(), 0);
     let saved = fs::read(level(number).join("backup")).unwrap();
     let restored =
-        backup::restore(Arc::new(world.disk.clone()), &mut &saved[..], (8, 9), 4096, |_, _| {});
+        backup::restore(Arc::new(world.disk.clone()), &mut &saved[..], NEW_IDS, 4096, |_, _| {});
     assert_eq!(restored.unwrap(), origin());
     check(world, number);
 }

@@ -22,8 +22,12 @@ use tminus_protocol::levels::DelayLevels;
 use tminus_protocol::message::Message;
 use tminus_store::backup::{self, Backup, Origin};
 use tminus_store::disk::SimDisk;
+use tminus_store::folder::RaftIds;
 use tminus_store::{Options, Result, Store};
 use tokio::sync::oneshot;
+
+/// The ids that a restored or salvaged folder gets.
+pub const NEW_IDS: RaftIds = RaftIds { group: 8, replica: 9 };
 
 pub type Pending<T> = oneshot::Receiver<Answer<T>>;
 
@@ -338,7 +342,7 @@ impl World {
         self.disk = SimDisk::new(1 << 40);
         let (disk, segment_bytes) =
             (Arc::new(self.disk.clone()), self.settings.store.segment_bytes);
-        backup::restore(disk, &mut &bytes[..], (8, 9), segment_bytes, |_, _| {}).unwrap();
+        backup::restore(disk, &mut &bytes[..], NEW_IDS, segment_bytes, |_, _| {}).unwrap();
         self.tick(time(pause));
         self.start().unwrap();
     }

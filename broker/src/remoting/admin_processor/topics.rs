@@ -22,8 +22,8 @@ const ONLY_VALUES: [&str; 2] = ["+queue.type=SimpleCQ", "+cleanup.policy=DELETE"
 pub(super) async fn update(frontend: &Frontend, request: &Command) -> Response {
     let fields = &request.fields;
     let name = request.fields.text("topic")?.trim().to_owned();
-    let (queues, written): (u32, u32) =
-        (fields.required("readQueueNums")?, fields.required("writeQueueNums")?);
+    let queues: u32 = fields.required("readQueueNums")?;
+    let written: u32 = fields.required("writeQueueNums")?;
     let draining = queues.checked_sub(written).ok_or_else(|| {
         Refusal::Invalid(format!("with {written} write queues and {queues} read queues, some messages would never be consumed"))
     })?;

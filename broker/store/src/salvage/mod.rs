@@ -18,6 +18,7 @@ use self::scan::Found;
 use crate::commit_log::DIR;
 use crate::disk::Disk;
 use crate::error::During;
+use crate::folder::RaftIds;
 use crate::metadata::{Metadata, Replica, Trim};
 use crate::segments::{self, Segments};
 use crate::{
@@ -55,7 +56,7 @@ impl Salvage {
                 remains.add(Found::Gap(reached..range.start));
             }
             reached = range.end;
-            scan::file((range, file), start, |found| {
+            scan::file(file, range, start, |found| {
                 remains.add(found);
                 Ok(())
             })?;
@@ -76,7 +77,7 @@ impl Salvage {
     /// Makes the folder the only member of a new Raft group, with all that could be read.
     pub fn write(
         mut self,
-        (group, replica): (u64, u64),
+        RaftIds { group, replica }: RaftIds,
         segment_bytes: u64,
         mut progress: impl FnMut(u64, u64),
     ) -> Result<Report> {
@@ -101,7 +102,7 @@ impl Salvage {
         for range in old.into_iter().filter(|range| range.start < self.end) {
             let path = segments::path(DIR, range.start);
             let file = self.disk.open(&path).during("open", &path)?;
-            scan::file((range.clone(), &*file), self.start, |found| {
+            scan::file(&*file, range.clone(), self.start, |found| {
                 copy_of(&self.remains, found).map_or(Ok(()), |copy| out.write(&copy))
             })?;
             out.sync()?;

@@ -24,7 +24,8 @@ pub(super) enum Found<'a> {
 
 /// Visits what a file holds from the log offset `from` on. `range` is the log offsets that the file covers.
 pub(super) fn file(
-    (range, file): (Range<u64>, &dyn File),
+    file: &dyn File,
+    range: Range<u64>,
     from: u64,
     mut visit: impl FnMut(Found) -> Result<()>,
 ) -> Result<()> {

@@ -114,10 +114,10 @@ fn unbound_claim(replica: &Replica) -> Option<String> {
 
 /// A pod that answers is recovering or copying the log, which may take long.
 fn fault(replica: &Replica, waited: Duration) -> Option<Cause> {
-    let patience = if replica.report.is_some() { LONG_TIMEOUT } else { TIMEOUT };
+    let time_limit = if replica.report.is_some() { LONG_TIMEOUT } else { TIMEOUT };
     match replica.live_pod().filter(|_| replica.report.is_none()).and_then(container_fault) {
         Some(why) => Some(Cause::new("PodFailing", format!("pod {} {why}", replica.name))),
-        None => (waited > patience).then(|| Cause::new("PodStuck", describe(replica))),
+        None => (waited > time_limit).then(|| Cause::new("PodStuck", describe(replica))),
     }
 }
 

@@ -29,7 +29,7 @@ fn getting_started_works_and_a_restored_backup_keeps_its_pending_message_and_off
     ns.await_settled("shop", EDITED_LEVELS);
 
     let shown = follow(&ns, "backup.md", "tminus backup", "tminus verify");
-    assert!(shown.contains("now founds a new group"), "{shown}");
+    assert!(shown.contains("now starts a new Raft group"), "{shown}");
     ns.patch("broker/shop", json!({"spec": {"replicas": 3}}));
     let grown = ns.await_settled("shop", &EDITED_LEVELS.replace("1h", "30m"));
     assert_eq!(grown["status"]["shards"][0]["replicas"].as_array().unwrap().len(), 3);

@@ -77,7 +77,7 @@ impl CatalogVersion {
     /// it. The only other cause is that this leader is deposed, and then it commits nothing.
     fn bump_past(&self, cx: &mut Context, version: u64) {
         if version > self.current_version(cx.proposals.catalog()) {
-            warn!("another shard has copied a later list of topics than this log holds");
+            warn!("another shard has copied a later catalog than this log holds");
             let version_base = (version - self.offset).saturating_add(VERSION_GAP);
             let shard = Shard { version_base, ..cx.proposals.catalog().shard() };
             cx.proposals.write_metadata(Metadata::Shard(shard));

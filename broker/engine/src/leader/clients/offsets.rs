@@ -154,6 +154,7 @@ pub fn end_reset(
 ) -> Answer<()> {
     let queue = find_queue(cx.proposals.catalog(), &queue)?;
     if reset_offset(cx.proposals.catalog(), cx.store, &group, queue) == Some(offset) {
+        cx.check_disk()?;
         cx.proposals.write_metadata(Metadata::Offsets { group, offsets: vec![(queue, offset)] });
     }
     Ok(())

@@ -13,7 +13,7 @@ use tminus_protocol::properties::{self, RETRY_TOPIC};
 use tminus_store::metadata::{Lease, Metadata};
 use tminus_store::{Error, Leases, QueueId, Record, Result};
 
-use super::grants::{MAX_IN_ALL, MAX_IN_QUEUE, MIN_IN_QUEUE};
+use super::grants::{MAX_IN_ALL, MAX_IN_QUEUE, MAX_IN_QUEUE_WHEN_FULL};
 use super::records::{set_keys, with_queued, write_acked};
 use crate::api::{ReceiptHandle, Refusal, attempts};
 use crate::leader::context::{BATCH_BYTES, Context};
@@ -21,7 +21,7 @@ use crate::leader::disk_space::SpaceClass;
 
 const PERIOD: Duration = Duration::from_secs(1);
 /// How many periods a lease may stay while there is room for it.
-const TIMEOUT: usize = 30;
+const LINGER_PERIODS: usize = 30;
 const MAX_PER_STEP: usize = 1024;
 /// A copy must leave this much of its properties free, for what firing adds.
 const FIRING_PROPERTY_BYTES: usize = 128;
@@ -50,14 +50,15 @@ impl Evictor {
         if cx.now.steady >= self.next_mark {
             self.next_mark = cx.now.steady + PERIOD;
             self.marks.push_front(cx.proposals.end());
-            self.marks.truncate(TIMEOUT + 1);
+            self.marks.truncate(LINGER_PERIODS + 1);
         }
         let all = cx.proposals.catalog().groups().flat_map(|(_, group)| group.leases.values());
         self.held = all.map(|leases| leases.iter().len()).sum();
-        let roomy = if self.held > MAX_IN_ALL / 2 { MIN_IN_QUEUE } else { MAX_IN_QUEUE } / 2;
+        let roomy =
+            if self.held > MAX_IN_ALL / 2 { MAX_IN_QUEUE_WHEN_FULL } else { MAX_IN_QUEUE } / 2;
         let now_ms = cx.now.wall_ms();
         let has_more = evict(cx, |_, leases| {
-            let age = if leases.iter().len() > roomy { 1 } else { TIMEOUT };
+            let age = if leases.iter().len() > roomy { 1 } else { LINGER_PERIODS };
             let before = self.marks.get(age).copied().unwrap_or(0);
             // A lease that is being renewed stays, or its message would be copied again at each renewal.
             move |_, lease: Lease| {

@@ -15,7 +15,7 @@ use crate::rules::catalog::{DEFAULT_MAX_RETRIES, check_reads};
 pub const MAX_IN_QUEUE: usize = 8192;
 pub const MAX_IN_ALL: usize = 100_000;
 /// How many leases a queue may still have once the shard is at its limit, so that no group starves another.
-pub const MIN_IN_QUEUE: usize = 32;
+pub const MAX_IN_QUEUE_WHEN_FULL: usize = 32;
 
 /// Grants leases, and remembers enough to serve a topic's queues in turn.
 #[derive(Default)]
@@ -27,7 +27,8 @@ pub struct Grants {
 impl Grants {
     /// Leases messages for a receive. `held` is about how many leases the shard has.
     pub fn grant(&mut self, cx: &mut Context, held: usize, receive: &Receive) -> Answer<Granted> {
-        let Receive { group_topic: group_topic @ GroupTopic { group, topic }, count, .. } = receive;
+        let Receive { group_topic, count, .. } = receive;
+        let GroupTopic { group, topic } = group_topic;
         names::check_group(group)?;
         cx.ensure_group(group)?;
         let catalog = cx.proposals.catalog();
@@ -48,16 +49,15 @@ impl Grants {
             self.turns.clear();
         }
         let turn = self.turns.entry(group_topic.clone()).or_default();
-        let most = if held < MAX_IN_ALL { MAX_IN_QUEUE } else { MIN_IN_QUEUE };
+        let most = if held < MAX_IN_ALL { MAX_IN_QUEUE } else { MAX_IN_QUEUE_WHEN_FULL };
         let now_ms = cx.now.wall_ms();
         let token = cx.proposals.next_offset();
         let until_ms = cx.now.wall_ms_up().saturating_add(receive.invisible_ms);
         let mut wanted = (*count).clamp(1, MAX_LEASES_PER_RECEIVE);
-        for at in (1..=queues.len()).map({
-            let last = *turn;
-            move |step| last + step
-        }) {
-            let (at, queue) = (at % queues.len(), queues[at % queues.len()]);
+        let last_served = *turn;
+        for step in 1..=queues.len() {
+            let at = (last_served + step) % queues.len();
+            let queue = queues[at];
             let empty = Leases::default();
             let leases = leases_of(cx, group, queue).unwrap_or(&empty);
             let (mut picked, end_ms) = ended(leases, settings.ordered, now_ms, wanted);
