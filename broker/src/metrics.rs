@@ -68,7 +68,8 @@ impl Page<'_> {
             // A counter must keep its series from one scrape to the next, so its series stay in
             // their order, oldest first.
             if !matches!(kind, Counter) {
-                series.sort_by_key(|(_, value)| Reverse(*value));
+                series.select_nth_unstable_by_key(MAX_SERIES, |it| (Reverse(it.1), it.0));
+                series[..MAX_SERIES].sort_unstable();
             }
             let rest = series.drain(MAX_SERIES..).map(|(_, value)| value).sum();
             series.push(([REST; N], rest));
@@ -125,6 +126,8 @@ impl Collector for Figures {
         page.each((Counter, "pushbacks", "Times that a client was held back or closed to spare memory or descriptors"), ["reason"], self.pushbacks.by_reason().map(|(reason, count)| ([reason], count)))?;
 
         page.histogram("sync_seconds", "Syncs of the commit log", &metrics.syncs)?;
+        let help = "The engine's longest turn in the last one to two minutes";
+        page.0.encode_descriptor("longest_turn_seconds", help, None, Gauge)?.encode_gauge(&metrics.longest_turn().as_secs_f64())?;
         page.one(Gauge, "disk_capacity_bytes", "The most that the data folder may hold", status.disk.capacity_bytes)?;
         page.one(Gauge, "disk_used_bytes", "What the data folder holds", status.disk.used_bytes)?;
         page.one(Gauge, "disk_headroom_bytes", "What live data leaves for sends, once every pending message has room to fire", status.disk.headroom_bytes)?;

@@ -26,8 +26,10 @@
 //! | 8 | [`expiry`] | Which stored data has outlived the retention time |
 //! | 9 | [`peers`] | The configured addresses of a shard's replicas |
 //! | 10 | [`clock`] | Wall time and steady time, as a parameter |
+//! | 10 | [`budget`] | How much of each kind of work a turn may do |
 
 pub mod api;
+pub mod budget;
 pub mod clock;
 mod consensus;
 pub mod engine;

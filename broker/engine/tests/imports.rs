@@ -20,7 +20,7 @@ const ENGINE_LAYERS: [&[&str]; 10] = [
     &["metrics", "settings"],
     &["expiry"],
     &["peers"],
-    &["clock"],
+    &["clock", "budget"],
 ];
 
 fn read_modules(folder: &Path, path: &[String], modules: &mut BTreeMap<Module, String>) {

@@ -54,6 +54,9 @@ pub struct Changed {
     pub count: u64,
     /// The new due time, after a rescheduling.
     pub due_ms: Option<u64>,
+    /// Whether the broker goes on to change more messages than `count`, which it is certain to do.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub continues: bool,
 }
 
 /// A request for one page of a topic's pending messages.

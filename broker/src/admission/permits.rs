@@ -1,4 +1,4 @@
-//! Memory permits for what stays for long: connections, and calls that wait. Permits share whatever the
+//! Memory permits for what stays for long: connections, and calls that can wait. Permits share whatever the
 //! process's memory limit leaves after the engine and the budgets.
 
 use std::sync::Arc;
@@ -21,6 +21,12 @@ pub enum PermitKind {
     Pull = 3,
     Receive = 9,
     Telemetry = 32,
+}
+
+impl PermitKind {
+    pub fn bytes(self) -> usize {
+        (self as usize) << 10
+    }
 }
 
 /// The right to the memory of one connection or waiting call, which is given back on drop.

@@ -110,13 +110,14 @@ impl Pending {
     }
 }
 
-fn describe(Changed { count, due_ms }: Changed) -> String {
+fn describe(Changed { count, due_ms, continues }: Changed) -> String {
     let messages = counted(count, "message");
-    match due_ms {
+    let done = match due_ms {
         Some(due_ms) => format!("rescheduled {messages} to {}", times::show(due_ms)),
         None if count == 0 => "already cancelled".to_owned(),
         None => format!("cancelled {messages}"),
-    }
+    };
+    if continues { format!("{done} so far; the broker will finish the rest") } else { done }
 }
 
 async fn list(shards: &[Connection], format: Format, query: List, limit: usize) -> Result<()> {

@@ -21,35 +21,35 @@ use crate::admission::budget::{OVER_BUDGET, Share};
 const CALL_BYTES: usize = 2048;
 /// How much of a request can arrive while it is not read.
 pub(super) const WINDOW_BYTES: u32 = 256 << 10;
+/// How many bytes of requests may be under way beyond the budget. The largest request fits.
+pub(super) const TURNS_BYTES: u32 = 6 << 20;
 /// How long a request waits for room. The SDKs give it 3 s in all.
 const TIMEOUT: Duration = Duration::from_secs(1);
 const LOOK: Duration = Duration::from_millis(20);
 const WATCH_PERIOD: Duration = Duration::from_millis(500);
 
 impl Frontend {
+    /// Reads a request. If that took a turn, the caller must keep the turn until the request is answered.
     pub(super) async fn read(
         &self,
         mut body: Incoming,
         most: usize,
         share: &mut Share,
-    ) -> Handled<Bytes> {
+    ) -> Handled<(Bytes, Option<SemaphorePermit<'_>>)> {
         let mut whole = Vec::new();
-        let mut waited = Duration::ZERO;
         let refuse = |code, cause: &str| Failure::new(code, format!("the request {cause}"));
+        let mut turn = None;
         loop {
-            while !share.may_read(0, CALL_BYTES + whole.len()) {
-                if waited >= TIMEOUT || !share.may_wait_with(whole.len() + WINDOW_BYTES as usize) {
-                    return Err(self.shared.pushbacks.busy(OVER_BUDGET).into());
-                }
-                sleep(LOOK).await;
-                waited += LOOK;
+            if turn.is_some() {
+                share.set(CALL_BYTES + whole.len());
+            } else if !share.try_set(CALL_BYTES + whole.len()) {
+                turn = Some(self.wait_for_turn(&whole, share).await?);
             }
             let frame = unless_stalled(share, body.frame()).await;
             let Some(frame) =
                 frame.ok_or_else(|| refuse(code::BAD_REQUEST, "was never finished"))?
             else {
-                share.end_request();
-                return Ok(whole.into());
+                return Ok((whole.into(), turn));
             };
             let frame = frame.map_err(|_| refuse(code::BAD_REQUEST, "was cut short"))?;
             let data = frame.into_data().unwrap_or_default();
@@ -58,6 +58,23 @@ impl Frontend {
             }
             whole.extend_from_slice(&data);
         }
+    }
+
+    /// Waits for a turn to read the rest of a request beyond the budget. `begun` is what has been read of it.
+    /// A turn is for the whole request, and turns go in order. Otherwise a flood would fill the budget with
+    /// the beginnings of requests, and finish none.
+    async fn wait_for_turn(&self, begun: &[u8], share: &mut Share) -> Handled<SemaphorePermit<'_>> {
+        // A request starts with a flag and its size.
+        let size = begun.get(1..).and_then(|rest| rest.first_chunk()).copied();
+        let bytes = size.map_or(WINDOW_BYTES, u32::from_be_bytes).clamp(WINDOW_BYTES, TURNS_BYTES);
+        let turn = match self.request_turns.try_acquire_many(bytes) {
+            Err(_) if share.may_wait_with(begun.len() + WINDOW_BYTES as usize) => {
+                let turn = timeout(TIMEOUT, self.request_turns.acquire_many(bytes)).await;
+                turn.ok().and_then(Result::ok)
+            }
+            turn => turn.ok(),
+        };
+        turn.ok_or_else(|| self.shared.pushbacks.busy(OVER_BUDGET).into())
     }
 
     /// Waits for a turn to read messages. Messages' sizes are known only once they are expanded, so only a

@@ -70,6 +70,7 @@ pub struct Frontend {
     requests: Arc<Budget>,
     answers: Arc<Budget>,
     readers: Semaphore,
+    request_turns: Semaphore,
     /// A lock for each group and topic. Of the receives that wait for one, only the lock's
     /// holder asks for messages.
     queues: Mutex<HashMap<GroupTopic, Weak<tokio::sync::Mutex<()>>>>,
@@ -90,6 +91,7 @@ impl Frontend {
             requests: acceptor.requests.clone(),
             answers: acceptor.answers.clone(),
             readers: Semaphore::new(CONCURRENT_READS),
+            request_turns: Semaphore::new(flow::TURNS_BYTES as usize),
             queues: Mutex::default(),
             connections: Mutex::default(),
         });
@@ -125,9 +127,10 @@ impl Frontend {
         // No body is read for a caller that was refused. An empty request stands in for it, so that any
         // refusal goes out in the method's own response.
         let mut bytes = Bytes::from_static(EMPTY_REQUEST);
+        let mut turn = None;
         if caller.is_ok() {
             match self.read(body, most, &mut share).await {
-                Ok(whole) => bytes = whole,
+                Ok(read) => (bytes, turn) = read,
                 Err(status) => caller = Err(status),
             }
         }
@@ -137,7 +140,7 @@ impl Frontend {
             "AckMessage" => Box::pin(unary(caller, request, receipts::ack)).await,
             "ReceiveMessage" => {
                 // A receive takes a memory permit in place of its share of the budget.
-                drop(share);
+                drop((share, turn));
                 let serve = once(async |request: tonic::Request<_>| {
                     let responses = receive::receive(caller, request.into_inner()).await;
                     answer.set(responses.iter().map(prost::Message::encoded_len).sum());

@@ -22,6 +22,7 @@ use tracing::warn;
 use super::client::{Client, Outbox};
 use super::pressure::Pressure;
 use super::{Failure, Frontend};
+use crate::admission::permits::{MemoryPermit, PermitKind};
 use crate::admission::pushbacks::Pushback;
 use crate::tls::{Stream, socket_of};
 
@@ -71,7 +72,7 @@ pub(super) async fn serve(
     let mut quiet_waits = None::<u32>;
     let mut last_written = Instant::now();
     let mut is_stalled = false;
-    // Held pulls have memory permits, so `unanswered` leaves them out.
+    // `unanswered` leaves out the pulls that have memory permits.
     let mut pressure = Pressure::new(frontend);
     let mut unanswered = 0;
     let look = sleep(Duration::ZERO);
@@ -147,10 +148,13 @@ pub(super) async fn serve(
                     match decoded {
                         Ok(Some(response)) if response.is_response() => client.deliver_response(response),
                         Ok(Some(request)) => {
-                            let charge = Charge::of(&request, before - input.len());
+                            // A pull takes its permit now: it may wait unserved while its client reads nothing.
+                            let is_pull = matches!(request.code, request::PULL_MESSAGE | request::LITE_PULL_MESSAGE);
+                            let permit = is_pull.then(|| frontend.shared.permits.take(PermitKind::Pull)).flatten();
+                            let charge = Charge::of(before - input.len(), is_pull, permit.is_some());
                             in_flight_bytes += charge.own;
                             unanswered += charge.shared;
-                            in_flight.push(respond(frontend, client, request, charge));
+                            in_flight.push(respond(frontend, client, request, charge, permit));
                             // The remaining input is copied, or it would keep a large frame's memory alive.
                             if charge.own > READ_BYTES.end {
                                 input = BytesMut::from(&input[..]);
@@ -218,10 +222,14 @@ struct Charge {
 }
 
 impl Charge {
-    fn of(request: &Command, frame_bytes: usize) -> Self {
-        let is_pull = matches!(request.code, request::PULL_MESSAGE | request::LITE_PULL_MESSAGE);
+    fn of(frame_bytes: usize, is_pull: bool, has_permit: bool) -> Self {
         let own = REQUEST_BYTES + frame_bytes;
-        Self { own, shared: if is_pull && frame_bytes < READ_BYTES.start { 0 } else { own } }
+        let shared = match () {
+            () if has_permit && frame_bytes < READ_BYTES.start => 0,
+            () if is_pull && !has_permit => PermitKind::Pull.bytes() + frame_bytes,
+            () => own,
+        };
+        Self { own, shared }
     }
 }
 
@@ -261,11 +269,12 @@ async fn respond(
     client: &Arc<Client>,
     request: Command,
     charge: Charge,
+    permit: Option<MemoryPermit>,
 ) -> (Charge, Option<Command>) {
     let encoding = request.encoding;
     let opaque = request.opaque;
     let is_one_way = request.is_one_way();
-    let response = match frontend.dispatch(client, request).await {
+    let response = match frontend.dispatch(client, request, permit.is_some()).await {
         // A client drops the connection that brings it a larger frame.
         Ok(response) if response.body.len() > MAX_FRAME_BYTES - HEADER_BYTES => {
             Command::response(response::SYSTEM_ERROR)

@@ -131,7 +131,8 @@ impl Frontend {
         }
     }
 
-    async fn dispatch(&self, client: &Arc<Client>, command: Command) -> Response {
+    /// Serves one request. `has_permit` says whether a pull has a memory permit, and so may be held.
+    async fn dispatch(&self, client: &Arc<Client>, command: Command, has_permit: bool) -> Response {
         if self.stopping.is_cancelled() && heeds_go_away(&command) {
             return Err(go_away());
         }
@@ -139,17 +140,22 @@ impl Frontend {
             _ if audit::is_wanted(client, &command) => {
                 Box::pin(self.serve_audited(client, command)).await
             }
-            _ => self.serve_request(client, command).await,
+            _ => self.serve_request(client, command, has_permit).await,
         }
     }
 
     async fn serve_audited(&self, client: &Arc<Client>, command: Command) -> Response {
-        let response = self.serve_request(client, command.clone()).await;
+        let response = self.serve_request(client, command.clone(), false).await;
         audit::log(self, client, &command, &response);
         response
     }
 
-    async fn serve_request(&self, client: &Arc<Client>, command: Command) -> Response {
+    async fn serve_request(
+        &self,
+        client: &Arc<Client>,
+        command: Command,
+        has_permit: bool,
+    ) -> Response {
         use request::*;
         if self.shared.users.is_some()
             || client.lacks_tls
@@ -167,7 +173,7 @@ impl Frontend {
             SEND_MESSAGE | SEND_MESSAGE_V2 | SEND_BATCH_MESSAGE => {
                 send::send(self, client, command).await
             }
-            PULL_MESSAGE | LITE_PULL_MESSAGE => pull::pull(self, client, command).await,
+            PULL_MESSAGE | LITE_PULL_MESSAGE => pull::pull(self, client, command, has_permit).await,
             // Sends and pulls are nearly all requests, so their futures are kept small.
             _ => Box::pin(self.dispatch_rare(client, &command)).await,
         }

@@ -69,11 +69,11 @@ pub(super) fn outcome(
     // The failures below have codes that no client retries.
     match (changed, changed.too_late(action)) {
         (_, Some(why)) => Err(Failure::new(response::ILLEGAL_OPERATION, why)),
-        (TimerOpResult::Applied { count, id, due_ms }, _) => {
-            Ok((id, pending::Changed { count, due_ms }))
+        (TimerOpResult::Applied { count, id, due_ms, continues }, _) => {
+            Ok((id, pending::Changed { count, due_ms, continues }))
         }
         (TimerOpResult::AlreadySettled { id, .. }, _) => {
-            Ok((id, pending::Changed { count: 0, due_ms: None }))
+            Ok((id, pending::Changed { count: 0, due_ms: None, continues: false }))
         }
         (TimerOpResult::Unknown, _) => {
             Err(Failure::new(response::QUERY_NOT_FOUND, pending::UNKNOWN))

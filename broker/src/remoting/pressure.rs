@@ -64,7 +64,10 @@ impl Pressure {
             () if is_over(read, &self.requests) => {
                 Some("it has stopped in the middle of a request")
             }
-            () if is_over(written, &self.answers) => Some("it has stopped reading its answers"),
+            // A client that reads nothing also keeps its unanswered requests in memory.
+            () if is_over(written, &self.answers) || is_over(written, &self.requests) => {
+                Some("it has stopped reading its answers")
+            }
             () => None,
         }
     }

@@ -16,14 +16,18 @@ use tokio::time::timeout;
 use super::client::Client;
 use super::{Failure, Frontend, Response, auth, go_away, heeds_go_away, queue_of};
 use crate::admission::budget::{OVER_BUDGET, SMALL_BYTES};
-use crate::admission::permits::{NO_PERMIT, PermitKind};
+use crate::admission::permits::NO_PERMIT;
 use crate::runtime::handle::Handle;
 
-pub(super) async fn pull(frontend: &Frontend, client: &Client, request: Command) -> Response {
+pub(super) async fn pull(
+    frontend: &Frontend,
+    client: &Client,
+    request: Command,
+    has_permit: bool,
+) -> Response {
     let heeds_go_away = heeds_go_away(&request);
     let mut pull = parse(client, &request)?;
-    let permit = (!pull.hold.is_zero()).then(|| frontend.shared.permits.take(PermitKind::Pull));
-    let lacks_permit = matches!(permit, Some(None));
+    let lacks_permit = !pull.hold.is_zero() && !has_permit;
     if lacks_permit {
         pull.hold = Duration::ZERO;
     }

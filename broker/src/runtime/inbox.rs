@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tminus_engine::api::Call;
+use tminus_engine::budget::EVENTS_PER_TURN;
 use tminus_engine::engine::{Engine, Fatal};
 use tminus_engine::metrics::counters::Metrics;
 use tminus_engine::peers::{Address, Peers};
@@ -18,8 +19,6 @@ use tminus_protocol::problem::Problem;
 use tminus_store::Error;
 use tokio::sync::{oneshot, watch};
 
-/// However many calls are waiting, timers and finished syncs get a turn after this many.
-const EVENTS_PER_TURN: usize = 1024;
 /// The age at which a peer's messages are dropped, unless they are part of a call. A heartbeat that has
 /// waited this long, through a recovery say, does not tell what is current.
 const STALE: Duration = Duration::from_secs(2);
@@ -57,6 +56,7 @@ struct Driver {
     engine: Engine,
     batch: Vec<Event>,
     must_stop: bool,
+    started: Instant,
     /// The failure of a direct call, which the engine's thread has yet to report.
     failure: Option<Fatal>,
 }
@@ -107,8 +107,13 @@ impl Inbox {
     pub fn run(&self, engine: Engine, report: &watch::Sender<Readiness>) -> Result<(), Fatal> {
         self.thread.get_or_init(thread::current);
 
-        *self.driver.lock() =
-            Some(Driver { engine, batch: Vec::new(), must_stop: false, failure: None });
+        *self.driver.lock() = Some(Driver {
+            engine,
+            batch: Vec::new(),
+            must_stop: false,
+            started: Instant::now(),
+            failure: None,
+        });
         loop {
             let mut guard = self.driver.lock();
             let driver = guard.as_mut().expect("only this thread takes it");
@@ -136,6 +141,7 @@ impl Inbox {
 
 impl Driver {
     fn turn(&mut self, inbox: &Inbox) -> Result<Duration, Fatal> {
+        let began = Instant::now();
         let mut batch = std::mem::take(&mut self.batch);
         let has_more = inbox.queue.lock().as_mut().is_some_and(|queue| {
             batch.extend(queue.drain(..queue.len().min(EVENTS_PER_TURN)));
@@ -144,6 +150,7 @@ impl Driver {
         batch.drain(..).try_for_each(|event| self.handle(event))?;
         self.batch = batch;
         let sleep = self.engine.turn()?;
+        inbox.metrics.note_turn(began.elapsed(), began - self.started);
         Ok(if has_more { Duration::ZERO } else { sleep })
     }
 

@@ -7,7 +7,7 @@ use std::{io, thread};
 
 use tminus_engine::engine::{Engine, Fatal};
 use tminus_engine::replica::host::Host;
-use tminus_engine::replica::jobs::{Done, Job};
+use tminus_engine::replica::jobs::{Done, Job, LeaderJob};
 use tminus_engine::replica::readiness::Readiness;
 use tminus_engine::settings::Settings;
 use tminus_engine::transport::network::Network;
@@ -44,7 +44,8 @@ pub fn start(
     let syncs = worker("sync")?;
     let checkpoints = worker("checkpoint")?;
     let compactions = worker("compaction")?;
-    let reads = worker("read-ahead")?;
+    let windows = worker("windows")?;
+    let look_ups = worker("look-up")?;
     let catch_ups = worker("catch-up")?;
     let censuses = worker("census")?;
     let relocations = worker("relocation")?;
@@ -53,12 +54,13 @@ pub fn start(
         let worker = match job {
             Job::Sync(_) => &syncs,
             Job::SaveSyncedOffset(..) | Job::Checkpoint(_) => &checkpoints,
-            Job::ReadAhead(_) => &reads,
+            Job::Leader(_, LeaderJob::LoadWindows(_)) => &windows,
+            Job::Leader(_, LeaderJob::LookUp(_)) => &look_ups,
             Job::Compact(_) => &compactions,
             Job::CatchUp(_) => &catch_ups,
             Job::Census(_) => &censuses,
             Job::Scrub(_) => &scrubs,
-            Job::ListBatch(_) => &relocations,
+            Job::Leader(_, LeaderJob::ListBatch(_)) => &relocations,
         };
         worker.send(job).expect("a worker runs until the engine is dropped");
     });
@@ -122,7 +124,7 @@ fn start_worker(name: &str, engine: Handle, held: impl Send + 'static) -> io::Re
         let _held = held;
         for job in jobs {
             let began = Instant::now();
-            let done = job.run(thread::sleep);
+            let done = job.run();
             if let Done::Synced(_) = done {
                 engine.0.metrics.syncs.observe(began.elapsed());
             }

@@ -57,7 +57,12 @@ impl Handle {
             Target::Key(key) => {
                 let mut found = Vec::new();
                 index.pending_by_key(topic.id, &key, 0..u64::MAX, collect(&mut found, MAX_PAGE))?;
-                let settled = index.settled_by_key(topic.id, &key, MAX_PAGE + 1 - found.len())?;
+                let settled = index.settled_by_key(
+                    topic.id,
+                    &key,
+                    0..u64::MAX,
+                    MAX_PAGE + 1 - found.len(),
+                )?;
                 // A message that fired between the two scans is in both.
                 found
                     .retain(|(pending, _)| settled.iter().all(|(timer, _)| timer.id != pending.id));

@@ -4,21 +4,29 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use tminus_engine::api::{Answer, CatalogCopy, CopyOutcome, LeaderCall, LocalCall, Refusal};
+use tminus_engine::api::{Answer, CatalogCursor, CopyOutcome, LeaderCall, LocalCall, Refusal};
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
 use super::Shards;
 
 const POLL: Duration = Duration::from_millis(200);
-/// How often the catalog is copied even if no version has changed. Which topics a group consumes is part of a
-/// catalog copy, but changes no catalog version.
+/// How often a whole copy is taken though no version has changed, from an owner that gives no differences.
+/// Such an owner's version does not change when a group begins to consume a topic.
 const REFRESH: Duration = Duration::from_secs(10);
+/// How often a whole copy is taken beside the differences. It brings the settings that this shard had to leave
+/// out until its format level rose.
+const RARE_REFRESH: Duration = Duration::from_secs(600);
 /// How long a client waits for a copy that it can do without.
 const OPTIONAL_COPY_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// The last catalog copy: the owner's catalog version and this shard's, and when the copy was made.
-pub struct Copied([u64; 2], Instant);
+/// This shard's last catalog copy.
+pub struct Copied {
+    /// The owner's catalog version and this shard's, before the copy.
+    versions: [u64; 2],
+    /// When a whole copy was last asked for.
+    refreshed: Instant,
+}
 
 impl Shards {
     /// Polls the owner's catalog while this replica leads. Any replica also copies it when a client needs that.
@@ -52,14 +60,9 @@ impl Shards {
     pub(super) async fn hand_out_catalog(&self) {
         let listed = self.list();
         let Some((owner, rest)) = listed.split_first() else { return };
-        let rest = Vec::from_iter(rest.iter().filter(|shard| shard.name != self.own));
-        if rest.is_empty() {
-            return;
-        }
+        let rest = rest.iter().filter(|shard| shard.name != self.own);
         // A shard that misses this copy gets one from a later poll.
-        if let Ok(copy) = self.ask(&owner.name, LeaderCall::ReadCatalog, ()).await {
-            join_all(rest.iter().map(|to| self.deliver(copy.clone(), &owner.name, &to.name))).await;
-        }
+        join_all(rest.map(|to| self.deliver(&owner.name, &to.name))).await;
     }
 
     /// Exchanges catalogs with the other shards before a deletion. A name would outlive its deletion on a
@@ -75,31 +78,66 @@ impl Shards {
             self.engine.call(LeaderCall::CatalogVersion, ()).await?,
         ];
         let mut copied = self.copied.lock().await;
-        if copied.as_ref().is_some_and(|it| it.0 == versions && it.1.elapsed() < REFRESH) {
-            return Ok(());
-        }
-        let copy = self.call(&owner, LeaderCall::ReadCatalog, ()).await?;
-        self.deliver(copy, &owner.name, &self.own).await?;
-        *copied = Some(Copied(versions, Instant::now()));
+        let has_cursor = self.cursors.lock().contains_key(&self.own);
+        let period = if has_cursor { RARE_REFRESH } else { REFRESH };
+        let refreshed = match copied.as_ref().filter(|it| it.refreshed.elapsed() < period) {
+            Some(last) if last.versions == versions => return Ok(()),
+            Some(last) => last.refreshed,
+            None => {
+                self.cursors.lock().remove(&self.own);
+                Instant::now()
+            }
+        };
+        self.deliver(&owner.name, &self.own).await?;
+        *copied = Some(Copied { versions, refreshed });
         Ok(())
     }
 
-    /// Gives a shard a copy of the owner's catalog, and tells the owner what came of that.
-    async fn deliver(&self, copy: CatalogCopy, owner: &str, to: &str) -> Answer<()> {
-        let mut outcome = self.ask(to, LeaderCall::CopyCatalog, copy).await?;
-        // An owner that is behind needs two rounds: one to bump its version, and one to learn names.
-        for _ in 0..2 {
-            if matches!(&outcome, CopyOutcome::Copied(missing) if missing.is_empty()) {
-                break;
+    /// Gives a shard a copy of the owner's catalog, and tells the owner what came of that. The copy is a
+    /// difference, unless this replica's last delivery to that shard failed, or it has made none.
+    async fn deliver(&self, owner: &str, to: &str) -> Answer<()> {
+        let cursor = self.cursors.lock().get(to).copied();
+        let delivered = match self.exchange(owner, to, cursor).await {
+            Err(Refusal::NotFound(_)) if cursor.is_some() => self.exchange(owner, to, None).await,
+            delivered => delivered,
+        };
+        match delivered {
+            Ok(Some(cursor)) => self.cursors.lock().insert(to.to_owned(), cursor),
+            Ok(None) | Err(_) => self.cursors.lock().remove(to),
+        };
+        delivered.map(drop)
+    }
+
+    /// Carries out a delivery to a shard that has copied up to `cursor`. Returns the cursor for the next, if
+    /// that may be a difference.
+    async fn exchange(
+        &self,
+        owner: &str,
+        to: &str,
+        mut cursor: Option<CatalogCursor>,
+    ) -> Answer<Option<CatalogCursor>> {
+        let mut is_refused = false;
+        // An owner that is behind needs two more rounds: one to bump its version, and one to learn names. The
+        // shard must learn at once where the owner put its names, or a deletion could miss them.
+        for _ in 0..3 {
+            let copy = match cursor {
+                Some(cursor) => self.ask(owner, LeaderCall::ReadCatalogChanges, cursor).await?,
+                None => self.ask(owner, LeaderCall::ReadCatalog, ()).await?,
+            };
+            let next = copy.cursor();
+            let outcome = self.ask(to, LeaderCall::CopyCatalog, copy).await?;
+            is_refused = matches!(outcome, CopyOutcome::Refused(_));
+            if let CopyOutcome::Copied(missing) = &outcome {
+                cursor = next.filter(|_| missing.takes_differences);
+                if missing.is_empty() {
+                    break;
+                }
             }
             self.ask(owner, LeaderCall::MergeCatalog, outcome).await?;
-            // The shard must learn at once where the owner put its names, or a deletion could miss them.
-            let copy = self.ask(owner, LeaderCall::ReadCatalog, ()).await?;
-            outcome = self.ask(to, LeaderCall::CopyCatalog, copy).await?;
         }
-        match outcome {
-            CopyOutcome::Copied(_) => Ok(()),
-            CopyOutcome::Refused(_) => Err(Refusal::Unavailable(format!(
+        match is_refused {
+            false => Ok(cursor),
+            true => Err(Refusal::Unavailable(format!(
                 "the shard {owner} gives an older catalog than {to} has copied"
             ))),
         }

@@ -8,14 +8,15 @@ mod copying;
 pub(crate) mod file;
 mod spread;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures::future::join_all;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tminus_engine::api::{
-    AdminOp, Answer, LeaderCall, ReadCall, Refusal, RemoteCall, Reply, Target, TimerOp,
-    TimerOpResult,
+    AdminOp, Answer, CatalogCursor, LeaderCall, ReadCall, Refusal, RemoteCall, Reply, Target,
+    TimerOp, TimerOpResult,
 };
 use tminus_protocol::names;
 use tminus_protocol::shards::Shard;
@@ -36,6 +37,8 @@ pub struct Shards {
     list: RwLock<Arc<[Shard]>>,
     takes_sends: AtomicBool,
     copied: tokio::sync::Mutex<Option<Copied>>,
+    /// How far each shard had copied the catalog after this replica's last delivery to it.
+    cursors: Mutex<HashMap<String, CatalogCursor>>,
     turns: spread::Turns,
 }
 
@@ -54,6 +57,7 @@ impl Shards {
             list: RwLock::new(list.into()),
             takes_sends,
             copied: Default::default(),
+            cursors: Default::default(),
             turns: Default::default(),
         })
     }
@@ -197,9 +201,10 @@ fn takes_sends(own: &str, list: &[Shard]) -> bool {
 fn combine(a: TimerOpResult, b: TimerOpResult) -> TimerOpResult {
     use TimerOpResult::*;
     match (a, b) {
-        (Applied { count: more, .. }, Applied { count, id, due_ms }) => {
-            Applied { count: count + more, id, due_ms }
-        }
+        (
+            Applied { count: more, continues: also, .. },
+            Applied { count, id, due_ms, continues },
+        ) => Applied { count: count + more, id, due_ms, continues: continues || also },
         (now @ Applied { .. }, _) | (_, now @ Applied { .. }) => now,
         (known, Unknown)
         | (Unknown | AlreadySettled { outcome: Outcome::Cancelled, .. }, known) => known,

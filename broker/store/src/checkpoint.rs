@@ -21,7 +21,7 @@ use crate::{Catalog, Error, Position, QueueEntry, Result, ScheduleIndex, StateFi
 
 pub(crate) const DIR: &str = "indexes/checkpoint";
 /// Raise this with any change to an index's layout. Indexes of another version are rebuilt.
-const INDEX_VERSION: u32 = 5;
+const INDEX_VERSION: u32 = 6;
 /// A checkpoint is due when the index's unsaved writes reach `Options::checkpoint_bytes` divided by this.
 const INDEX_MEMORY_DIVISOR: u64 = 8;
 /// A checkpoint's file starts as a record does, with a checksum and a size.

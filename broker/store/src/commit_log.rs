@@ -13,6 +13,8 @@ use crate::{ENTRY_HEADER_BYTES, Entry, Error, Position, Result};
 pub(crate) const DIR: &str = "commitlog";
 /// This limit is far above any real entry. It keeps a damaged size from asking for gigabytes of memory.
 pub(crate) const MAX_ENTRY_BYTES: usize = 64 << 20;
+/// How many cold records the disk is asked for at a time. A larger burst would hold up the log's syncs.
+const READS_AT_ONCE: usize = 16;
 
 /// The writer of the commit log, which appends, syncs and truncates it.
 pub struct CommitLog {
@@ -148,9 +150,17 @@ impl LogReader {
         }
     }
 
-    pub fn read_ahead(&self, offset: u64, size: usize) {
-        if let Some((file, at)) = self.segments.find(offset, size) {
-            file.read_ahead(at, size as u64);
+    /// Brings records into the page cache, so that the engine's own reads of them do not wait for the disk.
+    /// Each record is an offset and a size. A fault is left for the engine's read to report.
+    pub fn warm(&self, records: impl Iterator<Item = (u64, u32)>) {
+        let cold = Vec::from_iter(records.filter(|(offset, _)| !self.is_recent(*offset)));
+        for together in cold.chunks(READS_AT_ONCE) {
+            for &(offset, size) in together {
+                if let Some((file, at)) = self.segments.find(offset, size as usize) {
+                    file.read_ahead(at, size.into());
+                }
+            }
+            together.iter().for_each(|&(offset, size)| _ = self.read(offset, size as usize));
         }
     }
 

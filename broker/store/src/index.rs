@@ -1,19 +1,20 @@
 //! The one ordered map that the indexes and the checkpoint share, so that they agree.
 
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
 use crate::Result;
-use crate::disk::{OrderedMap, Visit, is_garbage};
+use crate::disk::{OrderedMap, SET_TABLE, Visit, is_garbage};
 
 /// The table that a key belongs to, which is the key's first byte.
 #[derive(Clone, Copy)]
+#[repr(u8)]
 pub(crate) enum Table {
     Checkpoint,
     QueueRuns,
     TimersByDue,
     TimersByOffset,
-    TimersByKey,
+    TimersByKey = SET_TABLE,
     KeyRuns,
     RelocatedByQueue,
     RelocatedById,
@@ -59,9 +60,20 @@ impl Index {
         if from >= to {
             return Ok(());
         }
-        self.map.scan(from, to, &mut |key, value| match is_garbage(value, self.log_start) {
+        self.map.scan(from, to, &mut |key, value| self.visit_if_live(key, value, visit))
+    }
+
+    pub fn scan_set(&self, name: &[u8], members: Range<u64>, visit: Visit) -> Result<()> {
+        if members.is_empty() {
+            return Ok(());
+        }
+        self.map.scan_set(name, members, &mut |key, value| self.visit_if_live(key, value, visit))
+    }
+
+    fn visit_if_live(&self, key: &[u8], value: &[u8], visit: Visit) -> Result<ControlFlow<()>> {
+        match is_garbage(value, self.log_start) {
             true => Ok(ControlFlow::Continue(())),
             false => visit(key, value),
-        })
+        }
     }
 }

@@ -27,7 +27,6 @@ mod segment_stats;
 mod segments;
 mod state_file;
 mod store;
-mod timer_windows;
 mod torn_tail;
 pub mod verify;
 mod view;
@@ -52,6 +51,6 @@ pub use view::StoreView;
 /// The newest format level that this program reads. A log has a level of its own, which rises only
 /// by a record, so that an older program can read the log until then.
 pub const FORMAT_LEVEL: u32 = 2;
-/// The format level that brought relocated messages, stated queue starts, broadcast progress and
-/// `maxBytes`.
+/// The format level that brought relocated messages, stated queue starts, broadcast progress,
+/// `maxBytes` and timer operations in the log.
 pub const RELOCATION_LEVEL: u32 = 2;

@@ -103,6 +103,12 @@ pub enum Metadata {
         group: String,
         queues: Vec<QueueId>,
     },
+    /// A timer operation on a key has been answered before all its messages were changed. Whoever leads
+    /// must finish it.
+    OpBegun(LoggedOp),
+    OpEnded {
+        id: OpId,
+    },
     /// The topics and groups that were lately deleted, so that other shards can tell them from names that
     /// the first shard never had.
     Deletions(Vec<Deletion>),
@@ -119,6 +125,7 @@ impl Metadata {
         match self {
             Self::Shard(shard) => shard.format,
             Self::Pulled { .. } | Self::Forgotten { .. } => RELOCATION_LEVEL,
+            Self::OpBegun(_) | Self::OpEnded { .. } => RELOCATION_LEVEL,
             Self::Trim(Trim { snapshot_at: Some(_), .. }) => RELOCATION_LEVEL,
             Self::Queues { start, .. } if !start.is_empty() => RELOCATION_LEVEL,
             Self::Topic(topic) if topic.settings.max_bytes.is_some() => RELOCATION_LEVEL,
@@ -137,6 +144,42 @@ pub struct Trim {
     /// starts either: there a trim deletes the queued messages that lie before its point.
     #[serde(default, skip_serializing_if = "is_default")]
     pub snapshot_at: Option<u64>,
+}
+
+/// A timer operation's place in the order of arrival.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct OpId {
+    /// Where the log was to end when the operation arrived. The operation acts on the pending messages whose
+    /// records lie before this offset, so a message that it has changed is never changed twice.
+    pub before: u64,
+    /// The number orders the operations that have the same offset.
+    pub number: u64,
+}
+
+/// A cancellation or a reschedule of every pending message that has a key.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LoggedOp {
+    pub id: OpId,
+    pub topic: TopicId,
+    pub key: String,
+    /// The messages' new due time, or `None` if they are cancelled.
+    pub due: Option<Due>,
+}
+
+/// When a delayed message is to fire.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Due {
+    pub due_ms: u64,
+    /// The delay level that gave the time, or zero for a message that was given a time or a duration.
+    pub level: u16,
+}
+
+impl Due {
+    pub fn at(due_ms: u64) -> Self {
+        Self { due_ms, level: 0 }
+    }
 }
 
 /// The messages of a topic that were deleted before a group had consumed them.

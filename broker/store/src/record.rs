@@ -145,6 +145,13 @@ pub enum Record<'a> {
 }
 
 impl<'a> Record<'a> {
+    /// The timer that the record begins, given where it lies in the log.
+    pub fn begins(&self, location: u64, size: u32) -> Option<Timer> {
+        let Self::Delayed { topic, due_ms, level, ends, .. } = *self else { return None };
+        let id = ends.map_or(location, |timer| timer.id);
+        Some(Timer { location, size, level, topic, due_ms, id })
+    }
+
     pub fn ends(&self) -> Option<Timer> {
         match self {
             Self::Metadata(_) | Self::Relocated { .. } | Self::Unreadable { .. } => None,

@@ -116,7 +116,6 @@ impl Store {
             queues: ConsumeQueues::new(queue_files, saved.queues),
             keys: Default::default(),
             schedule: saved.schedule,
-            windows: Default::default(),
             segment_stats: saved.segment_stats,
             progress: Progress {
                 begun: saved.applied.offset,
@@ -159,7 +158,7 @@ impl Store {
                 tail.push(entry);
                 continue;
             }
-            self.apply(&entry, |_, _| {})?;
+            self.apply(&entry, |_, _, _| {})?;
             // A rebuild must not hold the whole index in memory. A short replay is not held up.
             if self.checkpoint_need() >= 1.0 && synced - next.offset > self.options.checkpoint_bytes
             {

@@ -35,11 +35,17 @@ pub struct ScheduleIndex {
     /// For each topic, a due time and id that nothing pending comes before. A scan starts there,
     /// past the tombstones of what has fired.
     floors: BTreeMap<TopicId, TimerKey>,
+    /// Where a message was last discarded as damaged. Its keys could not be read, so its entries by key are
+    /// still there, and an entry from before this offset must be checked against the one by id.
+    last_damaged_at: u64,
 }
 
 /// A reader of the schedule index, for any thread. It is not a snapshot, and sees later writes.
 #[derive(Clone)]
-pub struct ScheduleReader(pub(crate) Index);
+pub struct ScheduleReader {
+    index: Index,
+    last_damaged_at: u64,
+}
 
 fn due_key(topic: TopicId, (due_ms, id): TimerKey) -> Key {
     Table::TimersByDue.key(&[&topic.to_be_bytes(), &due_ms.to_be_bytes(), &id.to_be_bytes()])
@@ -49,24 +55,25 @@ fn offset_key(offset: u64) -> Key {
     Table::TimersByOffset.key(&[&offset.to_be_bytes()])
 }
 
-/// A key's pending messages are kept apart from its settled ones, however many those are.
-fn pending_key(topic: TopicId, key: &str, id: u64) -> Key {
-    keyed(topic, key, 0, id)
+/// The name of the set of a key's pending messages. Their numbers in it are their ids.
+fn pending_set(topic: TopicId, key: &str) -> Key {
+    set_name(topic, key, 0)
 }
 
-/// A key's settled messages sort newest first. `settled_at` is the offset of the record that settled one.
-fn settled_key(topic: TopicId, key: &str, settled_at: u64) -> Key {
-    keyed(topic, key, 1, !settled_at)
+/// The name of the set of a key's settled messages. Each one's number is the complement of the offset of the
+/// record that settled it, so the newest comes first.
+fn settled_set(topic: TopicId, key: &str) -> Key {
+    set_name(topic, key, 1)
 }
 
-fn keyed(topic: TopicId, key: &str, part: u8, order: u64) -> Key {
-    // No UTF-8 text has the byte 0xFF, so one key is never the start of another.
-    Table::TimersByKey.key(&[
-        &topic.to_be_bytes(),
-        key.as_bytes(),
-        &[0xFF, part],
-        &order.to_be_bytes(),
-    ])
+fn set_name(topic: TopicId, key: &str, part: u8) -> Key {
+    // No UTF-8 text has the byte 0xFF, so one name is never the start of another.
+    Table::TimersByKey.key(&[&topic.to_be_bytes(), key.as_bytes(), &[0xFF, part]])
+}
+
+fn member(mut set: Key, number: u64) -> Key {
+    set.extend_from_slice(&number.to_be_bytes());
+    set
 }
 
 fn put_by_offset(index: &Index, offset: u64, timer: Timer, outcome: Outcome) {
@@ -102,12 +109,36 @@ impl ScheduleIndex {
         self.floors.get(&topic).copied()
     }
 
-    pub(crate) fn insert(&mut self, index: &Index, timer: Timer, keys: &str) {
+    pub(crate) fn reader(&self, index: &Index) -> ScheduleReader {
+        ScheduleReader { index: index.clone(), last_damaged_at: self.last_damaged_at }
+    }
+
+    /// Adds a timer. `replaced` is the timer of the message's last copy, if it had one.
+    pub(crate) fn insert(
+        &mut self,
+        index: &Index,
+        timer: Timer,
+        keys: &str,
+        replaced: Option<Timer>,
+    ) {
+        let value = &timer.to_bytes()[..DUE_VALUE_BYTES];
+        // An entry by key holds all of the timer that its key does not, so a cancellation reads no other.
+        let mut by_key = [0; DUE_VALUE_BYTES + 8];
+        by_key[..DUE_VALUE_BYTES].copy_from_slice(value);
+        by_key[DUE_VALUE_BYTES..].copy_from_slice(&timer.due_ms.to_be_bytes());
         for key in properties::keys(keys) {
-            index.map.put(&pending_key(timer.topic, key, timer.id), &timer.location.to_be_bytes());
+            let entry = member(pending_set(timer.topic, key), timer.id);
+            match replaced {
+                None => index.map.put_new(&entry, &by_key),
+                Some(_) => index.map.put(&entry, &by_key),
+            }
+            // A committed transaction's message has moved from the broker's topic to its own.
+            if let Some(old) = replaced.filter(|old| old.topic != timer.topic) {
+                index.map.remove(&member(pending_set(old.topic, key), timer.id));
+            }
         }
         let order = timer.order();
-        index.map.put(&due_key(timer.topic, order), &timer.to_bytes()[..DUE_VALUE_BYTES]);
+        index.map.put_new(&due_key(timer.topic, order), value);
         put_by_offset(index, timer.id, timer, Outcome::Pending);
         if timer.location != timer.id {
             // A second entry lets retention find the copy by where it is.
@@ -140,11 +171,15 @@ impl ScheduleIndex {
     }
 
     /// Notes what became of a timer. `timer.location` must be that of the record which settled it.
-    pub(crate) fn settle(index: &Index, timer: Timer, outcome: Outcome, keys: &str) {
-        for key in properties::keys(keys) {
-            index.map.remove(&pending_key(timer.topic, key, timer.id));
-        }
+    pub(crate) fn settle(&mut self, index: &Index, timer: Timer, outcome: Outcome, keys: &str) {
+        // The outcome goes first, so that a reader on another thread that misses the pending entry finds it.
         Self::keep_outcome(index, timer, timer.location, outcome, keys);
+        for key in properties::keys(keys) {
+            index.map.remove(&member(pending_set(timer.topic, key), timer.id));
+        }
+        if outcome == Outcome::Damaged {
+            self.last_damaged_at = timer.location;
+        }
     }
 
     /// Keeps an outcome for as long as the log has the timer's location, which is that of the record
@@ -156,11 +191,13 @@ impl ScheduleIndex {
         outcome: Outcome,
         keys: &str,
     ) {
+        put_by_offset(index, timer.id, timer, outcome);
         for key in properties::keys(keys) {
             let value = [timer.location, timer.id].map(u64::to_be_bytes);
-            index.map.put(&settled_key(timer.topic, key, settled_at), value.as_flattened());
+            index
+                .map
+                .put(&member(settled_set(timer.topic, key), !settled_at), value.as_flattened());
         }
-        put_by_offset(index, timer.id, timer, outcome);
     }
 
     /// Raises a topic's floor, once a scan has shown that nothing pending comes before `floor`.
@@ -178,7 +215,7 @@ impl ScheduleReader {
         until_ms: u64,
         mut visit: impl FnMut(Timer) -> ControlFlow<()>,
     ) -> Result<()> {
-        self.0.scan(&due_key(topic, from), &due_key(topic, (until_ms, 0)), &mut |key, value| {
+        self.index.scan(&due_key(topic, from), &due_key(topic, (until_ms, 0)), &mut |key, value| {
             Ok(visit(Timer::decode(&mut value.chain(&key[1..]))?))
         })
     }
@@ -186,7 +223,7 @@ impl ScheduleReader {
     /// A delayed message's timer and outcome, for as long as its newest record is retained.
     pub fn by_id(&self, id: u64) -> Result<Option<(Timer, Outcome)>> {
         let found =
-            self.0.get(&offset_key(id))?.map(|value| decode_by_offset(&value)).transpose()?;
+            self.index.get(&offset_key(id))?.map(|value| decode_by_offset(&value)).transpose()?;
         Ok(found.filter(|(timer, _)| timer.id == id))
     }
 
@@ -204,36 +241,35 @@ impl ScheduleReader {
         ids: Range<u64>,
         mut visit: impl FnMut(Timer) -> ControlFlow<()>,
     ) -> Result<()> {
-        let from = pending_key(topic, key, ids.start);
-        let to = pending_key(topic, key, ids.end);
-        self.0.scan(&from, &to, &mut |entry, _| {
-            // The outcome is checked because an entry outlasts a damaged message, which is discarded
-            // without its keys, and a transaction's message that has moved to its own topic.
-            Ok(match self.by_topic_and_id(topic, (&entry[from.len() - 8..]).try_get_u64()?)? {
-                Some((timer, Outcome::Pending)) => visit(timer),
-                _ => ControlFlow::Continue(()),
-            })
+        let set = pending_set(topic, key);
+        self.index.scan_set(&set, ids, &mut |entry, value| {
+            let (place, due_ms) = value.split_at(DUE_VALUE_BYTES.min(value.len()));
+            let topic_bytes = topic.to_be_bytes();
+            let mut parts = place.chain(&topic_bytes[..]).chain(due_ms).chain(&entry[set.len()..]);
+            let timer = Timer::decode(&mut parts)?;
+            let is_pending = timer.location > self.last_damaged_at
+                || self.by_id(timer.id)?.is_some_and(|(_, outcome)| outcome == Outcome::Pending);
+            Ok(if is_pending { visit(timer) } else { ControlFlow::Continue(()) })
         })
     }
 
-    /// What became of up to `limit` of a key's messages, the last to be settled first.
+    /// What became of up to `limit` of a key's messages that have one of some ids, the last to be settled
+    /// first.
     pub fn settled_by_key(
         &self,
         topic: TopicId,
         key: &str,
+        ids: Range<u64>,
         limit: usize,
     ) -> Result<Vec<(Timer, Outcome)>> {
         let mut found = Vec::new();
-        let from = settled_key(topic, key, u64::MAX);
-        let to = settled_key(topic, key, 0);
-        self.0.scan(&from, &to, &mut |_, mut value| {
-            if found.len() == limit {
-                return Ok(ControlFlow::Break(()));
-            }
+        self.index.scan_set(&settled_set(topic, key), 0..u64::MAX, &mut |_, mut value| {
             let _location = value.try_get_u64()?;
             let id = value.try_get_u64()?;
-            found.extend(self.by_id(id)?);
-            Ok(ControlFlow::Continue(()))
+            if found.len() < limit && ids.contains(&id) {
+                found.extend(self.by_id(id)?);
+            }
+            Ok(if found.len() < limit { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
         })?;
         Ok(found)
     }
@@ -245,7 +281,7 @@ impl ScheduleReader {
         offsets: Range<u64>,
         mut visit: impl FnMut(u64, Option<Timer>) -> ControlFlow<()>,
     ) -> Result<()> {
-        self.0.scan(&offset_key(offsets.start), &offset_key(offsets.end), &mut |key, value| {
+        self.index.scan(&offset_key(offsets.start), &offset_key(offsets.end), &mut |key, value| {
             let offset = (&key[1..]).try_get_u64()?;
             let (timer, outcome) = decode_by_offset(value)?;
             let is_live = outcome == Outcome::Pending && timer.location == offset;

@@ -1,6 +1,6 @@
 //! The log and all that is derived from it. `apply` is the only way that the derived part changes.
 
-use std::ops::{ControlFlow, Range, RangeInclusive};
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use tminus_protocol::message::Message;
@@ -14,11 +14,10 @@ use crate::index::Index;
 use crate::key_index::{KeyIndex, KeySearch};
 use crate::metadata::{Metadata, Trim};
 use crate::segment_stats::SegmentStatsList;
-use crate::timer_windows::TimerWindows;
 use crate::{
     Catalog, CommitLog, Entry, Error, FORMAT_LEVEL, LogReader, Outcome, Position, QueueEntry,
     QueueId, QueueReader, Record, RelocationIndex, Result, ScheduleIndex, ScheduleReader,
-    SegmentStats, StateFile, Timer, TopicId, relocation_index,
+    SegmentStats, StateFile, Timer, TimerKey, TopicId, relocation_index,
 };
 
 /// The factor is FNV's prime. Replicas of different versions compare their checksums, so it must never
@@ -71,18 +70,17 @@ pub struct Store {
     pub(crate) queues: ConsumeQueues,
     pub(crate) keys: KeyIndex,
     pub(crate) schedule: ScheduleIndex,
-    pub(crate) windows: TimerWindows,
     pub(crate) segment_stats: SegmentStatsList,
     pub(crate) progress: Progress,
 }
 
 impl Store {
     /// Applies the next committed entry, for live traffic and recovery alike. `observe` sees each
-    /// record, and the catalog as it was before that record.
+    /// record, the timer that it begins if any, and the catalog as it was before that record.
     pub fn apply(
         &mut self,
         entry: &Entry,
-        mut observe: impl FnMut(&Record, &Catalog),
+        mut observe: impl FnMut(&Record, Option<Timer>, &Catalog),
     ) -> Result<()> {
         assert_eq!(entry.offset, self.applied.offset, "entries are applied in order");
         if self.segment_stats.0.is_empty() || self.log.segments().starts_file(entry.offset) {
@@ -90,7 +88,7 @@ impl Store {
         }
         for item in entry.iter() {
             let (offset, size, record) = item?;
-            observe(&record, &self.catalog);
+            observe(&record, record.begins(offset, size), &self.catalog);
             self.checksum = match record {
                 Record::Metadata(Metadata::Trim(_)) => 0,
                 _ => self.checksum.wrapping_mul(CHECKSUM_FACTOR),
@@ -111,10 +109,6 @@ impl Store {
         // A replay of a trimmed log meets the ends of timers whose beginnings it never saw.
         if let Some(timer) = record.ends().filter(|timer| timer.location >= self.start.offset) {
             self.schedule.remove(&self.index, timer);
-            match self.schedule.floor(timer.topic) {
-                Some(_) => self.windows.remove(timer),
-                None => self.windows.forget(timer.topic),
-            }
             self.segment_stats.add_pending(timer.location, -i64::from(timer.size));
         }
         match *record {
@@ -124,22 +118,20 @@ impl Store {
                 self.segment_stats.note_stored(message.store_ms);
                 if let Some(timer) = ends {
                     let timer = Timer { location, size, ..timer };
-                    ScheduleIndex::settle(&self.index, timer, Outcome::Delivered, keys);
+                    self.schedule.settle(&self.index, timer, Outcome::Delivered, keys);
                 }
             }
-            Record::Delayed { topic, due_ms, level, message, ends } => {
-                let id = ends.map_or(location, |timer| timer.id);
-                let timer = Timer { location, size, level, topic, due_ms, id };
+            Record::Delayed { topic, message, ends, .. } => {
+                let timer = record.begins(location, size).expect("the record is a delayed message");
                 let (_, keys) = self.index_message(topic, location, size, &message);
-                self.schedule.insert(&self.index, timer, keys);
-                self.windows.insert(timer);
+                self.schedule.insert(&self.index, timer, keys, ends);
                 self.segment_stats.add_pending(location, size.into());
                 if ends.is_none() {
                     self.segment_stats.note_stored(message.store_ms);
                 }
             }
             Record::Discarded { outcome, at_ms, keys, ends } => {
-                ScheduleIndex::settle(&self.index, Timer { location, size, ..ends }, outcome, keys);
+                self.schedule.settle(&self.index, Timer { location, size, ..ends }, outcome, keys);
                 self.segment_stats.note_stored(at_ms);
             }
             Record::Relocated { topic, message, fired_by } => {
@@ -311,26 +303,16 @@ impl Store {
     }
 
     pub fn schedule_reader(&self) -> ScheduleReader {
-        ScheduleReader(self.index.clone())
+        self.schedule.reader(&self.index)
     }
 
     pub fn relocation_index(&self) -> RelocationIndex {
         RelocationIndex { index: self.index.clone(), applied: self.applied.offset }
     }
 
-    /// Visits a topic's pending timers that are due before `until_ms`, in order.
-    pub fn scan_due(
-        &mut self,
-        topic: TopicId,
-        until_ms: u64,
-        visit: impl FnMut(Timer) -> ControlFlow<()>,
-    ) -> Result<()> {
-        if let Some(floor) = self.schedule.floor(topic) {
-            let floor =
-                self.windows.scan(&self.schedule_reader(), (topic, floor), until_ms, visit)?;
-            self.schedule.raise_floor(topic, floor);
-        }
-        Ok(())
+    /// Notes that no message pending on a topic comes before `floor`, so that scans can start there.
+    pub fn raise_floor(&mut self, topic: TopicId, floor: TimerKey) {
+        self.schedule.raise_floor(topic, floor);
     }
 
     pub fn used_bytes(&self) -> UsedBytes {

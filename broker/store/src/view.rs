@@ -60,6 +60,6 @@ impl StoreView {
 
     /// Unlike the rest of the view, the schedule index goes on changing.
     pub fn schedule_reader(&self) -> ScheduleReader {
-        ScheduleReader(self.index.clone())
+        self.schedule.reader(&self.index)
     }
 }

@@ -1,19 +1,16 @@
 //! Memory, restart time and lateness, beside a large backlog of pending messages.
 
 use std::cell::{Cell, RefCell};
-use std::fs::{self, File};
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use futures::stream::{self, StreamExt, TryStreamExt};
 use hdrhistogram::Histogram;
-use rustix::fs::{Advice, fadvise};
 use tminus_client::Outgoing;
 use tminus_protocol::message::Message;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::brokers::{Broker, Product, Setup, connect, scratch};
+use crate::brokers::{Broker, Product, Setup, connect, evict, scratch};
 use crate::load::{QUEUES, Reader, Topics, now};
 
 const TOPIC: &str = "orders";
@@ -164,15 +161,4 @@ async fn watching<T>(
         }
     };
     tokio::select! { result = work => result, result = watch => result }
-}
-
-/// Drops a folder's files from the page cache, and gives their size.
-fn evict(path: &Path) -> Result<u64> {
-    if path.is_dir() {
-        return fs::read_dir(path)?.map(|entry| evict(&entry?.path())).sum();
-    }
-    let file = File::open(path)?;
-    file.sync_all()?;
-    fadvise(&file, 0, None, Advice::DontNeed)?;
-    Ok(file.metadata()?.len())
 }

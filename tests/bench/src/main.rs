@@ -4,11 +4,15 @@ mod backlog;
 mod brokers;
 mod cases;
 mod compare;
+mod growth;
 mod load;
+mod orders;
+mod peers;
 mod replicas;
 mod report;
 mod scaling;
 mod space;
+mod stalls;
 
 use anyhow::{Result, bail};
 use clap::Parser;
@@ -21,6 +25,16 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[derive(Parser)]
 enum Benchmark {
+    /// Order timeouts, nearly all of which are cancelled
+    Orders(orders::Plan),
+    /// Tminus beside the bare server and NATS
+    Peers,
+    /// How late timers are beside large or many changes
+    Stalls,
+    /// Costs that must not grow with the broker's age or size
+    Growth,
+    #[command(hide = true)]
+    BareServer,
     /// Tminus and Apache RocketMQ in turn, under the same load. Writes to target/bench
     Compare {
         /// Seconds of load that warm each set of JVMs
@@ -48,6 +62,11 @@ enum Benchmark {
 
 async fn run(benchmark: Benchmark) -> Result<()> {
     match benchmark {
+        Benchmark::Orders(plan) => orders::run(&plan).await,
+        Benchmark::Peers => peers::run().await,
+        Benchmark::Stalls => stalls::run().await,
+        Benchmark::Growth => growth::run().await,
+        Benchmark::BareServer => brokers::bare::serve(),
         Benchmark::Compare { warm_up, plan } => compare::run(warm_up, &plan).await,
         Benchmark::Alone(plan) => compare::alone(&plan).await,
         Benchmark::Report => report::write(),

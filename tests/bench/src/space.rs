@@ -1,16 +1,13 @@
 //! What relocation costs: traffic makes laps of a disk that is a quarter full of live data.
 
 use std::cell::RefCell;
-use std::fs;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 
-use crate::brokers::tminus::{HOSTS, command};
-use crate::brokers::{connect, retry, scratch, spawn};
+use crate::brokers::tminus::{HOSTS, command, metric};
+use crate::brokers::{connect, retry, scratch, spawn, written_bytes};
 use crate::cases::delays::{Kind, lateness};
 use crate::load::{self, Delay, Messages, PARALLEL, Pace, QUEUES, Reader, Shape, Topics, Until};
 
@@ -32,19 +29,8 @@ pub struct Plan {
     laps: u64,
 }
 
-/// What a process has had the kernel write to the disk.
-fn written_bytes(pid: u32) -> Result<u64> {
-    let io = fs::read_to_string(format!("/proc/{pid}/io"))?;
-    let line = io.lines().find_map(|line| line.strip_prefix("write_bytes: "));
-    Ok(line.context("the kernel does not count written bytes")?.parse()?)
-}
-
-async fn relocated_bytes() -> Result<u64> {
-    let (mut socket, mut text) = (TcpStream::connect((HOSTS[0], 8080)).await?, String::new());
-    socket.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").await?;
-    socket.read_to_string(&mut text).await?;
-    let line = text.lines().find_map(|line| line.strip_prefix("tminus_relocated_bytes_total "));
-    Ok(line.context("the broker does not count relocated bytes")?.parse()?)
+async fn relocated_bytes() -> Result<f64> {
+    metric("tminus_relocated_bytes_total").await
 }
 
 /// Gives the longest that a send took.
@@ -96,7 +82,7 @@ pub async fn run(&Plan { size_mib, rate, laps }: &Plan) -> Result<()> {
         println!(
             "| {name} | {:.2} | {:.2} | {:.1} ms | {} ms |",
             (written_bytes(pid)? - before) as f64 / sent_bytes,
-            (relocated_bytes().await? - relocated) as f64 / sent_bytes,
+            (relocated_bytes().await? - relocated) / sent_bytes,
             late.iter().find(|(name, _)| name == "p99").context("no p99")?.1,
             slowest.as_millis(),
         );

@@ -19,7 +19,7 @@ use tminus_store::metadata::Topic;
 use tminus_store::{QueueReader, Store};
 use tokio::sync::watch;
 
-use super::catalog::{AdminOp, CatalogCopy, CopyOutcome};
+use super::catalog::{AdminOp, CatalogCopy, CatalogCursor, CopyOutcome};
 use super::clients::{
     ClientLocation, ClientRequest, ClosedSession, Consumer, Heartbeat, JoinGroups, Lock, Producer,
     ProducerHeartbeat, Reannounce, SessionId,
@@ -83,7 +83,10 @@ remote_calls! {
         /// Gives a number that changes with the topics and groups, and with the leader.
         CatalogVersion(()) -> u64 { wire: "ListEdition", idempotent: true, needs_disk: false }
         ReadCatalog(()) -> CatalogCopy { wire: "List", idempotent: true, needs_disk: false }
-        /// Makes this shard's catalog the same as the first shard's.
+        /// Gives what has changed since a cursor, or a whole copy if the leader does not remember that.
+        ReadCatalogChanges(CatalogCursor) -> CatalogCopy { wire: "ListChanges", idempotent: true, needs_disk: false }
+        /// Makes this shard's catalog the same as the first shard's. A difference is refused with
+        /// [`Refusal::NotFound`] unless the leader has copied its base.
         CopyCatalog(CatalogCopy) -> CopyOutcome { wire: "CopyList", idempotent: true, needs_disk: true }
         /// Tells the first shard what came of a copy of its catalog.
         MergeCatalog(CopyOutcome) -> () { wire: "AdoptList", idempotent: true, needs_disk: true }

@@ -53,9 +53,21 @@ pub struct CatalogCopy {
     /// The catalog version. It grows with each change, so that a copy which was held up on its way can be
     /// told from a newer one.
     pub version: u64,
+    /// The history of the first shard's log. `None` means that the first shard gives only whole copies,
+    /// because its format level lets it have replicas that know no others.
+    pub history: Option<u64>,
+    /// For a **difference**, the version since which it has the changes. `None` for a whole copy.
+    pub base: Option<u64>,
     pub topics: Vec<Topic>,
     pub groups: Vec<CatalogGroup>,
     pub deletions: Vec<Deletion>,
+}
+
+/// How far a shard has copied the first shard's catalog.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CatalogCursor {
+    pub history: u64,
+    pub version: u64,
 }
 
 /// What a shard tells the first shard when it has been given a [`CatalogCopy`].
@@ -71,6 +83,8 @@ pub enum CopyOutcome {
 pub struct MissingEntries {
     /// The version of the catalog copy that lacked these entries.
     pub missing_from: u64,
+    /// Whether every replica of the shard knows differences, so that its next copy may be one.
+    pub takes_differences: bool,
     pub topics: Vec<Topic>,
     pub groups: Vec<CatalogGroup>,
 }
@@ -92,25 +106,35 @@ struct OnWire {
     /// Holds [`MissingEntries::missing_from`], and is `None` in every other message.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     answers: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    history: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    base: Option<u64>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    takes_differences: bool,
 }
 
 impl From<CatalogCopy> for OnWire {
-    fn from(CatalogCopy { version, topics, groups, deletions }: CatalogCopy) -> Self {
-        Self { read_at: (0, version), topics, groups, deletions, answers: None }
+    fn from(copy: CatalogCopy) -> Self {
+        let CatalogCopy { version, history, base, topics, groups, deletions } = copy;
+        Self { read_at: (0, version), history, base, topics, groups, deletions, ..Self::default() }
     }
 }
 
 impl From<OnWire> for CatalogCopy {
-    fn from(OnWire { read_at: (_, version), topics, groups, deletions, .. }: OnWire) -> Self {
-        Self { version, topics, groups, deletions }
+    fn from(wire: OnWire) -> Self {
+        let OnWire { read_at: (_, version), history, base, topics, groups, deletions, .. } = wire;
+        Self { version, history, base, topics, groups, deletions }
     }
 }
 
 impl From<CopyOutcome> for OnWire {
     fn from(outcome: CopyOutcome) -> Self {
         match outcome {
-            CopyOutcome::Copied(MissingEntries { missing_from, topics, groups }) => {
-                Self { topics, groups, answers: Some(missing_from), ..Self::default() }
+            CopyOutcome::Copied(missing) => {
+                let MissingEntries { missing_from, takes_differences, topics, groups } = missing;
+                let answers = Some(missing_from);
+                Self { topics, groups, answers, takes_differences, ..Self::default() }
             }
             CopyOutcome::Refused(OutdatedCopy { later_version }) => {
                 Self { read_at: (0, later_version), ..Self::default() }
@@ -120,9 +144,12 @@ impl From<CopyOutcome> for OnWire {
 }
 
 impl From<OnWire> for CopyOutcome {
-    fn from(OnWire { read_at: (_, later_version), topics, groups, answers, .. }: OnWire) -> Self {
-        match answers {
-            Some(missing_from) => Self::Copied(MissingEntries { missing_from, topics, groups }),
+    fn from(wire: OnWire) -> Self {
+        let OnWire { read_at: (_, later_version), takes_differences, topics, groups, .. } = wire;
+        match wire.answers {
+            Some(missing_from) => {
+                Self::Copied(MissingEntries { missing_from, takes_differences, topics, groups })
+            }
             None => Self::Refused(OutdatedCopy { later_version }),
         }
     }
@@ -140,24 +167,38 @@ pub struct CatalogGroup {
     pub broadcasts: BTreeSet<String>,
 }
 
+impl CatalogGroup {
+    pub fn read(catalog: &Catalog, name: &str, group: &Group) -> Self {
+        let ids = BTreeSet::from_iter(group.offsets.keys().map(|queue| queue.0));
+        let topics = ids.into_iter().filter_map(|id| catalog.topic_by_id(id));
+        Self {
+            name: name.to_owned(),
+            since: group.since,
+            settings: group.settings,
+            consumes: topics.map(|topic| topic.name.clone()).collect(),
+            broadcasts: group.broadcasts.clone(),
+        }
+    }
+}
+
 impl CatalogCopy {
+    /// Makes a whole copy, with no history.
     pub fn read(catalog: &Catalog, version: u64) -> Self {
         let topics = catalog.topics().filter(|topic| !names::is_reserved(&topic.name));
-        let describe = |(name, group): (&String, &Group)| {
-            let ids = BTreeSet::from_iter(group.offsets.keys().map(|queue| queue.0));
-            CatalogGroup {
-                name: name.clone(),
-                since: group.since,
-                settings: group.settings,
-                consumes: ids
-                    .into_iter()
-                    .filter_map(|id| Some(catalog.topic_by_id(id)?.name.clone()))
-                    .collect(),
-                broadcasts: group.broadcasts.clone(),
-            }
-        };
-        let groups = catalog.groups().filter(|(_, group)| group.exists).map(describe).collect();
-        Self { version, topics: topics.cloned().collect(), groups, deletions: catalog.deletions() }
+        let groups = catalog.groups().filter(|(_, group)| group.exists);
+        Self {
+            version,
+            history: None,
+            base: None,
+            topics: topics.cloned().collect(),
+            groups: groups.map(|(name, group)| CatalogGroup::read(catalog, name, group)).collect(),
+            deletions: catalog.deletions(),
+        }
+    }
+
+    /// How far a shard has copied once it has taken this, if differences can follow.
+    pub fn cursor(&self) -> Option<CatalogCursor> {
+        Some(CatalogCursor { history: self.history?, version: self.version })
     }
 
     pub(super) fn size_bytes(&self) -> usize {

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 use tminus_protocol::names::NameError;
 
-/// Why a call failed. Every refusal but [`Refusal::InDoubt`] says that nothing was stored.
+/// Why a call failed. Every refusal but [`Refusal::InDoubt`] says that nothing was stored, unless it
+/// is of a timer operation, and says how many messages were changed before it stopped.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Refusal {
     /// Another broker, or this one later, may serve the same call.

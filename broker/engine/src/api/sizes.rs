@@ -91,6 +91,7 @@ impl Request {
             | Self::ReadBarrier(())
             | Self::RateHistory(_)
             | Self::CatalogVersion(())
+            | Self::ReadCatalogChanges(_)
             | Self::ReadCatalog(()) => item(&[]),
         }
     }

@@ -39,7 +39,14 @@ pub enum TimerOpResult {
     /// The operation took effect. The fields say on how many messages, the last of them, and their new due
     /// time.
     #[serde(rename = "Now")]
-    Applied { count: u64, id: u64, due_ms: Option<u64> },
+    Applied {
+        count: u64,
+        id: u64,
+        due_ms: Option<u64>,
+        /// Whether the operation is logged, and goes on to change more messages than `count`.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        continues: bool,
+    },
     /// Nothing was pending. The fields say what became of the message that was settled last.
     #[serde(rename = "Before")]
     AlreadySettled { id: u64, outcome: Outcome },

@@ -27,6 +27,7 @@ use self::comparison::Comparison;
 use self::elections::{LEASE_TICKS, Timers};
 use self::membership::Membership;
 use self::storage::{EntryRange, Log};
+use crate::budget::APPLY_BYTES;
 use crate::peers::Address;
 use crate::transport::messages::PeerMessage;
 use crate::transport::network::PeerSender;
@@ -173,7 +174,20 @@ impl Consensus {
     }
 
     pub fn has_work(&self) -> bool {
-        self.node.has_ready()
+        self.node.has_ready() || self.has_entries_to_apply()
+    }
+
+    /// Whether committed entries are left over from a turn whose budget they did not fit.
+    pub fn has_entries_to_apply(&self) -> bool {
+        self.applied.index < self.committed
+    }
+
+    /// The index of the last entry that fits this turn's budget for applying, were it committed.
+    pub fn last_to_apply(&self) -> u64 {
+        let recent = &self.node.store().recent;
+        let limit = self.applied.offset + APPLY_BYTES;
+        let fitting = recent.entries.partition_point(|entry| entry.end().offset <= limit);
+        (recent.before.index + fitting as u64).max(self.applied.index + 1)
     }
 
     /// The newest membership in the log, committed or not.
@@ -194,7 +208,7 @@ impl Consensus {
             }
             // No follower may show a client what the leader has yet to apply.
             let log = &self.node.raft.raft_log;
-            message.target = log.committed.min(log.persisted);
+            message.target = log.committed.min(log.persisted).min(self.last_to_apply());
             self.owes_commit |= message.commit > message.target;
             message.commit = message.commit.min(message.target);
             message.digest = self.comparison.own;
@@ -292,11 +306,11 @@ impl Consensus {
         }
     }
 
-    /// The next committed entry, which the caller must apply.
-    pub fn next_committed(&mut self) -> Option<Entry> {
+    /// The next committed entry up to `last_index`, which the caller must apply.
+    pub fn next_committed(&mut self, last_index: u64) -> Option<Entry> {
         let index = self.applied.index + 1;
-        let entry =
-            self.node.store().recent.get(index).filter(|_| index <= self.committed)?.clone();
+        let is_ready = index <= self.committed.min(last_index);
+        let entry = self.node.store().recent.get(index).filter(|_| is_ready)?.clone();
         self.applied = entry.end();
         self.node.advance_apply_to(index);
         Some(entry)
@@ -311,6 +325,10 @@ impl Consensus {
         let log = self.node.mut_store();
         log.start = store.start();
         log.recent.forget_before(self.applied.offset.saturating_sub(kept).max(log.start.offset));
+        // The next turn applies more, and followers may then hear of it.
+        if self.leads() && self.has_entries_to_apply() && std::mem::take(&mut self.owes_commit) {
+            self.node.raft.bcast_append();
+        }
         if self.may_decide() {
             self.caught_up_at = Some(now);
             self.is_cut_off = false;

@@ -2,7 +2,7 @@
 
 use tminus_store::Result;
 
-use super::catalog::{admin, version};
+use super::catalog::admin;
 use super::clients::offsets;
 use super::context::{Context, Decided, Env};
 use super::leases::acks;
@@ -30,7 +30,7 @@ impl Leader {
                 if let Target::Key(key) = &op.target {
                     self.waiting_sends.hurry(cx, &op.topic, key);
                 }
-                self.timer_ops.begin(cx, op, reply)?
+                self.timer_ops.begin(cx, op, reply)
             }
 
             LeaderCall::CommitOffset(commit, reply) => {
@@ -115,12 +115,15 @@ impl Leader {
             }
             LeaderCall::CatalogVersion((), reply) => reply.send(Ok(self.catalog_version.get())),
             LeaderCall::ReadCatalog((), reply) => {
-                reply.send(Ok(self.catalog_version.read_catalog(cx.store)))
+                reply.send(Ok(self.catalog_version.read_catalog(cx.store, None)))
+            }
+            LeaderCall::ReadCatalogChanges(since, reply) => {
+                reply.send(Ok(self.catalog_version.read_catalog(cx.store, Some(since))))
             }
             LeaderCall::CopyCatalog(copy, reply) => {
                 self.offsets.write(cx);
-                let outcome = version::copy_in_order(cx, &copy);
-                cx.answer_when_applied(reply, Ok(outcome));
+                let outcome = self.catalog_version.copy_in_order(cx, &copy);
+                cx.answer_when_applied(reply, outcome);
             }
             LeaderCall::MergeCatalog(outcome, reply) => {
                 let done = self.catalog_version.merge(cx, outcome);

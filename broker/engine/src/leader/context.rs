@@ -17,9 +17,6 @@ use crate::expiry::Expiry;
 use crate::metrics::counters::Metrics;
 use crate::settings::Settings;
 
-/// How many bytes of messages one turn fires, cancels or evicts before sends have their turn.
-pub const BATCH_BYTES: u64 = 256 << 10;
-
 /// What the replica lends its leader for one step.
 pub struct Env<'a> {
     pub store: &'a mut Store,

@@ -15,6 +15,7 @@ mod create;
 mod describe;
 pub(crate) mod disk_space;
 pub(crate) mod format_level;
+pub(crate) mod jobs;
 mod leases;
 mod producers;
 mod proposals;
@@ -29,7 +30,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use tminus_protocol::overview::Format;
 use tminus_store::metadata::{Metadata, Replica, Shard};
-use tminus_store::{RELOCATION_LEVEL, Record, Result, Store, TopicId};
+use tminus_store::{Catalog, RELOCATION_LEVEL, Record, Result, Store, Timer};
 
 use self::catalog::version::CatalogVersion;
 use self::clients::broadcasts::Broadcasts;
@@ -39,10 +40,10 @@ use self::clients::offsets::Offsets;
 use self::context::{CommonState, Context, Env, Unreadable};
 use self::disk_space::{Capacities, Space};
 use self::format_level::Support;
+use self::jobs::{LeaderDone, LeaderJob};
 use self::leases::eviction::Evictor;
 use self::leases::grants::Grants;
 use self::proposals::Proposals;
-use self::retention::relocation::Relocation;
 use self::retention::{Retention, Waiters};
 use self::schedule::service::ScheduleService;
 use self::schedule::timer_ops::TimerOps;
@@ -116,7 +117,7 @@ impl Leader {
                 checks: Vec::new(),
             },
             schedule: ScheduleService::new(store),
-            timer_ops: TimerOps::default(),
+            timer_ops: TimerOps::new(store),
             retention: Retention::default(),
             waiting_sends: WaitingSends::default(),
             has_begun_census: false,
@@ -171,6 +172,15 @@ impl Leader {
         self.waiting_sends.resume(&mut Context::new(env, &mut self.common), writes_paused);
     }
 
+    /// Carries out a batch of timer operations. Like calls, they need not wait for a running sync.
+    pub fn step_timer_ops(&mut self, env: &mut Env) -> Result<()> {
+        if self.timer_ops.has_work() {
+            self.timer_ops.step(&mut Context::new(env, &mut self.common))?;
+            self.schedule.resume();
+        }
+        Ok(())
+    }
+
     /// Drops the consumers, locks and producers whose time is up, and samples the rates.
     pub fn expire(&mut self, env: &mut Env) {
         let cx = &mut Context::new(env, &mut self.common);
@@ -191,13 +201,13 @@ impl Leader {
             self.broadcasts.write(cx);
         }
         if !writes_paused && !cx.proposals.is_backed_up() {
-            self.schedule.fire(cx, &self.timer_ops)?;
+            self.schedule.fire(cx, &mut self.timer_ops)?;
             self.evictor.step(cx)?;
             self.broadcasts.sweep(cx);
             raise_level_for_relocation(cx);
             let copying_at = self.peers.copying_at;
             let sends_since = self.waiting_sends.waiting_since();
-            self.retention.step(cx, Waiters { copying_at, sends_since })?;
+            self.retention.step(cx, &mut self.timer_ops, Waiters { copying_at, sends_since })?;
         }
         Ok(())
     }
@@ -230,18 +240,27 @@ impl Leader {
         }
     }
 
-    /// Takes the relocation whose next batch a worker thread is to list, if there is one.
-    pub fn take_relocation(&mut self) -> Option<Box<Relocation>> {
-        self.retention.take_job()
+    /// Takes the jobs that should begin now.
+    pub fn take_jobs(&mut self, store: &Store) -> impl Iterator<Item = LeaderJob> + use<> {
+        let jobs = [
+            self.schedule.take_job(store).map(LeaderJob::LoadWindows),
+            self.timer_ops.take_job(store).map(LeaderJob::LookUp),
+            self.retention.take_job().map(LeaderJob::ListBatch),
+        ];
+        jobs.into_iter().flatten()
     }
 
-    pub fn on_batch_listed(
-        &mut self,
-        batch: Box<Relocation>,
-        result: Result<()>,
-        now: Now,
-    ) -> Result<()> {
-        self.retention.on_batch_listed(batch, result, now.steady)
+    pub fn finish_job(&mut self, done: LeaderDone, now: Now) -> Result<()> {
+        match done {
+            LeaderDone::LoadedWindows(loads, result) => {
+                self.schedule.finish_job(loads, result, now)?
+            }
+            LeaderDone::LookedUp(found) => self.timer_ops.finish_job(found),
+            LeaderDone::ListedBatch(relocation, result) => {
+                self.retention.finish_job(relocation, result, now.steady)?
+            }
+        }
+        Ok(())
     }
 
     pub fn take_proposals(&mut self) -> impl Iterator<Item = Bytes> {
@@ -265,30 +284,29 @@ impl Leader {
         self.common.space.damaged_at = damaged_at;
     }
 
-    pub fn observe(&mut self, record: &Record) {
+    /// Notes a record that is being applied to `catalog`, and the timer that it begins, if any.
+    pub fn observe(&mut self, record: &Record, begun: Option<Timer>, catalog: &Catalog, now: Now) {
         self.common.proposals.observe(record);
-        self.schedule.observe(record);
+        self.schedule.observe(record, begun, now);
+        self.timer_ops.observe(record);
+        self.retention.observe(record);
         self.rates.observe(record);
-        self.catalog_version.observe(record);
+        self.catalog_version.observe(record, catalog);
     }
 
     /// Resumes all that was waiting for the records that have just been applied.
-    pub fn applied(&mut self, env: &mut Env) -> Result<()> {
+    pub fn applied(&mut self, env: &mut Env) {
         self.common.proposals.applied(env.store.applied().offset);
-        self.schedule.applied();
+        self.schedule.resume();
+        self.timer_ops.applied(env.store.applied().offset);
         self.catalog_version.applied(env.store);
         self.retention.applied();
         self.measure_space(env);
-        self.timer_ops.resume(&mut Context::new(env, &mut self.common))
     }
 
     pub fn peer_lost(&mut self, replica: &str, now: Now) {
         self.consumers.peer_lost(replica, now);
         self.common.producers.peer_lost(replica, now.steady);
-    }
-
-    pub fn due_by(&self, time_ms: u64) -> impl Iterator<Item = TopicId> {
-        self.schedule.due_by(time_ms)
     }
 
     pub fn space(&self) -> &Space {
@@ -314,12 +332,19 @@ impl Leader {
         let writes =
             own_work.chain([unproposed, self.offsets.deadline(), self.broadcasts.deadline()]);
         let sends = self.waiting_sends.deadline(&self.common.space);
-        writes.filter(|_| may_propose).chain([sends]).flatten().min().unwrap_or(Duration::MAX)
+        let timer_ops = self.timer_ops.has_work().then_some(Duration::ZERO);
+        writes
+            .filter(|_| may_propose)
+            .chain([sends, timer_ops])
+            .flatten()
+            .min()
+            .unwrap_or(Duration::MAX)
     }
 
     pub fn is_idle(&self) -> bool {
         self.common.proposals.is_idle()
             && self.waiting_sends.is_empty()
+            && self.timer_ops.is_idle()
             && self.offsets.deadline().or(self.broadcasts.deadline()).is_none()
     }
 }

@@ -7,9 +7,9 @@ use tminus_store::metadata::Metadata;
 use tminus_store::{Catalog, ENTRY_HEADER_BYTES, QueueId, Record, Store, TimerKey, TopicId};
 
 use crate::api::Reply;
+use crate::budget::ENTRY_BYTES;
 use crate::space::intake::Intake;
 
-const ENTRY_BYTES: usize = 1 << 20;
 /// The timers in flight are limited, because each scan for due messages must pass over them.
 const MAX_IN_FLIGHT: usize = 8192;
 /// The limit on unapplied bytes is above what sends may fill, so that sends cannot hold firing up.
@@ -84,7 +84,7 @@ impl Proposals {
         if self.open.is_empty() { self.open_at } else { self.next_offset() }
     }
 
-    /// The log offset that must be applied before the index knows every delayed message proposed so far.
+    /// The log offset that must be applied before the index knows every timer proposed so far.
     pub fn delayed_end(&self) -> u64 {
         self.delayed_end
     }
@@ -97,14 +97,12 @@ impl Proposals {
             assert!(self.in_flight.insert(timer.id), "two records end one timer");
         }
         self.intake.written(record);
-        if let Record::Delayed { topic, due_ms, message, ends, .. } = *record {
+        if let Record::Delayed { topic, due_ms, message, .. } = *record {
             let timers = self.timers.entry(topic).or_default();
             let order = (due_ms, message.log_offset);
             while timers.pop_back_if(|(_, earlier)| *earlier >= order).is_some() {}
             timers.push_back((offset, order));
-            if ends.is_none_or(|old| old.topic != topic) {
-                self.delayed_end = self.end();
-            }
+            self.delayed_end = self.end();
         }
     }
 

@@ -2,10 +2,11 @@
 
 use tminus_protocol::message::{MAX_BODY_BYTES, Message};
 use tminus_protocol::{names, properties};
+use tminus_store::metadata::Due;
 use tminus_store::{QueueId, Record, TopicId};
 
 use super::context::Context;
-use super::schedule::timers::{Due, due_time};
+use super::schedule::timers::due_time;
 use super::schedule::transactions;
 use crate::api::{
     Answer, Delay, MessagePart, NewMessage, Place, Refusal, SendReceipt, SendRequest, Stored,

@@ -1,6 +1,6 @@
 //! Sends that wait: for room, or for a census to say whether they must really be refused.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::time::Duration;
 
 use tminus_protocol::{names, properties};
@@ -9,6 +9,7 @@ use super::context::Context;
 use super::disk_space::{Admission, Space, SpaceClass};
 use super::send;
 use crate::api::{Answer, Refusal, Reply, SendReceipt, SendRequest};
+use crate::budget::EVENTS_PER_TURN;
 use crate::space::intake::Amount;
 
 /// A send waits no longer than this, because stock clients time out after 3 s.
@@ -20,6 +21,10 @@ const MAX_BYTES: u64 = 64 << 20;
 pub struct WaitingSends {
     by_topic: BTreeMap<String, VecDeque<Waiting>>,
     bytes: u64,
+    /// How often each key's checksum occurs in the waiting sends, which spares most timer operations a search.
+    key_counts: HashMap<u32, usize>,
+    /// Whether the last turn's budget ran out before all that could be answered was.
+    has_more: bool,
     /// The topic that was served last.
     last_served: String,
     is_paced: bool,
@@ -33,6 +38,15 @@ struct Waiting {
     arrived: Duration,
     /// A census of the log up to this offset knows all that consumers had reported when the send arrived.
     after: u64,
+}
+
+fn keys_of(send: &SendRequest) -> impl Iterator<Item = &str> {
+    let texts = send.messages.iter().map(|new_message| &new_message.properties);
+    texts.filter_map(|text| properties::get(text, properties::KEYS)).flat_map(properties::keys)
+}
+
+fn checksum(key: &str) -> u32 {
+    crc32fast::hash(key.as_bytes())
 }
 
 fn check_send(cx: &mut Context, send: &SendRequest, amount: Amount) -> Admission {
@@ -81,34 +95,39 @@ impl WaitingSends {
         }
         write_progress(cx);
         self.bytes += amount.bytes;
+        keys_of(&send).for_each(|key| *self.key_counts.entry(checksum(key)).or_default() += 1);
         let waiting =
             Waiting { send, reply, amount, arrived: cx.now.steady, after: cx.proposals.end() };
         self.by_topic.entry(waiting.send.topic.clone()).or_default().push_back(waiting);
     }
 
-    /// Answers the sends that need wait no longer, or with `is_final` all of them.
+    /// Answers a turn's worth of the sends that need wait no longer. With `is_final`, none need wait.
     pub fn resume(&mut self, cx: &mut Context, is_final: bool) {
         self.is_paced = false;
         self.needs_census = false;
         cx.space.wanted_room = 0;
         let mut topics = VecDeque::from_iter(self.by_topic.keys().cloned());
         topics.rotate_left(topics.partition_point(|topic| *topic <= self.last_served));
-        while let Some(topic) = topics.pop_front() {
+        let mut answered = 0;
+        while answered < EVENTS_PER_TURN
+            && let Some(topic) = topics.pop_front()
+        {
             if self.answer_first(cx, &topic, is_final) {
+                answered += 1;
                 self.last_served.clone_from(&topic);
                 topics.push_back(topic);
             }
         }
+        self.has_more = !topics.is_empty();
     }
 
     /// Ends the wait of a topic's sends, up to the last that has `key`. A timer operation by key applies to
     /// the messages that were sent before it, so those must be decided first.
     pub fn hurry(&mut self, cx: &mut Context, topic: &str, key: &str) {
-        let has_key = |waiting: &Waiting| {
-            let texts = waiting.send.messages.iter().map(|new_message| &new_message.properties);
-            let keys = texts.filter_map(|text| properties::get(text, properties::KEYS));
-            keys.flat_map(properties::keys).any(|own| own == key)
-        };
+        if self.key_counts.is_empty() || !self.key_counts.contains_key(&checksum(key)) {
+            return;
+        }
+        let has_key = |waiting: &Waiting| keys_of(&waiting.send).any(|own| own == key);
         let last = self.by_topic.get(topic).and_then(|sends| sends.iter().rposition(has_key));
         for _ in 0..last.map_or(0, |at| at + 1) {
             self.answer_first(cx, topic, true);
@@ -141,6 +160,12 @@ impl WaitingSends {
             self.by_topic.remove(topic);
         }
         self.bytes -= amount.bytes;
+        for key in keys_of(&send).map(checksum) {
+            match self.key_counts.get_mut(&key) {
+                Some(count @ 2..) => *count -= 1,
+                _ => drop(self.key_counts.remove(&key)),
+            }
+        }
         let answer = match (admission, cx.proposals.catalog().topic(topic)) {
             (Admission::Accept | Admission::Paced, _) => accept(cx, send, amount),
             (Admission::NoRoom, _) => Err(Refusal::Busy(
@@ -175,6 +200,9 @@ impl WaitingSends {
 
     pub fn deadline(&self, space: &Space) -> Option<Duration> {
         let last_moment = self.waiting_since()? + MAX_WAIT;
+        if self.has_more {
+            return Some(Duration::ZERO);
+        }
         Some(if self.is_paced { last_moment.min(space.next_paced()) } else { last_moment })
     }
 }

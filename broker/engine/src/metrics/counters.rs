@@ -70,6 +70,9 @@ pub struct Metrics {
     pub sends: Histogram,
     pub refused_sends: RefusedSends,
     pub syncs: Histogram,
+    /// The longest turn in each of the last two periods, in microseconds, and the newer period's number.
+    longest_turns_us: [AtomicU64; 2],
+    turn_period: AtomicU64,
     pub clock_steps: AtomicU64,
     pub scrubbed_bytes: AtomicU64,
     pub damage_found: AtomicU64,
@@ -87,7 +90,26 @@ pub struct Metrics {
     pub relocated_bytes: AtomicU64,
 }
 
+/// A turn counts towards the longest for one to two of these periods, so that a scrape each minute sees it.
+const TURN_PERIOD: Duration = Duration::from_secs(60);
+
 impl Metrics {
+    /// Notes how long a turn took, with the events before it. `at` is a steady time. Only the engine's thread
+    /// may call this.
+    pub fn note_turn(&self, time: Duration, at: Duration) {
+        let period = at.as_secs() / TURN_PERIOD.as_secs();
+        let longest_us = &self.longest_turns_us[period as usize % 2];
+        if self.turn_period.swap(period, Relaxed) != period {
+            longest_us.store(0, Relaxed);
+        }
+        longest_us.fetch_max(time.as_micros() as u64, Relaxed);
+    }
+
+    pub fn longest_turn(&self) -> Duration {
+        let times_us = self.longest_turns_us.iter().map(|us| us.load(Relaxed));
+        Duration::from_micros(times_us.max().unwrap_or(0))
+    }
+
     /// Notes a send's delay level. `given` is lower than `asked` if the table has no such level.
     pub fn sent_with_level(&self, asked: u32, given: u32) {
         self.used_levels[given as usize / 64].fetch_or(1 << (given % 64), Relaxed);

@@ -1,13 +1,11 @@
-//! Slow disk work, handed out as jobs: syncs, checkpoints, compactions and reading ahead, one
-//! of each at a time.
+//! Slow disk work, handed out as jobs: syncs, checkpoints and compactions, one of each at a time.
 
 use std::time::Duration;
 
-use tminus_store::{Checkpoint, Error, Result, Store, TopicId};
+use tminus_store::{Checkpoint, Error, Result, Store};
 use tracing::warn;
 
 use super::jobs::{Done, Job, Spawn};
-use super::read_ahead::ReadAhead;
 use crate::clock::Now;
 use crate::settings::Flush;
 
@@ -46,7 +44,6 @@ pub struct Background {
     far_behind: bool,
     compacting: bool,
     compaction_wanted: bool,
-    read_ahead: ReadAhead,
 }
 
 impl Background {
@@ -67,7 +64,6 @@ impl Background {
             compacting: false,
             // The last process may have left merging undone.
             compaction_wanted: true,
-            read_ahead: ReadAhead::default(),
         }
     }
 
@@ -171,12 +167,6 @@ impl Background {
         Ok(())
     }
 
-    pub fn read_ahead(&mut self, store: &Store, now: Now, topics: impl Iterator<Item = TopicId>) {
-        if let Some(prefetch) = self.read_ahead.begin(store, now, topics) {
-            (self.spawn)(Job::ReadAhead(prefetch));
-        }
-    }
-
     pub fn finish(&mut self, done: Done, store: &mut Store, now: Now) -> Result<()> {
         match done {
             Done::Synced(offset) => (self.synced, self.syncing) = (offset?, None),
@@ -198,11 +188,7 @@ impl Background {
                     self.compaction_wanted = true;
                 }
             }
-            Done::ReadAhead(prefetch, result) => {
-                self.read_ahead.finish(prefetch, now);
-                tolerate(result)?;
-            }
-            Done::CatchUp(_) | Done::Census(_) | Done::ListedBatch(..) | Done::Scrubbed(_) => {}
+            Done::CatchUp(_) | Done::Census(_) | Done::Leader(..) | Done::Scrubbed(_) => {}
             Done::Compacted(result) => {
                 self.compacting = false;
                 store.finish_compaction();

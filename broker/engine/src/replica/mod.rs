@@ -14,7 +14,6 @@ pub mod host;
 pub mod jobs;
 pub(crate) mod joining;
 mod leadership;
-mod read_ahead;
 pub mod readiness;
 mod reconfigure;
 mod routing;
@@ -32,7 +31,6 @@ use self::damage::Damage;
 use self::forwarder::Forwarder;
 use self::host::Host;
 use self::jobs::{Done, Job};
-use self::read_ahead::READ_AHEAD_MS;
 use self::readiness::ReadinessTracker;
 use self::reconfigure::PeerTracker;
 use self::scrub::Scrubber;
@@ -180,8 +178,8 @@ impl ActiveReplica {
                     leadership.leader.finish_census(census, plan, now);
                 }
             }
-            (Done::ListedBatch(batch, result), Some(leadership)) => {
-                leadership.leader.on_batch_listed(batch, result, now)?
+            (Done::Leader(term, done), Some(leadership)) if term == leadership.term => {
+                leadership.leader.finish_job(done, self.clocks.correct(now))?
             }
             (done, _) => self.background.finish(done, &mut self.store, now)?,
         }
@@ -202,7 +200,8 @@ impl ActiveReplica {
         let is_async = host.settings.flush == Flush::Async && self.is_alone(host);
         self.background.flush = if is_async { Flush::Async } else { Flush::Sync };
         // Withholding acknowledgements is how a follower slows its leader down.
-        if self.consensus.leads() || !self.background.is_far_behind() {
+        let is_behind = self.background.is_far_behind() || self.consensus.has_entries_to_apply();
+        if self.consensus.leads() || !is_behind {
             self.consensus.persisted(self.background.synced());
         }
         self.capacity.refresh(
@@ -229,12 +228,8 @@ impl ActiveReplica {
         for read in self.consensus.start_catch_ups(&self.store, now.steady) {
             (host.spawn)(Job::CatchUp(read));
         }
-        if let Some(leadership) = &self.leadership {
-            self.background.read_ahead(
-                &self.store,
-                now,
-                leadership.leader.due_by(now.wall_ms() + READ_AHEAD_MS),
-            );
+        if let Some(LeaderState { leader, term, .. }) = &mut self.leadership {
+            leader.take_jobs(&self.store).for_each(|job| (host.spawn)(Job::Leader(*term, job)));
         }
         self.update_readiness(host, now.steady);
         self.sessions.expire(now.steady);
@@ -349,14 +344,12 @@ impl ActiveReplica {
         };
         leadership.leader.hear(env, peers);
         leadership.leader.resume_sends(env, writes_paused);
+        leadership.leader.step_timer_ops(env)?;
         env.fault = None;
         leadership.leader.expire(env);
         if may_propose {
             leadership.leader.work(env, writes_paused || !self.clocks.is_compared())?;
             leadership.leader.take_proposals().for_each(|records| self.consensus.propose(records));
-        }
-        if let Some(relocation) = leadership.leader.take_relocation() {
-            (host.spawn)(Job::ListBatch(relocation));
         }
         for (ClientLocation { replica, session, .. }, message) in leadership.leader.take_checks(now)
         {
@@ -406,13 +399,14 @@ impl ActiveReplica {
 
     fn apply(&mut self, host: &Host, now: Now) -> Result<()> {
         let before = self.store.applied();
-        while let Some(entry) = self.consensus.next_committed() {
-            self.store.apply(&entry, |record, catalog| {
+        let last_index = self.consensus.last_to_apply();
+        while let Some(entry) = self.consensus.next_committed(last_index) {
+            self.store.apply(&entry, |record, begun, catalog| {
                 self.reads.pulls.observe(record);
                 self.reads.wakeups.observe(record, catalog);
                 self.sessions.observe(record, catalog);
                 if let Some(leadership) = &mut self.leadership {
-                    leadership.leader.observe(record);
+                    leadership.leader.observe(record, begun, catalog, now);
                     host.metrics.observe(record, now);
                 }
             })?;
@@ -433,7 +427,7 @@ impl ActiveReplica {
             fault: None,
         };
         match &mut self.leadership {
-            Some(leadership) => leadership.leader.applied(env)?,
+            Some(leadership) => leadership.leader.applied(env),
             None if self.consensus.may_decide() => self.become_leader(host, now),
             None => {}
         }

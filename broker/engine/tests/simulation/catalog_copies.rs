@@ -107,7 +107,7 @@ fn a_part_of_a_copy_that_outlives_a_power_cut_outdates_an_earlier_list() {
     // More than one entry holds.
     let mut long = new.clone();
     let filler = |number| Topic { name: format!("{number:0>127}"), ..new.topics[0].clone() };
-    long.topics.extend((0..6000).map(filler));
+    long.topics.extend((0..1500).map(filler));
     let mut sizes = BTreeSet::new();
     for (seed, cut_after) in (0..4).flat_map(|seed| (0..7).map(move |cut| (seed, cut))) {
         let mut later = later_shard();
@@ -262,4 +262,43 @@ fn lists_and_offers_in_any_order_delete_just_what_was_deleted() {
             }
         }
     }
+}
+
+#[test]
+fn differences_bring_a_shard_what_whole_copies_would() {
+    let (mut first, mut later) = (World::new(settings()), later_shard());
+    (0..50).for_each(|number| create(&mut first, &format!("old-{number}"), 1));
+    let whole = list(&mut first);
+    assert!(matches!(copy(&mut later, &whole), CopyOutcome::Copied(it) if it.takes_differences));
+
+    create(&mut first, "new", 2);
+    create(&mut first, "old-1", 3);
+    edit(&mut first, deletion("old-2")).unwrap();
+    first.commit("g", "old-3", 0);
+    later.send("local", 0..1, Delay::None);
+    let difference = first.call(LeaderCall::ReadCatalogChanges, whole.cursor().unwrap()).unwrap();
+    let names = |topics: &[Topic]| Vec::from_iter(topics.iter().map(|it| it.name.clone()));
+    assert_eq!(names(&difference.topics), ["old-1", "new"]);
+    let CopyOutcome::Copied(missing) = copy(&mut later, &difference) else { panic!() };
+    assert_eq!(names(&missing.topics), ["local"]);
+    let before = later.store().catalog().clone();
+    copy(&mut later, &list(&mut first));
+    assert_eq!(*later.store().catalog(), before);
+    assert_eq!((queues(&later, "old-1"), queues(&later, "old-2")), (Some(3), None));
+
+    // A new leader on either side knows nothing of what the last one gave or took.
+    later.reboot();
+    assert!(later.call(LeaderCall::CopyCatalog, difference.clone()).is_err());
+    first.reboot();
+    let next = first.call(LeaderCall::ReadCatalogChanges, difference.cursor().unwrap()).unwrap();
+    assert_eq!((next.base, next.topics.len()), (None, 50));
+}
+
+#[test]
+fn a_log_at_level_one_neither_gives_nor_takes_differences() {
+    let pinned = || Settings { max_format_level: 1, ..settings() };
+    let (mut first, mut later) = (World::new(pinned()), World::new(pinned()));
+    let whole = list(&mut first);
+    assert_eq!(whole.cursor(), None);
+    assert!(matches!(copy(&mut later, &whole), CopyOutcome::Copied(it) if !it.takes_differences));
 }

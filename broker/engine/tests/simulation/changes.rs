@@ -43,7 +43,7 @@ fn of_a_hundred_timeouts_the_forty_that_were_not_cancelled_arrive() {
         let target = if number % 2 == 0 { by_id(id) } else { order(number) };
         assert_eq!(
             cancel(&mut world, target),
-            TimerOpResult::Applied { count: 1, id, due_ms: None }
+            TimerOpResult::Applied { count: 1, id, due_ms: None, continues: false }
         );
     }
     world.reboot();
@@ -134,7 +134,12 @@ fn a_rescheduled_message_fires_once_at_its_new_time() {
     let later = change(&mut world, order(0), Action::Reschedule(Delay::AfterMs(2_400_000)));
     assert_eq!(
         later,
-        Ok(TimerOpResult::Applied { count: 1, id: sent[0].id, due_ms: Some(start + 2_400_000) })
+        Ok(TimerOpResult::Applied {
+            count: 1,
+            id: sent[0].id,
+            due_ms: Some(start + 2_400_000),
+            continues: false
+        })
     );
     change(&mut world, by_id(sent[2].id), Action::Reschedule(Delay::AfterMs(0))).unwrap();
     let too_far = change(&mut world, order(1), Action::Reschedule(Delay::AfterMs(367 * DAY_MS)));
@@ -166,7 +171,7 @@ fn ids_and_cancellations_hold_while_the_log_moves_on_under_them() {
     }
     assert_eq!(
         cancel(&mut world, by_id(sent[1].id)),
-        TimerOpResult::Applied { count: 1, id: sent[1].id, due_ms: None }
+        TimerOpResult::Applied { count: 1, id: sent[1].id, due_ms: None, continues: false }
     );
     world.step_wall_clock(10 * DAY_MS as i64);
     world.run_for("1s");

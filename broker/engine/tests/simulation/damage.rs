@@ -117,7 +117,7 @@ fn damage_that_a_pinned_format_level_cannot_mend_says_so() {
     assert!(is_sound(&world));
 }
 
-fn salvage(disk: &SimDisk) -> Result<Report> {
+pub fn salvage(disk: &SimDisk) -> Result<Report> {
     Salvage::read(Arc::new(disk.clone()), |_, _| {})?.write(NEW_IDS, 16 << 10, |_, _| {})
 }
 

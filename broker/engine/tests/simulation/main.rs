@@ -4,6 +4,7 @@
 #![allow(clippy::disallowed_methods, clippy::disallowed_types)]
 
 mod broadcasts;
+mod budget;
 mod catalog_copies;
 mod changes;
 mod damage;
@@ -22,5 +23,6 @@ mod replicas;
 mod retention;
 mod schedule;
 mod space;
+mod stalls;
 mod transactions;
 mod world;

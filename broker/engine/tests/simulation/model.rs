@@ -231,7 +231,7 @@ impl Model {
             };
             index.pending_by_key(topic.id, &key, 0..u64::MAX, visit).unwrap();
             if let Some(timer) = found.or(index
-                .settled_by_key(topic.id, &key, 1)
+                .settled_by_key(topic.id, &key, 0..u64::MAX, 1)
                 .unwrap()
                 .pop()
                 .map(|(timer, _)| timer))
@@ -371,7 +371,7 @@ impl Model {
                 .expect("it names a target")
         };
         match answer {
-            TimerOpResult::Applied { count, id, due_ms } => {
+            TimerOpResult::Applied { count, id, due_ms, .. } => {
                 let most = won.len() + if is_to_now { lost.len() } else { 0 };
                 assert!(
                     (if is_retry { 1 } else { won.len() }..=most).contains(&(count as usize)),

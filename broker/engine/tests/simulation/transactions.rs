@@ -152,7 +152,10 @@ fn a_cancellation_just_after_a_delayed_commit_finds_the_message() {
     let _commit = world.submit(LeaderCall::TimerOp, end(id, Action::Commit));
     let cancel = TimerOp { topic: "a".to_owned(), target: by_id(id), action: Action::Cancel };
     let changed = world.call(LeaderCall::TimerOp, cancel);
-    assert_eq!(changed, Ok(TimerOpResult::Applied { count: 1, id, due_ms: None }));
+    assert_eq!(
+        changed,
+        Ok(TimerOpResult::Applied { count: 1, id, due_ms: None, continues: false })
+    );
 }
 
 #[test]

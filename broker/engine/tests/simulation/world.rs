@@ -26,6 +26,8 @@ use tminus_store::folder::RaftIds;
 use tminus_store::{Options, Result, Store};
 use tokio::sync::oneshot;
 
+use crate::budget::Meter;
+
 /// The ids that a restored or salvaged folder gets.
 pub const NEW_IDS: RaftIds = RaftIds { group: 8, replica: 9 };
 
@@ -140,6 +142,7 @@ pub struct World {
     pub clock: FakeClock,
     pub settings: Settings,
     pub rng: Rng,
+    pub meter: Meter,
     engine: Option<Engine>,
     jobs: Arc<Mutex<Vec<Job>>>,
     sleep: Duration,
@@ -154,6 +157,7 @@ impl World {
             clock: FakeClock(Arc::new(Mutex::new(now))),
             settings,
             rng: Rng::with_seed(seed),
+            meter: Meter::default(),
             engine: None,
             jobs: Arc::default(),
             sleep: Duration::ZERO,
@@ -230,7 +234,8 @@ impl World {
     }
 
     pub fn turn(&mut self) -> Result<(), Fatal> {
-        self.sleep = self.engine().turn()?;
+        let engine = self.engine.as_mut().unwrap();
+        self.sleep = self.meter.check(&self.disk, || engine.turn())?;
         Ok(())
     }
 
@@ -240,7 +245,8 @@ impl World {
         let count = self.jobs.lock().len();
         if count > 0 {
             let job = self.jobs.lock().swap_remove(self.rng.usize(..count));
-            self.engine().finish(job.run(drop))?;
+            let (engine, done) = (self.engine.as_mut().unwrap(), job.run());
+            self.meter.check(&self.disk, || engine.finish(done))?;
         }
         Ok(count > 0 || self.sleep.is_zero())
     }
@@ -266,7 +272,9 @@ impl World {
         request: Q,
     ) -> Pending<T> {
         let (reply, answer) = Reply::channel();
-        self.engine().call(row(request, reply)).unwrap();
+        let (engine, call) = (self.engine.as_mut().unwrap(), row(request, reply).into());
+        self.meter.note(&call);
+        self.meter.check(&self.disk, || engine.call(call)).unwrap();
         answer
     }
 

@@ -7,10 +7,11 @@ mod snapshot;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
+use std::sync::Arc;
 
 pub use self::snapshot::SnapshotCursor;
 use crate::metadata::{
-    ConsumerInfo, Deletion, GroupSettings, Loss, Metadata, Replica, Shard, Topic,
+    ConsumerInfo, Deletion, GroupSettings, LoggedOp, Loss, Metadata, OpId, Replica, Shard, Topic,
 };
 use crate::{Leases, QueueId, Record, TopicId};
 
@@ -22,8 +23,9 @@ const KEPT_DELETIONS: usize = 1024;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Catalog {
     shard: Shard,
-    topics: BTreeMap<TopicId, Topic>,
-    topic_ids: HashMap<String, TopicId>,
+    /// Topics are many and seldom change, so the catalog's clones share them until one does.
+    topics: Arc<BTreeMap<TopicId, Topic>>,
+    topic_ids: Arc<HashMap<String, TopicId>>,
     /// Each queue's offsets, from its stated start to the offset that its next message will get.
     queues: BTreeMap<QueueId, Range<u64>>,
     losses: BTreeMap<(TopicId, String), Loss>,
@@ -31,6 +33,7 @@ pub struct Catalog {
     replicas: Vec<Replica>,
     deletions: BTreeMap<u64, Deletion>,
     has_copied_catalog: bool,
+    logged_ops: BTreeMap<OpId, LoggedOp>,
 }
 
 /// A consumer group: its settings, its consumers, and how far they have got.
@@ -165,6 +168,11 @@ impl Catalog {
         self.has_copied_catalog
     }
 
+    /// The timer operations that have been answered and are not finished, in their order of arrival.
+    pub fn logged_ops(&self) -> impl ExactSizeIterator<Item = &LoggedOp> {
+        self.logged_ops.values()
+    }
+
     pub fn voters(&self) -> usize {
         self.replicas.iter().filter(|replica| replica.voter).count()
     }
@@ -191,8 +199,8 @@ impl Catalog {
             Metadata::Shard(shard) => self.shard = shard,
             Metadata::Topic(topic) => {
                 self.shard.next_topic = self.shard.next_topic.max(topic.id + 1);
-                self.topic_ids.insert(topic.name.clone(), topic.id);
-                self.topics.insert(topic.id, topic);
+                Arc::make_mut(&mut self.topic_ids).insert(topic.name.clone(), topic.id);
+                Arc::make_mut(&mut self.topics).insert(topic.id, topic);
             }
             Metadata::TopicDeleted { id } => self.delete_topic(id),
             Metadata::Queues { next, start, losses } => {
@@ -282,6 +290,8 @@ impl Catalog {
                     self.deletions.pop_first();
                 }
             }
+            Metadata::OpBegun(op) => drop(self.logged_ops.insert(op.id, op)),
+            Metadata::OpEnded { id } => drop(self.logged_ops.remove(&id)),
             Metadata::ListCopied {} => self.has_copied_catalog = true,
             Metadata::Replicas(replicas) => self.replicas = replicas,
         }
@@ -311,8 +321,8 @@ impl Catalog {
     }
 
     fn delete_topic(&mut self, id: TopicId) {
-        if let Some(topic) = self.topics.remove(&id) {
-            self.topic_ids.remove(&topic.name);
+        if let Some(topic) = Arc::make_mut(&mut self.topics).remove(&id) {
+            Arc::make_mut(&mut self.topic_ids).remove(&topic.name);
         }
         self.queues.retain(|queue, _| queue.0 != id);
         self.losses.retain(|(topic, _), _| *topic != id);

@@ -58,6 +58,7 @@ impl Catalog {
             replicas,
             deletions,
             has_copied_catalog,
+            logged_ops,
         } = self;
         match from {
             Shard => {
@@ -68,6 +69,7 @@ impl Catalog {
                 if !deletions.is_empty() {
                     records.push(Metadata::Deletions(deletions.values().copied().collect()));
                 }
+                records.extend(logged_ops.values().cloned().map(Metadata::OpBegun));
                 Some(Topics(0))
             }
             Topics(from) => {

@@ -1,5 +1,6 @@
 //! The ordered map on a real disk: the `lsm-tree` crate.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -8,15 +9,16 @@ use std::time::Duration;
 use std::{fs, io, thread};
 
 use lsm_tree::compaction::Leveled;
-use lsm_tree::config::{FilterPolicy, PinningPolicy};
+use lsm_tree::config::PinningPolicy;
 use lsm_tree::{
     AbstractTree, AnyTree, Cache, Config, Guard, SeqNo, SequenceNumberCounter, TableId,
 };
 use parking_lot::{Mutex, RwLock};
 
 use super::merge_filter::{Merges, Merging};
-use super::write_buffer::WriteBuffer;
-use super::{OrderedMap, Visit};
+use super::sets::{self, Head};
+use super::write_buffer::{Write, WriteBuffer};
+use super::{OrderedMap, SET_TABLE, Visit};
 use crate::{Error, Result};
 
 const CACHE_BYTES: u64 = 8 << 20;
@@ -58,10 +60,11 @@ impl LsmMap {
     pub(super) fn open(dir: &Path) -> Result<Self> {
         let sequence = SequenceNumberCounter::default();
         let merges = Arc::<Merges>::default();
-        // Bloom filters and pinned blocks would make memory grow with the backlog.
+        // Filters and index blocks are read in parts, through the cache, so that memory does not grow with
+        // the backlog.
         let tree = Config::new(dir, sequence.clone(), SequenceNumberCounter::default())
             .use_cache(Arc::new(Cache::with_capacity_bytes(CACHE_BYTES)))
-            .filter_policy(FilterPolicy::disabled())
+            .filter_block_partitioning_policy(PinningPolicy::all(true))
             .index_block_partitioning_policy(PinningPolicy::new([false, true]))
             .index_block_pinning_policy(PinningPolicy::new([true, false]))
             .with_compaction_filter_factory(Some(Arc::new(Merging(merges.clone()))))
@@ -108,7 +111,7 @@ impl LsmMap {
 
     /// Runs a job that writes tables. The crate leaves a failed one's output until its next open,
     /// which on a full disk would keep the space that the broker needs to recover.
-    fn write_tables(&self, job: impl FnOnce() -> lsm_tree::Result<()>) -> Result<()> {
+    fn write_tables(&self, job: impl FnOnce() -> Result<()>) -> Result<()> {
         let writing = self.writing.read();
         let first = self.tree.next_table_id();
         self.note_backlog();
@@ -130,50 +133,82 @@ impl LsmMap {
                 let _ = fs::remove_file(self.table_path(id));
             }
         }
-        Ok(result?)
+        result
+    }
+}
+
+/// Visits the stored entries as the buffered writes have changed them. Both must be in the order of their keys.
+fn merge<'a, K: AsRef<[u8]>, V: AsRef<[u8]>>(
+    buffered: impl Iterator<Item = Write<'a>>,
+    mut stored: impl Iterator<Item = lsm_tree::Result<(K, V)>>,
+    visit: Visit,
+) -> Result<()> {
+    let mut buffered = buffered.peekable();
+    loop {
+        let next = stored.next().transpose()?;
+        let next_key = next.as_ref().map(|(key, _)| key.as_ref());
+        let mut is_replaced = false;
+        while let Some(write) = buffered.next_if(|it| next_key.is_none_or(|next| it.key <= next)) {
+            is_replaced = next_key == Some(write.key);
+            if let Some(value) = write.value
+                && visit(write.key, value)?.is_break()
+            {
+                return Ok(());
+            }
+        }
+        match next {
+            Some((key, value))
+                if is_replaced || visit(key.as_ref(), value.as_ref())?.is_continue() => {}
+            _ => return Ok(()),
+        }
     }
 }
 
 impl OrderedMap for LsmMap {
     fn put(&self, key: &[u8], value: &[u8]) {
-        self.buffer.lock().write((key, Some(value)));
+        self.buffer.lock().write(Write { key, value: Some(value), is_new: false });
+    }
+
+    fn put_new(&self, key: &[u8], value: &[u8]) {
+        self.buffer.lock().write(Write { key, value: Some(value), is_new: true });
     }
 
     fn remove(&self, key: &[u8]) {
-        self.buffer.lock().write((key, None));
+        self.buffer.lock().write(Write { key, value: None, is_new: false });
     }
+
+    // Each read takes the buffer before it reads the tree, so that a flush in between hides nothing.
 
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
         let buffered = self.buffer.lock().near(key);
         match buffered.get(key) {
-            Some((_, value)) => Ok(value.map(<[u8]>::to_vec)),
+            Some(write) => Ok(write.value.map(<[u8]>::to_vec)),
             None => Ok(self.tree.get(key, NEWEST)?.map(|value| value.to_vec())),
         }
     }
 
     fn scan(&self, from: &[u8], to: &[u8], visit: Visit) -> Result<()> {
-        // The buffer is taken before the tree is read, so that a flush in between hides nothing.
         let buffered = self.buffer.lock().near(from);
-        let mut buffered = buffered.range(from..to).peekable();
-        let mut stored = self.tree.range(from..to, NEWEST, None).map(Guard::into_inner);
-        loop {
-            let next = stored.next().transpose()?;
-            let mut is_replaced = false;
-            while let Some((key, value)) =
-                buffered.next_if(|write| next.as_ref().is_none_or(|next| *write.0 <= *next.0))
-            {
-                is_replaced = next.as_ref().is_some_and(|next| *next.0 == *key);
-                if value
-                    .map(|value| visit(key, value))
-                    .transpose()?
-                    .is_some_and(|flow| flow.is_break())
-                {
-                    return Ok(());
-                }
+        let stored = self.tree.range(from..to, NEWEST, None).map(Guard::into_inner);
+        merge(buffered.range(from..to, None), stored, visit)
+    }
+
+    fn scan_set(&self, name: &[u8], members: Range<u64>, visit: Visit) -> Result<()> {
+        let runs = self.buffer.lock().near(name);
+        let from = sets::member_key(name, members.start);
+        let to = sets::member_key(name, members.end);
+        let keys = &from[..]..&to[..];
+        let buffered = runs.range(keys.clone(), Some(name));
+        let head = self.tree.get(name, NEWEST)?;
+        match Head::decode(head.as_deref())?.members {
+            Some(all) => {
+                let stored = all.into_iter().filter(|(number, _)| members.contains(number));
+                let stored =
+                    stored.map(|(number, value)| Ok((sets::member_key(name, number), value)));
+                merge(buffered, stored, visit)
             }
-            match next {
-                Some((key, value)) if is_replaced || visit(&key, &value)?.is_continue() => {}
-                _ => return Ok(()),
+            None => {
+                merge(buffered, self.tree.range(keys, NEWEST, None).map(Guard::into_inner), visit)
             }
         }
     }
@@ -190,13 +225,23 @@ impl OrderedMap for LsmMap {
         }
         self.write_tables(|| {
             let mut tables = self.tree.ingestion()?;
-            for (key, value) in sealed.iter().flat_map(|runs| runs.all()) {
-                match value {
-                    Some(value) => tables.write(key, value)?,
-                    None => tables.write_tombstone(key)?,
+            let mut write = |key: &[u8], value: Option<&[u8]>| match value {
+                Some(value) => Ok(tables.write(key, value)?),
+                None => Ok(tables.write_tombstone(key)?),
+            };
+            let log_start = self.merges.log_start.load(Ordering::Relaxed);
+            for writes in sealed.iter().map(|runs| runs.all()) {
+                if writes.first().is_none_or(|first| first.key[0] != SET_TABLE) {
+                    writes.iter().try_for_each(|it| write(it.key, it.value))?;
+                    continue;
+                }
+                for changes in writes.chunk_by(|a, b| sets::name_of(a.key) == sets::name_of(b.key))
+                {
+                    let stored = self.tree.get(sets::name_of(changes[0].key), NEWEST)?;
+                    sets::flush(stored.as_deref(), changes, log_start, &mut write)?;
                 }
             }
-            tables.finish()
+            Ok(tables.finish()?)
         })?;
         self.buffer.lock().forget_sealed();
         Ok(())
@@ -205,14 +250,14 @@ impl OrderedMap for LsmMap {
     fn compact(&self, log_start: u64, whole: bool) -> Result<()> {
         self.merges.log_start.store(log_start, Ordering::Relaxed);
         if whole {
-            return self.write_tables(|| self.tree.major_compact(TABLE_BYTES, NEWEST));
+            return self.write_tables(|| Ok(self.tree.major_compact(TABLE_BYTES, NEWEST)?));
         }
         let strategy = Leveled::default().with_l0_threshold(MERGED_TABLES);
         let strategy = Arc::new(strategy.with_table_target_size(TABLE_BYTES));
         // One call does one merge, and a merge can overfill the next level.
         for _ in 0..16 {
             let before = self.tree.current_version().id();
-            self.write_tables(|| self.tree.compact(strategy.clone(), NEWEST))?;
+            self.write_tables(|| Ok(self.tree.compact(strategy.clone(), NEWEST)?))?;
             if self.tree.current_version().id() == before {
                 break;
             }
@@ -294,5 +339,62 @@ mod tests {
             assert_eq!(seen, Vec::from_iter(expected), "round {round}");
             assert_eq!(map.get(&from).unwrap().as_ref(), model.get(&from), "round {round}");
         }
+    }
+
+    #[test]
+    fn sets_agree_with_a_plain_map_as_they_grow_spill_empty_and_turn_to_garbage() {
+        let (dir, mut rng) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(7));
+        let map = LsmMap::open(dir.path()).unwrap();
+        let (mut model, mut log_start) = (BTreeMap::new(), 0);
+        for round in 1..1500u64 {
+            // Set 0 has one possible member, and set 19 has twenty.
+            let set = rng.u8(..20);
+            let name = [SET_TABLE, set];
+            for _ in 0..rng.u8(..12) {
+                let key = sets::member_key(&name, rng.u64(..=u64::from(set)));
+                let value = [round, rng.u64(..)].map(u64::to_be_bytes).concat();
+                match (rng.u8(..5) < 2, model.contains_key(&key)) {
+                    (true, _) => (map.remove(&key), model.remove(&key)),
+                    (_, true) => (map.put(&key, &value), model.insert(key, value)),
+                    (_, false) => (map.put_new(&key, &value), model.insert(key, value)),
+                };
+            }
+            match rng.u8(..60) {
+                0..3 => map.seal(),
+                3..6 => map.flush().unwrap(),
+                6 => {
+                    log_start = log_start.max(round.saturating_sub(rng.u64(..300)));
+                    map.compact(log_start, rng.bool()).unwrap();
+                }
+                _ => {}
+            }
+            let is_live = |value: &[u8]| !crate::disk::is_garbage(value, log_start);
+            let (name, members) = ([SET_TABLE, rng.u8(..20)], rng.u64(..4)..rng.u64(4..24));
+            let mut seen = Vec::new();
+            let visit = &mut |key: &[u8], value: &[u8]| {
+                seen.extend(is_live(value).then(|| (key.to_vec(), value.to_vec())));
+                Ok(ControlFlow::Continue(()))
+            };
+            map.scan_set(&name, members.clone(), visit).unwrap();
+            let [from, to] = [members.start, members.end].map(|it| sets::member_key(&name, it));
+            let expected = model.range(from..to).filter(|(_, value)| is_live(value));
+            let expected = expected.map(|(key, value)| (key.clone(), value.clone()));
+            assert_eq!(seen, Vec::from_iter(expected), "round {round}");
+        }
+    }
+
+    #[test]
+    fn a_key_that_comes_and_goes_between_flushes_never_reaches_the_disk() {
+        let dir = tempfile::tempdir().unwrap();
+        let map = LsmMap::open(dir.path()).unwrap();
+        map.put(&[0], &[0xFF; 8]);
+        for table in [1, SET_TABLE] {
+            let keys = (0..10_000).map(|number| sets::member_key(&[table, 7], number));
+            keys.clone().for_each(|key| map.put_new(&key, &[0xFF; 8]));
+            keys.for_each(|key| map.remove(&key));
+        }
+        map.seal();
+        map.flush().unwrap();
+        assert_eq!(map.tree.approximate_len(), 1);
     }
 }

@@ -7,19 +7,20 @@
 mod lsm;
 mod merge_filter;
 mod os;
+mod sets;
 #[cfg(feature = "sim")]
 mod sim;
 mod write_buffer;
 
 use std::io;
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
 use bytes::Bytes;
 
 pub use os::OsDisk;
 #[cfg(feature = "sim")]
-pub use sim::SimDisk;
+pub use sim::{SimDisk, Work};
 
 use crate::Result;
 
@@ -64,16 +65,27 @@ pub trait File: Send + Sync {
 /// A callback that gets each key and value of a scan, and says whether to go on.
 pub type Visit<'a> = &'a mut dyn FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>>;
 
+/// The first byte of the keys that are members of sets. Such a key is a set's name and then a member's
+/// number, in eight big-endian bytes. No set's name may be the start of another's.
+pub(crate) const SET_TABLE: u8 = 4;
+
 /// An ordered map with no journal: after a crash it is as it was when last sealed and flushed.
 ///
 /// Every value starts with a commit log offset (eight bytes, big-endian), and is garbage once
 /// the log starts after that.
 pub trait OrderedMap: Send + Sync {
     fn put(&self, key: &[u8], value: &[u8]);
+    /// Puts a key that the map does not have. If the key is removed before the next flush, neither write
+    /// reaches the disk.
+    fn put_new(&self, key: &[u8], value: &[u8]);
     fn remove(&self, key: &[u8]);
+    /// Reads a key that is not a member of a set.
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>>;
     /// Visits the keys from `from` up to but excluding `to`, in order. Both must have the same first byte.
     fn scan(&self, from: &[u8], to: &[u8], visit: Visit) -> Result<()>;
+    /// Visits some members of one set, in order. For a small set this costs one point look-up, where a
+    /// scan must seek in every file. `scan` and `get` do not find the members of sets.
+    fn scan_set(&self, name: &[u8], members: Range<u64>, visit: Visit) -> Result<()>;
     /// Marks what the next flush will write. No flush may be running.
     fn seal(&self);
     fn flush(&self) -> Result<()>;
@@ -86,5 +98,9 @@ pub trait OrderedMap: Send + Sync {
 }
 
 pub(crate) fn is_garbage(value: &[u8], log_start: u64) -> bool {
-    value.first_chunk().is_some_and(|offset| u64::from_be_bytes(*offset) < log_start)
+    offset_of(value).is_some_and(|offset| offset < log_start)
+}
+
+fn offset_of(value: &[u8]) -> Option<u64> {
+    value.first_chunk().copied().map(u64::from_be_bytes)
 }

@@ -2,14 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::ops::Bound;
+use std::ops::{Bound, Range};
 use std::sync::Arc;
 
 use bytes::Bytes;
 use fastrand::Rng;
 use parking_lot::Mutex;
+use rangemap::RangeSet;
 
-use super::{Disk, File, OrderedMap, Visit, is_garbage};
+use super::{Disk, File, OrderedMap, Visit, is_garbage, sets};
 use crate::Result;
 use crate::error::During;
 use crate::torn_tail::SECTOR_BYTES;
@@ -19,6 +20,18 @@ type Map = BTreeMap<Vec<u8>, Vec<u8>>;
 /// A simulated disk. Its clones share one content, so a test can inject faults while a store uses it.
 #[derive(Clone)]
 pub struct SimDisk(Arc<Mutex<Platter>>);
+
+/// What a disk has been asked to do, counted so that a test can hold each turn to a budget.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Work {
+    pub file_reads: u64,
+    /// The file reads of bytes that were neither written nor read since the last boot. On a real disk these
+    /// wait for the device.
+    pub cold_reads: u64,
+    /// Each look-up and each seek in an ordered map counts as a read, and so does each key that is visited.
+    pub index_reads: u64,
+    pub index_writes: u64,
+}
 
 #[derive(Default)]
 struct Platter {
@@ -31,6 +44,7 @@ struct Platter {
     flushed_maps: BTreeMap<String, (Map, u64)>,
     changes: u64,
     bytes_read_ahead: u64,
+    work: Work,
     cut_at: Option<u64>,
     failing_writes: bool,
     failing_syncs: bool,
@@ -45,6 +59,8 @@ struct Content {
     /// The positions that a failed sync gave up. As on Linux, their bytes can still be read, but reach the
     /// disk only if they are written again.
     abandoned: BTreeSet<usize>,
+    /// The positions that are in the page cache.
+    cached: RangeSet<u64>,
 }
 
 impl SimDisk {
@@ -59,6 +75,11 @@ impl SimDisk {
 
     pub fn bytes_read_ahead(&self) -> u64 {
         self.0.lock().bytes_read_ahead
+    }
+
+    /// Gives the work since the last call.
+    pub fn take_work(&self) -> Work {
+        std::mem::take(&mut self.0.lock().work)
     }
 
     /// Lets `count` more changes through. The next one and all after it fail.
@@ -138,6 +159,15 @@ impl SimDisk {
 }
 
 impl Content {
+    /// Brings a range into the page cache, and says whether any of it was missing there.
+    fn cache(&mut self, range: Range<u64>) -> bool {
+        let is_cold = self.cached.gaps(&range).next().is_some();
+        if is_cold {
+            self.cached.insert(range);
+        }
+        is_cold
+    }
+
     fn synced_byte(&self, at: usize) -> u8 {
         self.synced.get(at).copied().unwrap_or(0)
     }
@@ -296,6 +326,7 @@ impl File for SimFile {
     fn write(&self, at: u64, bytes: &[u8]) -> io::Result<()> {
         let mut platter = self.disk.0.lock();
         platter.write()?;
+        platter.contents[self.content].cache(at..at + bytes.len() as u64);
         let at = at as usize;
         let free = platter.free_bytes() as usize;
         let Content { bytes: content, abandoned, .. } = &mut platter.contents[self.content];
@@ -327,10 +358,13 @@ impl File for SimFile {
     }
 
     fn read(&self, at: u64, size: usize) -> io::Result<Bytes> {
-        let platter = self.disk.0.lock();
+        let mut platter = self.disk.0.lock();
         if platter.unreadable_at == Some(at) {
             return Err(io::Error::other("a sector is unreadable"));
         }
+        let is_cold = platter.contents[self.content].cache(at..at + size as u64);
+        platter.work.file_reads += 1;
+        platter.work.cold_reads += u64::from(is_cold);
         let bytes = platter.contents[self.content].bytes.get(at as usize..at as usize + size);
         Ok(Bytes::copy_from_slice(bytes.ok_or(io::ErrorKind::UnexpectedEof)?))
     }
@@ -360,16 +394,26 @@ struct Versions {
 
 impl OrderedMap for SimMap {
     fn put(&self, key: &[u8], value: &[u8]) {
+        self.disk.0.lock().work.index_writes += 1;
         let mut versions = self.versions.lock();
         versions.unsealed_bytes += (key.len() + value.len()) as u64;
         versions.current.insert(key.to_vec(), value.to_vec());
     }
 
+    fn put_new(&self, key: &[u8], value: &[u8]) {
+        // A message can have the same key twice.
+        let is_new = self.versions.lock().current.get(key).is_none_or(|old| old == value);
+        assert!(is_new, "a removal would bring the key's older value back");
+        self.put(key, value);
+    }
+
     fn remove(&self, key: &[u8]) {
+        self.disk.0.lock().work.index_writes += 1;
         self.versions.lock().current.remove(key);
     }
 
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        self.disk.0.lock().work.index_reads += 1;
         Ok(self.versions.lock().current.get(key).cloned())
     }
 
@@ -377,6 +421,7 @@ impl OrderedMap for SimMap {
         // The lock is not held during a visit, which may read the map too.
         let mut from = Bound::Included(from.to_vec());
         loop {
+            self.disk.0.lock().work.index_reads += 1;
             let versions = self.versions.lock();
             let next = versions.current.range((from, Bound::Unbounded)).next();
             let Some((key, value)) = next.filter(|(key, _)| &key[..] < to) else { return Ok(()) };
@@ -388,6 +433,11 @@ impl OrderedMap for SimMap {
             }
             from = Bound::Excluded(key);
         }
+    }
+
+    fn scan_set(&self, name: &[u8], members: Range<u64>, visit: Visit) -> Result<()> {
+        let from = sets::member_key(name, members.start);
+        self.scan(&from, &sets::member_key(name, members.end), visit)
     }
 
     fn seal(&self) {

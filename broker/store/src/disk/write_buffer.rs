@@ -4,59 +4,107 @@
 //! time, or when a reader comes. The `lsm-tree` crate's own buffer, a skip list, is slower.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+
+use super::sets;
 
 /// A run is kept to this many writes, so that sorting it takes well under a millisecond.
 const RUN_ITEMS: usize = 4096;
+const FILTER_BITS_PER_ITEM: usize = 16;
 
-/// A key, and its value unless it was removed.
-pub(super) type Write<'a> = (&'a [u8], Option<&'a [u8]>);
+/// One write to the map.
+#[derive(Clone, Copy)]
+pub(super) struct Write<'a> {
+    pub key: &'a [u8],
+    /// The key's value, or `None` if the key is removed.
+    pub value: Option<&'a [u8]>,
+    /// Whether the map is known not to have had the key before this write.
+    pub is_new: bool,
+}
+
+/// Reduces the writes to one key, oldest first, to the one that has their effect. A key that came and went
+/// needs none. `is_new` is the flag of the write that is left.
+fn net<'a, T>(writes: &[T], read: impl Fn(&T) -> Write<'a>) -> Option<(&T, bool)> {
+    let is_new = read(writes.first()?).is_new;
+    let last = writes.last()?;
+    (!is_new || read(last).value.is_some()).then_some((last, is_new))
+}
 
 /// A batch of writes in one block of memory. A shared run is sorted, and has each key once.
 #[derive(Default)]
 pub(super) struct Run {
     bytes: Vec<u8>,
     items: Vec<Item>,
+    /// A Bloom filter of the names of the run's sets, made when one is first looked for.
+    set_filter: OnceLock<Vec<u64>>,
 }
 
-/// Where a key starts, and where it and its value end. No real value is empty, so an empty one means
-/// removal.
+/// Where a write lies in its run. No real value is empty, so an empty one means removal.
 #[derive(Clone, Copy)]
-struct Item([u32; 3]);
+struct Item {
+    start: u32,
+    key_bytes: u32,
+    value_bytes: u32,
+    is_new: bool,
+}
 
 impl Item {
     fn read(self, bytes: &[u8]) -> Write<'_> {
-        let [start, middle, end] = self.0.map(|at| at as usize);
-        (&bytes[start..middle], (middle < end).then(|| &bytes[middle..end]))
+        let (key, rest) = bytes[self.start as usize..].split_at(self.key_bytes as usize);
+        let value = (self.value_bytes > 0).then(|| &rest[..self.value_bytes as usize]);
+        Write { key, value, is_new: self.is_new }
     }
 
     fn key(self, bytes: &[u8]) -> &[u8] {
-        &bytes[self.0[0] as usize..self.0[1] as usize]
+        &bytes[self.start as usize..][..self.key_bytes as usize]
     }
 }
 
+/// The word of a Bloom filter that stands for a hash, and the two bits of it that do.
+fn filter_bits(hash: u32, words: usize) -> (usize, u64) {
+    ((hash >> 12) as usize % words, 1 << (hash & 63) | 1 << (hash >> 6 & 63))
+}
+
 impl Run {
-    fn push(&mut self, (key, value): Write) {
-        let start = self.bytes.len();
+    fn push(&mut self, Write { key, value, is_new }: Write) {
+        let value = value.unwrap_or_default();
+        self.items.push(Item {
+            start: self.bytes.len() as u32,
+            key_bytes: key.len() as u32,
+            value_bytes: value.len() as u32,
+            is_new,
+        });
         self.bytes.extend_from_slice(key);
-        self.bytes.extend_from_slice(value.unwrap_or_default());
-        self.items.push(Item([start, start + key.len(), self.bytes.len()].map(|at| at as u32)));
+        self.bytes.extend_from_slice(value);
     }
 
     fn sorted(mut self) -> Arc<Self> {
-        let Self { bytes, items } = &mut self;
-        items.sort_by(|a, b| a.key(bytes).cmp(b.key(bytes)));
-        items.dedup_by(|later, earlier| {
-            later.key(bytes) == earlier.key(bytes) && {
-                *earlier = *later;
-                true
-            }
-        });
-        Arc::new(self)
+        let bytes = &self.bytes[..];
+        self.items.sort_by(|a, b| a.key(bytes).cmp(b.key(bytes)));
+        let mut items = Vec::with_capacity(self.items.len());
+        for writes in self.items.chunk_by(|a, b| a.key(bytes) == b.key(bytes)) {
+            let left = net(writes, |item| item.read(bytes));
+            items.extend(left.map(|(item, is_new)| Item { is_new, ..*item }));
+        }
+        Arc::new(Self { items, ..self })
     }
 
     fn writes(&self) -> impl Iterator<Item = Write<'_>> {
         self.items.iter().map(|item| item.read(&self.bytes))
+    }
+
+    fn may_have_set(&self, name_hash: u32) -> bool {
+        let filter = self.set_filter.get_or_init(|| {
+            let mut filter = vec![0; self.items.len() * FILTER_BITS_PER_ITEM / 64 + 1];
+            for write in self.writes() {
+                let hash = crc32fast::hash(sets::name_of(write.key));
+                let (word, bits) = filter_bits(hash, filter.len());
+                filter[word] |= bits;
+            }
+            filter
+        });
+        let (word, bits) = filter_bits(name_hash, filter.len());
+        filter[word] & bits == bits
     }
 
     fn position(&self, key: &[u8]) -> usize {
@@ -70,48 +118,48 @@ impl Run {
     }
 }
 
-/// Some sorted runs, oldest first.
+/// Some sorted runs, oldest first. A clone is cheap, and is a snapshot.
 #[derive(Clone, Default)]
-pub(super) struct Runs(Vec<Arc<Run>>);
+pub(super) struct Runs(Arc<Vec<Arc<Run>>>);
 
 impl Runs {
     pub fn get(&self, key: &[u8]) -> Option<Write<'_>> {
         self.0.iter().rev().find_map(|run| {
-            Some(run.items.get(run.position(key))?.read(&run.bytes)).filter(|write| write.0 == key)
+            Some(run.items.get(run.position(key))?.read(&run.bytes)).filter(|it| it.key == key)
         })
     }
 
     /// The newest write to each key of a range, in order. The iterator is lazy, so a short scan costs
-    /// little.
-    pub fn range(&self, keys: Range<&[u8]>) -> impl Iterator<Item = Write<'_>> + use<'_> {
-        let rest = self.0.iter().rev().map(|run| {
+    /// little. If the range lies within one set, runs that lack the set are not searched.
+    pub fn range(
+        &self,
+        keys: Range<&[u8]>,
+        set_name: Option<&[u8]>,
+    ) -> impl Iterator<Item = Write<'_>> + use<'_> {
+        let name_hash = set_name.map(crc32fast::hash);
+        let runs = self.0.iter().rev();
+        let runs = runs.filter(|run| name_hash.is_none_or(|hash| run.may_have_set(hash)));
+        let rest = runs.map(|run| {
             (&run.bytes[..], &run.items[run.position(keys.start)..run.position(keys.end)])
         });
         let mut rest: Vec<_> = rest.filter(|(_, items)| !items.is_empty()).collect();
         std::iter::from_fn(move || {
-            let next = rest
-                .iter()
-                .map(|(bytes, items)| items[0].read(bytes))
-                .min_by_key(|write| write.0)?;
+            let next =
+                rest.iter().map(|(bytes, items)| items[0].read(bytes)).min_by_key(|it| it.key)?;
             rest.retain_mut(|(bytes, items)| {
-                *items = &items[usize::from(items[0].key(bytes) == next.0)..];
+                *items = &items[usize::from(items[0].key(bytes) == next.key)..];
                 !items.is_empty()
             });
             Some(next)
         })
     }
 
-    /// The newest write to every key, in order. For all keys, this is quicker than [`Runs::range`].
+    /// The net write to every key, in order. For all keys, this is quicker than [`Runs::range`].
     pub fn all(&self) -> Vec<Write<'_>> {
         let mut writes: Vec<_> = self.0.iter().flat_map(|run| run.writes()).collect();
-        writes.sort_by_key(|write| write.0);
-        writes.dedup_by(|later, earlier| {
-            later.0 == earlier.0 && {
-                *earlier = *later;
-                true
-            }
-        });
-        writes
+        writes.sort_by_key(|write| write.key);
+        let by_key = writes.chunk_by(|a, b| a.key == b.key);
+        by_key.filter_map(|writes| net(writes, |write| *write)).map(|(write, _)| *write).collect()
     }
 }
 
@@ -131,8 +179,9 @@ impl Part {
         }
         // Each read makes a small run, and merging keeps those few.
         let mut run = std::mem::take(&mut self.unsorted);
-        while self.runs.0.len() > self.sealed
-            && let Some(last) = self.runs.0.pop_if(|last| {
+        let runs = Arc::make_mut(&mut self.runs.0);
+        while runs.len() > self.sealed
+            && let Some(last) = runs.pop_if(|last| {
                 last.items.len() <= 2 * run.items.len()
                     && last.items.len() + run.items.len() <= RUN_ITEMS
             })
@@ -141,7 +190,7 @@ impl Part {
             last.writes().chain(run.writes()).for_each(|write| both.push(write));
             run = both;
         }
-        self.runs.0.push(run.sorted());
+        runs.push(run.sorted());
     }
 }
 
@@ -159,7 +208,8 @@ impl WriteBuffer {
         &mut self.parts[at]
     }
 
-    pub fn write(&mut self, write @ (key, value): Write) {
+    pub fn write(&mut self, write: Write) {
+        let Write { key, value, .. } = write;
         self.unsealed_bytes += size_of::<Item>() + key.len() + value.map_or(0, <[u8]>::len);
         let part = self.part(key);
         part.unsorted.push(write);
@@ -192,13 +242,13 @@ impl WriteBuffer {
         self.parts
             .iter()
             .filter(|part| part.sealed > 0)
-            .map(|part| Runs(part.runs.0[..part.sealed].to_vec()))
+            .map(|part| Runs(Arc::new(part.runs.0[..part.sealed].to_vec())))
             .collect()
     }
 
     pub fn forget_sealed(&mut self) {
         for part in &mut self.parts {
-            part.runs.0.drain(..std::mem::take(&mut part.sealed));
+            Arc::make_mut(&mut part.runs.0).drain(..std::mem::take(&mut part.sealed));
         }
     }
 }

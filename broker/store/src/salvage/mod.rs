@@ -12,6 +12,8 @@ mod scan;
 
 use std::sync::Arc;
 
+use tminus_protocol::properties;
+
 use self::remains::Remains;
 pub use self::remains::{Gap, LostMessages, Report};
 use self::scan::Found;
@@ -19,7 +21,7 @@ use crate::commit_log::DIR;
 use crate::disk::Disk;
 use crate::error::During;
 use crate::folder::RaftIds;
-use crate::metadata::{Metadata, Replica, Trim};
+use crate::metadata::{Due, Metadata, Replica, Trim};
 use crate::segments::{self, Segments};
 use crate::{
     CommitLog, ENTRY_HEADER_BYTES, Entry, Error, Position, Record, Result, State, StateFile, Store,
@@ -141,8 +143,18 @@ fn copy_of<'a>(remains: &Remains, found: Found<'a>) -> Option<Record<'a>> {
         }
         Record::Delayed { topic, due_ms, level, message, .. } => {
             let ends = Some(Timer { location, size, level, topic, due_ms, id: message.log_offset });
-            (remains.pending.get(&message.log_offset) == Some(&location))
-                .then_some(Record::Delayed { topic, due_ms, level, message, ends })
+            if remains.pending.get(&message.log_offset) != Some(&location) {
+                return None;
+            }
+            // A logged operation names messages by where they lie, so it is carried out as they move.
+            let mut due = Due { due_ms, level };
+            for op in remains.catalog.logged_ops() {
+                let has_key = properties::keys(record.keys()).any(|key| key == op.key);
+                if op.topic == topic && location < op.id.before && has_key {
+                    due = op.due?;
+                }
+            }
+            Some(Record::Delayed { topic, due_ms: due.due_ms, level: due.level, message, ends })
         }
         Record::Metadata(_) | Record::Discarded { .. } | Record::Unreadable { .. } => None,
     }

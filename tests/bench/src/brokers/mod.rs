@@ -1,6 +1,8 @@
 //! A running broker, and what its processes use.
 
 pub mod apache;
+pub mod bare;
+pub mod nats;
 pub mod tminus;
 
 use std::fs::{self, File};
@@ -8,6 +10,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use rustix::fs::{Advice, fadvise};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 use tminus_client::{Connection, Outgoing};
@@ -59,6 +62,15 @@ impl Broker {
                 (Some(apache::name_server(dir).await?), apache::commands(setup, dir)?)
             }
         };
+        Self::run(name_server, commands, dir).await
+    }
+
+    /// Starts Tminus's processes, with settings of the caller's.
+    pub async fn of(commands: Vec<Command>, dir: &Path) -> Result<Self> {
+        Self::run(None, commands, dir).await
+    }
+
+    async fn run(name_server: Option<Child>, commands: Vec<Command>, dir: &Path) -> Result<Self> {
         let (log, started) = (dir.join("broker.log"), Instant::now());
         let replicas = commands.into_iter().map(|it| spawn(it, &log)).collect::<Result<_>>()?;
         let first_send =
@@ -88,6 +100,10 @@ impl Broker {
         self.pids().map(cpu).sum()
     }
 
+    pub fn written_bytes(&self) -> Result<u64> {
+        self.pids().map(written_bytes).sum()
+    }
+
     pub fn anonymous_mib(&self) -> Result<f64> {
         self.pids().map(anonymous_mib).sum()
     }
@@ -101,7 +117,25 @@ pub fn cpu(pid: u32) -> Result<Duration> {
     Ok(Duration::from_secs_f64(ticks / rustix::param::clock_ticks_per_second() as f64))
 }
 
-fn anonymous_mib(pid: u32) -> Result<f64> {
+/// What a process has had the kernel write to the disk.
+pub fn written_bytes(pid: u32) -> Result<u64> {
+    let io = fs::read_to_string(format!("/proc/{pid}/io"))?;
+    let line = io.lines().find_map(|line| line.strip_prefix("write_bytes: "));
+    Ok(line.context("the kernel does not count written bytes")?.parse()?)
+}
+
+/// Drops a folder's files from the page cache, and gives their size. No process may have them mapped.
+pub fn evict(path: &Path) -> Result<u64> {
+    if path.is_dir() {
+        return fs::read_dir(path)?.map(|entry| evict(&entry?.path())).sum();
+    }
+    let file = File::open(path)?;
+    file.sync_all()?;
+    fadvise(&file, 0, None, Advice::DontNeed)?;
+    Ok(file.metadata()?.len())
+}
+
+pub fn anonymous_mib(pid: u32) -> Result<f64> {
     let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
     let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:"));
     let kib: f64 = line.context("the broker has ended")?.trim_end_matches("kB").trim().parse()?;

@@ -17,7 +17,7 @@ use crate::load::{Messages, SMALL};
 use crate::report::Figures;
 use delays::Kind;
 
-pub use sends::{PERCENTS, measure_reads, measure_sends};
+pub use sends::{Cost, PERCENTS, measure_reads, measure_sends};
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Case {

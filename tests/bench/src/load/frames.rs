@@ -48,17 +48,48 @@ pub struct Messages {
 
 pub const SMALL: Messages = Messages { body_bytes: 128, delay: Delay::None };
 
+/// What a send does with the key of an order.
+#[derive(Clone, Copy)]
+pub enum Key {
+    Has(u64),
+    Cancels(u64),
+}
+
+/// One send, with a key and a tag.
+pub struct Request<'a> {
+    pub messages: Messages,
+    pub queue: Queue<'a>,
+    pub opaque: u64,
+    /// The number that the body starts with.
+    pub number: u64,
+    pub key: Key,
+    pub born_ms: u64,
+}
+
 impl Messages {
-    /// Appends a request as Java 5.5.0 writes it, with a random key and a tag. Its opaque is `number`.
+    /// Appends a request with a random key. Its opaque is `number`.
     pub fn encode(self, queue: Queue, number: u64, born_ms: u64, out: &mut Vec<u8>) -> Result<()> {
+        let key = Key::Has(fastrand::u64(..));
+        Request { messages: self, queue, opaque: number, number, key, born_ms }.encode(out)
+    }
+}
+
+impl Request<'_> {
+    /// Appends the request as Java 5.5.0 writes it.
+    pub fn encode(self, out: &mut Vec<u8>) -> Result<()> {
+        let Self { messages, queue, opaque, number, key, born_ms } = self;
         let start = out.len();
         out.put_u64(0);
         out.put_slice(br#"{"code":310,"extFields":{"a":"bench","b":""#);
         out.put_slice(queue.topic.as_bytes());
         write!(out, r#"","c":"TBW102","d":"4","e":"{}","f":"0","g":"{born_ms}"#, queue.number)?;
-        out.put_slice(br#"","h":"0","i":"KEYS\u0001order-"#);
-        put_hex(out, &fastrand::u64(..).to_be_bytes());
-        match self.delay {
+        let (property, order) = match key {
+            Key::Has(order) => ("KEYS", order),
+            Key::Cancels(order) => ("TMINUS_CANCEL_KEY", order),
+        };
+        write!(out, r#"","h":"0","i":"{property}\u0001order-"#)?;
+        put_hex(out, &order.to_be_bytes());
+        match messages.delay {
             Delay::None => {}
             Delay::Level(level) => write!(out, r"\u0002DELAY\u0001{level}")?,
             timer => {
@@ -71,14 +102,14 @@ impl Messages {
         put_hex(out, &(born_ms << 16 | number & 0xFFFF).to_be_bytes()[2..]);
         out.put_slice(br#"\u0002WAIT\u0001true\u0002TAGS\u0001timeout\u0002","j":"0","k":"false""#);
         write!(out, r#","m":"false","n":"{BROKER_NAME}"}},"flag":0,"language":"JAVA","#)?;
-        write!(out, r#""opaque":{number},"serializeTypeCurrentRPC":"JSON","version":513}}"#)?;
+        write!(out, r#""opaque":{opaque},"serializeTypeCurrentRPC":"JSON","version":513}}"#)?;
 
         let header_bytes = out.len() - start - 8;
         let mut prefix = &mut out[start..];
-        prefix.put_u32((4 + header_bytes + self.body_bytes) as u32);
+        prefix.put_u32((4 + header_bytes + messages.body_bytes) as u32);
         prefix.put_u32(header_bytes as u32);
         out.put_u64(number);
-        out.put_bytes(b'x', self.body_bytes - 8);
+        out.put_bytes(b'x', messages.body_bytes - 8);
         Ok(())
     }
 }
@@ -101,10 +132,14 @@ pub fn acknowledged(frame: &[u8]) -> Result<usize> {
 
 /// Both brokers write the code first, and the opaque near the end.
 fn plain_success(header: &[u8]) -> Option<usize> {
+    opaque(header.strip_prefix(br#"{"code":0,"#)?)
+}
+
+/// The opaque in a JSON header.
+pub fn opaque(header: &[u8]) -> Option<usize> {
     const KEY: &[u8] = br#""opaque":"#;
-    let rest = header.strip_prefix(br#"{"code":0,"#)?;
-    let at = rest.windows(KEY.len()).rposition(|window| window == KEY)?;
-    let digits = rest[at + KEY.len()..].iter().take_while(|byte| byte.is_ascii_digit());
+    let at = header.windows(KEY.len()).rposition(|window| window == KEY)?;
+    let digits = header[at + KEY.len()..].iter().take_while(|byte| byte.is_ascii_digit());
     digits.map(|digit| usize::from(digit - b'0')).reduce(|number, digit| number * 10 + digit)
 }
 

@@ -8,9 +8,9 @@ mod topics;
 
 use std::time::{Duration, SystemTime};
 
-pub use frames::{Delay, Messages, SMALL};
+pub use frames::{Delay, Key, Messages, Request, SMALL, opaque};
 pub use reader::Reader;
-pub use sender::{PARALLEL, Pace, SINGLE, Sends, Shape, Until, send};
+pub use sender::{PARALLEL, Pace, SINGLE, Sends, Shape, Until, send, send_to};
 pub use topics::{QUEUES, Topics};
 
 /// Since the epoch, as due times are.

@@ -3,6 +3,7 @@
 
 use std::cell::RefCell;
 use std::mem;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -45,7 +46,18 @@ impl<'a> Reader<'a> {
 
     /// Reads from the start, and checks that the queues hold each of `count` numbers once, and nothing else.
     pub async fn read(&self, count: u64, each: impl Fn(u64, &Message)) -> Result<()> {
-        let seen = RefCell::new(vec![false; count as usize]);
+        self.read_from(0, count, each).await
+    }
+
+    /// Reads on where `first` messages have been read. The order within a queue is free, but the numbers
+    /// before `first` must all have come before the rest.
+    pub async fn read_from(
+        &self,
+        first: u64,
+        count: u64,
+        each: impl Fn(u64, &Message),
+    ) -> Result<()> {
+        let seen = RefCell::new(Vec::from_iter((0..count).map(|number| number < first)));
         let take = |mut body: &[u8]| {
             let mut seen = seen.borrow_mut();
             while !body.is_empty() {
@@ -57,8 +69,11 @@ impl<'a> Reader<'a> {
             }
             Ok(())
         };
-        stream::iter(self.topics.shares(count).map(Ok))
-            .try_for_each_concurrent(QUEUES_AT_ONCE, |(queue, end)| self.drain(queue, end, &take))
+        let shares = self.topics.shares(first).zip(self.topics.shares(count));
+        stream::iter(shares.map(|((queue, start), (_, end))| Ok((queue, start..end))))
+            .try_for_each_concurrent(QUEUES_AT_ONCE, |(queue, offsets)| {
+                self.drain(queue, offsets, &take)
+            })
             .await?;
         ensure!(seen.into_inner().iter().all(|seen| *seen), "acknowledged messages are lost");
         Ok(())
@@ -67,10 +82,10 @@ impl<'a> Reader<'a> {
     async fn drain(
         &self,
         queue: Queue<'_>,
-        end: u64,
+        Range { start, end }: Range<u64>,
         take: impl Fn(&[u8]) -> Result<()>,
     ) -> Result<()> {
-        let (mut offset, mut last_news) = (0, Instant::now());
+        let (mut offset, mut last_news) = (start, Instant::now());
         while offset < end {
             let Command { code, remark, fields, body, .. } =
                 self.connection.exchange(self.pull(queue, offset)).await?;

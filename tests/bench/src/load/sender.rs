@@ -63,15 +63,28 @@ pub async fn send(
     shape: Shape,
     until: Until,
 ) -> Result<Sends> {
-    let (address, mut sockets) = (address().await?, Vec::new());
+    let encode =
+        |number, born_ms, out: &mut _| messages.encode(topics.queue(number), number, born_ms, out);
+    send_to(&address().await?, &encode, shape, until).await
+}
+
+/// Appends the request that has this opaque, and is made at this time in milliseconds.
+type Encode<'a> = &'a dyn Fn(u64, u64, &mut Vec<u8>) -> Result<()>;
+
+pub async fn send_to(
+    address: &str,
+    encode: Encode<'_>,
+    shape: Shape,
+    until: Until,
+) -> Result<Sends> {
+    let mut sockets = Vec::new();
     for _ in 0..shape.connections {
-        let socket = TcpStream::connect(&address).await?;
+        let socket = TcpStream::connect(address).await?;
         socket.set_nodelay(true)?;
         sockets.push(socket);
     }
     let (unanswered, latency_us) = (RefCell::default(), RefCell::new(Histogram::new(3)?));
-    let run =
-        Run { topics, messages, shape, until, started: Instant::now(), unanswered, latency_us };
+    let run = Run { encode, shape, until, started: Instant::now(), unanswered, latency_us };
     let connections = try_join_all((0..).zip(sockets).map(|(at, socket)| run.drive(at, socket)));
     let limit = TIMEOUT + if let Until::Elapsed(time) = until { time } else { Duration::ZERO };
     // Otherwise the runtime would make the connections, which share a task, yield every few reads.
@@ -82,8 +95,7 @@ pub async fn send(
 }
 
 struct Run<'a> {
-    topics: &'a Topics,
-    messages: Messages,
+    encode: Encode<'a>,
     shape: Shape,
     until: Until,
     started: Instant,
@@ -116,7 +128,7 @@ impl Run<'_> {
                 }
                 let mut unanswered = self.unanswered.borrow_mut();
                 let number = unanswered.len() as u64;
-                self.messages.encode(self.topics.queue(number), number, born_ms, &mut output)?;
+                (self.encode)(number, born_ms, &mut output)?;
                 unanswered.push(Some(intended));
                 sent += 1;
             }

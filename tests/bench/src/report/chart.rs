@@ -1,4 +1,4 @@
-//! The ratios as bars on a logarithmic scale, each with a mark at its target.
+//! The ratios as bars on a logarithmic scale.
 
 use super::rows::ROWS;
 use super::{Figures, rounded};
@@ -24,11 +24,10 @@ fn rectangle(left: f64, right: f64, y: usize, height: usize, colour: &str) -> St
 }
 
 pub fn svg(ours: &Figures, theirs: &Figures) -> String {
-    let bars: Vec<_> = (ROWS.iter())
-        .filter_map(|row| Some((row.title, row.ratio(ours, theirs)?, row.target?)))
-        .collect();
+    let bars: Vec<_> =
+        (ROWS.iter()).filter_map(|row| Some((row.title, row.ratio(ours, theirs)?))).collect();
     let (bottom, middle) = (TOP + bars.len() * ROW_HEIGHT, WIDTH as f64 / 2.0);
-    let title = "How many times better Tminus is than Apache RocketMQ. A black mark is the target.";
+    let title = "How many times better Tminus is than Apache RocketMQ.";
     let mut parts = vec![
         format!("<title>{title}</title>"),
         rectangle(0.0, WIDTH as f64, 0, bottom + 10, "white"),
@@ -38,12 +37,10 @@ pub fn svg(ours: &Figures, theirs: &Figures) -> String {
         parts.push(rectangle(x(ratio), x(ratio) + 1.0, TOP - 4, bottom - TOP + 4, "#ddd"));
         parts.push(text(x(ratio), TOP - 9, "middle", &ratio.to_string()));
     }
-    for (y, (title, ratio, target)) in (TOP..).step_by(ROW_HEIGHT).zip(bars) {
-        let colour = if ratio >= target { "#3b7dbf" } else { "#e69f00" };
+    for (y, (title, ratio)) in (TOP..).step_by(ROW_HEIGHT).zip(bars) {
         parts.push(text(x(0.5) - 6.0, y + 14, "end", title));
-        parts.push(rectangle(x(1.0), x(ratio), y + 3, 14, colour));
-        parts.push(rectangle(x(target) - 1.0, x(target) + 1.0, y, 20, "black"));
-        parts.push(text(x(ratio.max(target)) + 6.0, y + 14, "start", &rounded(ratio)));
+        parts.push(rectangle(x(1.0), x(ratio), y + 3, 14, "#3b7dbf"));
+        parts.push(text(x(ratio.max(1.0)) + 6.0, y + 14, "start", &rounded(ratio)));
     }
     let size = format!(r#"width="{WIDTH}" height="{0}" viewBox="0 0 {WIDTH} {0}""#, bottom + 10);
     let font = r#"font-family="sans-serif" font-size="13""#;

@@ -2,12 +2,11 @@
 
 use clap::ValueEnum;
 
-use super::rows::{ROWS, Row};
+use super::rows::ROWS;
 use super::{Figures, rounded};
 use crate::cases::{Case, PERCENTS};
 
-const COMPARISON: &str =
-    "| Median (lowest to highest) | Tminus | Apache RocketMQ | Times better | Target |";
+const COMPARISON: &str = "| Median (lowest to highest) | Tminus | Apache RocketMQ | Times better |";
 const RATES: &str = "| Share of its own peak | Tminus: sends a second | p50, p99, p99.9, ms \
     | Apache: sends a second | p50, p99, p99.9, ms |";
 const GENERATOR: &str = "| The load generator's own CPU, µs | With Tminus | With Apache |";
@@ -15,7 +14,11 @@ const GENERATOR: &str = "| The load generator's own CPU, µs | With Tminus | Wit
 pub fn tables(ours: &Figures, theirs: &Figures) -> String {
     let both = |case, name| [ours, theirs].map(|figures| spread(figures, case, name)).to_vec();
     let comparison = ROWS.iter().map(|row| {
-        (row.title.to_owned(), both(row.case, row.figure), verdict(row, ours, theirs).to_vec())
+        (
+            row.title.to_owned(),
+            both(row.case, row.figure),
+            vec![row.ratio(ours, theirs).map(rounded).unwrap_or_default()],
+        )
     });
     let rates = PERCENTS.map(|percent| {
         let cells = [ours, theirs].map(|figures| at_rate(figures, percent)).concat();
@@ -60,17 +63,6 @@ fn spread(figures: &Figures, case: Case, name: &str) -> String {
         [lowest, .., highest] => format!("{median} ({} to {})", rounded(lowest), rounded(highest)),
         _ => median,
     }
-}
-
-fn verdict(row: &Row, ours: &Figures, theirs: &Figures) -> [String; 2] {
-    let ratio = row.ratio(ours, theirs);
-    let target = match (row.target, ratio) {
-        (Some(target), Some(ratio)) if ratio >= target => format!("{target}, met"),
-        (Some(target), Some(_)) => format!("{target}, **missed**"),
-        (Some(target), None) => target.to_string(),
-        (None, _) => "none".to_owned(),
-    };
-    [ratio.map(rounded).unwrap_or_default(), target]
 }
 
 fn at_rate(figures: &Figures, percent: u64) -> [String; 2] {

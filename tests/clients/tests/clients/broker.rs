@@ -56,6 +56,14 @@ impl Broker {
         assert_eq!(exit.unwrap().code(), Some(0));
     }
 
+    /// Takes a setting out of the configuration file, for the next start.
+    pub fn unset(&self, setting: &str) {
+        let path = self.folder.path().join("config.json");
+        let mut config: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+        config.as_object_mut().unwrap().remove(setting);
+        fs::write(path, config.to_string()).unwrap();
+    }
+
     pub fn start_again(&mut self) {
         self.process = spawn(&self.folder);
         self.await_ready();

@@ -79,16 +79,14 @@ fn tag_filters_choose_messages_delayed_or_not() {
 #[test]
 #[ignore = "needs Java: make test-clients"]
 fn a_new_group_starts_at_the_first_offset_the_last_or_a_time() {
-    let (_broker, java) = start(json!({"storage": {"size": "64Mi", "whenFull": "DeleteOldest"}}));
+    let (mut broker, java) = start(json!({"storage": {"retention": "1s"}}));
     // As in RocketMQ, LAST_OFFSET skips nothing while a queue still has its very first message.
     java.send(TOPIC, "deleted", 4, 0);
-    let fill = || {
-        let filler = json!({"topic": "filler", "bodies": ["a", "b"], "paddingBytes": 1 << 20});
-        (java.try_call::<Value>("send", filler).err(), java.queues(TOPIC))
-    };
-    wait_for("the oldest messages to go", fill, |(_, queues)| {
-        queues.iter().all(|it| it.start == 1)
-    });
+    let queues = || java.queues(TOPIC);
+    wait_for("the oldest messages to go", queues, |queues| queues.iter().all(|it| it.start == 1));
+    broker.terminate();
+    broker.unset("storage");
+    broker.start_again();
 
     let early = java.send(TOPIC, "early", 8, 0);
     // The client gives its timestamp in whole seconds.

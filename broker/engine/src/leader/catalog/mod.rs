@@ -5,5 +5,6 @@
 //! `admin.rs` first. `sync.rs` applies a catalog copy, and `version.rs` keeps the copies in order.
 
 pub(crate) mod admin;
+mod changes;
 pub(crate) mod sync;
 pub(crate) mod version;

@@ -7,8 +7,9 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
-use tminus_store::RELOCATION_LEVEL;
+use tminus_protocol::names;
 use tminus_store::metadata::{Deletion, Metadata, Topic, TopicSettings};
+use tminus_store::{Catalog, RELOCATION_LEVEL};
 use tracing::{info, warn};
 
 use super::admin;
@@ -29,15 +30,37 @@ pub fn copy(cx: &mut Context, catalog_copy: &CatalogCopy) -> MissingEntries {
     if !cx.proposals.catalog().has_copied_catalog() {
         cx.proposals.write_metadata(Metadata::ListCopied {});
     }
-    let queues = BTreeMap::from_iter(catalog_copy.topics.iter().map(|it| (&it.name, it.queues)));
-    let groups = BTreeSet::from_iter(catalog_copy.groups.iter().map(|it| &it.name));
-    let mut own = CatalogCopy::read(cx.proposals.catalog(), 0);
-    own.topics.retain(|topic| queues.get(&topic.name).is_none_or(|count| *count < topic.queues));
-    own.groups.retain(|group| !groups.contains(&group.name));
-    MissingEntries { missing_from: catalog_copy.version, topics: own.topics, groups: own.groups }
+    missing_from(catalog_copy, cx.proposals.catalog())
+}
+
+/// The entries of this shard's catalog that the first shard lacks, as far as a copy that has been taken shows.
+fn missing_from(copy: &CatalogCopy, catalog: &Catalog) -> MissingEntries {
+    let queues = BTreeMap::from_iter(copy.topics.iter().map(|it| (&it.name, it.queues)));
+    let groups = BTreeSet::from_iter(copy.groups.iter().map(|it| &it.name));
+    // A difference leaves out what has not changed, so there only a name with no origin is missing.
+    let may_be_missing = |origin| copy.base.is_none() || origin == 0;
+    let is_unlisted = |topic: &&Topic| {
+        may_be_missing(topic.origin)
+            && !names::is_reserved(&topic.name)
+            && !queues.contains_key(&topic.name)
+    };
+    let own_topics = copy.topics.iter().filter_map(|listed| catalog.topic(&listed.name));
+    let wider = own_topics.filter(|own| own.queues > queues[&own.name]);
+    let unlisted_groups = catalog.groups().filter(|(name, group)| {
+        group.exists && may_be_missing(group.origin) && !groups.contains(name)
+    });
+    MissingEntries {
+        missing_from: copy.version,
+        takes_differences: false,
+        topics: catalog.topics().filter(is_unlisted).chain(wider).cloned().collect(),
+        groups: unlisted_groups.map(|(name, it)| CatalogGroup::read(catalog, name, it)).collect(),
+    }
 }
 
 fn delete(cx: &mut Context, deletions: &[Deletion]) {
+    if deletions.is_empty() {
+        return;
+    }
     let catalog = cx.proposals.catalog();
     let by_origin = BTreeMap::from_iter(deletions.iter().map(|it| (it.since, it)));
     let deletion = |name: &str, origin| by_origin.get(&origin).filter(|it| it.may_name(name));

@@ -7,8 +7,11 @@ use tminus_store::metadata::{Metadata, Shard};
 use tminus_store::{Catalog, Record, Store};
 use tracing::warn;
 
+use super::changes::{Changed, RecentChanges};
 use super::sync;
-use crate::api::{Answer, CatalogCopy, CopyOutcome, MissingEntries, OutdatedCopy};
+use crate::api::{
+    Answer, CatalogCopy, CatalogCursor, CopyOutcome, MissingEntries, OutdatedCopy, Refusal,
+};
 use crate::leader::context::Context;
 
 /// How far versions jump after the log was lost or restored. The lost part may have given out still later
@@ -20,32 +23,35 @@ const VERSION_GAP: u64 = 1 << 40;
 pub struct CatalogVersion {
     offset: u64,
     has_changed: bool,
+    changes: RecentChanges,
+    /// On the other shards, how far this leader has copied the first shard's catalog. The log cannot say,
+    /// since a crash can keep a part of a copy.
+    copied: Option<CatalogCursor>,
 }
 
 impl CatalogVersion {
     pub fn new(store: &Store) -> Self {
-        Self { offset: store.applied().offset, has_changed: false }
+        let offset = store.applied().offset;
+        Self { offset, has_changed: false, changes: RecentChanges::from(offset), copied: None }
     }
 
     pub fn get(&self) -> u64 {
         self.offset
     }
 
-    pub fn observe(&mut self, record: &Record) {
-        self.has_changed |= matches!(
-            record,
-            Record::Metadata(
-                Metadata::Topic(_)
-                    | Metadata::TopicDeleted { .. }
-                    | Metadata::Group { .. }
-                    | Metadata::GroupDeleted { .. }
-            )
-        );
+    /// Notes a record that is being applied to `catalog`.
+    pub fn observe(&mut self, record: &Record, catalog: &Catalog) {
+        if let Record::Metadata(metadata) = record
+            && let Some(changed) = Changed::by(metadata, catalog)
+        {
+            self.changes.note(self.offset, changed);
+            self.has_changed = true;
+        }
     }
 
     pub fn applied(&mut self, store: &Store) {
-        if self.has_changed {
-            *self = Self::new(store);
+        if std::mem::take(&mut self.has_changed) {
+            self.offset = store.applied().offset;
         }
     }
 
@@ -53,8 +59,41 @@ impl CatalogVersion {
         self.offset.saturating_add(catalog.shard().version_base)
     }
 
-    pub fn read_catalog(&self, store: &Store) -> CatalogCopy {
-        CatalogCopy::read(store.catalog(), self.current_version(store.catalog()))
+    /// Gives the difference since a cursor if that is known, and otherwise a whole copy.
+    pub fn read_catalog(&self, store: &Store, since: Option<CatalogCursor>) -> CatalogCopy {
+        let catalog = store.catalog();
+        let version = self.current_version(catalog);
+        let history = knows_differences(catalog).then(|| store.state().get().group);
+        let since = since.filter(|it| Some(it.history) == history && it.version <= version);
+        let difference = since.and_then(|since| {
+            let offset = since.version.checked_sub(catalog.shard().version_base)?;
+            let copy = self.changes.since(offset, catalog, version)?;
+            Some(CatalogCopy { base: Some(since.version), ..copy })
+        });
+        CatalogCopy { history, ..difference.unwrap_or_else(|| CatalogCopy::read(catalog, version)) }
+    }
+
+    /// Copies the first shard's catalog, unless this shard has copied a later version.
+    pub fn copy_in_order(&mut self, cx: &mut Context, copy: &CatalogCopy) -> Answer<CopyOutcome> {
+        let shard = cx.proposals.catalog().shard();
+        if copy.version < shard.copied_version {
+            return Ok(CopyOutcome::Refused(OutdatedCopy { later_version: shard.copied_version }));
+        }
+        let has = |base| {
+            self.copied.is_some_and(|it| Some(it.history) == copy.history && it.version >= base)
+        };
+        if !copy.base.is_none_or(has) {
+            return Err(Refusal::NotFound("this leader needs a whole copy of the catalog".into()));
+        }
+        // The version is written first, since a crash can keep a part of the copy.
+        if copy.version > shard.copied_version {
+            let shard = Shard { copied_version: copy.version, ..shard };
+            cx.proposals.write_metadata(Metadata::Shard(shard));
+        }
+        self.copied = copy.cursor();
+        let missing = sync::copy(cx, copy);
+        let takes_differences = knows_differences(cx.proposals.catalog());
+        Ok(CopyOutcome::Copied(MissingEntries { takes_differences, ..missing }))
     }
 
     /// Acts on another shard's answer to a catalog copy: merges its missing entries, or moves past its
@@ -97,16 +136,7 @@ fn without_deleted(catalog: &Catalog, mut missing: MissingEntries) -> MissingEnt
     missing
 }
 
-/// Copies the first shard's catalog, unless this shard has copied a later version.
-pub fn copy_in_order(cx: &mut Context, copy: &CatalogCopy) -> CopyOutcome {
-    let shard = cx.proposals.catalog().shard();
-    if copy.version < shard.copied_version {
-        return CopyOutcome::Refused(OutdatedCopy { later_version: shard.copied_version });
-    }
-    // The version is written first, since a crash can keep a part of the copy.
-    if copy.version > shard.copied_version {
-        cx.proposals
-            .write_metadata(Metadata::Shard(Shard { copied_version: copy.version, ..shard }));
-    }
-    CopyOutcome::Copied(sync::copy(cx, copy))
+/// Whether all the shard's replicas know differences. The programs that read only format level 1 do not.
+fn knows_differences(catalog: &Catalog) -> bool {
+    catalog.shard().format > 1
 }

@@ -16,7 +16,8 @@ use tminus_store::{Error, Leases, QueueId, Record, Result};
 use super::grants::{MAX_IN_ALL, MAX_IN_QUEUE, MAX_IN_QUEUE_WHEN_FULL};
 use super::records::{set_keys, with_queued, write_acked};
 use crate::api::{ReceiptHandle, Refusal, attempts};
-use crate::leader::context::{BATCH_BYTES, Context};
+use crate::budget::Budget;
+use crate::leader::context::Context;
 use crate::leader::disk_space::SpaceClass;
 
 const PERIOD: Duration = Duration::from_secs(1);
@@ -96,15 +97,19 @@ fn evict<Test: Fn(u64, Lease) -> bool>(
         }
     }
     let start = cx.proposals.end();
-    let mut read = 0;
+    let mut budget = Budget::new();
     for (group, queue, offset, lease) in chosen {
         let entries = cx.store.queue(queue, offset..offset + 1).entries()?;
-        let size = entries.first().map_or(0, |entry| entry.size.into());
-        match cx.admit(size, SpaceClass::Retry) {
-            _ if read >= BATCH_BYTES => break,
+        let size = entries.first().map_or(0, |entry| entry.size);
+        match cx.admit(size.into(), SpaceClass::Retry) {
+            _ if budget.is_spent() => break,
             Err(Refusal::Busy(_)) => return Ok(true),
             Err(_) if size > 0 => continue,
-            _ => read += size,
+            _ => budget.spend_on_record(size),
+        }
+        // The receive read the message, but perhaps on another replica, or before a restart.
+        if entries.first().is_some_and(|entry| !cx.store.log().is_recent(entry.location)) {
+            budget.spend_on_cold_read();
         }
         let copy =
             |cx: &mut Context, message: Message| copy_to_retry_topic(cx, &group, lease, message);

@@ -21,6 +21,8 @@ use tracing::{error, info, warn};
 use self::relocation::Relocation;
 use self::starts::Stated;
 use super::context::Context;
+use super::schedule::timer_ops::TimerOps;
+use super::schedule::timers::EndedTimers;
 use crate::space::plan::{Plan, Start};
 
 const RETRY: Duration = Duration::from_secs(1);
@@ -55,6 +57,8 @@ pub(super) struct Retention {
     no_wait_until: Duration,
     /// A relocation whose next batch is to be listed, until the replica hands it to a worker thread.
     job: Option<Box<Relocation>>,
+    /// The timers that have ended since the relocation's current batch began to be listed.
+    ended: EndedTimers,
 }
 
 #[derive(Default)]
@@ -64,8 +68,8 @@ enum Phase {
     /// The plan's queue starts are being stated. The number says how many are done.
     Starting(Box<Plan>, usize),
     Relocating(Position, Box<Relocation>),
-    /// A worker thread is listing the next batch of the relocation that has this id.
-    Listing(Position, u64),
+    /// A worker thread is listing the next batch of the relocation.
+    Listing(Position),
     /// The metadata is being snapshotted. The number is the log offset at which the snapshot began.
     Snapshotting(Position, u64, SnapshotCursor),
     /// The trim waits for the log to be applied up to this offset, which leaves nothing pending before the
@@ -100,6 +104,14 @@ impl Retention {
             && !store.has_trimmed_files()
     }
 
+    pub fn observe(&mut self, record: &Record) {
+        if let Phase::Listing(point) | Phase::Relocating(point, _) = self.phase
+            && let Some(timer) = record.ends().filter(|timer| timer.location < point.offset)
+        {
+            self.ended.note(timer);
+        }
+    }
+
     pub fn applied(&mut self) {
         self.has_more |= !self.is_idle();
     }
@@ -130,14 +142,14 @@ impl Retention {
         self.job.take()
     }
 
-    pub fn on_batch_listed(
+    pub fn finish_job(
         &mut self,
         relocation: Box<Relocation>,
         result: Result<()>,
         now: Duration,
     ) -> Result<()> {
         match self.phase {
-            Phase::Listing(point, id) if id == relocation.id => {
+            Phase::Listing(point) => {
                 self.phase = Phase::Relocating(point, relocation);
                 self.has_more = true;
                 self.tolerate(result, now)
@@ -155,7 +167,12 @@ impl Retention {
         result
     }
 
-    pub fn step(&mut self, cx: &mut Context, waiters: Waiters) -> Result<()> {
+    pub fn step(
+        &mut self,
+        cx: &mut Context,
+        timer_ops: &mut TimerOps,
+        waiters: Waiters,
+    ) -> Result<()> {
         if cx.now.steady < self.retry_at {
             return Ok(());
         }
@@ -163,7 +180,7 @@ impl Retention {
         self.has_more = false;
         if self.unapplied_ends.len() < MAX_IN_FLIGHT {
             let from = cx.proposals.end();
-            let result = self.advance(cx, waiters);
+            let result = self.advance(cx, timer_ops, waiters);
             if cx.proposals.end() > from {
                 self.unapplied_ends.push_back(cx.proposals.end());
                 self.copied_bytes += if self.is_idle() { 0 } else { cx.proposals.end() - from };
@@ -173,8 +190,15 @@ impl Retention {
         Ok(())
     }
 
-    fn advance(&mut self, cx: &mut Context, waiters: Waiters) -> Result<()> {
-        if !self.is_idle() && self.format_level != cx.format_level() {
+    fn advance(
+        &mut self,
+        cx: &mut Context,
+        timer_ops: &mut TimerOps,
+        waiters: Waiters,
+    ) -> Result<()> {
+        // A running job is waited for, so that its result cannot be taken for a later trim's.
+        let is_running = !matches!(self.phase, Phase::Idle | Phase::Listing(_));
+        if is_running && self.format_level != cx.format_level() {
             self.phase = Phase::Ending;
         }
         self.has_more = matches!(
@@ -197,12 +221,15 @@ impl Retention {
             Phase::Relocating(point, relocation) => {
                 let point = *point;
                 let from = cx.proposals.end();
-                relocation.batch.copy(cx)?;
+                relocation.batch.copy(cx, timer_ops, &self.ended)?;
                 cx.metrics.relocated_bytes.fetch_add(cx.proposals.end() - from, Relaxed);
+                if relocation.batch.is_empty() {
+                    self.ended = EndedTimers::default();
+                }
                 if relocation.batch.is_empty() && relocation.is_all_listed() {
                     self.phase = after_relocation(cx, point);
                 } else if relocation.batch.is_empty() {
-                    let listing = Phase::Listing(point, relocation.id);
+                    let listing = Phase::Listing(point);
                     if let Phase::Relocating(_, job) = std::mem::replace(&mut self.phase, listing) {
                         self.job = Some(job);
                     }

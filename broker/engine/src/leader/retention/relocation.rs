@@ -6,12 +6,15 @@
 use std::collections::VecDeque;
 use std::ops::{ControlFlow, Range};
 
+use tminus_store::metadata::Due;
 use tminus_store::{Error, QueueEntry, QueueId, Record, Result, ScheduleReader, StoreView, Timer};
 use tracing::error;
 
 use super::starts::count_unreadable;
+use crate::budget::Budget;
 use crate::leader::context::Context;
-use crate::leader::schedule::timers::{Due, rewrite_timer, with_pending, with_record};
+use crate::leader::schedule::timer_ops::{Met, Room, TimerOps};
+use crate::leader::schedule::timers::{EndedTimers, rewrite_timer, with_pending, with_record};
 
 const MAX_BATCH_BYTES: u64 = 512 << 10;
 const BATCH_RECORDS: usize = 1024;
@@ -25,8 +28,6 @@ pub struct Relocation {
     unlisted: VecDeque<(QueueId, Range<u64>)>,
     /// The stretch of the log whose pending messages are not listed yet.
     unlisted_timers: Range<u64>,
-    /// The id tells this trim's job from one that an earlier leader began.
-    pub(super) id: u64,
     pub(super) batch: Batch,
 }
 
@@ -38,8 +39,7 @@ pub(super) struct Batch {
     /// The queued messages, in the order of their offsets, so that a queue's relocated messages are always
     /// its first.
     queued: VecDeque<(QueueId, u64, QueueEntry)>,
-    /// The stretch of the log whose pending messages belong to the batch.
-    timers: Range<u64>,
+    timers: VecDeque<Timer>,
 }
 
 impl Relocation {
@@ -57,8 +57,7 @@ impl Relocation {
         Self {
             unlisted: queued.into(),
             unlisted_timers: first.unwrap_or(trim_point)..trim_point,
-            id: view.readable.end,
-            batch: Batch { max_bytes, queued: VecDeque::new(), timers: 0..0 },
+            batch: Batch { max_bytes, queued: VecDeque::new(), timers: VecDeque::new() },
             view,
             trim_point,
         }
@@ -74,11 +73,7 @@ impl Relocation {
             true => self.list_timers()?,
             false => self.list_queued()?,
         };
-        let log = &self.view.log;
-        let cold = || records.iter().filter(|(location, _)| !log.is_recent(*location));
-        cold().for_each(|(location, size)| log.read_ahead(*location, *size as usize));
-        // The engine's own read reports any fault.
-        cold().for_each(|(location, size)| _ = log.read(*location, *size as usize));
+        self.view.log.warm(records.into_iter());
         Ok(())
     }
 
@@ -88,9 +83,9 @@ impl Relocation {
             self.unlisted_timers.clone(),
             self.batch.max_bytes,
         )?;
-        self.batch.timers = self.unlisted_timers.start..end;
+        self.batch.timers = timers.into();
         self.unlisted_timers.start = end;
-        Ok(timers.iter().map(|timer| (timer.location, timer.size)).collect())
+        Ok(self.batch.timers.iter().map(|timer| (timer.location, timer.size)).collect())
     }
 
     fn list_queued(&mut self) -> Result<Vec<(u64, u32)>> {
@@ -151,31 +146,38 @@ impl Batch {
         self.queued.is_empty() && self.timers.is_empty()
     }
 
-    /// Proposes the copies. After [`Error::Io`], the batch keeps what is left.
-    pub fn copy(&mut self, cx: &mut Context) -> Result<()> {
+    /// Proposes the copies. `ended` is what has ended since the batch began to be listed. After [`Error::Io`],
+    /// the batch keeps what is left.
+    pub fn copy(
+        &mut self,
+        cx: &mut Context,
+        timer_ops: &mut TimerOps,
+        ended: &EndedTimers,
+    ) -> Result<()> {
         while let Some(&(queue, offset, entry)) = self.queued.front() {
             if cx.proposals.catalog().topic_by_id(queue.0).is_some() {
                 copy_queued(cx, queue, offset, entry)?;
             }
             self.queued.pop_front();
         }
-        let (timers, end) =
-            pending(&cx.store.schedule_reader(), self.timers.clone(), self.max_bytes)?;
-        for timer in timers {
-            // A timer that is in flight is leaving this stretch already.
-            if !cx.proposals.is_in_flight(timer.id) {
+        // The batch is limited already, so the budget pays only for the timer operations that it meets.
+        let mut budget = Budget::new();
+        while !budget.is_spent()
+            && let Some(&timer) = self.timers.front()
+        {
+            // Any other timer has left this stretch of the log, or is leaving it.
+            if ended.is_untouched(cx, timer) {
                 with_pending(cx, timer, |cx, message| {
-                    rewrite_timer(
-                        cx,
-                        timer.topic,
-                        timer,
-                        Due { due_ms: timer.due_ms, level: timer.level },
-                        message,
-                    );
+                    if timer_ops.meet(cx, timer, message, Room::Reserved, &mut budget)
+                        == Met::NotNamed
+                    {
+                        let due = Due { due_ms: timer.due_ms, level: timer.level };
+                        rewrite_timer(cx, timer.topic, timer, due, message);
+                    }
                 })?;
             }
+            self.timers.pop_front();
         }
-        self.timers.start = end;
         Ok(())
     }
 }

@@ -7,3 +7,4 @@ pub(crate) mod service;
 pub(crate) mod timer_ops;
 pub(crate) mod timers;
 pub(crate) mod transactions;
+pub(crate) mod windows;

@@ -1,12 +1,14 @@
 //! What all work on timers shares: working out a due time, reading a pending message's record, and ending
 //! its timer with a copy, a delivery or a discard.
 
+use std::collections::HashSet;
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tminus_protocol::duration;
 use tminus_protocol::message::Message;
+use tminus_store::metadata::Due;
 use tminus_store::{Error, Outcome, QueueId, Record, Result, Timer, TopicId};
 use tracing::error;
 
@@ -25,6 +27,28 @@ const MAX_FAILURES_IN_GROUP: u32 = 3;
 
 /// A smaller delivery time is a mistake of units, and taking it for the past would deliver at once.
 const EARLIEST_TIME_MS: u64 = 100_000_000_000;
+
+/// The timers that applied records have ended since a job began. The job reads the index while it changes,
+/// so it may give such a timer as pending. The set lasts only until the job's result has been used.
+#[derive(Default)]
+pub struct EndedTimers {
+    locations: HashSet<u64>,
+}
+
+impl EndedTimers {
+    pub fn note(&mut self, timer: Timer) {
+        self.locations.insert(timer.location);
+    }
+
+    pub fn has(&self, timer: Timer) -> bool {
+        self.locations.contains(&timer.location)
+    }
+
+    /// Whether a timer that the job gave is pending yet, with no proposed record that ends it.
+    pub fn is_untouched(&self, cx: &Context, timer: Timer) -> bool {
+        !self.has(timer) && !cx.proposals.is_in_flight(timer.id)
+    }
+}
 
 /// Reads a pending message and passes it to `write`. If its record can never be read, the message is
 /// discarded instead. After [`Error::Io`] the message is still pending.
@@ -123,20 +147,6 @@ fn give_up(cx: &mut Context, timer: Timer, cause: &Error) {
         keys: "",
         ends: timer,
     });
-}
-
-/// When a delayed message is to fire.
-#[derive(Clone, Copy)]
-pub struct Due {
-    pub due_ms: u64,
-    /// The delay level that gave the time, or zero for a message that was given a time or a duration.
-    pub level: u16,
-}
-
-impl Due {
-    pub fn at(due_ms: u64) -> Self {
-        Self { due_ms, level: 0 }
-    }
 }
 
 /// Works out when a message with this delay is due. Returns `None` if it goes straight to its queue.

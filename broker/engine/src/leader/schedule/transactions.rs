@@ -6,10 +6,11 @@
 use tminus_protocol::message::{Message, TRANSACTION_COMMITTED, TRANSACTION_FLAGS};
 use tminus_protocol::names::UNRESOLVED_TOPIC;
 use tminus_protocol::properties::{self, *};
+use tminus_store::metadata::Due;
 use tminus_store::{Timer, TopicId};
 use tracing::warn;
 
-use super::timers::{Due, deliver, rewrite_timer};
+use super::timers::{deliver, rewrite_timer};
 use crate::api::{Answer, MessagePart, Refusal};
 use crate::leader::context::Context;
 use crate::leader::disk_space::SpaceClass;
@@ -71,9 +72,9 @@ pub fn commit(cx: &mut Context, topic: TopicId, timer: Timer, half: Message) {
     }
 }
 
-/// Asks a producer and sets the next check, or after the last one gives the message up. Returns
-/// false if the disk has no room for another copy: then the check does not count, and stays due.
-pub fn check(cx: &mut Context, timer: Timer, half: Message) -> bool {
+/// Asks a producer and sets the next check, or after the last one gives the message up. If the disk has no
+/// room for another copy, the check does not count, and stays due.
+pub fn check(cx: &mut Context, timer: Timer, half: Message) {
     let has_room = cx.admit(timer.size.into(), SpaceClass::Retry).is_ok();
     let checks = number(half.properties, CHECK_TIMES).unwrap_or(0);
     let group = properties::get(half.properties, PRODUCER_GROUP).unwrap_or_default().to_owned();
@@ -92,8 +93,7 @@ pub fn check(cx: &mut Context, timer: Timer, half: Message) -> bool {
         let sys_flag = half.sys_flag & !TRANSACTION_FLAGS;
         let message =
             Message { topic: UNRESOLVED_TOPIC, queue_id: 0, properties: &text, sys_flag, ..half };
-        deliver(cx, topic, timer, message);
-        return true;
+        return deliver(cx, topic, timer, message);
     }
     let mut text = half.properties.to_owned();
     properties::set(&mut text, CHECK_TIMES, checks + u64::from(counts));
@@ -111,5 +111,4 @@ pub fn check(cx: &mut Context, timer: Timer, half: Message) -> bool {
     let mut bytes = Vec::new();
     Message { properties: &for_clients(&message), ..message }.encode(&mut bytes);
     cx.checks.push(Check { group, turn: timer.id + checks, message: bytes });
-    has_room
 }

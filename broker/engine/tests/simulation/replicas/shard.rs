@@ -22,6 +22,7 @@ use tminus_store::metadata::Replica;
 use tminus_store::{ENTRY_HEADER_BYTES, Position, Store};
 
 use super::books::Books;
+use crate::budget::Meter;
 use crate::world::*;
 
 pub const MACHINES: usize = 6;
@@ -128,6 +129,7 @@ pub struct Shard {
     pub books: Books,
     /// What was sent to an address that is no machine's.
     pub outside: Vec<Envelope>,
+    meter: Meter,
     outputs: Arc<Mutex<Outputs>>,
     events: BTreeMap<(Duration, u64), (usize, Event)>,
     count: u64,
@@ -164,6 +166,7 @@ impl Shard {
             blocked: BTreeSet::new(),
             books: Books::default(),
             outside: Vec::new(),
+            meter: Meter::default(),
             outputs: Arc::default(),
             events: BTreeMap::new(),
             count: 0,
@@ -326,7 +329,10 @@ impl Shard {
         self.set_clock(at);
         let machine = &mut self.machines[at];
         let Some(engine) = &mut machine.engine else { return };
-        let result = act(engine);
+        // A turn that opens a store replays its log, while no client waits.
+        let is_open = engine.store().is_some();
+        let result =
+            if is_open { self.meter.check(&machine.disk, || act(engine)) } else { act(engine) };
         machine.wake_at = machine.wake_at.min(self.now + Duration::from_micros(20));
         self.take_outputs(at);
         if let Err(fatal) = result {
@@ -427,7 +433,7 @@ impl Shard {
             Event::Run(..) if self.machines[at].hangs => self.schedule(time("100ms"), at, event),
             Event::Run(process, job) if process == current => {
                 let after = self.job_time() / 4;
-                self.schedule(after, at, Event::Finish(process, job.run(drop)));
+                self.schedule(after, at, Event::Finish(process, job.run()));
             }
             Event::Finish(process, done) if process == current => {
                 self.with_engine(at, |it| it.finish(done))
