@@ -237,6 +237,8 @@ fn optional_members_are_read_and_written_alike() {
         r#"{"shard":{"format":1,"nextTopic":2,"listNumber":3,"listLead":4}}"#,
         r#"{"queues":{"next":[],"start":[[[1,2],3]]}}"#,
         r#"{"pulled":{"group":"g","client":"c","offsets":[],"leftMs":1}}"#,
+        r#"{"opBegun":{"id":{"before":1,"number":2},"topic":3,"key":"k","due":{"dueMs":4,"level":5}}}"#,
+        r#"{"opEnded":{"id":{"before":1,"number":2}}}"#,
         r#"{"deletions":[{"at":2,"since":1,"withOffsets":true,"nameCrc":3904355907}]}"#,
     ] {
         let record: Metadata = serde_json::from_str(text).unwrap();

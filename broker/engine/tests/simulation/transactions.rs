@@ -177,3 +177,16 @@ fn checks_do_not_count_while_a_full_disk_refuses_the_commit() {
     world.run_for("1s");
     assert_eq!(world.numbers("a"), [7]);
 }
+
+#[test]
+fn a_cancellation_by_key_that_follows_a_commit_takes_the_committed_message() {
+    let mut world = World::new(settings());
+    let id = begin(&mut world, 0, Delay::AfterMs(1000));
+    world.submit(LeaderCall::TimerOp, end(id, Action::Commit));
+    let target = Target::Key("order-0".to_owned());
+    let cancel = TimerOp { topic: "a".to_owned(), target, action: Action::Cancel };
+    let answer = world.call(LeaderCall::TimerOp, cancel);
+    assert!(matches!(answer, Ok(TimerOpResult::Applied { count: 1, .. })), "{answer:?}");
+    world.run_for("2s");
+    assert_eq!((world.numbers("a").len(), world.pending()), (0, 0));
+}

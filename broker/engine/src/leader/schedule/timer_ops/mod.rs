@@ -248,6 +248,7 @@ impl TimerOps {
         self.waiting.look_up_again(id, next_id, cx.store.applied().offset);
         let Some(op) = self.waiting.get_mut(id) else { return };
         if let Target::Key(key) = &op.target
+            && !matches!(op.change, Change::Commit)
             && op.changed > 0
             && cx.now.steady >= op.arrived + LOG_AFTER
             && cx.format_level() >= RELOCATION_LEVEL
