@@ -22,14 +22,14 @@ const CALL_BYTES: usize = 2048;
 /// How much of a request can arrive while it is not read.
 pub(super) const WINDOW_BYTES: u32 = 256 << 10;
 /// How many bytes of requests may be under way beyond the budget. The largest request fits.
-pub(super) const TURNS_BYTES: u32 = 6 << 20;
+pub(super) const OVERDRAFT_BYTES: usize = 6 << 20;
 /// How long a request waits for room. The SDKs give it 3 s in all.
 const TIMEOUT: Duration = Duration::from_secs(1);
 const LOOK: Duration = Duration::from_millis(20);
 const WATCH_PERIOD: Duration = Duration::from_millis(500);
 
 impl Frontend {
-    /// Reads a request. If that took a turn, the caller must keep the turn until the request is answered.
+    /// Reads a request. If that took an overdraft, the caller must keep it until the request is answered.
     pub(super) async fn read(
         &self,
         mut body: Incoming,
@@ -38,18 +38,14 @@ impl Frontend {
     ) -> Handled<(Bytes, Option<SemaphorePermit<'_>>)> {
         let mut whole = Vec::new();
         let refuse = |code, cause: &str| Failure::new(code, format!("the request {cause}"));
-        let mut turn = None;
+        let mut overdraft = None;
+        share.set(CALL_BYTES);
         loop {
-            if turn.is_some() {
-                share.set(CALL_BYTES + whole.len());
-            } else if !share.try_set(CALL_BYTES + whole.len()) {
-                turn = Some(self.wait_for_turn(&whole, share).await?);
-            }
             let frame = unless_stalled(share, body.frame()).await;
             let Some(frame) =
                 frame.ok_or_else(|| refuse(code::BAD_REQUEST, "was never finished"))?
             else {
-                return Ok((whole.into(), turn));
+                return Ok((whole.into(), overdraft));
             };
             let frame = frame.map_err(|_| refuse(code::BAD_REQUEST, "was cut short"))?;
             let data = frame.into_data().unwrap_or_default();
@@ -57,24 +53,35 @@ impl Frontend {
                 return Err(refuse(code::BODY_TOO_LARGE, &format!("has more than {most} bytes")));
             }
             whole.extend_from_slice(&data);
+            let Some(size) = stated_size(&whole) else { continue };
+            if whole.len() > size {
+                return Err(refuse(code::BAD_REQUEST, "is longer than it says"));
+            }
+            if overdraft.is_some() {
+                share.set(CALL_BYTES + whole.len());
+            } else if !share.try_set(CALL_BYTES + whole.len()) {
+                overdraft = Some(self.take_overdraft(whole.len(), size.min(most), share).await?);
+            }
         }
     }
 
-    /// Waits for a turn to read the rest of a request beyond the budget. `begun` is what has been read of it.
-    /// A turn is for the whole request, and turns go in order. Otherwise a flood would fill the budget with
-    /// the beginnings of requests, and finish none.
-    async fn wait_for_turn(&self, begun: &[u8], share: &mut Share) -> Handled<SemaphorePermit<'_>> {
-        // A request starts with a flag and its size.
-        let size = begun.get(1..).and_then(|rest| rest.first_chunk()).copied();
-        let bytes = size.map_or(WINDOW_BYTES, u32::from_be_bytes).clamp(WINDOW_BYTES, TURNS_BYTES);
-        let turn = match self.request_turns.try_acquire_many(bytes) {
-            Err(_) if share.may_wait_with(begun.len() + WINDOW_BYTES as usize) => {
-                let turn = timeout(TIMEOUT, self.request_turns.acquire_many(bytes)).await;
-                turn.ok().and_then(Result::ok)
+    /// Waits for the right to finish a request beyond the budget, of whose `size` some bytes are read. That
+    /// right is for the whole request, and is given in order. Otherwise a flood would fill the budget with the
+    /// beginnings of requests, and finish none.
+    async fn take_overdraft(
+        &self,
+        read_bytes: usize,
+        size: usize,
+        share: &mut Share,
+    ) -> Handled<SemaphorePermit<'_>> {
+        let bytes = (CALL_BYTES + size) as u32;
+        let permit = match self.overdraft.try_acquire_many(bytes) {
+            Err(_) if share.may_wait_with(size.min(read_bytes + WINDOW_BYTES as usize)) => {
+                timeout(TIMEOUT, self.overdraft.acquire_many(bytes)).await.ok().and_then(Result::ok)
             }
-            turn => turn.ok(),
+            permit => permit.ok(),
         };
-        turn.ok_or_else(|| self.shared.pushbacks.busy(OVER_BUDGET).into())
+        permit.ok_or_else(|| self.shared.pushbacks.busy(OVER_BUDGET).into())
     }
 
     /// Waits for a turn to read messages. Messages' sizes are known only once they are expanded, so only a
@@ -86,6 +93,12 @@ impl Frontend {
         }
         turn
     }
+}
+
+/// The size of a request that begins with these bytes: a flag, and the size of the rest.
+fn stated_size(start: &[u8]) -> Option<usize> {
+    let [_flag, size @ ..] = *start.first_chunk::<5>()?;
+    Some(5 + u32::from_be_bytes(size) as usize)
 }
 
 async fn unless_stalled<T>(share: &Share, step: impl Future<Output = T>) -> Option<T> {

@@ -70,7 +70,8 @@ pub struct Frontend {
     requests: Arc<Budget>,
     answers: Arc<Budget>,
     readers: Semaphore,
-    request_turns: Semaphore,
+    /// The bytes of requests that may be finished beyond the budget.
+    overdraft: Semaphore,
     /// A lock for each group and topic. Of the receives that wait for one, only the lock's
     /// holder asks for messages.
     queues: Mutex<HashMap<GroupTopic, Weak<tokio::sync::Mutex<()>>>>,
@@ -91,7 +92,7 @@ impl Frontend {
             requests: acceptor.requests.clone(),
             answers: acceptor.answers.clone(),
             readers: Semaphore::new(CONCURRENT_READS),
-            request_turns: Semaphore::new(flow::TURNS_BYTES as usize),
+            overdraft: Semaphore::new(flow::OVERDRAFT_BYTES),
             queues: Mutex::default(),
             connections: Mutex::default(),
         });
@@ -127,10 +128,10 @@ impl Frontend {
         // No body is read for a caller that was refused. An empty request stands in for it, so that any
         // refusal goes out in the method's own response.
         let mut bytes = Bytes::from_static(EMPTY_REQUEST);
-        let mut turn = None;
+        let mut overdraft = None;
         if caller.is_ok() {
             match self.read(body, most, &mut share).await {
-                Ok(read) => (bytes, turn) = read,
+                Ok(read) => (bytes, overdraft) = read,
                 Err(status) => caller = Err(status),
             }
         }
@@ -140,7 +141,7 @@ impl Frontend {
             "AckMessage" => Box::pin(unary(caller, request, receipts::ack)).await,
             "ReceiveMessage" => {
                 // A receive takes a memory permit in place of its share of the budget.
-                drop((share, turn));
+                drop((share, overdraft));
                 let serve = once(async |request: tonic::Request<_>| {
                     let responses = receive::receive(caller, request.into_inner()).await;
                     answer.set(responses.iter().map(prost::Message::encoded_len).sum());

@@ -11,12 +11,9 @@ use tracing::{info, warn};
 use super::Shards;
 
 const POLL: Duration = Duration::from_millis(200);
-/// How often a whole copy is taken though no version has changed, from an owner that gives no differences.
-/// Such an owner's version does not change when a group begins to consume a topic.
+/// How often a whole copy is taken though no version has changed, while either shard's format level is too low
+/// for differences. At that level, a group that begins to consume a topic changes no version.
 const REFRESH: Duration = Duration::from_secs(10);
-/// How often a whole copy is taken beside the differences. It brings the settings that this shard had to leave
-/// out until its format level rose.
-const RARE_REFRESH: Duration = Duration::from_secs(600);
 /// How long a client waits for a copy that it can do without.
 const OPTIONAL_COPY_TIMEOUT: Duration = Duration::from_millis(500);
 
@@ -24,8 +21,7 @@ const OPTIONAL_COPY_TIMEOUT: Duration = Duration::from_millis(500);
 pub struct Copied {
     /// The owner's catalog version and this shard's, before the copy.
     versions: [u64; 2],
-    /// When a whole copy was last asked for.
-    refreshed: Instant,
+    at: Instant,
 }
 
 impl Shards {
@@ -79,17 +75,14 @@ impl Shards {
         ];
         let mut copied = self.copied.lock().await;
         let has_cursor = self.cursors.lock().contains_key(&self.own);
-        let period = if has_cursor { RARE_REFRESH } else { REFRESH };
-        let refreshed = match copied.as_ref().filter(|it| it.refreshed.elapsed() < period) {
-            Some(last) if last.versions == versions => return Ok(()),
-            Some(last) => last.refreshed,
-            None => {
-                self.cursors.lock().remove(&self.own);
-                Instant::now()
-            }
+        let is_current = |last: &Copied| {
+            last.versions == versions && (has_cursor || last.at.elapsed() < REFRESH)
         };
+        if copied.as_ref().is_some_and(is_current) {
+            return Ok(());
+        }
         self.deliver(&owner.name, &self.own).await?;
-        *copied = Some(Copied { versions, refreshed });
+        *copied = Some(Copied { versions, at: Instant::now() });
         Ok(())
     }
 

@@ -51,6 +51,10 @@ pub use view::StoreView;
 /// The newest format level that this program reads. A log has a level of its own, which rises only
 /// by a record, so that an older program can read the log until then.
 pub const FORMAT_LEVEL: u32 = 2;
-/// The format level that brought relocated messages, stated queue starts, broadcast progress,
-/// `maxBytes` and timer operations in the log.
+/// The format level that brought relocated messages, stated queue starts, broadcast progress and
+/// `maxBytes`.
 pub const RELOCATION_LEVEL: u32 = 2;
+/// The format level that brought logged timer operations.
+pub const LOGGED_OP_LEVEL: u32 = 2;
+/// The first format level whose programs all know differences between catalogs. No record needs it for that.
+pub const DIFFERENCE_LEVEL: u32 = 2;

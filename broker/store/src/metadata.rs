@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Position, QueueId, RELOCATION_LEVEL, TopicId};
+use crate::{LOGGED_OP_LEVEL, Position, QueueId, RELOCATION_LEVEL, TopicId};
 
 /// A record that changes the catalog, or marks a new term or a trim.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -125,7 +125,7 @@ impl Metadata {
         match self {
             Self::Shard(shard) => shard.format,
             Self::Pulled { .. } | Self::Forgotten { .. } => RELOCATION_LEVEL,
-            Self::OpBegun(_) | Self::OpEnded { .. } => RELOCATION_LEVEL,
+            Self::OpBegun(_) | Self::OpEnded { .. } => LOGGED_OP_LEVEL,
             Self::Trim(Trim { snapshot_at: Some(_), .. }) => RELOCATION_LEVEL,
             Self::Queues { start, .. } if !start.is_empty() => RELOCATION_LEVEL,
             Self::Topic(topic) if topic.settings.max_bytes.is_some() => RELOCATION_LEVEL,

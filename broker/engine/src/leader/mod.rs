@@ -173,12 +173,17 @@ impl Leader {
     }
 
     /// Carries out a batch of timer operations. Like calls, they need not wait for a running sync.
-    pub fn step_timer_ops(&mut self, env: &mut Env) -> Result<()> {
-        if self.timer_ops.has_work() {
+    pub fn step_timer_ops(&mut self, env: &mut Env, writes_paused: bool) -> Result<()> {
+        if self.has_timer_ops(writes_paused) {
             self.timer_ops.step(&mut Context::new(env, &mut self.common))?;
-            self.schedule.resume();
         }
         Ok(())
+    }
+
+    /// While writes are paused, operations go on only for the callers that wait. Logged ones alone would keep a
+    /// handover from ever finding the leader idle.
+    fn has_timer_ops(&self, writes_paused: bool) -> bool {
+        self.timer_ops.has_work() && !(writes_paused && self.timer_ops.is_idle())
     }
 
     /// Drops the consumers, locks and producers whose time is up, and samples the rates.
@@ -297,7 +302,7 @@ impl Leader {
     /// Resumes all that was waiting for the records that have just been applied.
     pub fn applied(&mut self, env: &mut Env) {
         self.common.proposals.applied(env.store.applied().offset);
-        self.schedule.resume();
+        self.schedule.applied();
         self.timer_ops.applied(env.store.applied().offset);
         self.catalog_version.applied(env.store);
         self.retention.applied();
@@ -332,7 +337,7 @@ impl Leader {
         let writes =
             own_work.chain([unproposed, self.offsets.deadline(), self.broadcasts.deadline()]);
         let sends = self.waiting_sends.deadline(&self.common.space);
-        let timer_ops = self.timer_ops.has_work().then_some(Duration::ZERO);
+        let timer_ops = self.has_timer_ops(writes_paused).then_some(Duration::ZERO);
         writes
             .filter(|_| may_propose)
             .chain([sends, timer_ops])

@@ -344,7 +344,7 @@ impl ActiveReplica {
         };
         leadership.leader.hear(env, peers);
         leadership.leader.resume_sends(env, writes_paused);
-        leadership.leader.step_timer_ops(env)?;
+        leadership.leader.step_timer_ops(env, writes_paused || !self.clocks.is_compared())?;
         env.fault = None;
         leadership.leader.expire(env);
         if may_propose {

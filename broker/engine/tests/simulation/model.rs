@@ -31,6 +31,8 @@ struct Known {
     outcome: Outcome,
     /// The round and the time.
     settled: (u64, u64),
+    /// The last round in which it was rescheduled.
+    rescheduled_in: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -304,6 +306,7 @@ impl Model {
                     level,
                     outcome: Outcome::Pending,
                     settled: (0, 0),
+                    rescheduled_in: 0,
                 });
             }
             (Op::Change { topic, key, number, action }, InFlight::Change(mut pending)) => {
@@ -356,6 +359,7 @@ impl Model {
                 Action::Commit => unreachable!("the model has no transactions"),
                 Action::Cancel => self.settle(at, Outcome::Cancelled),
                 Action::Reschedule(delay) => {
+                    self.messages[at].rescheduled_in = self.round;
                     (self.messages[at].due_ms, self.messages[at].level) = self.due(delay, now_ms)
                 }
             }
@@ -412,9 +416,11 @@ impl Model {
     /// Exactly what was due has fired: in order, and once.
     fn check_firings(&mut self, fired: &[usize]) {
         let now_ms = self.world.now_ms();
-        let order =
-            fired.iter().map(|at| &self.messages[*at]).map(|known| (known.topic, known.due_ms));
-        assert!(order.clone().all(|(_, due_ms)| due_ms <= now_ms), "early: {fired:?}");
+        let all = fired.iter().map(|at| &self.messages[*at]);
+        assert!(all.clone().all(|known| known.due_ms <= now_ms), "early: {fired:?}");
+        // A reschedule that is made after its new time has passed lets later messages go first.
+        let in_place = all.filter(|known| known.rescheduled_in != self.round);
+        let order = in_place.map(|known| (known.topic, known.due_ms));
         assert!(order.is_sorted(), "out of order: {fired:?}");
         fired.iter().for_each(|at| self.settle(*at, Outcome::Delivered));
         let late = self

@@ -180,3 +180,18 @@ fn a_log_at_level_one_answers_a_long_operation_only_at_its_end() {
     let answer = answer.try_recv().unwrap();
     assert!(matches!(answer, Ok(TimerOpResult::Applied { count: 12_000, continues: false, .. })));
 }
+
+#[test]
+fn a_flood_of_reschedules_that_lack_room_is_refused_at_once_and_changes_nothing() {
+    let mut world = World::new(Settings { size_bytes: 1 << 20, ..settings() });
+    let big = |number| new_message(number, 100 << 10, Delay::AfterMs(60_000));
+    let count = (0..).take_while(|number| world.try_send("a", big(*number)).is_ok()).count();
+    let later = Action::Reschedule(Delay::AfterMs(600_000));
+    let answers = Vec::from_iter((0..MANY).map(|_| submit(&mut world, "order-0", later)));
+    while answers[0].is_empty() {
+        world.step().unwrap();
+    }
+    assert!(answers.into_iter().all(|mut answer| matches!(answer.try_recv(), Ok(Err(_)))));
+    world.run_for("1m");
+    assert_eq!(world.numbers("a").len(), count);
+}

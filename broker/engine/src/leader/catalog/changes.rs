@@ -1,16 +1,21 @@
 //! The topics and groups that have changed lately, from which the first shard makes differences. An edit then
-//! costs the same however large the catalog is.
+//! sends only itself, however large the catalog is.
 
 use std::collections::{BTreeSet, VecDeque};
 
 use tminus_protocol::names;
 use tminus_store::metadata::Metadata;
-use tminus_store::{Catalog, QueueId, TopicId};
+use tminus_store::{Catalog, DIFFERENCE_LEVEL, QueueId, TopicId};
 
 use crate::api::{CatalogCopy, CatalogGroup};
 
 /// A shard that is more changes behind than this gets a whole copy.
 const KEPT_CHANGES: usize = 1024;
+
+/// Whether all the shard's replicas know differences.
+pub fn knows_differences(catalog: &Catalog) -> bool {
+    catalog.shard().format >= DIFFERENCE_LEVEL
+}
 
 /// A topic or a group whose part of a catalog copy has changed.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -39,11 +44,17 @@ impl Changed {
                 (name, old != Some((since, broadcasts, settings, origin)))
             }
             Metadata::GroupDeleted { name, .. } => (name, catalog.existing_group(name).is_some()),
+            // Where each change costs a whole copy, what groups consume waits for the periodic one.
+            _ if !knows_differences(catalog) => return None,
             Metadata::Offsets { group, offsets } | Metadata::Reset { group, offsets } => {
                 (group, offsets.iter().any(|(queue, _)| begins_to_consume(group, *queue)))
             }
             Metadata::Leased { group, queue, .. } => (group, begins_to_consume(group, *queue)),
-            Metadata::Joined { group, member, .. } => (group, member.broadcast),
+            Metadata::Joined { group, member, .. } => {
+                let is_new =
+                    |topic| catalog.group(group).is_none_or(|it| !it.broadcasts.contains(topic));
+                (group, member.broadcast && member.subscriptions.iter().any(|it| is_new(&it.topic)))
+            }
             _ => return None,
         };
         has_changed.then(|| Self::Group(name.clone()))

@@ -7,7 +7,7 @@ use tminus_store::metadata::{Metadata, Shard};
 use tminus_store::{Catalog, Record, Store};
 use tracing::warn;
 
-use super::changes::{Changed, RecentChanges};
+use super::changes::{Changed, RecentChanges, knows_differences};
 use super::sync;
 use crate::api::{
     Answer, CatalogCopy, CatalogCursor, CopyOutcome, MissingEntries, OutdatedCopy, Refusal,
@@ -134,9 +134,4 @@ fn without_deleted(catalog: &Catalog, mut missing: MissingEntries) -> MissingEnt
     missing.topics.retain(|topic| is_current(&topic.name));
     missing.groups.retain(|group| is_current(&group.name));
     missing
-}
-
-/// Whether all the shard's replicas know differences. The programs that read only format level 1 do not.
-fn knows_differences(catalog: &Catalog) -> bool {
-    catalog.shard().format > 1
 }

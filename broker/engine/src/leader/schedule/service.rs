@@ -32,16 +32,16 @@ pub struct ScheduleService {
     next: HashMap<TopicId, Next>,
     due: VecDeque<TopicId>,
     asleep: BTreeSet<(u64, TopicId)>,
-    held: Vec<TopicId>,
+    awaiting_apply: Vec<TopicId>,
 }
 
 /// When a topic is served again. Of two, the lesser comes first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Next {
     Turn,
-    /// The topic waits for an apply or a timer operation: its window has only timers that are in flight, or
-    /// a message that is not in the window yet must fire before its next timer.
-    WhenResumed,
+    /// The topic waits for an apply: its window has only timers that are in flight, or an unapplied message
+    /// must fire before its next timer.
+    AfterApply,
     AtMs(u64),
 }
 
@@ -70,9 +70,8 @@ impl ScheduleService {
         }
     }
 
-    /// Serves the topics again that waited for an apply or a timer operation.
-    pub fn resume(&mut self) {
-        self.due.extend(self.held.drain(..));
+    pub fn applied(&mut self) {
+        self.due.extend(self.awaiting_apply.drain(..));
     }
 
     fn wake_by(&mut self, topic: TopicId, at_ms: u64) {
@@ -136,7 +135,7 @@ impl ScheduleService {
             match next {
                 Next::Turn => self.due.push_back(topic),
                 Next::AtMs(wake_ms) => drop(self.asleep.insert((wake_ms, topic))),
-                Next::WhenResumed => self.held.push(topic),
+                Next::AfterApply => self.awaiting_apply.push(topic),
             }
             self.next.insert(topic, next);
         }
@@ -152,37 +151,36 @@ impl ScheduleService {
         timer_ops: &mut TimerOps,
         budget: &mut Budget,
     ) -> Result<Next> {
-        let rescheduled = timer_ops.earliest_new_time(topic).map(|due_ms| (due_ms, 0));
-        let stop_at =
-            rescheduled.into_iter().chain(cx.proposals.first_unapplied_timer(topic)).min();
+        let first_unapplied = cx.proposals.first_unapplied_timer(topic);
         let began_at = cx.proposals.end();
-        let mut next = WHEN_WOKEN;
-        let mut is_held_up = false;
+        let retry = Next::AtMs(retry_at_ms(cx.now));
+        // When to come back for the timers that have been passed, if no later one calls for it sooner.
+        let mut for_passed = WHEN_WOKEN;
+        let mut has_fired = false;
         for timer in self.windows.timers(topic) {
             if cx.proposals.is_in_flight(timer.id) {
-                next = Next::WhenResumed;
+                has_fired = true;
                 continue;
             }
-            next = match () {
-                () if timer.due_ms > due_by_ms => Next::AtMs(timer.due_ms),
-                () if stop_at.is_some_and(|it| it <= timer.order()) => Next::WhenResumed,
+            if timer.due_ms > due_by_ms {
+                return Ok(for_passed.min(Next::AtMs(timer.due_ms)));
+            }
+            if first_unapplied.is_some_and(|first| first <= timer.order()) {
+                return Ok(Next::AfterApply);
+            }
+            if budget.is_spent() {
                 // Another turn helps only if this one has got somewhere.
-                () if budget.is_spent() && cx.proposals.end() > began_at => Next::Turn,
-                () if budget.is_spent() => Next::AtMs(retry_at_ms(cx.now)),
-                () => {
-                    budget.spend_on_record(timer.size);
-                    end_timer(cx, timer, timer_ops, budget)?;
-                    // A message that cannot be ended now stays pending, and does not hold up those behind it.
-                    match cx.proposals.is_in_flight(timer.id) {
-                        true => next = Next::WhenResumed,
-                        false => is_held_up = true,
-                    }
-                    continue;
-                }
-            };
-            break;
+                return Ok(if cx.proposals.end() > began_at { Next::Turn } else { retry });
+            }
+            budget.spend_on_record(timer.size);
+            end_timer(cx, timer, timer_ops, budget)?;
+            match cx.proposals.is_in_flight(timer.id) {
+                true => has_fired = true,
+                // A message that cannot be ended now stays pending, and those behind it go on.
+                false => for_passed = retry,
+            }
         }
-        Ok(if is_held_up { next.min(Next::AtMs(retry_at_ms(cx.now))) } else { next })
+        Ok(if has_fired { Next::AfterApply } else { for_passed })
     }
 }
 
@@ -209,7 +207,7 @@ fn end_timer(
     let act = |cx: &mut Context, message: Message| {
         // An operation that waits for this message wins over its firing.
         match timer_ops.meet(cx, timer, message, Room::Needed, budget) {
-            Met::Changed | Met::Held => {}
+            Met::Changed | Met::LacksRoom => {}
             Met::NotNamed if is_half => transactions::check(cx, timer, message),
             Met::NotNamed => fire(cx, timer, message),
         }

@@ -25,7 +25,7 @@ pub enum Met {
     Changed,
     /// A logged reschedule names the message, and there is no room for its copy. Until there is, the message
     /// must not fire.
-    Held,
+    LacksRoom,
 }
 
 /// Whether a new copy of a message must find room.
@@ -66,11 +66,18 @@ pub(super) fn meet(
                 }
                 return Met::Changed;
             }
-            Err(_) if waiting.get_mut(ids[at]).is_some_and(|op| op.reply.is_none()) => {
-                return Met::Held;
-            }
             Err(refusal) => {
-                waiting.remove(ids.remove(at)).into_iter().for_each(|op| op.refuse(refusal.clone()))
+                // Every operation that needs a copy lacks the same room, so all are refused at once.
+                let is_refused = |id: &mut OpId| {
+                    let op = waiting.get_mut(*id);
+                    op.is_some_and(|op| !op.is_logged() && !matches!(op.change, Change::Cancel))
+                };
+                let refused = Vec::from_iter(ids.extract_if(.., is_refused));
+                if refused.is_empty() {
+                    return Met::LacksRoom;
+                }
+                let ops = refused.into_iter().filter_map(|id| waiting.remove(id));
+                ops.for_each(|op| op.refuse(refusal.clone()));
             }
         }
     }

@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use tminus_protocol::message::Message;
 use tminus_store::metadata::{Due, LoggedOp, Metadata, OpId};
-use tminus_store::{Error, RELOCATION_LEVEL, Record, Result, Store, Timer, TopicId};
+use tminus_store::{Error, LOGGED_OP_LEVEL, Record, Result, Store, Timer};
 
 use self::look_up::{Found, LookUps};
 pub use self::meet::{Met, Room};
@@ -27,6 +27,7 @@ use super::timers::{EndedTimers, due_time, with_pending};
 use crate::api::{Action, Answer, Refusal, Reply, Target, TimerOp, TimerOpResult};
 use crate::budget::{BATCH_BYTES, Budget};
 use crate::leader::context::Context;
+use crate::leader::disk_space::SpaceClass;
 
 const MAX_WAITING: usize = 50_000;
 /// An operation that takes this long is logged, and answered before it is finished. A stock client waits 3 s,
@@ -111,12 +112,6 @@ impl TimerOps {
         meet::meet(&mut self.waiting, cx, timer, message, room, budget)
     }
 
-    /// The earliest time that a waiting reschedule gives messages of a topic. Timers fire in order of due time,
-    /// so none that is due later may fire until that reschedule is made.
-    pub fn earliest_new_time(&self, topic: TopicId) -> Option<u64> {
-        self.waiting.earliest_new_time(topic)
-    }
-
     pub fn observe(&mut self, record: &Record) {
         if let Some((ended, timer)) = self.ended.as_mut().zip(record.ends()) {
             ended.note(timer);
@@ -191,13 +186,13 @@ impl TimerOps {
         let from_id = op.from_id;
         let found = match &mut look_up {
             Ok(found) => found,
-            Err(_) => return self.hold_up(cx, id, from_id, look_up.map(drop)),
+            Err(_) => return look_up.map(drop).or_else(|cause| self.fail(cx, id, from_id, cause)),
         };
         let Some(timer) = found.timers.pop_front() else {
             match found.next_id {
                 Some(next_id) => self.go_on(cx, id, next_id),
                 // What became of the messages is known only once the records that ended them are applied.
-                None if op.changed == 0 && op.reply.is_some() && op.is_outdated => {
+                None if op.changed == 0 && !op.is_logged() && op.is_outdated => {
                     op.is_outdated = false;
                     self.waiting.look_up_again(id, 0, cx.proposals.end())
                 }
@@ -214,8 +209,12 @@ impl TimerOps {
             let read = with_pending(cx, timer, |cx, message| {
                 met = self.meet(cx, timer, message, Room::Needed, budget);
             });
-            if read.is_err() || met == Met::Held {
-                return self.hold_up(cx, id, timer.id, read);
+            if let Err(cause) = read {
+                return self.fail(cx, id, timer.id, cause);
+            }
+            if met == Met::LacksRoom {
+                self.retry(cx, id, timer.id);
+                return Ok(());
             }
         }
         let is_outdated = !is_untouched(self, cx);
@@ -224,43 +223,36 @@ impl TimerOps {
         Ok(())
     }
 
-    /// Handles an operation that cannot get past the message `at_id`, for lack of room or because `read`
-    /// failed. One that has not been answered is refused if a read failed. Any other tries again after the
-    /// next apply, and its messages do not fire meanwhile.
-    fn hold_up(&mut self, cx: &Context, id: OpId, at_id: u64, read: Result<()>) -> Result<()> {
-        let is_logged = self.waiting.get_mut(id).is_some_and(|op| op.reply.is_none());
-        match read {
-            Err(cause @ Error::Io { .. }) if !is_logged => {
-                let op = self.waiting.remove(id);
-                op.into_iter().for_each(|op| op.refuse(Refusal::Storage(cause.to_string())));
-            }
-            Ok(()) | Err(Error::Io { .. }) => {
-                self.waiting.look_up_again(id, at_id, cx.store.applied().offset + 1)
-            }
-            Err(error) => return Err(error),
+    /// Handles a failed read at the message `at_id`. The operation is refused, unless it has been answered.
+    fn fail(&mut self, cx: &Context, id: OpId, at_id: u64, cause: Error) -> Result<()> {
+        if !matches!(cause, Error::Io { .. }) {
+            return Err(cause);
+        }
+        if self.waiting.get_mut(id).is_some_and(|op| op.is_logged()) {
+            self.retry(cx, id, at_id);
+        } else if let Some(op) = self.waiting.remove(id) {
+            op.refuse(Refusal::Storage(cause.to_string()));
         }
         Ok(())
+    }
+
+    /// Has an operation try the message `at_id` again after the next apply. Its messages do not fire meanwhile.
+    fn retry(&mut self, cx: &Context, id: OpId, at_id: u64) {
+        self.waiting.look_up_again(id, at_id, cx.store.applied().offset + 1);
     }
 
     /// Has an operation's next messages looked up. If it has taken long, it is first logged and answered:
     /// once that record is committed, every leader will carry the operation out.
     fn go_on(&mut self, cx: &mut Context, id: OpId, next_id: u64) {
         self.waiting.look_up_again(id, next_id, cx.store.applied().offset);
-        let Some(op) = self.waiting.get_mut(id) else { return };
-        if let Target::Key(key) = &op.target
-            && !matches!(op.change, Change::Commit)
-            && op.changed > 0
-            && cx.now.steady >= op.arrived + LOG_AFTER
-            && cx.format_level() >= RELOCATION_LEVEL
-            && cx.proposals.catalog().logged_ops().len() < MAX_LOGGED
-            && op.reply.is_some()
+        if let Some(op) = self.waiting.get_mut(id)
+            && let Target::Key(key) = &op.target
+            && should_log(cx, op)
+            && let Some(reply) = op.reply.take()
         {
             let logged = LoggedOp { id, topic: op.topic, key: key.clone(), due: op.change.due() };
-            let answer = op.applied(true);
             cx.proposals.write_metadata(Metadata::OpBegun(logged));
-            if let Some(reply) = self.waiting.take_reply(id) {
-                cx.proposals.answer_when_applied(reply, answer);
-            }
+            cx.proposals.answer_when_applied(reply, op.applied(true));
         }
     }
 
@@ -275,4 +267,22 @@ impl TimerOps {
             Some(reply) => reply.send(Ok(settled)),
         }
     }
+}
+
+/// Whether an operation has taken long, and its success is certain.
+fn should_log(cx: &Context, op: &Op) -> bool {
+    let can_finish = || match op.change {
+        Change::Cancel => true,
+        // A reschedule copies each of its messages, and they may be all that its topic has.
+        Change::Reschedule(_) => {
+            let bytes = cx.store.schedule().counts().bytes_by_topic.get(&op.topic);
+            cx.admit(bytes.copied().unwrap_or(0), SpaceClass::Retry).is_ok()
+        }
+        Change::Commit => false,
+    };
+    op.changed > 0
+        && cx.now.steady >= op.arrived + LOG_AFTER
+        && cx.format_level() >= LOGGED_OP_LEVEL
+        && cx.proposals.catalog().logged_ops().len() < MAX_LOGGED
+        && can_finish()
 }

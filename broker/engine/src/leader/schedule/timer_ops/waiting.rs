@@ -66,6 +66,10 @@ impl Op {
         }
     }
 
+    pub fn is_logged(&self) -> bool {
+        self.reply.is_none()
+    }
+
     /// The answer of an operation that has changed messages.
     pub fn applied(&self, continues: bool) -> TimerOpResult {
         let due_ms = self.change.due().map(|due| due.due_ms);
@@ -126,8 +130,6 @@ pub struct WaitingOps {
     ops: BTreeMap<OpId, Op>,
     by_subject: BTreeSet<(TopicId, Subject, OpId)>,
     look_ups: BTreeSet<(u64, OpId)>,
-    /// The new due times of the reschedules that have not been answered.
-    new_times: BTreeSet<(TopicId, u64, OpId)>,
 }
 
 impl WaitingOps {
@@ -136,7 +138,7 @@ impl WaitingOps {
     }
 
     pub fn are_all_answered(&self) -> bool {
-        self.ops.values().all(|op| op.reply.is_none())
+        self.ops.values().all(Op::is_logged)
     }
 
     pub fn get_mut(&mut self, id: OpId) -> Option<&mut Op> {
@@ -146,8 +148,6 @@ impl WaitingOps {
     /// Adds an operation, whose messages are to be looked up once the log is applied up to `after`.
     pub fn add(&mut self, id: OpId, op: Op, after: u64) {
         self.by_subject.insert((op.topic, Subject::of(&op.target), id));
-        let due = op.change.due().filter(|_| op.reply.is_some());
-        self.new_times.extend(due.map(|due| (op.topic, due.due_ms, id)));
         self.ops.insert(id, op);
         self.look_up_again(id, 0, after);
     }
@@ -156,20 +156,7 @@ impl WaitingOps {
         let op = self.ops.remove(&id)?;
         self.by_subject.remove(&(op.topic, Subject::of(&op.target), id));
         op.look_up_after.map(|after| self.look_ups.remove(&(after, id)));
-        op.change.due().map(|due| self.new_times.remove(&(op.topic, due.due_ms, id)));
         Some(op)
-    }
-
-    /// Takes the reply of an operation that goes on without one.
-    pub fn take_reply(&mut self, id: OpId) -> Option<Reply<TimerOpResult>> {
-        let op = self.ops.get_mut(&id)?;
-        op.change.due().map(|due| self.new_times.remove(&(op.topic, due.due_ms, id)));
-        op.reply.take()
-    }
-
-    pub fn earliest_new_time(&self, topic: TopicId) -> Option<u64> {
-        let mut times = self.new_times.range((topic, 0, FIRST_ID)..=(topic, u64::MAX, LAST_ID));
-        times.next().map(|(_, due_ms, _)| *due_ms)
     }
 
     /// Has an operation's messages looked up from the id `from_id` on, once the log is applied up to `after`.
