@@ -70,7 +70,7 @@ pub fn iter(mut properties: &str) -> impl Iterator<Item = (&str, &str)> {
 /// The separators are ASCII, so a search by byte is enough. The pieces are too short for `memchr`.
 #[inline]
 fn split(text: &str, separator: u8) -> Option<(&str, &str)> {
-    text.bytes().position(|byte| byte == separator).map(|at| (&text[..at], &text[at + 1..]))
+    memchr::memchr(separator, text.as_bytes()).map(|at| (&text[..at], &text[at + 1..]))
 }
 
 /// The last value of `key`, which is the one that a client's map keeps.

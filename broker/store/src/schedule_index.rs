@@ -9,6 +9,7 @@ use bytes::Buf;
 use serde::{Deserialize, Serialize};
 use tminus_protocol::properties;
 
+use crate::disk::SECOND_HALF;
 use crate::index::{Index, Key, Table};
 use crate::{Error, Outcome, Result, Timer, TopicId};
 
@@ -55,20 +56,12 @@ fn offset_key(offset: u64) -> Key {
     Table::TimersByOffset.key(&[&offset.to_be_bytes()])
 }
 
-/// The name of the set of a key's pending messages. Their numbers in it are their ids.
-fn pending_set(topic: TopicId, key: &str) -> Key {
-    set_name(topic, key, 0)
-}
-
-/// The name of the set of a key's settled messages. Each one's number is the complement of the offset of the
-/// record that settled it, so the newest comes first.
-fn settled_set(topic: TopicId, key: &str) -> Key {
-    set_name(topic, key, 1)
-}
-
-fn set_name(topic: TopicId, key: &str, part: u8) -> Key {
+/// The name of the set of a key's messages. A pending one's number is its id, which is in the first half. A
+/// settled one's is the complement of the offset of the record that settled it, so the second half has the
+/// newest first.
+fn set_name(topic: TopicId, key: &str) -> Key {
     // No UTF-8 text has the byte 0xFF, so one name is never the start of another.
-    Table::TimersByKey.key(&[&topic.to_be_bytes(), key.as_bytes(), &[0xFF, part]])
+    Table::TimersByKey.key(&[&topic.to_be_bytes(), key.as_bytes(), &[0xFF]])
 }
 
 fn member(mut set: Key, number: u64) -> Key {
@@ -127,14 +120,14 @@ impl ScheduleIndex {
         by_key[..DUE_VALUE_BYTES].copy_from_slice(value);
         by_key[DUE_VALUE_BYTES..].copy_from_slice(&timer.due_ms.to_be_bytes());
         for key in properties::keys(keys) {
-            let entry = member(pending_set(timer.topic, key), timer.id);
+            let entry = member(set_name(timer.topic, key), timer.id);
             match replaced {
                 None => index.map.put_new(&entry, &by_key),
                 Some(_) => index.map.put(&entry, &by_key),
             }
             // A committed transaction's message has moved from the broker's topic to its own.
             if let Some(old) = replaced.filter(|old| old.topic != timer.topic) {
-                index.map.remove(&member(pending_set(old.topic, key), timer.id));
+                index.map.remove(&member(set_name(old.topic, key), timer.id));
             }
         }
         let order = timer.order();
@@ -175,7 +168,7 @@ impl ScheduleIndex {
         // The outcome goes first, so that a reader on another thread that misses the pending entry finds it.
         Self::keep_outcome(index, timer, timer.location, outcome, keys);
         for key in properties::keys(keys) {
-            index.map.remove(&member(pending_set(timer.topic, key), timer.id));
+            index.map.remove(&member(set_name(timer.topic, key), timer.id));
         }
         if outcome == Outcome::Damaged {
             self.last_damaged_at = timer.location;
@@ -194,9 +187,7 @@ impl ScheduleIndex {
         put_by_offset(index, timer.id, timer, outcome);
         for key in properties::keys(keys) {
             let value = [timer.location, timer.id].map(u64::to_be_bytes);
-            index
-                .map
-                .put(&member(settled_set(timer.topic, key), !settled_at), value.as_flattened());
+            index.map.put(&member(set_name(timer.topic, key), !settled_at), value.as_flattened());
         }
     }
 
@@ -241,8 +232,8 @@ impl ScheduleReader {
         ids: Range<u64>,
         mut visit: impl FnMut(Timer) -> ControlFlow<()>,
     ) -> Result<()> {
-        let set = pending_set(topic, key);
-        self.index.scan_set(&set, ids, &mut |entry, value| {
+        let set = set_name(topic, key);
+        self.index.scan_set(&set, ids.start..ids.end.min(SECOND_HALF), &mut |entry, value| {
             let (place, due_ms) = value.split_at(DUE_VALUE_BYTES.min(value.len()));
             let topic_bytes = topic.to_be_bytes();
             let mut parts = place.chain(&topic_bytes[..]).chain(due_ms).chain(&entry[set.len()..]);
@@ -263,14 +254,22 @@ impl ScheduleReader {
         limit: usize,
     ) -> Result<Vec<(Timer, Outcome)>> {
         let mut found = Vec::new();
-        self.index.scan_set(&settled_set(topic, key), 0..u64::MAX, &mut |_, mut value| {
-            let _location = value.try_get_u64()?;
-            let id = value.try_get_u64()?;
-            if found.len() < limit && ids.contains(&id) {
-                found.extend(self.by_id(id)?);
-            }
-            Ok(if found.len() < limit { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
-        })?;
+        self.index.scan_set(
+            &set_name(topic, key),
+            SECOND_HALF..u64::MAX,
+            &mut |_, mut value| {
+                let _location = value.try_get_u64()?;
+                let id = value.try_get_u64()?;
+                if found.len() < limit && ids.contains(&id) {
+                    found.extend(self.by_id(id)?);
+                }
+                Ok(if found.len() < limit {
+                    ControlFlow::Continue(())
+                } else {
+                    ControlFlow::Break(())
+                })
+            },
+        )?;
         Ok(found)
     }
 

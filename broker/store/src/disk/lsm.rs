@@ -1,5 +1,6 @@
 //! The ordered map on a real disk: the `lsm-tree` crate.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,18 +11,22 @@ use std::{fs, io, thread};
 
 use lsm_tree::compaction::Leveled;
 use lsm_tree::config::PinningPolicy;
+use lsm_tree::table::filter::standard_bloom;
 use lsm_tree::{
-    AbstractTree, AnyTree, Cache, Config, Guard, SeqNo, SequenceNumberCounter, TableId,
+    AbstractTree, AnyTree, Cache, Config, Guard, SeqNo, SequenceNumberCounter, Slice, TableId,
 };
 use parking_lot::{Mutex, RwLock};
 
 use super::merge_filter::{Merges, Merging};
+use super::set_filter::{NameHash, SetFilter};
 use super::sets::{self, Head};
 use super::write_buffer::{Write, WriteBuffer};
 use super::{OrderedMap, SET_TABLE, Visit};
 use crate::{Error, Result};
 
-const CACHE_BYTES: u64 = 8 << 20;
+const CACHE_BYTES: u64 = 12 << 20;
+/// More flushed tables than this wait for a merge only when merges fail.
+const MAX_FLUSH_FILTERS: usize = 32;
 const TABLE_BYTES: u64 = 16 << 20;
 /// Flushed tables are merged this many at a time. Each covers all keys, so a merge rewrites the whole next
 /// level.
@@ -33,7 +38,11 @@ const NEWEST: SeqNo = SeqNo::MAX;
 /// An [`OrderedMap`] in an LSM tree, behind a write buffer of our own.
 pub(super) struct LsmMap {
     tree: AnyTree,
+    sequence: SequenceNumberCounter,
     buffer: Mutex<WriteBuffer>,
+    /// A filter of the sets in each flushed table that is not merged yet, by the table's sequence number. Every
+    /// such table covers all keys, and the tree's own filters cost ten times as much to test.
+    flush_filters: RwLock<BTreeMap<SeqNo, SetFilter>>,
     merges: Arc<Merges>,
     /// Each job that writes tables holds this lock for reading. Orphans are deleted only when no job holds
     /// it.
@@ -72,11 +81,46 @@ impl LsmMap {
         sequence.set(tree.get_highest_seqno().map_or(1, |highest| highest + 1));
         Ok(Self {
             tree,
+            sequence,
             buffer: Mutex::default(),
+            flush_filters: RwLock::default(),
             merges,
             writing: RwLock::default(),
             orphans_from: Mutex::default(),
         })
+    }
+
+    /// Reads a set's head from the tree. This is the tree's own `get`, but for the tables that it skips.
+    fn head(&self, name: &[u8], name_hash: NameHash) -> Result<Option<Slice>> {
+        let version = self.tree.current_version();
+        let runs = version.iter_levels().flat_map(|level| level.iter());
+        for table in runs.filter_map(|run| run.get_for_key(name)) {
+            let filters = self.flush_filters.read();
+            if filters.get(&table.global_seqno()).is_some_and(|it| !it.may_have(name_hash)) {
+                continue;
+            }
+            drop(filters);
+            if let Some(entry) = table.get(name, NEWEST, standard_bloom::Builder::get_hash(name))? {
+                return Ok((!entry.is_tombstone()).then_some(entry.value));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Keeps the filter of the table that has just been flushed, and drops those of merged tables. `began` is
+    /// the next sequence number as it was before that flush.
+    fn note_flush(&self, began: SeqNo, filter: SetFilter) {
+        let version = self.tree.current_version();
+        // A merged table's number is zero.
+        let flushed = version.iter_tables().map(|table| table.global_seqno()).filter(|it| *it > 0);
+        let flushed = BTreeSet::from_iter(flushed);
+        let mut filters = self.flush_filters.write();
+        filters.retain(|number, _| flushed.contains(number));
+        if let Some(number) = flushed.last().filter(|number| **number >= began)
+            && filters.len() < MAX_FLUSH_FILTERS
+        {
+            filters.insert(*number, filter);
+        }
     }
 
     fn note_backlog(&self) {
@@ -198,11 +242,12 @@ impl OrderedMap for LsmMap {
         let from = sets::member_key(name, members.start);
         let to = sets::member_key(name, members.end);
         let keys = &from[..]..&to[..];
-        let buffered = runs.range(keys.clone(), Some(name));
-        let head = self.tree.get(name, NEWEST)?;
-        match Head::decode(head.as_deref())?.members {
+        let name_hash = NameHash::of(name);
+        let buffered = runs.range(keys.clone(), Some(name_hash));
+        let head = self.head(name, name_hash)?;
+        match Head::decode(head.as_deref())?.members_near(members.start) {
             Some(all) => {
-                let stored = all.into_iter().filter(|(number, _)| members.contains(number));
+                let stored = all.iter().copied().filter(|(number, _)| members.contains(number));
                 let stored =
                     stored.map(|(number, value)| Ok((sets::member_key(name, number), value)));
                 merge(buffered, stored, visit)
@@ -223,6 +268,8 @@ impl OrderedMap for LsmMap {
         if sealed.is_empty() {
             return Ok(());
         }
+        let began = self.sequence.get();
+        let mut set_names = Vec::new();
         self.write_tables(|| {
             let mut tables = self.tree.ingestion()?;
             let mut write = |key: &[u8], value: Option<&[u8]>| match value {
@@ -237,12 +284,16 @@ impl OrderedMap for LsmMap {
                 }
                 for changes in writes.chunk_by(|a, b| sets::name_of(a.key) == sets::name_of(b.key))
                 {
-                    let stored = self.tree.get(sets::name_of(changes[0].key), NEWEST)?;
+                    let name = sets::name_of(changes[0].key);
+                    let name_hash = NameHash::of(name);
+                    set_names.push(name_hash);
+                    let stored = self.head(name, name_hash)?;
                     sets::flush(stored.as_deref(), changes, log_start, &mut write)?;
                 }
             }
             Ok(tables.finish()?)
         })?;
+        self.note_flush(began, SetFilter::new(set_names.into_iter()));
         self.buffer.lock().forget_sealed();
         Ok(())
     }
@@ -280,10 +331,10 @@ impl OrderedMap for LsmMap {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeMap;
     use std::ops::ControlFlow;
 
     use super::*;
+    use crate::disk::SECOND_HALF;
 
     #[test]
     fn it_agrees_with_a_plain_map_through_flushes_merges_and_reopening() {
@@ -346,12 +397,14 @@ mod tests {
         let (dir, mut rng) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(7));
         let map = LsmMap::open(dir.path()).unwrap();
         let (mut model, mut log_start) = (BTreeMap::new(), 0);
+        let half = |rng: &mut fastrand::Rng| if rng.u8(..3) == 0 { SECOND_HALF } else { 0 };
         for round in 1..1500u64 {
-            // Set 0 has one possible member, and set 19 has twenty.
+            // Set 0 has one possible member in each half, and set 19 has twenty.
             let set = rng.u8(..20);
             let name = [SET_TABLE, set];
             for _ in 0..rng.u8(..12) {
-                let key = sets::member_key(&name, rng.u64(..=u64::from(set)));
+                let number = half(&mut rng) + rng.u64(..=u64::from(set));
+                let key = sets::member_key(&name, number).to_vec();
                 let value = [round, rng.u64(..)].map(u64::to_be_bytes).concat();
                 match (rng.u8(..5) < 2, model.contains_key(&key)) {
                     (true, _) => (map.remove(&key), model.remove(&key)),
@@ -369,14 +422,16 @@ mod tests {
                 _ => {}
             }
             let is_live = |value: &[u8]| !crate::disk::is_garbage(value, log_start);
-            let (name, members) = ([SET_TABLE, rng.u8(..20)], rng.u64(..4)..rng.u64(4..24));
+            let (name, first) = ([SET_TABLE, rng.u8(..20)], half(&mut rng));
+            let members = first + rng.u64(..4)..first + rng.u64(4..24);
             let mut seen = Vec::new();
             let visit = &mut |key: &[u8], value: &[u8]| {
                 seen.extend(is_live(value).then(|| (key.to_vec(), value.to_vec())));
                 Ok(ControlFlow::Continue(()))
             };
             map.scan_set(&name, members.clone(), visit).unwrap();
-            let [from, to] = [members.start, members.end].map(|it| sets::member_key(&name, it));
+            let [from, to] =
+                [members.start, members.end].map(|it| sets::member_key(&name, it).to_vec());
             let expected = model.range(from..to).filter(|(_, value)| is_live(value));
             let expected = expected.map(|(key, value)| (key.clone(), value.clone()));
             assert_eq!(seen, Vec::from_iter(expected), "round {round}");

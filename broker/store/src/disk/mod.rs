@@ -7,6 +7,7 @@
 mod lsm;
 mod merge_filter;
 mod os;
+mod set_filter;
 mod sets;
 #[cfg(feature = "sim")]
 mod sim;
@@ -68,6 +69,9 @@ pub type Visit<'a> = &'a mut dyn FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>>;
 /// The first byte of the keys that are members of sets. Such a key is a set's name and then a member's
 /// number, in eight big-endian bytes. No set's name may be the start of another's.
 pub(crate) const SET_TABLE: u8 = 4;
+/// A set has two halves: the members below this number, and the rest. A scan keeps to one half, and is as quick
+/// as if the other were empty.
+pub(crate) const SECOND_HALF: u64 = 1 << 63;
 
 /// An ordered map with no journal: after a crash it is as it was when last sealed and flushed.
 ///
@@ -83,7 +87,7 @@ pub trait OrderedMap: Send + Sync {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>>;
     /// Visits the keys from `from` up to but excluding `to`, in order. Both must have the same first byte.
     fn scan(&self, from: &[u8], to: &[u8], visit: Visit) -> Result<()>;
-    /// Visits some members of one set, in order. For a small set this costs one point look-up, where a
+    /// Visits some members of one half of a set, in order. For a small half this costs one point look-up, where a
     /// scan must seek in every file. `scan` and `get` do not find the members of sets.
     fn scan_set(&self, name: &[u8], members: Range<u64>, visit: Visit) -> Result<()>;
     /// Marks what the next flush will write. No flush may be running.

@@ -6,11 +6,11 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
+use super::set_filter::{NameHash, SetFilter};
 use super::sets;
 
 /// A run is kept to this many writes, so that sorting it takes well under a millisecond.
 const RUN_ITEMS: usize = 4096;
-const FILTER_BITS_PER_ITEM: usize = 16;
 
 /// One write to the map.
 #[derive(Clone, Copy)]
@@ -35,8 +35,8 @@ fn net<'a, T>(writes: &[T], read: impl Fn(&T) -> Write<'a>) -> Option<(&T, bool)
 pub(super) struct Run {
     bytes: Vec<u8>,
     items: Vec<Item>,
-    /// A Bloom filter of the names of the run's sets, made when one is first looked for.
-    set_filter: OnceLock<Vec<u64>>,
+    /// The filter of the run's sets, made when one is first looked for.
+    set_filter: OnceLock<SetFilter>,
 }
 
 /// Where a write lies in its run. No real value is empty, so an empty one means removal.
@@ -58,11 +58,6 @@ impl Item {
     fn key(self, bytes: &[u8]) -> &[u8] {
         &bytes[self.start as usize..][..self.key_bytes as usize]
     }
-}
-
-/// The word of a Bloom filter that stands for a hash, and the two bits of it that do.
-fn filter_bits(hash: u32, words: usize) -> (usize, u64) {
-    ((hash >> 12) as usize % words, 1 << (hash & 63) | 1 << (hash >> 6 & 63))
 }
 
 impl Run {
@@ -93,18 +88,11 @@ impl Run {
         self.items.iter().map(|item| item.read(&self.bytes))
     }
 
-    fn may_have_set(&self, name_hash: u32) -> bool {
-        let filter = self.set_filter.get_or_init(|| {
-            let mut filter = vec![0; self.items.len() * FILTER_BITS_PER_ITEM / 64 + 1];
-            for write in self.writes() {
-                let hash = crc32fast::hash(sets::name_of(write.key));
-                let (word, bits) = filter_bits(hash, filter.len());
-                filter[word] |= bits;
-            }
-            filter
-        });
-        let (word, bits) = filter_bits(name_hash, filter.len());
-        filter[word] & bits == bits
+    fn may_have_set(&self, name: NameHash) -> bool {
+        let name_of = |item: &Item| NameHash::of(sets::name_of(item.key(&self.bytes)));
+        self.set_filter
+            .get_or_init(|| SetFilter::new(self.items.iter().map(name_of)))
+            .may_have(name)
     }
 
     fn position(&self, key: &[u8]) -> usize {
@@ -134,11 +122,10 @@ impl Runs {
     pub fn range(
         &self,
         keys: Range<&[u8]>,
-        set_name: Option<&[u8]>,
+        set: Option<NameHash>,
     ) -> impl Iterator<Item = Write<'_>> + use<'_> {
-        let name_hash = set_name.map(crc32fast::hash);
         let runs = self.0.iter().rev();
-        let runs = runs.filter(|run| name_hash.is_none_or(|hash| run.may_have_set(hash)));
+        let runs = runs.filter(|run| set.is_none_or(|name| run.may_have_set(name)));
         let rest = runs.map(|run| {
             (&run.bytes[..], &run.items[run.position(keys.start)..run.position(keys.end)])
         });

@@ -181,12 +181,17 @@ impl WaitingOps {
         if self.ops.is_empty() {
             return Vec::new();
         }
-        let subjects =
-            keys_of(message).map(Subject::of_key).chain([Subject::Id(message.log_offset)]);
-        let candidates = subjects
-            .flat_map(|it| self.by_subject.range((topic, it, FIRST_ID)..=(topic, it, LAST_ID)));
-        let ids = candidates.map(|(.., id)| *id);
-        let mut ids = Vec::from_iter(ids.filter(|id| is_target(&self.ops[id].target, message)));
+        let with_subject = |subject| {
+            let range = (topic, subject, FIRST_ID)..=(topic, subject, LAST_ID);
+            self.by_subject.range(range).map(|(.., id)| *id)
+        };
+        let by_id = with_subject(Subject::Id(message.log_offset));
+        let mut ids = Vec::from_iter(by_id.filter(|id| is_target(&self.ops[id].target, message)));
+        for key in keys_of(message) {
+            let has_key =
+                |id: &OpId| matches!(&self.ops[id].target, Target::Key(own) if own == key);
+            ids.extend(with_subject(Subject::of_key(key)).filter(has_key));
+        }
         ids.sort_unstable();
         ids.dedup();
         ids
