@@ -10,7 +10,7 @@ use hyper::body::Incoming;
 use parking_lot::Mutex;
 use tminus_protocol::grpc::code;
 use tokio::sync::{Notify, SemaphorePermit};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tonic::body::Body;
 
 use super::Frontend;
@@ -60,7 +60,16 @@ impl Frontend {
             if overdraft.is_some() {
                 share.set(CALL_BYTES + whole.len());
             } else if !share.try_set(CALL_BYTES + whole.len()) {
-                overdraft = Some(self.take_overdraft(whole.len(), size.min(most), share).await?);
+                let refuse_at = Instant::now() + TIMEOUT;
+                overdraft =
+                    self.take_overdraft(whole.len(), size.min(most), share, refuse_at).await;
+                if overdraft.is_none() {
+                    // The refusal waits, in no memory, since the SDKs send the whole request again at once.
+                    drop((body, whole));
+                    share.set(CALL_BYTES);
+                    sleep_until(refuse_at).await;
+                    return Err(self.shared.pushbacks.busy(OVER_BUDGET).into());
+                }
             }
         }
     }
@@ -73,15 +82,15 @@ impl Frontend {
         read_bytes: usize,
         size: usize,
         share: &mut Share,
-    ) -> Handled<SemaphorePermit<'_>> {
+        deadline: Instant,
+    ) -> Option<SemaphorePermit<'_>> {
         let bytes = (CALL_BYTES + size) as u32;
-        let permit = match self.overdraft.try_acquire_many(bytes) {
+        match self.overdraft.try_acquire_many(bytes) {
             Err(_) if share.may_wait_with(size.min(read_bytes + WINDOW_BYTES as usize)) => {
-                timeout(TIMEOUT, self.overdraft.acquire_many(bytes)).await.ok().and_then(Result::ok)
+                timeout_at(deadline, self.overdraft.acquire_many(bytes)).await.ok()?.ok()
             }
             permit => permit.ok(),
-        };
-        permit.ok_or_else(|| self.shared.pushbacks.busy(OVER_BUDGET).into())
+        }
     }
 
     /// Waits for a turn to read messages. Messages' sizes are known only once they are expanded, so only a

@@ -15,7 +15,7 @@ use tminus_protocol::overview::*;
 use tminus_protocol::properties::{self, TAGS};
 use tminus_protocol::{MessageId, compression};
 use tminus_store::metadata::Topic;
-use tminus_store::{Group, Result, StoreView};
+use tminus_store::{Group, QueueId, Result, StoreView};
 
 use super::admin::topics_of;
 use super::pending::DelayedMessage;
@@ -35,22 +35,37 @@ struct OverviewSource {
 }
 
 impl OverviewSource {
-    fn topic_row(&self, topic: &Topic) -> TopicRow {
-        let view = &self.view;
+    /// Topics, queues and holdings are all in the order of topic ids, so one pass over each is enough.
+    fn topic_rows(&self) -> Vec<TopicRow> {
         let pending = self.view.schedule.counts();
-        let live_bytes = |holdings: &Arc<Holdings>| {
-            let unread = holdings.get(&topic.id).map_or(0, |holding| holding.unread_bytes);
-            unread + pending.bytes_by_topic.get(&topic.id).unwrap_or(&0)
+        let mut queues = self.view.all_queue_offsets().peekable();
+        let mut holdings = self.holdings.as_ref().map(|holdings| holdings.iter().peekable());
+        let row = |topic: &Topic| {
+            let live_bytes = holdings.as_mut().map(|holdings| {
+                while holdings.next_if(|(id, _)| **id < topic.id).is_some() {}
+                let holding = holdings.next_if(|(id, _)| **id == topic.id);
+                let unread = holding.map_or(0, |(_, holding)| holding.unread_bytes);
+                unread + pending.bytes_by_topic.get(&topic.id).unwrap_or(&0)
+            });
+            let mut row = TopicRow {
+                name: topic.name.clone(),
+                queues: topic.queues,
+                total: 0,
+                retained: 0,
+                pending: pending.by_topic.get(&topic.id).copied().unwrap_or(0),
+                live_bytes,
+                max_bytes: topic.settings.max_bytes,
+            };
+            let end = QueueId(topic.id, topic.queues);
+            while let Some((queue, offsets)) = queues.next_if(|(queue, _)| *queue < end) {
+                if queue.0 == topic.id {
+                    row.total += offsets.end;
+                    row.retained += offsets.count() as u64;
+                }
+            }
+            row
         };
-        TopicRow {
-            name: topic.name.clone(),
-            queues: topic.queues,
-            total: topic.queue_ids().map(|queue| view.catalog.next_offset(queue)).sum(),
-            retained: topic.queue_ids().map(|queue| view.queue_offsets(queue).count() as u64).sum(),
-            pending: pending.by_topic.get(&topic.id).copied().unwrap_or(0),
-            live_bytes: self.holdings.as_ref().map(live_bytes),
-            max_bytes: topic.settings.max_bytes,
-        }
+        self.view.catalog.topics().map(row).collect()
     }
 
     fn group_rows(&self) -> Vec<GroupRow> {
@@ -78,7 +93,7 @@ impl OverviewSource {
         });
         let mut all = Overview {
             pending: self.view.schedule.counts().messages,
-            topics: catalog.topics().map(|topic| self.topic_row(topic)).collect(),
+            topics: self.topic_rows(),
             groups: self.group_rows(),
             deleted_unread: deleted_unread.collect(),
             ..Overview::default()

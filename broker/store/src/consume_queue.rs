@@ -192,6 +192,19 @@ impl ConsumeQueues {
     }
 
     /// The offsets that can be read, of those that the catalog states.
+    /// Calls [`Self::retained`] for many queues, which must be in order, in one pass.
+    pub fn all_retained(
+        &self,
+        stated: impl Iterator<Item = (QueueId, Range<u64>)>,
+    ) -> impl Iterator<Item = (QueueId, Range<u64>)> {
+        let mut queues = self.queues.iter().peekable();
+        stated.map(move |(id, stated)| {
+            while queues.next_if(|(other, _)| **other < id).is_some() {}
+            let queue = queues.next_if(|(other, _)| **other == id);
+            (id, queue.map_or(stated.end..stated.end, |(_, queue)| queue.retained(stated)))
+        })
+    }
+
     pub fn retained(&self, id: QueueId, stated: Range<u64>) -> Range<u64> {
         match self.queues.get(&id) {
             Some(queue) => queue.retained(stated),

@@ -47,6 +47,12 @@ impl StoreView {
         self.queues.retained(queue, self.catalog.stated_offsets(queue))
     }
 
+    /// The offsets of each queue that has ever had a message, in order. For many queues this is far quicker
+    /// than [`Self::queue_offsets`].
+    pub fn all_queue_offsets(&self) -> impl Iterator<Item = (QueueId, Range<u64>)> {
+        self.queues.all_retained(self.catalog.stated_queues())
+    }
+
     /// The messages of a queue before this offset have been relocated.
     pub fn relocated_end(&self, queue: QueueId) -> u64 {
         self.queues.relocated_end(queue)

@@ -132,6 +132,11 @@ impl Catalog {
         self.queues.get(&queue).cloned().unwrap_or(0..0)
     }
 
+    /// Each queue that has ever had a message, in order, with its stated offsets.
+    pub(crate) fn stated_queues(&self) -> impl Iterator<Item = (QueueId, Range<u64>)> {
+        self.queues.iter().map(|(queue, offsets)| (*queue, offsets.clone()))
+    }
+
     pub fn losses(&self) -> impl Iterator<Item = &Loss> {
         self.losses.values()
     }
