@@ -24,7 +24,7 @@ use super::write_buffer::{Write, WriteBuffer};
 use super::{OrderedMap, SET_TABLE, Visit};
 use crate::{Error, Result};
 
-const CACHE_BYTES: u64 = 12 << 20;
+const CACHE_BYTES: u64 = 8 << 20;
 /// More flushed tables than this wait for a merge only when merges fail.
 const MAX_FLUSH_FILTERS: usize = 32;
 const TABLE_BYTES: u64 = 16 << 20;

@@ -22,12 +22,11 @@ pub(super) struct Write<'a> {
     pub is_new: bool,
 }
 
-/// Reduces the writes to one key, oldest first, to the one that has their effect. A key that came and went
-/// needs none. `is_new` is the flag of the write that is left.
-fn net<'a, T>(writes: &[T], read: impl Fn(&T) -> Write<'a>) -> Option<(&T, bool)> {
-    let is_new = read(writes.first()?).is_new;
-    let last = writes.last()?;
-    (!is_new || read(last).value.is_some()).then_some((last, is_new))
+impl Write<'_> {
+    /// Whether the write does nothing, because it removes a key that the map did not have.
+    fn is_void(&self) -> bool {
+        self.is_new && self.value.is_none()
+    }
 }
 
 /// A batch of writes in one block of memory. A shared run is sorted, and has each key once.
@@ -74,14 +73,18 @@ impl Run {
     }
 
     fn sorted(mut self) -> Arc<Self> {
-        let bytes = &self.bytes[..];
-        self.items.sort_by(|a, b| a.key(bytes).cmp(b.key(bytes)));
-        let mut items = Vec::with_capacity(self.items.len());
-        for writes in self.items.chunk_by(|a, b| a.key(bytes) == b.key(bytes)) {
-            let left = net(writes, |item| item.read(bytes));
-            items.extend(left.map(|(item, is_new)| Item { is_new, ..*item }));
-        }
-        Arc::new(Self { items, ..self })
+        let Self { bytes, items, .. } = &mut self;
+        items.sort_by(|a, b| a.key(bytes).cmp(b.key(bytes)));
+        // Of the writes to one key the last stands, and the first says whether the key was new.
+        items.dedup_by(|later, earlier| {
+            later.key(bytes) == earlier.key(bytes) && {
+                *earlier = Item { is_new: earlier.is_new, ..*later };
+                true
+            }
+        });
+        items.retain(|item| !item.read(bytes).is_void());
+        bytes.shrink_to_fit();
+        Arc::new(self)
     }
 
     fn writes(&self) -> impl Iterator<Item = Write<'_>> {
@@ -143,10 +146,17 @@ impl Runs {
 
     /// The net write to every key, in order. For all keys, this is quicker than [`Runs::range`].
     pub fn all(&self) -> Vec<Write<'_>> {
-        let mut writes: Vec<_> = self.0.iter().flat_map(|run| run.writes()).collect();
+        let mut writes = Vec::with_capacity(self.0.iter().map(|run| run.items.len()).sum());
+        writes.extend(self.0.iter().flat_map(|run| run.writes()));
         writes.sort_by_key(|write| write.key);
-        let by_key = writes.chunk_by(|a, b| a.key == b.key);
-        by_key.filter_map(|writes| net(writes, |write| *write)).map(|(write, _)| *write).collect()
+        writes.dedup_by(|later, earlier| {
+            later.key == earlier.key && {
+                earlier.value = later.value;
+                true
+            }
+        });
+        writes.retain(|write| !write.is_void());
+        writes
     }
 }
 
