@@ -270,7 +270,7 @@ spec:
                     description: Without the policy, any pod of the cluster reaches the Broker.
                     type: boolean
                   scrapers:
-                    description: The same for the port that has only the metrics. By default, the pods of every namespace.
+                    description: Who may reach the port that has only the metrics. By default, the pods of every namespace.
                     items:
                       description: NetworkPolicyPeer describes a peer to allow traffic to/from. Only certain combinations of fields are allowed
                       properties:
@@ -1191,11 +1191,11 @@ spec:
                 nullable: true
                 type: string
               externalGrpcEndpoint:
-                description: The same for clients outside the cluster. It is shard 0's, and serves for all shards.
+                description: The gRPC endpoint for clients outside the cluster. It is shard 0's, and serves for all shards.
                 nullable: true
                 type: string
               externalNameServer:
-                description: The same for clients outside the cluster, as NAMESRV_ADDR takes it.
+                description: The name server for clients outside the cluster, as NAMESRV_ADDR takes it.
                 nullable: true
                 type: string
               grpcEndpoint:
@@ -1203,7 +1203,7 @@ spec:
                 nullable: true
                 type: string
               image:
-                description: The image that its pods are to run.
+                description: The image that the Broker's pods are to run.
                 nullable: true
                 properties:
                   healthySince:
@@ -1212,7 +1212,7 @@ spec:
                     nullable: true
                     type: string
                   name:
-                    description: It is not yet the one that is asked for while that waits for its turn, or is being tried.
+                    description: The image's name. It differs from the wanted image while that waits for its turn, or is being tried.
                     type: string
                   operatorVersion:
                     default: ''
@@ -1235,8 +1235,9 @@ spec:
                 nullable: true
                 type: integer
               problems:
-                description: Each reason for which it is Degraded. That condition has only the first as its own.
+                description: Each reason for which the Broker is Degraded. That condition has only the first as its own.
                 items:
+                  description: One reason for which a Broker is Degraded.
                   properties:
                     message:
                       description: As a condition's.
@@ -1258,6 +1259,7 @@ spec:
                 default: []
                 description: The shards, from shard 0.
                 items:
+                  description: What the operator last saw of one shard.
                   properties:
                     address:
                       description: The IP address in the shard's routes and message ids. It outlives the pods.
@@ -1338,6 +1340,7 @@ spec:
                       default: []
                       description: The shard's pods.
                       items:
+                        description: What the operator last saw of one pod.
                         properties:
                           delayLevelsRevision:
                             description: The revision of the table that it reports running; absent while it does not answer.

@@ -99,14 +99,16 @@ spec:
                 default: []
                 description: The Brokers that refer to this table.
                 items:
+                  description: A Broker that uses the table.
                   properties:
                     name:
                       description: The Broker's name.
                       type: string
                     replicas:
                       default: []
-                      description: Its pods, with the revision that each reports running.
+                      description: The Broker's pods, with the revision that each reports running.
                       items:
+                        description: A pod of a Broker that uses the table.
                         properties:
                           delayLevelsRevision:
                             description: The revision of the table that it reports running; absent while it does not answer.
