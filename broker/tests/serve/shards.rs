@@ -228,7 +228,7 @@ async fn a_new_shard_waits_for_the_list_and_keeps_its_first_messages_for_groups_
     first.client.commit("away", ORDERS, 1).await.unwrap();
     first.signal(Signal::KILL).await;
     let mut second = pair.folders[1].spawn();
-    second.output.wait_for("cannot copy the list").await;
+    second.output.wait_for("cannot copy the catalog").await;
     assert!(Connection::open(&format!("{}:10911", pair.hosts[1])).await.is_err());
     let (_first, second) = tokio::join!(pair.folders[0].start(), second.ready());
     assert_refused(

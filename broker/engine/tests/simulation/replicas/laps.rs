@@ -81,7 +81,7 @@ impl Run {
             read_to: 0,
             consumed,
             missed,
-            is_audit_away: false,
+            is_audit_away: seed % 2 == 1,
             totals,
         };
         for (group, topic) in run.group_topics() {
