@@ -13,8 +13,10 @@ use crate::{ENTRY_HEADER_BYTES, Entry, Error, Position, Result};
 pub(crate) const DIR: &str = "commitlog";
 /// This limit is far above any real entry. It keeps a damaged size from asking for gigabytes of memory.
 pub(crate) const MAX_ENTRY_BYTES: usize = 64 << 20;
-/// How many cold records the disk is asked for at a time. A larger burst would hold up the log's syncs.
+/// How many separate stretches the disk is asked for at a time. A larger burst would hold up the log's syncs.
 const READS_AT_ONCE: usize = 16;
+/// Records that are this close together are read as one stretch.
+const MAX_GAP_BYTES: u64 = 4096;
 
 /// The writer of the commit log, which appends, syncs and truncates it.
 pub struct CommitLog {
@@ -154,13 +156,17 @@ impl LogReader {
     /// Each record is an offset and a size. A fault is left for the engine's read to report.
     pub fn warm(&self, records: impl Iterator<Item = (u64, u32)>) {
         let cold = Vec::from_iter(records.filter(|(offset, _)| !self.is_recent(*offset)));
-        for together in cold.chunks(READS_AT_ONCE) {
-            for &(offset, size) in together {
+        let is_next = |&(offset, size): &(u64, u32), &(next, _): &(u64, u32)| {
+            (offset..offset + u64::from(size) + MAX_GAP_BYTES).contains(&next)
+        };
+        for stretches in Vec::from_iter(cold.chunk_by(is_next)).chunks(READS_AT_ONCE) {
+            let records = || stretches.iter().copied().flatten();
+            for &(offset, size) in records() {
                 if let Some((file, at)) = self.segments.find(offset, size as usize) {
                     file.read_ahead(at, size.into());
                 }
             }
-            together.iter().for_each(|&(offset, size)| _ = self.read(offset, size as usize));
+            records().for_each(|&(offset, size)| _ = self.read(offset, size as usize));
         }
     }
 

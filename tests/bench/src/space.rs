@@ -27,6 +27,9 @@ pub struct Plan {
     /// How often the measured traffic's bodies would fill the disk
     #[arg(long, default_value_t = 2)]
     laps: u64,
+    /// Leave out the run whose live data is unread messages
+    #[arg(long)]
+    only_timers: bool,
 }
 
 async fn relocated_bytes() -> Result<f64> {
@@ -46,14 +49,14 @@ async fn traffic(count: u64, rate: u64) -> Result<Duration> {
     Ok(Duration::from_micros(sends.into_inner().map_or(0, |it| it.latency_us.max())))
 }
 
-pub async fn run(&Plan { size_mib, rate, laps }: &Plan) -> Result<()> {
+pub async fn run(&Plan { size_mib, rate, laps, only_timers }: &Plan) -> Result<()> {
     println!(
         "| A quarter of the disk is | Bytes written for each byte sent | Of those, relocated | Lateness p99 | Slowest send |"
     );
     println!("|---|---|---|---|---|");
     let (size_bytes, body_bytes) = (size_mib << 20, MESSAGES.body_bytes as u64);
-    for (name, delay) in [("Unread messages", Delay::None), ("30-day timers", Delay::After(MONTH))]
-    {
+    let runs = [("Unread messages", Delay::None), ("30-day timers", Delay::After(MONTH))];
+    for (name, delay) in runs.into_iter().skip(only_timers.into()) {
         let dir = scratch()?;
         let command = command(dir.path(), HOSTS[0], &format!("storage: {{size: {size_mib}Mi}}"))?;
         let mut broker = spawn(command, &dir.path().join("log"))?;

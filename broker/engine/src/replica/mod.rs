@@ -214,6 +214,8 @@ impl ActiveReplica {
         self.tend_raft_group(host, now);
         self.route(host, now)?;
         self.propose(host, now)?;
+        // The leader's reads run while this turn writes and applies. Applying may make more of them ready.
+        self.start_leader_jobs(host);
         self.write(now)?;
         // The next sync runs while the last one's entries are applied.
         let is_stopping = self.is_stopping();
@@ -228,9 +230,7 @@ impl ActiveReplica {
         for read in self.consensus.start_catch_ups(&self.store, now.steady) {
             (host.spawn)(Job::CatchUp(read));
         }
-        if let Some(LeaderState { leader, term, .. }) = &mut self.leadership {
-            leader.take_jobs(&self.store).for_each(|job| (host.spawn)(Job::Leader(*term, job)));
-        }
+        self.start_leader_jobs(host);
         self.update_readiness(host, now.steady);
         self.sessions.expire(now.steady);
         self.reads.resume(&self.store, &self.sessions, now);
@@ -239,6 +239,12 @@ impl ActiveReplica {
         let sleep = self.sleep(host, now);
         self.next_turn = now.steady + sleep;
         Ok(sleep)
+    }
+
+    fn start_leader_jobs(&mut self, host: &Host) {
+        if let Some(LeaderState { leader, term, .. }) = &mut self.leadership {
+            leader.take_jobs(&self.store).for_each(|job| (host.spawn)(Job::Leader(*term, job)));
+        }
     }
 
     pub fn wants_earlier_turn(&self, host: &Host) -> bool {

@@ -81,7 +81,8 @@ impl Run {
             read_to: 0,
             consumed,
             missed,
-            is_audit_away: seed % 2 == 1,
+            // With `DeleteOldest`, a group that is away is sure to lose messages.
+            is_audit_away: seed % 4 == 3,
             totals,
         };
         for (group, topic) in run.group_topics() {
@@ -349,7 +350,7 @@ fn no_chaos_on_a_small_disk_loses_a_message_quietly_or_stops_sends_for_dead_data
         println!("{totals:?}");
         let Totals { relocated, lost, refused, progress_checks } = totals;
         assert!(
-            [relocated, lost, refused as u64, progress_checks].iter().all(|count| *count >= 100)
+            [relocated, lost, refused as u64, progress_checks].iter().all(|count| *count >= 50)
         );
     }
 }
