@@ -14,6 +14,8 @@ use crate::settings::Settings;
 const FIRING_BYTES: u64 = 256;
 /// What a relocated timer's entries take in the schedule index, with room to merge them.
 const PENDING_INDEX_BYTES: u64 = 384;
+/// What a timer's entries take during a lap, while their older versions wait for a merge.
+const LAP_INDEX_BYTES: u64 = 640;
 /// What a message's entries in the relocation index take, with room to merge them.
 const RELOCATION_INDEX_BYTES: u64 = 150;
 /// How much more a timer takes once it has been relocated, since its copy names the record that it ends.
@@ -137,7 +139,10 @@ impl Usage {
 
     /// The room below which trims begin: early enough that the lap's own overhead leaves sends some.
     pub fn reclaim_below(&self) -> i64 {
-        self.low_room() + self.lap_overhead().min(self.reachable_room().max(0) / 2)
+        let index_growth =
+            (self.pending_messages * LAP_INDEX_BYTES).saturating_sub(self.index_bytes());
+        let overhead = self.lap_overhead() + index_growth as i64;
+        self.low_room() + overhead.min(self.reachable_room().max(0) / 2)
     }
 
     /// The room that a lap may use up before it reaches any dead data.
