@@ -179,6 +179,16 @@ spec:
                 minimum: 1.0
                 nullable: true
                 type: integer
+              nameMemory:
+                description: How long a timer's name is remembered once it has fired or been cancelled. By default, 1h.
+                maxLength: 32
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: must be whole numbers with the units ms, s, m, h or d, such as 72h
+                  rule: self.matches(r'^[\s\x{a0}\x{feff}]*([0-9]{1,9}[\s\x{a0}\x{feff}]*([mM][sS]|[sSmhHdD])[\s\x{a0}\x{feff}]*)+$')
+                - message: must be at least 1s
+                  rule: '!self.matches(r''^[\s\x{a0}\x{feff}]*([0-9]{1,9}[\s\x{a0}\x{feff}]*([mM][sS]|[sSmhHdD])[\s\x{a0}\x{feff}]*)+$'') || self.matches(r''[1-9][0-9]*[\s\x{a0}\x{feff}]*([sShHdD]|m([^sS]|$))|[1-9][0-9]{3,}[\s\x{a0}\x{feff}]*[mM][sS]'')'
               networkPolicy:
                 description: Which pods may reach the Broker. By default, those of its own namespace.
                 nullable: true
@@ -1284,6 +1294,12 @@ spec:
                       description: What a draining shard still holds.
                       nullable: true
                       properties:
+                        deadLetters:
+                          default: 0
+                          description: Dead letters that have yet to move to another shard.
+                          format: uint64
+                          minimum: 0.0
+                          type: integer
                         lastDueAt:
                           description: When the last of them is due.
                           format: date-time
@@ -1294,7 +1310,13 @@ spec:
                           format: date-time
                           type: string
                         pendingMessages:
-                          description: Delayed messages and open transactions that have yet to fire or end.
+                          description: Delayed messages and open transactions that have yet to move, fire or end.
+                          format: uint64
+                          minimum: 0.0
+                          type: integer
+                        slots:
+                          default: 0
+                          description: Slots of timers' names that have yet to move to another shard.
                           format: uint64
                           minimum: 0.0
                           type: integer

@@ -47,6 +47,10 @@ impl Outgoing {
         self.property(properties::TAGS, tag)
     }
 
+    pub fn name(self, name: impl Display) -> Self {
+        self.property(properties::NAME, name)
+    }
+
     pub fn level(self, level: u32) -> Self {
         self.property(properties::DELAY, level)
     }

@@ -18,7 +18,11 @@ impl Connection {
     }
 
     pub async fn change_pending(&self, target: Target, action: Action) -> Result<Changed> {
-        self.call_json(request::CHANGE_PENDING, &Change { target, action }).await
+        self.change(Change { target, action, one_of: None }).await
+    }
+
+    pub async fn change(&self, change: Change) -> Result<Changed> {
+        self.call_json(request::CHANGE_PENDING, &change).await
     }
 
     pub async fn find_delayed(&self, target: &Target) -> Result<Page> {

@@ -45,6 +45,10 @@ impl Budget {
         self.spend(MIN_RECORD_BYTES.max(size.into()));
     }
 
+    pub fn spend_on_bytes(&mut self, bytes: usize) {
+        self.spend(bytes as u64);
+    }
+
     pub fn spend_on_cold_read(&mut self) {
         self.spend(COLD_READ_BYTES);
     }

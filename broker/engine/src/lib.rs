@@ -17,6 +17,7 @@
 //! | 3 | `leader` | What only the leader does: deciding calls, firing timers and trimming the log |
 //! | 3 | `reads` | What every replica serves itself: pulls, look-ups and client sessions |
 //! | 3 | `consensus` | Raft, with the commit log as its log |
+//! | 3 | [`moves`] | Choosing the next step in moving names and messages to another shard |
 //! | 4 | `space` | Counting live data and disk usage, and planning trims |
 //! | 5 | [`transport`] | The messages between replicas, and the network that carries them |
 //! | 5 | [`rules`] | Checks and counts that several layers must make alike |
@@ -36,6 +37,7 @@ pub mod engine;
 pub mod expiry;
 mod leader;
 pub mod metrics;
+pub mod moves;
 pub mod peers;
 mod reads;
 pub mod replica;

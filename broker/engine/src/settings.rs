@@ -10,6 +10,7 @@ use crate::peers::{Address, Peers};
 pub struct Settings {
     pub levels: DelayLevels,
     pub max_delay_ms: u64,
+    pub name_memory_ms: u64,
     pub auto_create_topics: bool,
     pub auto_create_groups: bool,
     /// Whether another shard owns the topics and groups. If so, this shard serves only once it has a

@@ -13,7 +13,7 @@ type Module = Vec<String>;
 const ENGINE_LAYERS: [&[&str]; 10] = [
     &["engine"],
     &["replica"],
-    &["leader", "reads", "consensus"],
+    &["leader", "reads", "consensus", "moves"],
     &["space"],
     &["transport", "rules"],
     &["api"],

@@ -15,6 +15,7 @@ mod frame;
 pub mod grpc;
 mod json_header;
 mod language;
+pub mod leftovers;
 pub mod levels;
 pub mod message;
 mod message_id;
@@ -28,6 +29,7 @@ pub mod shards;
 pub mod signature;
 pub mod sql;
 pub mod status;
+pub mod timer_name;
 
 pub use command::{Command, Encoding};
 pub use fields::{FieldError, Fields};

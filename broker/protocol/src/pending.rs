@@ -5,9 +5,6 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub const UNKNOWN: &str = "unknown: the topic has no such delayed message, or retention has deleted its outcome \
-    (an id must be the send's offset message id, not its unique key)";
-
 /// The delayed messages of one topic that a request is about.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -25,7 +22,26 @@ pub enum By {
     Id(String),
     /// Every message that has this key.
     Key(String),
+    Name(String),
 }
+
+impl By {
+    /// The remark of a refusal that found no message. Programs rely on its first word.
+    pub fn unknown(&self) -> &'static str {
+        match self {
+            Self::Id(_) => UNKNOWN_ID,
+            Self::Key(_) => UNKNOWN_KEY,
+            Self::Name(_) => UNKNOWN_NAME,
+        }
+    }
+}
+
+pub const UNKNOWN_ID: &str = "unknown: the topic has no such delayed message, or retention has deleted its \
+    outcome (an id must be the send's offset message id, not its unique key)";
+pub const UNKNOWN_KEY: &str = "unknown: the topic has no delayed message with that key, or retention has \
+    deleted its outcome";
+pub const UNKNOWN_NAME: &str =
+    "unknown: the topic has no message of that name, or the name is no longer remembered";
 
 /// A request for a timer operation: to cancel or reschedule the target's messages.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,6 +50,9 @@ pub struct Change {
     #[serde(flatten)]
     pub target: Target,
     pub action: Action,
+    /// Says which messages a command is changing one by one, so that they get one audit line.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub one_of: Option<String>,
 }
 
 /// What a [`Change`] does to its messages.
@@ -44,6 +63,8 @@ pub enum Action {
     RescheduleToLevel(u32),
     RescheduleAfterMs(u64),
     RescheduleAtMs(u64),
+    /// Shifts each message's own time.
+    RescheduleByMs(i64),
 }
 
 /// The answer to a timer operation that succeeded. One that found nothing to change is refused.
@@ -97,10 +118,14 @@ pub enum State {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Delayed {
-    pub id: String,
+    /// The id and the due time are `None` for a remembered name whose message is not known.
+    pub id: Option<String>,
+    /// For a retry, this is the group's retry topic.
     pub topic: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
     pub state: State,
-    pub due_ms: u64,
+    pub due_ms: Option<u64>,
     /// The delay level, or `None` if the sender gave a time or a duration.
     pub level: Option<u16>,
     pub keys: Vec<String>,

@@ -1,5 +1,6 @@
 //! A message's properties: `key 0x01 value 0x02`, repeated, in one string.
 
+use std::borrow::Cow;
 use std::fmt::{Display, Write};
 
 pub const BORN_HOST: &str = "__BORNHOST";
@@ -38,21 +39,42 @@ pub const UNIQ_KEY: &str = "UNIQ_KEY";
 
 /// The properties that gRPC clients neither see nor set among a message's user properties.
 #[rustfmt::skip]
-pub const SYSTEM: [&str; 36] = [
+pub const SYSTEM: [&str; 37] = [
     BORN_HOST, "BORN_TIMESTAMP", CHECK_IMMUNITY_SECONDS, CHECK_TIMES, CLUSTER, "CONSUME_START_TIME",
     DELAY, KEYS, LITE_TOPIC, "MAX_OFFSET", "MAX_RECONSUME_TIMES", "MIN_OFFSET", MSG_REGION,
     ORIGIN_MESSAGE_ID, PRIORITY, PRODUCER_GROUP, REAL_QID, REAL_TOPIC, "RECONSUME_TIME", RETRY_TOPIC,
     SHARDING_KEY, START_DELIVER_TIME, TAGS, TIMER_DELAY_LEVEL, TIMER_DELAY_MS, TIMER_DELAY_SEC,
     TIMER_DELIVER_MS, TIMER_DEQUEUE_MS, TIMER_ENQUEUE_MS, TIMER_OUT_MS, TRACE_CONTEXT, TRACE_ON,
-    TRAN_MSG, UNIQ_KEY, "WAIT", FIRST_POP_TIME,
+    TRAN_MSG, UNIQ_KEY, "WAIT", FIRST_POP_TIME, FORMER_IDS,
 ];
 
-// The four properties below are Tminus's own. A send that has one is a timer operation on pending messages,
-// and is not itself stored.
+// The properties below are Tminus's own. These two give a delayed message a name.
+pub const NAME: &str = "TMINUS_NAME";
+pub const IF_EXISTS: &str = "TMINUS_IF_EXISTS";
+
+// A send that has one of these is a timer operation on pending messages, and is not itself stored.
 pub const CANCEL_ID: &str = "TMINUS_CANCEL_ID";
 pub const CANCEL_KEY: &str = "TMINUS_CANCEL_KEY";
+pub const CANCEL_NAME: &str = "TMINUS_CANCEL_NAME";
 pub const RESCHEDULE_ID: &str = "TMINUS_RESCHEDULE_ID";
 pub const RESCHEDULE_KEY: &str = "TMINUS_RESCHEDULE_KEY";
+pub const RESCHEDULE_NAME: &str = "TMINUS_RESCHEDULE_NAME";
+/// With a reschedule, how far to shift each message's own time.
+pub const SHIFT_MS: &str = "TMINUS_SHIFT_MS";
+
+// Only the broker writes these.
+/// The name that a delivered message had while it was pending.
+pub const FIRED_NAME: &str = "TMINUS_FIRED_NAME";
+/// The ids that a message had on the shards that it has moved from, each in the form of [`id_key`].
+pub const FORMER_IDS: &str = "TMINUS_FORMER_IDS";
+/// The tokens of the last shifts of a pending message's time, so that none is made twice.
+pub const SHIFTS: &str = "TMINUS_SHIFTS";
+/// See [`PendingName`](crate::timer_name::PendingName).
+pub const PENDING_NAME: &str = "TMINUS_PENDING_NAME";
+/// A delayed message's due time and level, until its transaction is committed.
+pub const TRANSACTION_DUE: &str = "TMINUS_DUE";
+
+const ID_KEY_PREFIX: &str = "TMINUS_ID_";
 
 /// The most bytes that a message's properties may take, since their length field is an i16.
 pub const MAX_BYTES: usize = i16::MAX as usize;
@@ -107,6 +129,21 @@ pub fn add(properties: &mut String, key: &str, value: &str) {
 /// The keys in a `KEYS` value.
 pub fn keys(value: &str) -> impl Iterator<Item = &str> {
     value.split_ascii_whitespace()
+}
+
+/// The key under which the schedule index finds a moved message by an id that it had before.
+pub fn id_key(id: u64) -> String {
+    format!("{ID_KEY_PREFIX}{id:X}")
+}
+
+/// The id in a key that [`id_key`] made.
+pub fn id_in_key(key: &str) -> Option<u64> {
+    u64::from_str_radix(key.strip_prefix(ID_KEY_PREFIX)?, 16).ok()
+}
+
+/// Joins the values of [`KEYS`] and [`FORMER_IDS`] into all the keys that the schedule index has for a message.
+pub fn index_keys<'a>(keys: &'a str, former_ids: Option<&str>) -> Cow<'a, str> {
+    former_ids.map_or(keys.into(), |ids| format!("{keys} {ids}").into())
 }
 
 /// Java's `String.hashCode`, which consume queues keep for each tag.

@@ -69,11 +69,14 @@ pub struct Drain {
     /// The topic with the most unread messages, and its slowest group if it has any.
     pub unread_topic: Option<String>,
     pub slowest_group: Option<String>,
+    /// How many slots of names, and how many dead letters of any age, have yet to move to another shard.
+    pub slots: u64,
+    pub dead_letters: u64,
 }
 
 impl Drain {
     pub fn is_over(&self) -> bool {
-        self.pending_messages == 0 && self.unread_messages == 0
+        [self.pending_messages, self.unread_messages, self.slots, self.dead_letters] == [0; 4]
     }
 }
 

@@ -10,6 +10,7 @@ use serde_json::json;
 use tminus_client::{Connection, Outgoing};
 use tminus_protocol::message::MAX_BODY_BYTES;
 use tminus_protocol::properties;
+use tminus_protocol::timer_name::{self, IfExists};
 
 use super::Client;
 use super::client::Shards;
@@ -30,6 +31,12 @@ pub struct Send {
     keys: Vec<String>,
     #[arg(long, value_parser = parse_text)]
     tag: Option<String>,
+    /// A name, of which the topic has one pending message at most
+    #[arg(long, value_parser = timer_name::parse, requires = "when", conflicts_with = "lines")]
+    name: Option<String>,
+    /// What to do if the name is known: keep, replace or later [default: keep]
+    #[arg(long, value_name = "MODE", requires = "name")]
+    if_exists: Option<IfExists>,
     #[command(flatten)]
     when: When,
     #[command(flatten)]
@@ -59,6 +66,11 @@ impl Send {
         }
         if let Some(tag) = &self.tag {
             message = message.tag(tag);
+        }
+        if let Some(name) = &self.name {
+            message = message
+                .name(name)
+                .property(properties::IF_EXISTS, self.if_exists.unwrap_or_default());
         }
         match self.when {
             When { delay: Some(delay_ms), .. } => message.delay_ms(delay_ms.min(i64::MAX as u64)),

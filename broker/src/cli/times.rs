@@ -23,6 +23,14 @@ fn parse_duration(text: &str) -> Result<u64, String> {
     duration::parse(text).map_err(|cause| format!("it {cause}"))
 }
 
+/// Parses a duration that may have a sign.
+pub fn parse_shift(text: &str) -> Result<i64, String> {
+    let text = text.trim();
+    let size = parse_duration(text.strip_prefix(['-', '+']).unwrap_or(text))?;
+    let size = i64::try_from(size).unwrap_or(i64::MAX);
+    Ok(if text.starts_with('-') { -size } else { size })
+}
+
 /// Parses a time to milliseconds since 1970, rounded up so that nothing is early.
 fn parse_time(text: &str) -> Result<u64, String> {
     match text.trim().parse::<Timestamp>() {

@@ -54,6 +54,9 @@ pub struct Config {
     pub delay_levels_file: Option<PathBuf>,
     #[serde(rename = "maxDelay", deserialize_with = "milliseconds")]
     pub max_delay_ms: u64,
+    /// How long a name is remembered once its message has fired or been cancelled.
+    #[serde(rename = "nameMemory", deserialize_with = "milliseconds")]
+    pub name_memory_ms: u64,
     #[serde(deserialize_with = "switch")]
     pub auto_create_topics: bool,
     #[serde(deserialize_with = "switch")]
@@ -153,6 +156,7 @@ impl Default for Config {
             retry_delays: None,
             delay_levels_file: None,
             max_delay_ms: 366 * DAY_MS,
+            name_memory_ms: 3_600_000,
             auto_create_topics: true,
             auto_create_groups: true,
             external_name_servers: Vec::new(),

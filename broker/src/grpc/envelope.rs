@@ -88,6 +88,13 @@ pub(super) fn properties(envelope: &Envelope, system: &SystemProperties) -> Hand
     if !system.keys.is_empty() {
         let cause = "a key cannot be blank, or have a control character";
         require(system.keys.iter().all(|key| is_name(key)), code::ILLEGAL_KEY, cause)?;
+        // Remoting clients get all keys in one text, in which spaces separate them.
+        if let Some(key) = system.keys.iter().find(|key| properties::keys(key).count() > 1) {
+            let cause = format!(
+                "the key {key:?} has a space, which would make it several keys; a {NAME} can have spaces"
+            );
+            return Err(Failure::new(code::ILLEGAL_KEY, cause));
+        }
         properties::add(&mut text, KEYS, &system.keys.join(" "));
     }
     if let Some(group) = message_group(system) {
@@ -152,7 +159,7 @@ pub(super) fn wrap(topic: &str, message: &Message, body: Bytes) -> Envelope {
             BORN_HOST => system.born_host = value.to_owned(),
             TRACE_CONTEXT => system.trace_context = Some(value.to_owned()),
             TRAN_MSG => is_transaction = value.eq_ignore_ascii_case("true"),
-            DELAY => is_delayed |= value != "0",
+            DELAY => is_delayed |= value.trim_start_matches('+') != "0",
             TIMER_OUT_MS => system.delivery_timestamp = value.parse().ok().map(Time::from_ms),
             _ if is_system(name) => {}
             _ => drop(envelope.user_properties.insert(name.to_owned(), value.to_owned())),

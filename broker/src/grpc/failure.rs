@@ -18,9 +18,12 @@ impl Failure {
 impl From<Refusal> for Failure {
     fn from(refusal: Refusal) -> Self {
         let code = match refusal {
-            Refusal::Unavailable(_) | Refusal::Closing | Refusal::InDoubt | Refusal::Storage(_) => {
-                code::INTERNAL_SERVER_ERROR
-            }
+            Refusal::Unavailable(_)
+            | Refusal::Closing
+            | Refusal::InDoubt
+            | Refusal::Storage(_)
+            | Refusal::NameElsewhere
+            | Refusal::Moving(_) => code::INTERNAL_SERVER_ERROR,
             Refusal::Busy(_) => code::TOO_MANY_REQUESTS,
             Refusal::Limit(_) | Refusal::Forbidden(_) => code::FORBIDDEN,
             Refusal::NoTopic(_) => code::TOPIC_NOT_FOUND,
@@ -33,9 +36,10 @@ impl From<Refusal> for Failure {
                 MessagePart::DeliveryTime => code::ILLEGAL_DELIVERY_TIME,
                 MessagePart::Other => code::BAD_REQUEST,
             },
-            Refusal::Invalid(_) | Refusal::NoSubscription | Refusal::StaleSubscription => {
-                code::BAD_REQUEST
-            }
+            Refusal::Invalid(_)
+            | Refusal::TooLate(_)
+            | Refusal::NoSubscription
+            | Refusal::StaleSubscription => code::BAD_REQUEST,
         };
         Self::new(code, refusal)
     }

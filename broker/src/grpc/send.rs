@@ -1,14 +1,14 @@
 //! Sends, and the timer operations that a send or a recall asks for.
 
 use tminus_engine::api::{
-    Action, Delay, LeaderCall, NewMessage, Place, SendRequest, Stored, Target, TimerOp,
-    TimerOpResult,
+    Action, Delay, Naming, NewMessage, Place, SendRequest, Stored, TimerOp, TimerOpResult,
 };
 use tminus_protocol::grpc::*;
 use tminus_protocol::message::MAX_BODY_BYTES;
-use tminus_protocol::pending::UNKNOWN;
+use tminus_protocol::pending::UNKNOWN_ID;
 use tminus_protocol::properties::{self, CLUSTER, PRODUCER_GROUP, TRAN_MSG};
 use tminus_protocol::recall::RecallHandle;
+use tminus_protocol::timer_name::{self, IfExists};
 
 use super::caller::{Caller, topic_name};
 use super::connection::MAX_TOPICS;
@@ -20,6 +20,8 @@ use crate::users::Permission;
 const NEW_TOPIC_QUEUES: u32 = 4;
 
 const MAX_MESSAGES: usize = 1024;
+/// Room for what the broker adds to the properties, so that they are allocated once.
+const ADDED_BYTES: usize = 256;
 
 /// A gRPC send request whose messages can be counted before each is decoded and takes its hundreds of bytes.
 #[derive(prost::Message)]
@@ -40,6 +42,7 @@ impl UndecodedSend {
 pub(super) async fn send(caller: Caller, request: UndecodedSend) -> Handled<SendResponse> {
     let envelopes = request.read()?;
     let frontend = &caller.frontend;
+    let shards = &frontend.shared.shards;
     let count = envelopes.len();
     let first = envelopes.first().ok_or_else(|| bad("a send needs a message"))?;
     let topic = topic_name(first.topic.clone())?;
@@ -48,6 +51,7 @@ pub(super) async fn send(caller: Caller, request: UndecodedSend) -> Handled<Send
     let mut messages = Vec::new();
     let mut ids = Vec::new();
     let mut is_transaction = false;
+    let mut naming = None;
     let mut room = MAX_BODY_BYTES;
     for mut message in envelopes {
         let system = message.system.take().unwrap_or_default();
@@ -56,26 +60,35 @@ pub(super) async fn send(caller: Caller, request: UndecodedSend) -> Handled<Send
         {
             return Err(bad("the messages of one send must have the same topic and message group"));
         }
-        let mut text = envelope::properties(&message, &system)?;
-        let SendOptions { delay, timer_op, .. } = SendOptions::read(&text)?;
+        let sent_text = envelope::properties(&message, &system)?;
+        let body = envelope::body(&message, &system);
+        let mut asked = SendOptions::read(&sent_text, body.as_deref().unwrap_or_default())?;
         is_transaction |= system.message_type == kind::TRANSACTION;
-        if let Some((target, action)) = timer_op {
+        if let Some((target, action)) = asked.timer_op.take() {
             if count > 1 || is_transaction {
                 return Err(bad("a batch or a transaction cannot cancel or reschedule"));
             }
-            outcome(
-                Box::pin(frontend.shared.shards.timer_op(TimerOp { topic, target, action }))
-                    .await?,
-                action,
-            )?;
+            let unknown = target.unknown();
+            let result = Box::pin(shards.timer_op(TimerOp { topic, target, action })).await?;
+            outcome(result, action, unknown)?;
             return Ok(SendResponse { status: None, entries: vec![entry(system.message_id)] });
         }
+        let mut text = String::with_capacity(sent_text.len() + ADDED_BYTES);
+        asked.write_stored(&topic, &mut text);
         properties::add(&mut text, CLUSTER, &frontend.config.cluster_name);
         if is_transaction {
             properties::add(&mut text, TRAN_MSG, "true");
             properties::add(&mut text, PRODUCER_GROUP, &transactions::producer_group(&topic));
         }
-        let body = envelope::body(&message, &system)?;
+        let body = body?;
+        naming = naming.or(asked.naming(&system.message_id, &body));
+        // An SDK gives each send a message id of its own, and keeps it when it tries again. So a name that is made
+        // of the id has a delayed message stored once. A message group, though, must keep to its own shard.
+        let is_lone_timer = count == 1 && asked.delay != Delay::None && !is_transaction;
+        if naming.is_none() && is_lone_timer && (order.is_none() || !shards.are_several()) {
+            let send = asked.fingerprint(&system.message_id, &body);
+            naming = Some(Naming { name: send.name_under(""), if_exists: IfExists::Keep, send });
+        }
         room = room.checked_sub(body.len()).ok_or_else(|| {
             Failure::new(
                 code::BODY_TOO_LARGE,
@@ -90,7 +103,7 @@ pub(super) async fn send(caller: Caller, request: UndecodedSend) -> Handled<Send
             reconsume_times: 0,
             properties: text,
             body,
-            delay,
+            delay: asked.delay,
         });
         ids.push(system.message_id);
     }
@@ -107,13 +120,19 @@ pub(super) async fn send(caller: Caller, request: UndecodedSend) -> Handled<Send
         new_topic_queues: NEW_TOPIC_QUEUES,
         messages,
         is_transaction,
+        naming,
     };
-    let (shard, receipt) = frontend.shared.shards.send(send, order.as_deref()).await?;
+    let (shard, receipt) = match send.naming.as_ref().map(|it| timer_name::is_given(&it.name)) {
+        Some(true) => Box::pin(shards.send_named(send)).await?,
+        Some(false) => Box::pin(shards.send_once(send)).await?,
+        None => shards.send(send, order.as_deref()).await?,
+    };
     let describe = |(unique_key, Stored { id, place }): (String, Stored)| {
         let mut entry = entry(unique_key.clone());
         match place {
             Place::Queued { offset } => entry.offset = offset as i64,
             Place::Pending { due_ms } => {
+                let unique_key = receipt.unique_key.clone().unwrap_or(unique_key);
                 let topic = topic.clone();
                 let broker_name = shard.clone();
                 let handle =
@@ -143,24 +162,21 @@ fn bad(cause: impl ToString) -> Failure {
 }
 
 pub(super) async fn recall(caller: Caller, request: RecallRequest) -> Handled<RecallResponse> {
-    let RecallHandle { topic, broker_name, unique_key, id, .. } =
-        request.recall_handle.parse().map_err(bad)?;
-    if topic != topic_name(request.topic)? {
+    let handle: RecallHandle = request.recall_handle.parse().map_err(bad)?;
+    let topic = &handle.topic;
+    if *topic != topic_name(request.topic)? {
         return Err(bad(format!("the recall handle is for the topic {topic:?}")));
     }
-    caller.check(&[Permission::Publish(&topic)])?;
-    let target = Target::Id { id, unique_key: Some(unique_key.clone()) };
-    let timer_op = TimerOp { topic, target, action: Action::Cancel };
-    let shards = &caller.frontend.shared.shards;
-    outcome(shards.ask(&broker_name, LeaderCall::TimerOp, timer_op).await?, Action::Cancel)?;
-    Ok(RecallResponse { status: None, message_id: unique_key })
+    caller.check(&[Permission::Publish(topic)])?;
+    outcome(caller.frontend.shared.shards.recall(&handle).await?, Action::Cancel, UNKNOWN_ID)?;
+    Ok(RecallResponse { status: None, message_id: handle.unique_key })
 }
 
 /// Turns a timer operation's result into an answer, which is a success only if the message
-/// is as the caller asked.
-pub(super) fn outcome(changed: TimerOpResult, action: Action) -> Handled<()> {
+/// is as the caller asked. `unknown` is the remark if there is no such message.
+pub(super) fn outcome(changed: TimerOpResult, action: Action, unknown: &str) -> Handled<()> {
     match changed.too_late(action) {
-        _ if changed == TimerOpResult::Unknown => Err(Failure::new(code::NOT_FOUND, UNKNOWN)),
+        _ if changed == TimerOpResult::Unknown => Err(Failure::new(code::NOT_FOUND, unknown)),
         Some(cause) => Err(bad(cause)),
         None => Ok(()),
     }

@@ -13,6 +13,7 @@ use tminus_engine::api::{Action, LeaderCall, Target, TimerOp, TimerOpResult};
 use tminus_protocol::grpc::*;
 use tminus_protocol::message::Message;
 use tminus_protocol::names::{FETCHED_CHECKS_PREFIX, HALF_TOPIC};
+use tminus_protocol::pending::UNKNOWN_ID;
 use tminus_store::Outcome::Delivered;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
@@ -63,7 +64,7 @@ pub(super) async fn end_transaction(
         // A check can overtake its producer's own commit.
         TimerOpResult::AlreadySettled { outcome: Delivered, .. } if action == Action::Commit => {}
         TimerOpResult::Unknown => return Err(invalid("no such transaction is undecided")),
-        changed => send::outcome(changed, action)?,
+        changed => send::outcome(changed, action, UNKNOWN_ID)?,
     }
     Ok(Done::default())
 }

@@ -4,6 +4,7 @@ use tminus_protocol::Command;
 use tminus_protocol::codes::request::*;
 use tminus_protocol::names::DEAD_LETTER_PREFIX;
 use tminus_protocol::overview::Redrive;
+use tminus_protocol::pending::Change;
 use tminus_protocol::signature::CREDENTIALS;
 use tracing::info;
 
@@ -48,9 +49,13 @@ pub(super) fn log(frontend: &Frontend, client: &Client, request: &Command, respo
     let users = frontend.shared.users.as_ref();
     let user = users.and_then(|users| auth::authenticate(users, request).ok());
     let user = user.as_ref().map_or("", |user| user.name());
-    // A backup and a redrive take many requests, and only the first gets a line unless one fails.
+    // A backup, a redrive and a change of many messages take many requests, and only the first gets a line unless one fails.
     let task = match request.code {
         BACKUP => Some(format!("{user} backup")),
+        CHANGE_PENDING => serde_json::from_slice(&request.body).ok().and_then(|change| {
+            let Change { target, action, one_of } = change;
+            Some(format!("{user} {} {action:?} {}", target.topic, one_of?))
+        }),
         REDRIVE | UPDATE_CONSUMER_OFFSET => {
             dead_letters_of(request).map(|group| format!("{user} dead letters {group}"))
         }

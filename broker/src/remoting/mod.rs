@@ -258,10 +258,13 @@ pub fn queue_of(command: &Command) -> Result<Queue, FieldError> {
 impl From<Refusal> for Failure {
     fn from(refusal: Refusal) -> Self {
         let code = match refusal {
-            Refusal::Unavailable(_) | Refusal::Closing | Refusal::InDoubt => {
-                response::SERVICE_NOT_AVAILABLE
-            }
+            Refusal::Unavailable(_)
+            | Refusal::Closing
+            | Refusal::InDoubt
+            | Refusal::NameElsewhere
+            | Refusal::Moving(_) => response::SERVICE_NOT_AVAILABLE,
             Refusal::Busy(_) => response::SYSTEM_BUSY,
+            Refusal::TooLate(_) => response::ILLEGAL_OPERATION,
             Refusal::Invalid(_) => response::INVALID_PARAMETER,
             Refusal::IllegalMessage(_) => response::MESSAGE_ILLEGAL,
             Refusal::Limit(_) | Refusal::Forbidden(_) => response::NO_PERMISSION,

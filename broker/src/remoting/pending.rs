@@ -1,6 +1,6 @@
 //! Requests about delayed messages: the stock client's recall, and Tminus's own.
 
-use tminus_engine::api::{Action, Delay, LeaderCall, Refusal, Target, TimerOp, TimerOpResult};
+use tminus_engine::api::{Action, Delay, Refusal, Target, TimerOp, TimerOpResult};
 use tminus_protocol::bodies::to_json;
 use tminus_protocol::codes::response;
 use tminus_protocol::recall::RecallHandle;
@@ -8,33 +8,38 @@ use tminus_protocol::{Command, MessageId, pending, properties};
 
 use super::client::Client;
 use super::{Failure, Frontend, Response};
-use crate::service::pending::{DelayedMessage, Page};
-use crate::service::send_options::target;
+use crate::service::pending::{DelayedMessage, Page, state};
+use crate::service::send_options::{shift, target};
 
 const DEFAULT_PAGE: usize = 100;
 
 pub(super) async fn recall(frontend: &Frontend, request: &Command) -> Response {
     let illegal = |remark: String| Failure::new(response::ILLEGAL_OPERATION, remark);
     let handle = request.fields.text("recallHandle")?.parse::<RecallHandle>();
-    let RecallHandle { topic, broker_name, unique_key, id, .. } =
-        handle.map_err(|cause| illegal(cause.to_string()))?;
+    let handle = handle.map_err(|cause| illegal(cause.to_string()))?;
+    let RecallHandle { topic, broker_name, .. } = &handle;
     if topic != request.fields.text("topic")? {
         return Err(illegal(format!("the recall handle is for the topic {topic:?}")));
     }
-    if broker_name != frontend.config.broker_name {
+    let shards = &frontend.shared.shards;
+    let result = Box::pin(shards.recall(&handle)).await?;
+    // The handle of a shard that has been removed is good, since its messages have moved.
+    if result == TimerOpResult::Unknown && !shards.names().contains(broker_name) {
         return Err(illegal(format!("the recall handle is for the broker {broker_name:?}")));
     }
-    let target = Target::Id { id, unique_key: Some(unique_key.clone()) };
-    let action = Action::Cancel;
-    outcome(
-        frontend.engine.call(LeaderCall::TimerOp, TimerOp { topic, target, action }).await?,
-        action,
-    )?;
-    Ok(Command::success().field("msgId", unique_key))
+    if result != TimerOpResult::Unknown {
+        Box::pin(shards.recall_twins(&handle)).await.map_err(|cause| {
+            Refusal::Unavailable(format!(
+                "a retry of the send may still be pending, so recall it again: {cause}"
+            ))
+        })?;
+    }
+    outcome(result, Action::Cancel, pending::UNKNOWN_ID)?;
+    Ok(Command::success().field("msgId", handle.unique_key))
 }
 
 pub(super) async fn change(frontend: &Frontend, request: &Command) -> Response {
-    let pending::Change { target: pending::Target { topic, by }, action } =
+    let pending::Change { target: pending::Target { topic, by }, action, .. } =
         serde_json::from_slice(&request.body)?;
     let action = match action {
         pending::Action::Cancel => Action::Cancel,
@@ -46,6 +51,7 @@ pub(super) async fn change(frontend: &Frontend, request: &Command) -> Response {
             Action::Reschedule(Delay::AfterMs(delay_ms))
         }
         pending::Action::RescheduleAtMs(due_ms) => Action::Reschedule(Delay::AtMs(due_ms)),
+        pending::Action::RescheduleByMs(by_ms) => shift(by_ms),
     };
     let (_, changed) = apply(frontend, TimerOp { topic, target: target(&by)?, action }).await?;
     Ok(Command::success().body(to_json(&changed)))
@@ -57,14 +63,16 @@ pub(super) async fn apply(
     timer_op: TimerOp,
 ) -> Result<(u64, pending::Changed), Failure> {
     let action = timer_op.action;
-    outcome(Box::pin(frontend.shared.shards.timer_op(timer_op)).await?, action)
+    let unknown = timer_op.target.unknown();
+    outcome(Box::pin(frontend.shared.shards.timer_op(timer_op)).await?, action, unknown)
 }
 
 /// Turns a timer operation's result into an answer, which is a success only if the message is as the caller
-/// asked. Also returns the id of one such message.
+/// asked. Also returns the id of one such message. `unknown` is the remark if there is none.
 pub(super) fn outcome(
     changed: TimerOpResult,
     action: Action,
+    unknown: &str,
 ) -> Result<(u64, pending::Changed), Failure> {
     // The failures below have codes that no client retries.
     match (changed, changed.too_late(action)) {
@@ -75,17 +83,45 @@ pub(super) fn outcome(
         (TimerOpResult::AlreadySettled { id, .. }, _) => {
             Ok((id, pending::Changed { count: 0, due_ms: None, continues: false }))
         }
-        (TimerOpResult::Unknown, _) => {
-            Err(Failure::new(response::QUERY_NOT_FOUND, pending::UNKNOWN))
-        }
+        (TimerOpResult::Unknown, _) => Err(Failure::new(response::QUERY_NOT_FOUND, unknown)),
     }
 }
 
 pub(super) async fn find(frontend: &Frontend, client: &Client, request: &Command) -> Response {
     let pending::Target { topic, by } = serde_json::from_slice(&request.body)?;
     let _permit = client.disk_reads.acquire().await;
-    let page = frontend.engine.find_delayed(topic.clone(), target(&by)?).await?;
-    Ok(show(client, &topic, page))
+    let engine = &frontend.engine;
+    let target = target(&by)?;
+    let mut page =
+        show_page(client, &topic, engine.find_delayed(topic.clone(), target.clone()).await?);
+    match target {
+        Target::Key(key) => {
+            let retries = engine.find_retries(&topic, key).await?.into_iter();
+            page.messages.splice(..0, retries.map(|(topic, retry)| show(client, &topic, retry)));
+        }
+        Target::Name(name) => {
+            // A named message that has just moved here is shown before its slot has followed.
+            let has_name = engine.has_name(&name, frontend.shared.shards.is_first()).await?;
+            page.messages.retain(|it| has_name || it.state == pending::State::Pending);
+            if has_name && page.messages.is_empty() {
+                let outcome = engine.remembered(topic.clone(), name.clone()).await?;
+                page.messages.extend(outcome.map(|outcome| pending::Delayed {
+                    id: None,
+                    topic,
+                    name: None,
+                    state: state(outcome),
+                    due_ms: None,
+                    level: None,
+                    keys: Vec::new(),
+                    tag: None,
+                    settled_ms: None,
+                }));
+            }
+            page.messages.iter_mut().for_each(|message| message.name = Some(name.clone()));
+        }
+        Target::Id { .. } | Target::Sent { .. } => {}
+    }
+    Ok(Command::success().body(to_json(&page)))
 }
 
 pub(super) async fn list(frontend: &Frontend, client: &Client, request: &Command) -> Response {
@@ -100,11 +136,8 @@ pub(super) async fn list(frontend: &Frontend, client: &Client, request: &Command
     let _permit = client.disk_reads.acquire().await;
     let due_ms = from_ms..until_ms.unwrap_or(u64::MAX);
     let limit = limit.unwrap_or(DEFAULT_PAGE);
-    Ok(show(
-        client,
-        &topic,
-        frontend.engine.list_pending(topic.clone(), due_ms, start, limit).await?,
-    ))
+    let page = frontend.engine.list_pending(topic.clone(), due_ms, start, limit).await?;
+    Ok(Command::success().body(to_json(&show_page(client, &topic, page))))
 }
 
 pub(super) async fn count(frontend: &Frontend, client: &Client) -> Response {
@@ -112,24 +145,24 @@ pub(super) async fn count(frontend: &Frontend, client: &Client) -> Response {
     Ok(Command::success().body(to_json(&frontend.engine.count_pending().await?)))
 }
 
-fn show(client: &Client, topic: &str, page: Page) -> Command {
-    let show = |delayed: DelayedMessage| {
-        let state = delayed.state();
-        let DelayedMessage { timer, keys, tag, settled_ms, .. } = delayed;
-        pending::Delayed {
-            id: MessageId { host: client.store_host, offset: timer.id }.to_string(),
-            topic: topic.to_owned(),
-            state,
-            due_ms: timer.due_ms,
-            level: Some(timer.level).filter(|level| *level > 0),
-            keys: properties::keys(&keys).map(Into::into).collect(),
-            tag,
-            settled_ms,
-        }
-    };
-    let next = page.next.map(|(due_ms, id)| format!("{due_ms}-{id}"));
-    Command::success().body(to_json(&pending::Page {
-        messages: page.messages.into_iter().map(show).collect(),
-        next,
-    }))
+fn show(client: &Client, topic: &str, delayed: DelayedMessage) -> pending::Delayed {
+    let DelayedMessage { timer, outcome, keys, tag, name, settled_ms, .. } = delayed;
+    pending::Delayed {
+        id: Some(MessageId { host: client.store_host, offset: timer.id }.to_string()),
+        topic: topic.to_owned(),
+        name,
+        state: state(outcome),
+        due_ms: Some(timer.due_ms),
+        level: Some(timer.level).filter(|level| *level > 0),
+        keys: properties::keys(&keys).map(Into::into).collect(),
+        tag,
+        settled_ms,
+    }
+}
+
+fn show_page(client: &Client, topic: &str, page: Page) -> pending::Page {
+    pending::Page {
+        messages: page.messages.into_iter().map(|it| show(client, topic, it)).collect(),
+        next: page.next.map(|(due_ms, id)| format!("{due_ms}-{id}")),
+    }
 }

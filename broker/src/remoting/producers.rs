@@ -5,6 +5,7 @@ use tminus_protocol::Command;
 use tminus_protocol::codes::{request, response};
 use tminus_protocol::message::{MAX_BODY_BYTES, TRANSACTION_COMMITTED, TRANSACTION_FLAGS};
 use tminus_protocol::names::HALF_TOPIC;
+use tminus_protocol::pending::UNKNOWN_ID;
 use tminus_protocol::properties::{self, PUSH_REPLY_TIME, REPLY_TO_CLIENT};
 use tracing::warn;
 
@@ -26,8 +27,11 @@ pub(super) async fn end_transaction(frontend: &Frontend, request: &Command) -> R
     let id = request.fields.required("commitLogOffset")?;
     let target = Target::Id { id, unique_key: request.fields.optional("msgId")? };
     let timer_op = TimerOp { topic: HALF_TOPIC.to_owned(), target, action };
-    let ended =
-        pending::outcome(frontend.engine.call(LeaderCall::TimerOp, timer_op).await?, action);
+    let ended = pending::outcome(
+        frontend.engine.call(LeaderCall::TimerOp, timer_op).await?,
+        action,
+        UNKNOWN_ID,
+    );
     // Clients end a transaction one-way, so a late outcome is logged. If an outcome was not stored, a check
     // will ask for it again.
     if let Err(Failure::Refused { code: response::ILLEGAL_OPERATION, remark }) = &ended {

@@ -58,6 +58,7 @@ pub fn send_back(failure: &FailedMessage) -> SendRequest {
         new_topic_queues: 1,
         messages: vec![new_message],
         is_transaction: false,
+        naming: None,
     }
 }
 

@@ -19,6 +19,7 @@ use crate::service::send_options::{RequestedOp, SendOptions};
 
 /// Room for what the broker adds to the properties, so that they are allocated once.
 const ADDED_BYTES: usize = 200;
+const NAMED_BATCH: &str = "a batch cannot have a name; send each named message alone";
 const REGION: (&str, &str) = (properties::MSG_REGION, "DefaultRegion");
 const TRACING: (&str, &str) = (properties::TRACE_ON, "true");
 
@@ -59,7 +60,8 @@ pub(super) async fn send(frontend: &Frontend, client: &Client, request: Command)
                     .group(group, |it| (it.settings.max_retries, !it.locks.is_empty()));
                 let (most, is_orderly) = Box::pin(rules).await?.unwrap_or_default();
                 retry::recognize(&mut send, max_retries.or(most), is_orderly);
-            } else if !frontend.shared.shards.takes_sends() && !is_one_way {
+            } else if !frontend.shared.shards.takes_sends() && !is_one_way && send.naming.is_none()
+            {
                 // Clients try another shard after this refusal's code. A one-way send cannot be told, and
                 // would lose its message, so it is taken.
                 let remark = format!(
@@ -75,10 +77,16 @@ pub(super) async fn send(frontend: &Frontend, client: &Client, request: Command)
             return Ok(sent(id(offset), queue, 0));
         }
     };
-    let receipt = frontend.engine.send(send).await?;
-    if receipt.is_first {
-        Box::pin(frontend.shared.shards.try_to_copy_catalog()).await;
-    }
+    let (owner, receipt) = if send.naming.is_some() {
+        let (owner, receipt) = Box::pin(frontend.shared.shards.send_named(send)).await?;
+        (Some(owner), receipt)
+    } else {
+        let receipt = frontend.engine.send(send).await?;
+        if receipt.is_first {
+            Box::pin(frontend.shared.shards.try_to_copy_catalog()).await;
+        }
+        (None, receipt)
+    };
     let ids = fmt::from_fn(|f| {
         let mut ids = receipt.messages.iter().map(|stored| id(stored.id)).enumerate();
         ids.try_for_each(|(at, id)| if at == 0 { id.fmt(f) } else { write!(f, ",{id}") })
@@ -89,7 +97,8 @@ pub(super) async fn send(frontend: &Frontend, client: &Client, request: Command)
         // A delayed message gets its place in the queue when it fires.
         (Place::Pending { .. }, None) => sent(ids, receipt.queue, 0),
         (Place::Pending { due_ms }, Some((topic, unique_key))) => {
-            let broker_name = frontend.config.broker_name.clone();
+            let broker_name = owner.unwrap_or_else(|| frontend.config.broker_name.clone());
+            let unique_key = receipt.unique_key.clone().unwrap_or(unique_key);
             let handle = RecallHandle { topic, broker_name, due_ms, unique_key, id: first.id };
             sent(ids, receipt.queue, 0).field("recallHandle", handle)
         }
@@ -131,7 +140,7 @@ fn parse(frontend: &Frontend, client: &Client, request: Command) -> Result<Parse
         body: Bytes::new(),
         delay: Delay::None,
     };
-    let header = SendOptions::read(header_properties)?;
+    let header = SendOptions::read(header_properties, &body)?;
     // A committed message keeps its marks, and a client may send it to its retry topic with them.
     let is_transaction = header.is_transactional && template.reconsume_times <= 0;
     if is_transaction && header.timer_op.is_some() {
@@ -144,6 +153,7 @@ fn parse(frontend: &Frontend, client: &Client, request: Command) -> Result<Parse
     let queue =
         fields.optional::<i32>(name("e", "queueId"))?.and_then(|queue| queue.try_into().ok());
     let mut recallable = None;
+    let mut naming = None;
     let messages = if code == request::SEND_BATCH_MESSAGE
         || fields.get(name("m", "batch")) == Some("true")
     {
@@ -152,7 +162,10 @@ fn parse(frontend: &Frontend, client: &Client, request: Command) -> Result<Parse
                 "a batch cannot have a delay of its own; set one on each of its messages",
             ));
         }
-        match batch(&template, &body)? {
+        if header.name.is_some() {
+            return Err(illegal(NAMED_BATCH));
+        }
+        match batch(&topic, &template, &body)? {
             (new_messages, None) if header.timer_op.is_none() => new_messages,
             // Java's automatic batching wraps even a lone message.
             (new_messages, Some((target, action)))
@@ -169,7 +182,7 @@ fn parse(frontend: &Frontend, client: &Client, request: Command) -> Result<Parse
         return Ok(Parsed::Change(TimerOp { topic, target, action }, queue.unwrap_or(0)));
     } else {
         let mut text = String::with_capacity(header_properties.len() + ADDED_BYTES);
-        text.push_str(header_properties);
+        header.write_stored(&topic, &mut text);
         // Replies go by the cluster's name, and consumers trace only messages that have
         // the other two properties.
         for (key, value) in [(CLUSTER, &*frontend.config.cluster_name), REGION, TRACING] {
@@ -187,13 +200,14 @@ fn parse(frontend: &Frontend, client: &Client, request: Command) -> Result<Parse
             properties::set(&mut text, UNIQ_KEY, &key);
             key.into()
         });
+        naming = header.naming(&unique_key, &body);
         recallable =
             (header.delay != Delay::None).then(|| (topic.clone(), unique_key.into_owned()));
         vec![NewMessage { properties: text, body, delay: header.delay, ..template }]
     };
     let new_topic_queues = fields.optional(name("d", "defaultTopicQueueNums"))?.unwrap_or(4);
 
-    let send = SendRequest { topic, queue, new_topic_queues, messages, is_transaction };
+    let send = SendRequest { topic, queue, new_topic_queues, messages, is_transaction, naming };
     Ok(Parsed::Send {
         send,
         recallable,
@@ -203,6 +217,7 @@ fn parse(frontend: &Frontend, client: &Client, request: Command) -> Result<Parse
 
 /// Decodes a batch's messages, and returns the first timer operation that any of them asks for.
 fn batch(
+    topic: &str,
     template: &NewMessage,
     body: &Bytes,
 ) -> Result<(Vec<NewMessage>, Option<RequestedOp>), Failure> {
@@ -212,11 +227,16 @@ fn batch(
     // One message more than the engine takes is enough for the engine to refuse the batch.
     while !rest.is_empty() && new_messages.len() <= SendRequest::MAX_MESSAGES {
         let item = BatchItem::decode(&mut rest)?;
-        let asked = SendOptions::read(item.properties)?;
+        let asked = SendOptions::read(item.properties, item.body)?;
+        if asked.name.is_some() {
+            return Err(illegal(NAMED_BATCH));
+        }
+        let mut text = String::new();
+        asked.write_stored(topic, &mut text);
         requested_op = requested_op.or(asked.timer_op);
         new_messages.push(NewMessage {
             flag: item.flag,
-            properties: item.properties.to_owned(),
+            properties: text,
             body: body.slice_ref(item.body),
             delay: asked.delay,
             ..template.clone()

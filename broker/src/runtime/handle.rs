@@ -44,10 +44,11 @@ impl Handle {
         }
     }
 
-    /// Makes a [`LeaderCall::Send`], and times and counts it for the metrics.
+    /// Makes a [`LeaderCall::Send`] or a [`LeaderCall::SendNamed`], and times and counts it for the metrics.
     pub fn send(&self, send: SendRequest) -> impl Future<Output = Answer<SendReceipt>> + use<'_> {
         let arrived = Instant::now();
-        self.call(LeaderCall::Send, send).inspect(move |answer| self.count_send(answer, arrived))
+        let row = if send.naming.is_some() { LeaderCall::SendNamed } else { LeaderCall::Send };
+        self.call(row, send).inspect(move |answer| self.count_send(answer, arrived))
     }
 
     pub fn count_send<T>(&self, answer: &Answer<T>, arrived: Instant) {
@@ -58,6 +59,8 @@ impl Handle {
                 Refusal::Unavailable(_) | Refusal::Closing | Refusal::InDoubt | Refusal::Storage(_),
             ) => &refused.unavailable,
             Err(Refusal::Busy(_)) => &refused.busy,
+            // The front end tries such a send again.
+            Err(Refusal::NameElsewhere | Refusal::Moving(_)) => return,
             Err(_) => &refused.invalid,
         };
         counter.fetch_add(1, Relaxed);

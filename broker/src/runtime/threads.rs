@@ -55,7 +55,7 @@ pub fn start(
             Job::Sync(_) => &syncs,
             Job::SaveSyncedOffset(..) | Job::Checkpoint(_) => &checkpoints,
             Job::Leader(_, LeaderJob::LoadWindows(_)) => &windows,
-            Job::Leader(_, LeaderJob::LookUp(_)) => &look_ups,
+            Job::Leader(_, LeaderJob::LookUp(_) | LeaderJob::LookUpNames(_)) => &look_ups,
             Job::Compact(_) => &compactions,
             Job::CatchUp(_) => &catch_ups,
             Job::Census(_) => &censuses,

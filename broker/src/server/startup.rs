@@ -84,6 +84,8 @@ pub fn start(
         Shards::new(config.broker_name.clone(), list, engine.clone(), identity.map(Siblings::new));
 
     tasks.spawn(shards.clone().keep_copying());
+    tasks.spawn(shards.clone().keep_moving());
+    tasks.spawn(shards.clone().keep_claiming());
     if let Some(file) = shards_file {
         let shards = shards.clone();
         tasks.spawn(file.watch(problems.clone(), move |list| shards.set(list)));
@@ -139,6 +141,7 @@ fn engine_settings(
     Settings {
         levels,
         max_delay_ms: config.max_delay_ms,
+        name_memory_ms: config.name_memory_ms,
         auto_create_topics: config.auto_create_topics,
         auto_create_groups: config.auto_create_groups,
         copies_catalog,

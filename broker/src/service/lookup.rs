@@ -119,6 +119,7 @@ impl Handle {
             }
             Some((_, Outcome::Damaged)) => return Err(missing("its record was damaged")),
             Some((_, Outcome::Cancelled)) => return Err(missing("it was cancelled")),
+            Some((_, Outcome::Moved)) => return Err(missing("it has moved to another shard")),
             None => self.queued(snapshot.log, location, offset).await?,
         };
         found.ok_or_else(|| missing("it is not the start of a message's record"))

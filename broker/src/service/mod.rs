@@ -13,3 +13,4 @@ mod receive;
 mod redrive;
 pub(crate) mod send_options;
 mod shard_calls;
+mod twins;

@@ -18,7 +18,7 @@ use tminus_store::metadata::Topic;
 use tminus_store::{Group, QueueId, Result, StoreView};
 
 use super::admin::topics_of;
-use super::pending::DelayedMessage;
+use super::pending::{DelayedMessage, state};
 use crate::runtime::handle::Handle;
 
 /// The most timers that one timeline counts, which takes about a fifth of a second.
@@ -246,7 +246,7 @@ fn delayed_hit(topic: &str, delayed: DelayedMessage, body: Option<String>) -> Hi
     Hit {
         offset: delayed.timer.id,
         topic: topic.to_owned(),
-        state: Some(delayed.state()),
+        state: Some(state(delayed.outcome)),
         due_ms: Some(delayed.timer.due_ms),
         settled_ms: delayed.settled_ms,
         keys: properties::keys(&delayed.keys).map(Into::into).collect(),

@@ -2,10 +2,13 @@
 
 use std::ops::{ControlFlow, Range};
 
-use tminus_engine::api::{Answer, Backlog, ReadCall, Refusal, Target};
+use tminus_engine::api::{Answer, Backlog, ReadCall, Refusal, Snapshot, Target};
+use tminus_protocol::names::RETRY_PREFIX;
 use tminus_protocol::pending::{Counts, State};
-use tminus_protocol::properties;
-use tminus_store::{Error, LogReader, Outcome, Record, Result, Timer, TimerKey};
+use tminus_protocol::properties::{self, FIRED_NAME, RETRY_TOPIC, TAGS};
+use tminus_protocol::timer_name::{self, PendingName};
+use tminus_store::metadata::SlotPlace;
+use tminus_store::{Error, LogReader, NameState, Outcome, Record, Result, Timer, TimerKey};
 
 use crate::runtime::handle::Handle;
 
@@ -20,19 +23,21 @@ pub struct DelayedMessage {
     pub outcome: Outcome,
     pub keys: String,
     pub tag: Option<String>,
+    pub name: Option<String>,
+    /// For a retry, the topic that its message was first sent to.
+    pub first_topic: Option<String>,
     pub settled_ms: Option<u64>,
     /// The offset in the message's id as a consumer gets it, once the message is delivered.
     pub queued_id: Option<u64>,
 }
 
-impl DelayedMessage {
-    pub fn state(&self) -> State {
-        match self.outcome {
-            Outcome::Pending => State::Pending,
-            Outcome::Delivered => State::Delivered,
-            Outcome::Cancelled => State::Cancelled,
-            Outcome::Damaged => State::Undeliverable,
-        }
+pub fn state(outcome: Outcome) -> State {
+    match outcome {
+        // A message that has moved is pending on its new shard, as far as this one knows.
+        Outcome::Pending | Outcome::Moved => State::Pending,
+        Outcome::Delivered => State::Delivered,
+        Outcome::Cancelled => State::Cancelled,
+        Outcome::Damaged => State::Undeliverable,
     }
 }
 
@@ -49,11 +54,18 @@ impl Handle {
         let Some(topic) = self.call(ReadCall::Topic, topic).await? else {
             return Ok(Page { messages: Vec::new(), next: None });
         };
-        let index = self.call(ReadCall::Snapshot, ()).await?.schedule;
+        let Snapshot { schedule: index, now_ms, .. } = self.call(ReadCall::Snapshot, ()).await?;
         let found = self.read(move || match target {
             Target::Id { id, .. } | Target::Sent { id, .. } => {
                 Ok(Vec::from_iter(index.by_topic_and_id(topic.id, id)?))
             }
+            Target::Name(name) => match index.by_name(topic.id, &name)? {
+                Some(NameState::Pending(timer)) => Ok(vec![(timer, Outcome::Pending)]),
+                Some(NameState::Settled { settled, .. }) if now_ms < settled.until_ms => {
+                    Ok(Vec::from_iter(index.by_topic_and_id(topic.id, settled.id)?))
+                }
+                _ => Ok(Vec::new()),
+            },
             Target::Key(key) => {
                 let mut found = Vec::new();
                 index.pending_by_key(topic.id, &key, 0..u64::MAX, collect(&mut found, MAX_PAGE))?;
@@ -70,6 +82,57 @@ impl Handle {
             }
         });
         self.describe(found.await?, MAX_PAGE).await
+    }
+
+    /// What is remembered of a name. That is all there is to know if the name was cancelled before it had a
+    /// message, or if its message was settled on another shard.
+    pub async fn remembered(&self, topic: String, name: String) -> Answer<Option<Outcome>> {
+        let Some(topic) = self.call(ReadCall::Topic, topic).await? else { return Ok(None) };
+        let Snapshot { schedule, now_ms, .. } = self.call(ReadCall::Snapshot, ()).await?;
+        Ok(match self.read(move || schedule.by_name(topic.id, &name)).await? {
+            Some(NameState::Settled { settled, .. }) if now_ms < settled.until_ms => {
+                Some(settled.outcome)
+            }
+            _ => None,
+        })
+    }
+
+    /// Whether this shard has a name's slot. What a former owner remembers of the name may be outdated.
+    pub async fn has_name(&self, name: &str, is_first_shard: bool) -> Answer<bool> {
+        let slot = timer_name::slot(name);
+        self.inspect(move |store| {
+            store.catalog().moves().slot(slot, is_first_shard).place != SlotPlace::Elsewhere
+        })
+        .await
+    }
+
+    /// The retries that wait for a topic's messages with a key, each with its group's retry topic.
+    pub async fn find_retries(
+        &self,
+        topic: &str,
+        key: String,
+    ) -> Answer<Vec<(String, DelayedMessage)>> {
+        let Backlog { reader, mut topics, .. } = self.call(ReadCall::Backlog, ()).await?;
+        topics.retain(|(_, name)| name.starts_with(RETRY_PREFIX));
+        let ids = Vec::from_iter(topics.iter().map(|(id, _)| *id));
+        let found = self.read(move || {
+            let mut found = Vec::new();
+            for id in ids {
+                if found.len() <= MAX_PAGE {
+                    reader.pending_by_key(id, &key, 0..u64::MAX, collect(&mut found, MAX_PAGE))?;
+                }
+            }
+            Ok(found)
+        });
+        let retries = self.describe(found.await?, MAX_PAGE).await?.messages.into_iter();
+        let with_topic = |retry: DelayedMessage| {
+            let (_, name) = topics.iter().find(|(id, _)| *id == retry.timer.topic)?;
+            Some((name.clone(), retry))
+        };
+        Ok(retries
+            .filter(|it| it.first_topic.as_deref() == Some(topic))
+            .filter_map(with_topic)
+            .collect())
     }
 
     /// A topic's pending messages in order of due time, from `start` (a due time and an id) on.
@@ -154,23 +217,31 @@ fn describe(log: &LogReader, timer: Timer, outcome: Outcome) -> Result<DelayedMe
         outcome,
         keys: String::new(),
         tag: None,
+        name: None,
+        first_topic: None,
         settled_ms: None,
         queued_id: None,
     };
     let read = log.read(timer.location, timer.size as usize).and_then(|bytes| {
         let record = Record::decode(timer.location, &bytes)?;
-        delayed.keys = record.keys().to_owned();
-        delayed.tag = record
-            .message()
-            .and_then(|message| properties::get(message.properties, properties::TAGS))
-            .map(Into::into);
+        let keys =
+            properties::keys(record.keys()).filter(|key| properties::id_in_key(key).is_none());
+        delayed.keys = Vec::from_iter(keys).join(" ");
+        let text = record.message().map_or("", |message| message.properties);
+        let name = PendingName::of(text).map(|it| it.name).or(properties::get(text, FIRED_NAME));
+        delayed.name = name.filter(|name| timer_name::is_given(name)).map(Into::into);
+        delayed.tag = properties::get(text, TAGS).map(Into::into);
+        delayed.first_topic = properties::get(text, RETRY_TOPIC).map(Into::into);
         match record {
             Record::Message { message, .. } | Record::Relocated { message, .. } => {
                 delayed.settled_ms = Some(message.store_ms);
                 delayed.queued_id = Some(message.log_offset);
             }
             Record::Discarded { at_ms, .. } => delayed.settled_ms = Some(at_ms),
-            Record::Delayed { .. } | Record::Metadata(_) | Record::Unreadable { .. } => {}
+            Record::Delayed { .. }
+            | Record::Metadata(_)
+            | Record::Unreadable { .. }
+            | Record::Remembered { .. } => {}
         }
         Ok(())
     });

@@ -73,5 +73,6 @@ fn again(group: &str, message: Message) -> SendRequest {
         new_topic_queues: 1,
         messages: vec![new_message],
         is_transaction: false,
+        naming: None,
     }
 }

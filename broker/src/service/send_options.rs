@@ -1,61 +1,94 @@
-//! What a message's properties ask of the broker: a delay, or a timer operation on other messages.
+//! What a message's properties ask of the broker: a delay, a name, or a timer operation on other messages.
 
-use tminus_engine::api::{Action, Delay, MessagePart, Refusal, Target};
-use tminus_protocol::MessageId;
+use tminus_engine::api::{Action, Delay, MessagePart, Naming, Refusal, Target, own_keys};
+use tminus_protocol::leftovers::{self, DELAY_KEYS};
 use tminus_protocol::pending::By;
 use tminus_protocol::properties::{self, *};
+use tminus_protocol::timer_name::{self, Fingerprint, IfExists};
+use tminus_protocol::{MessageId, names};
+use tminus_store::metadata::Shift;
 
-/// The properties that ask for a delay. The first that is above zero wins.
-const DELAY_KEYS: [&str; 6] = [
-    DELAY,
-    TIMER_DELAY_SEC,
-    TIMER_DELAY_MS,
-    TIMER_DELIVER_MS,
-    START_DELIVER_TIME,
-    TIMER_DELAY_LEVEL,
+/// The properties of Tminus's own that a send can have.
+const OWN_KEYS: [&str; 9] = [
+    NAME,
+    IF_EXISTS,
+    SHIFT_MS,
+    CANCEL_ID,
+    CANCEL_KEY,
+    CANCEL_NAME,
+    RESCHEDULE_ID,
+    RESCHEDULE_KEY,
+    RESCHEDULE_NAME,
 ];
-const TIMER_OP_PROPERTIES: [&str; 4] = [CANCEL_ID, CANCEL_KEY, RESCHEDULE_ID, RESCHEDULE_KEY];
 const OWN_PREFIX: &str = "TMINUS_";
+/// Stock clients refuse an empty body, so a timer operation is sent with a body of this size.
+const PLACEHOLDER_BYTES: usize = 1;
 
 /// A timer operation that a send asks for, on pending messages of the send's topic.
 pub type RequestedOp = (Target, Action);
 
 /// What the broker reads from the properties of a message that is being sent.
 pub struct SendOptions<'a> {
+    text: &'a str,
     pub delay: Delay,
     pub timer_op: Option<RequestedOp>,
+    pub name: Option<(String, IfExists)>,
     pub is_transactional: bool,
-    /// Whether the message has properties that the broker adds, because it was consumed and is being sent again.
+    /// Whether the message has the properties that a front end adds, because it was consumed and is being sent again.
     pub is_stamped: bool,
     pub unique_key: Option<&'a str>,
+    /// Whether some properties are not to be stored.
+    needs_cleaning: bool,
+    /// Whether the broker has delivered the message after a delay or a commit, and so spent its requests.
+    was_delivered: bool,
+}
+
+/// The values of a send's [`OWN_KEYS`].
+#[derive(Default)]
+struct OwnValues<'a>([Option<&'a str>; OWN_KEYS.len()]);
+
+impl<'a> OwnValues<'a> {
+    fn add(&mut self, key: &str, value: &'a str) -> Result<(), Refusal> {
+        let at = OWN_KEYS.iter().position(|own| own.eq_ignore_ascii_case(key.trim()));
+        let unknown =
+            || illegal(format!("the property {key:?} is not one of {}", OWN_KEYS.join(", ")));
+        let at = at.ok_or_else(unknown)?;
+        match self.0[at].replace(value) {
+            Some(_) => Err(illegal(format!("a send can have {} only once", OWN_KEYS[at]))),
+            None => Ok(()),
+        }
+    }
 }
 
 impl<'a> SendOptions<'a> {
-    pub fn read(text: &'a str) -> Result<Self, Refusal> {
+    pub fn read(text: &'a str, body: &[u8]) -> Result<Self, Refusal> {
         let mut asked = Self {
+            text,
             delay: Delay::None,
             timer_op: None,
+            name: None,
             is_transactional: false,
             is_stamped: false,
             unique_key: None,
+            needs_cleaning: false,
+            was_delivered: false,
         };
         let mut delays = [None; DELAY_KEYS.len()];
-        let mut op_property = None;
+        let mut transaction = None;
+        let mut own = None::<OwnValues>;
         for (key, value) in properties::iter(text) {
             match key {
                 KEYS | TAGS => {}
                 CLUSTER | MSG_REGION | TRACE_ON => asked.is_stamped = true,
                 UNIQ_KEY => asked.unique_key = Some(value),
-                TRAN_MSG => asked.is_transactional = value.eq_ignore_ascii_case("true"),
+                TRAN_MSG => transaction = Some(value),
                 PRIORITY => return Err(illegal("message priority is not supported")),
                 LITE_TOPIC => return Err(illegal("lite topics are not supported")),
-                _ if is_own(key) => {
-                    if op_property.replace((key.trim(), value)).is_some() {
-                        return Err(illegal(format!(
-                            "a send can have only one {OWN_PREFIX} property"
-                        )));
-                    }
+                _ if leftovers::describes_delivery(key) => {
+                    asked.needs_cleaning = true;
+                    asked.was_delivered |= key == REAL_TOPIC;
                 }
+                _ if is_own(key) => own.get_or_insert_default().add(key, value)?,
                 _ => {
                     let key = key.trim();
                     if let Some(at) = DELAY_KEYS.iter().position(|name| *name == key) {
@@ -64,11 +97,109 @@ impl<'a> SendOptions<'a> {
                 }
             }
         }
+        let is_fresh =
+            |key: &str, value: &str| !(asked.was_delivered && leftovers::is_spent(key, value));
+        for (key, value) in DELAY_KEYS.into_iter().zip(&mut delays) {
+            *value = value.filter(|value| is_fresh(key, value));
+        }
+        asked.is_transactional = transaction
+            .is_some_and(|value| value.eq_ignore_ascii_case("true") && is_fresh(TRAN_MSG, value));
         asked.delay = delay(delays)?;
-        asked.timer_op =
-            op_property.map(|(key, value)| requested_op(key, value, asked.delay)).transpose()?;
+        if let Some(own) = own {
+            asked.needs_cleaning = true;
+            asked.read_own(own, body.trim_ascii().len())?;
+        }
         Ok(asked)
     }
+
+    fn read_own(&mut self, OwnValues(values): OwnValues, body_bytes: usize) -> Result<(), Refusal> {
+        let [name, if_exists, shift_ms, ops @ ..] = values;
+        let ops = OWN_KEYS[OWN_KEYS.len() - ops.len()..].iter().zip(ops);
+        let mut ops = ops.filter_map(|(key, value)| Some((*key, value?)));
+        let is_reschedule = ops.clone().any(|(key, _)| !is_cancellation(key));
+        match (name, ops.next(), ops.next()) {
+            (_, Some((first, _)), Some((second, _))) => Err(two_things(first, second)),
+            (Some(_), Some((op, _)), _) => Err(two_things(NAME, op)),
+            (None, ..) if if_exists.is_some() => Err(illegal(format!("{IF_EXISTS} needs {NAME}"))),
+            _ if shift_ms.is_some() && !is_reschedule => {
+                Err(illegal(format!("{SHIFT_MS} needs a property that says what to reschedule")))
+            }
+            (Some(name), None, _) => {
+                let name = timer_name::parse(name).map_err(illegal)?;
+                let if_exists = if_exists.map_or(Ok(IfExists::Keep), str::parse);
+                let if_exists =
+                    if_exists.map_err(|cause| illegal(format!("{IF_EXISTS}: {cause}")))?;
+                self.name = Some((name, if_exists));
+                Ok(())
+            }
+            (None, op, _) => {
+                let op = op
+                    .map(|(key, value)| requested_op(key, value, self.delay, shift_ms, body_bytes));
+                self.timer_op = op.transpose()?;
+                Ok(())
+            }
+        }
+    }
+
+    /// Adds to `out` the properties that are to be stored. Those that ask Tminus for something are left out, and so
+    /// is what an earlier delivery left, unless the message is a retry of that delivery.
+    pub fn write_stored(&self, topic: &str, out: &mut String) {
+        if !self.needs_cleaning {
+            return out.push_str(self.text);
+        }
+        let is_retry = names::retry_group(topic).is_some();
+        for (key, value) in properties::iter(self.text) {
+            let is_kept = match leftovers::describes_delivery(key) {
+                true => is_retry && !leftovers::is_pending_only(key),
+                false if self.was_delivered && leftovers::is_spent(key, value) => is_retry,
+                false => !is_own(key),
+            };
+            match key {
+                // A message whose lease was evicted has a key of the broker's.
+                KEYS if !is_retry
+                    && own_keys(self.text).count() < properties::keys(value).count() =>
+                {
+                    properties::add(out, key, &Vec::from_iter(own_keys(self.text)).join(" "))
+                }
+                _ if is_kept => properties::add(out, key, value),
+                _ => {}
+            }
+        }
+    }
+
+    /// The hash that this send shares with its retries. A handler may send a message that it got with the same
+    /// unique key, body and delay once more, so the time of that delivery counts too.
+    pub fn fingerprint(&self, unique_key: &str, body: &[u8]) -> Fingerprint {
+        let delivered = self.was_delivered.then(|| properties::get(self.text, TIMER_DEQUEUE_MS));
+        fingerprint(unique_key, body, self.delay, delivered.flatten().unwrap_or_default())
+    }
+
+    pub fn naming(&self, unique_key: &str, body: &[u8]) -> Option<Naming> {
+        let (name, if_exists) = self.name.clone()?;
+        Some(Naming { name, if_exists, send: self.fingerprint(unique_key, body) })
+    }
+}
+
+fn fingerprint(unique_key: &str, body: &[u8], delay: Delay, delivered: &str) -> Fingerprint {
+    let (kind, number) = match delay {
+        Delay::None => (0, 0),
+        Delay::Level(level) | Delay::Retry(level) => (1, level.into()),
+        Delay::AfterMs(delay_ms) => (2, delay_ms),
+        Delay::AtMs(time_ms) => (3, time_ms),
+    };
+    Fingerprint::of([
+        unique_key.as_bytes(),
+        body,
+        &[kind],
+        &number.to_be_bytes(),
+        delivered.as_bytes(),
+    ])
+}
+
+/// The fingerprint of the send that stored a pending message.
+pub fn stored_fingerprint(text: &str, body: &[u8]) -> Option<Fingerprint> {
+    let delay = delay(DELAY_KEYS.map(|key| properties::get(text, key))).ok()?;
+    Some(fingerprint(properties::get(text, UNIQ_KEY)?, body, delay, ""))
 }
 
 /// Whether a property has Tminus's prefix, in any letter case. The test is loose because a misspelt
@@ -79,15 +210,19 @@ fn is_own(key: &str) -> bool {
         .is_some_and(|start| start.eq_ignore_ascii_case(OWN_PREFIX))
 }
 
+fn is_cancellation(key: &str) -> bool {
+    matches!(key, CANCEL_ID | CANCEL_KEY | CANCEL_NAME)
+}
+
+fn two_things(first: &str, second: &str) -> Refusal {
+    illegal(format!("a send cannot have both {first} and {second}"))
+}
+
 fn delay(values: [Option<&str>; DELAY_KEYS.len()]) -> Result<Delay, Refusal> {
     let mut delay = Delay::None;
     for (key, value) in DELAY_KEYS.into_iter().zip(values) {
         let Some(value) = value else { continue };
-        let Ok(number) = value.trim().parse::<i64>() else {
-            return Err(illegal(format!(
-                "the property {key} must be a whole number, not {value:?}"
-            )));
-        };
+        let number = whole_number(key, value)?;
         delay = match (delay, key, number.max(0) as u64) {
             // Both properties give a delivery time. The earlier time is left over from a
             // message that was resent.
@@ -107,26 +242,51 @@ fn delay(values: [Option<&str>; DELAY_KEYS.len()]) -> Result<Delay, Refusal> {
     Ok(delay)
 }
 
-fn requested_op(key: &str, value: &str, delay: Delay) -> Result<RequestedOp, Refusal> {
-    let (by, action) = match key.to_ascii_uppercase().as_str() {
-        // Taking a missing delay to mean "now" would deliver early whenever the delay was forgotten.
-        RESCHEDULE_ID | RESCHEDULE_KEY if delay == Delay::None => {
-            return Err(illegal(format!(
-                "{key} needs the new time as the send's delay; a delay of 0 ms means now"
-            )));
-        }
-        CANCEL_ID => (By::Id(value.to_owned()), Action::Cancel),
-        CANCEL_KEY => (By::Key(value.to_owned()), Action::Cancel),
-        RESCHEDULE_ID => (By::Id(value.to_owned()), Action::Reschedule(delay)),
-        RESCHEDULE_KEY => (By::Key(value.to_owned()), Action::Reschedule(delay)),
-        _ => {
-            return Err(illegal(format!(
-                "the property {key:?} is not one of {}",
-                TIMER_OP_PROPERTIES.join(", ")
-            )));
-        }
+fn requested_op(
+    key: &str,
+    value: &str,
+    delay: Delay,
+    shift_ms: Option<&str>,
+    body_bytes: usize,
+) -> Result<RequestedOp, Refusal> {
+    let has_body = body_bytes > PLACEHOLDER_BYTES;
+    let drops_body = |what: &str| {
+        illegal(format!(
+            "{key} stores no message, and would drop {what}. Give it a body of one byte; or to replace a \
+             message, send the new one with {NAME} and {IF_EXISTS}=replace"
+        ))
     };
-    Ok((target(&by)?, action))
+    let action = match (shift_ms, delay) {
+        (_, Delay::None) if is_cancellation(key) => Action::Cancel,
+        _ if is_cancellation(key) && has_body => return Err(drops_body("this body and its delay")),
+        _ if is_cancellation(key) => Action::Cancel,
+        _ if has_body => return Err(drops_body("this body")),
+        // Taking a missing delay to mean "now" would deliver early whenever the delay was forgotten.
+        (None, Delay::None) => {
+            return Err(illegal(format!(
+                "{key} needs the new time as the send's delay, where 0 ms means now, or else {SHIFT_MS}"
+            )));
+        }
+        (None, delay) => Action::Reschedule(delay),
+        (Some(by_ms), Delay::None) => shift(whole_number(SHIFT_MS, by_ms)?),
+        (Some(_), _) => return Err(two_things(SHIFT_MS, "a delay")),
+    };
+    let by = match key {
+        CANCEL_ID | RESCHEDULE_ID => By::Id,
+        CANCEL_KEY | RESCHEDULE_KEY => By::Key,
+        _ => By::Name,
+    };
+    Ok((target(&by(value.to_owned()))?, action))
+}
+
+pub fn shift(by_ms: i64) -> Action {
+    Action::Shift(Shift { by_ms, token: fastrand::u32(..) })
+}
+
+fn whole_number(key: &str, value: &str) -> Result<i64, Refusal> {
+    let malformed =
+        |_| illegal(format!("the property {key} must be a whole number, not {value:?}"));
+    value.trim().parse().map_err(malformed)
 }
 
 pub fn illegal(remark: impl ToString) -> Refusal {
@@ -140,6 +300,7 @@ pub fn target(by: &By) -> Result<Target, Refusal> {
                 MessageId::parse_offset(id).map_err(|cause| Refusal::Invalid(cause.to_string()))?;
             Ok(Target::Id { id, unique_key: None })
         }
+        By::Name(name) => timer_name::parse(name).map(Target::Name).map_err(Refusal::Invalid),
         By::Key(key) => match properties::keys(key).collect::<Vec<_>>()[..] {
             [one] if one.len() <= properties::MAX_BYTES => Ok(Target::Key(one.to_owned())),
             _ => Err(Refusal::Invalid(format!(

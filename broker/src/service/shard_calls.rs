@@ -10,7 +10,8 @@ use crate::runtime::handle::Handle;
 impl Handle {
     /// Answers a request that has come from another shard.
     pub fn request(&self, request: Request) -> impl Future<Output = Answer<Response>> + use<> {
-        let send = matches!(request, Request::Send(_)).then(|| (self.clone(), Instant::now()));
+        let send = matches!(request, Request::Send(_) | Request::SendNamed(_))
+            .then(|| (self.clone(), Instant::now()));
         let (reply, answer) = Reply::channel();
         self.submit_remote(request.into_call(reply));
         answer.map(|answer| {
@@ -36,6 +37,7 @@ impl Handle {
             ShardCall::Ack(request, reply) => reply.send(self.acknowledge(request).await),
             ShardCall::Overview((), reply) => reply.send(self.overview().await.map(Box::new)),
             ShardCall::Timeline(steps, reply) => reply.send(self.timeline(steps).await),
+            ShardCall::Twins(twins, reply) => reply.send(self.find_twins(twins).await),
             ShardCall::Search(search, reply) => reply.send(self.search(search).await),
         }
     }

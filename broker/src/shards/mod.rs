@@ -2,25 +2,28 @@
 //!
 //! This folder may import `links`, `service`, `runtime`, `admission` and `config`, and it uses `watched`.
 //! Start here, at [`Shards`]. `file.rs` reads the list of shards, `copying.rs` keeps their catalogs alike,
-//! and `spread.rs` spreads sends and receives over them.
+//! and `spread.rs` spreads sends and receives over them. `names.rs` and `timer_ops.rs` find the shards that a call
+//! on pending messages is for, and `moving.rs` moves names and messages between shards.
 
 mod copying;
 pub(crate) mod file;
+mod format_levels;
+mod moving;
+mod names;
 mod spread;
+mod timer_ops;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use futures::future::join_all;
 use parking_lot::{Mutex, RwLock};
 use tminus_engine::api::{
-    AdminOp, Answer, CatalogCursor, LeaderCall, ReadCall, Refusal, RemoteCall, Reply, Target,
-    TimerOp, TimerOpResult,
+    AdminOp, Answer, CatalogCursor, LeaderCall, ReadCall, Refusal, RemoteCall, Reply,
 };
-use tminus_protocol::names;
+use tminus_protocol::names::is_reserved;
 use tminus_protocol::shards::Shard;
-use tminus_store::{Outcome, RELOCATION_LEVEL};
+use tminus_store::RELOCATION_LEVEL;
 use tracing::info;
 
 use self::copying::Copied;
@@ -40,6 +43,7 @@ pub struct Shards {
     /// How far each shard had copied the catalog after this replica's last delivery to it.
     cursors: Mutex<HashMap<String, CatalogCursor>>,
     turns: spread::Turns,
+    formats: format_levels::Formats,
 }
 
 impl Shards {
@@ -59,6 +63,7 @@ impl Shards {
             copied: Default::default(),
             cursors: Default::default(),
             turns: Default::default(),
+            formats: Default::default(),
         })
     }
 
@@ -93,6 +98,11 @@ impl Shards {
         self.list().first().filter(|shard| shard.name != self.own).cloned()
     }
 
+    /// Whether this shard is the first, which has every slot of names until it hands some over.
+    pub fn is_first(&self) -> bool {
+        self.list().first().is_none_or(|shard| shard.name == self.own)
+    }
+
     async fn call<Q, A, C: Into<RemoteCall>>(
         &self,
         shard: &Shard,
@@ -124,7 +134,7 @@ impl Shards {
             self.check_format_level(RELOCATION_LEVEL, "a topic's maxBytes").await?;
         }
         // Each shard has the broker's own topics for itself.
-        if matches!(&admin_op, AdminOp::DeleteTopic { name } if names::is_reserved(name)) {
+        if matches!(&admin_op, AdminOp::DeleteTopic { name } if is_reserved(name)) {
             return self.engine.call(LeaderCall::Admin, admin_op).await;
         }
         // The owner cannot delete what it has not yet heard of, so this shard's missing
@@ -142,16 +152,6 @@ impl Shards {
         Ok(())
     }
 
-    /// Checks that every shard's log has reached `level`, as a feature that crosses shards requires.
-    async fn check_format_level(&self, level: u32, feature: &str) -> Answer<()> {
-        for name in self.names() {
-            let lead = self.ask(&name, LeaderCall::Describe, ()).await?;
-            let check = lead.format.check(level, feature);
-            check.map_err(|cause| Refusal::Invalid(format!("on the shard {name}, {cause}")))?;
-        }
-        Ok(())
-    }
-
     /// The client ids of a group's consumers. If this shard knows none, the owner is asked, because consumers
     /// ask a new shard before they have sent it their heartbeats.
     pub async fn client_ids(&self, group: &str) -> Answer<Vec<String>> {
@@ -160,54 +160,8 @@ impl Shards {
         let locations = self.call(&owner, LeaderCall::Consumers, group.to_owned()).await;
         Ok(locations.unwrap_or_default().into_iter().map(|(client, _)| client).collect())
     }
-
-    /// Carries out a timer operation on whichever shards have its target's messages.
-    pub async fn timer_op(&self, timer_op: TimerOp) -> Answer<TimerOpResult> {
-        let own = self.engine.call(LeaderCall::TimerOp, timer_op.clone()).await?;
-        let others = self.others();
-        let is_by_id = matches!(timer_op.target, Target::Id { .. });
-        if is_by_id && own != TimerOpResult::Unknown {
-            return Ok(own);
-        }
-        let calls =
-            others.iter().map(|shard| self.call(shard, LeaderCall::TimerOp, timer_op.clone()));
-        let answers = join_all(calls).await;
-        let changed = answers.iter().flatten().copied().fold(own, combine);
-        // One shard's doubt outweighs another's plain refusal.
-        let refusal =
-            answers.into_iter().filter_map(Result::err).max_by_key(|it| *it == Refusal::InDoubt);
-        match (refusal, changed) {
-            (None, _) => Ok(changed),
-            // An id names one message, but a key may have more on the shard that failed.
-            (_, TimerOpResult::Applied { .. } | TimerOpResult::AlreadySettled { .. })
-                if is_by_id =>
-            {
-                Ok(changed)
-            }
-            (Some(refusal), TimerOpResult::Applied { count, .. }) => Err(Refusal::Unavailable(
-                format!("stopped after changing {count} messages: {refusal}"),
-            )),
-            (Some(refusal), _) => Err(refusal),
-        }
-    }
 }
 
 fn takes_sends(own: &str, list: &[Shard]) -> bool {
     list.is_empty() || list.iter().any(|shard| shard.name == own && !shard.draining)
-}
-
-/// Combines two shards' results. Shards cannot say which outcome came last, so an earlier
-/// cancellation counts least.
-fn combine(a: TimerOpResult, b: TimerOpResult) -> TimerOpResult {
-    use TimerOpResult::*;
-    match (a, b) {
-        (
-            Applied { count: more, continues: also, .. },
-            Applied { count, id, due_ms, continues },
-        ) => Applied { count: count + more, id, due_ms, continues: continues || also },
-        (now @ Applied { .. }, _) | (_, now @ Applied { .. }) => now,
-        (known, Unknown)
-        | (Unknown | AlreadySettled { outcome: Outcome::Cancelled, .. }, known) => known,
-        (known, _) => known,
-    }
 }

@@ -13,7 +13,7 @@ use crate::disk::{Disk, OrderedMap};
 use crate::entry::{seal, verify};
 use crate::error::During;
 use crate::index::Table;
-use crate::key_index;
+use crate::key_index::{self, Chunk};
 use crate::metadata::Metadata;
 use crate::segment_stats::SegmentStatsList;
 use crate::segments::{ExpiredFiles, Segments};
@@ -123,7 +123,7 @@ pub struct Checkpoint {
     is_written: bool,
     disk: Arc<dyn Disk>,
     queue_entries: Vec<QueueEntry>,
-    key_entries: Arc<Vec<QueueEntry>>,
+    key_entries: Vec<Arc<Chunk>>,
     queue_files: Segments,
     queue_file_bytes: u64,
     map: Arc<dyn OrderedMap>,

@@ -4,7 +4,7 @@ use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
 use crate::Result;
-use crate::disk::{OrderedMap, SET_TABLE, Visit, is_garbage};
+use crate::disk::{NAME_TABLE, OrderedMap, SET_TABLE, Visit, is_garbage};
 
 /// The table that a key belongs to, which is the key's first byte.
 #[derive(Clone, Copy)]
@@ -18,13 +18,15 @@ pub(crate) enum Table {
     KeyRuns,
     RelocatedByQueue,
     RelocatedById,
+    Names = NAME_TABLE,
+    NamesByLocation,
 }
 
 /// A key of the ordered map, which needs no allocation unless it is long.
 pub(crate) type Key = smallvec::SmallVec<[u8; 64]>;
 
 impl Table {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 10] = [
         Self::Checkpoint,
         Self::QueueRuns,
         Self::TimersByDue,
@@ -33,6 +35,8 @@ impl Table {
         Self::KeyRuns,
         Self::RelocatedByQueue,
         Self::RelocatedById,
+        Self::Names,
+        Self::NamesByLocation,
     ];
 
     #[inline]

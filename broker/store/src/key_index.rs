@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::{ControlFlow, RangeInclusive};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Buf;
 
@@ -15,6 +15,9 @@ use crate::segments::Segments;
 use crate::{QueueEntry, Result, TopicId};
 
 const FIRST_KEYS: usize = 64;
+/// The entries in memory are kept in chunks of about this many. A search reads only the last, unfinished one on
+/// the engine's thread.
+const CHUNK_ENTRIES: usize = 2048;
 /// A search sorts this many matches at a time, and more each time that those were not enough.
 const FIRST_PAGE: usize = 128;
 const MAX_PAGE: usize = 65_536;
@@ -26,17 +29,39 @@ type Page = BTreeMap<(u64, u64), QueueEntry>;
 /// of the tag's.
 #[derive(Default)]
 pub(crate) struct KeyIndex {
-    recent: Vec<QueueEntry>,
+    newest: Vec<QueueEntry>,
+    recent: Vec<Arc<Chunk>>,
+    /// How many entries `recent` has.
+    recent_entries: usize,
     /// The entries that are in the checkpoint that is being saved.
-    sealed: Arc<Vec<QueueEntry>>,
+    sealed: Vec<Arc<Chunk>>,
+}
+
+/// Some entries in their order of arrival, which no longer change.
+pub(crate) struct Chunk {
+    entries: Vec<QueueEntry>,
+    /// The entries' hashes in order, which the first search works out.
+    hashes: OnceLock<Vec<i32>>,
+}
+
+impl Chunk {
+    fn has(&self, hash: i32) -> bool {
+        let sort = || {
+            let mut hashes = Vec::from_iter(self.entries.iter().map(|entry| entry.tag_hash));
+            hashes.sort_unstable();
+            hashes
+        };
+        self.hashes.get_or_init(sort).binary_search(&hash).is_ok()
+    }
 }
 
 /// A search for one key, to run on any thread.
 pub struct KeySearch {
     hash: i32,
     store_ms: RangeInclusive<u64>,
-    /// The matches that are not in the files yet.
-    recent: Vec<QueueEntry>,
+    /// The entries that are not in the files yet are in `chunks`, but for the newest, whose matches are here.
+    newest: Vec<QueueEntry>,
+    chunks: Vec<Arc<Chunk>>,
     index: Index,
     files: Segments,
 }
@@ -53,8 +78,8 @@ fn run_key(position: u64) -> Key {
 }
 
 /// Sorts sealed entries into the order that their run has.
-pub(crate) fn sorted(entries: &[QueueEntry]) -> Vec<QueueEntry> {
-    let mut entries = entries.to_vec();
+pub(crate) fn sorted(chunks: &[Arc<Chunk>]) -> Vec<QueueEntry> {
+    let mut entries = Vec::from_iter(chunks.iter().map(|chunk| &chunk.entries[..])).concat();
     entries.sort_unstable_by_key(|entry| (entry.tag_hash, entry.location));
     entries
 }
@@ -69,23 +94,33 @@ impl KeyIndex {
         entry: QueueEntry,
     ) {
         let keys = keys.take(FIRST_KEYS + (u64::from(entry.size) / ENTRY_BYTES) as usize);
-        self.recent.extend(keys.map(|key| QueueEntry { tag_hash: hash(topic, key), ..entry }));
+        self.newest.extend(keys.map(|key| QueueEntry { tag_hash: hash(topic, key), ..entry }));
+        if self.newest.len() >= CHUNK_ENTRIES {
+            self.close_chunk();
+        }
+    }
+
+    fn close_chunk(&mut self) {
+        self.recent_entries += self.newest.len();
+        self.recent.push(Chunk { entries: self.newest.clone(), hashes: OnceLock::new() }.into());
+        self.newest.clear();
     }
 
     pub fn unsealed_bytes(&self) -> u64 {
-        self.recent.len() as u64 * ENTRY_BYTES
+        (self.recent_entries + self.newest.len()) as u64 * ENTRY_BYTES
     }
 
     /// Makes a run of the new entries at `position` in the files, and moves `position` past the run.
-    pub fn seal(&mut self, index: &Index, position: &mut u64) -> Arc<Vec<QueueEntry>> {
-        let next = Vec::with_capacity(self.recent.len());
-        self.sealed = Arc::new(std::mem::replace(&mut self.recent, next));
-        if let Some(last) = self.sealed.last() {
+    pub fn seal(&mut self, index: &Index, position: &mut u64) -> Vec<Arc<Chunk>> {
+        self.close_chunk();
+        self.sealed = std::mem::take(&mut self.recent);
+        let count = std::mem::take(&mut self.recent_entries) as u64;
+        let entries = || self.sealed.iter().flat_map(|chunk| &chunk.entries);
+        if let Some(last) = entries().next_back() {
             let widen = |(first_ms, last_ms): (u64, u64), entry: &QueueEntry| {
                 (first_ms.min(entry.store_ms), last_ms.max(entry.store_ms))
             };
-            let (first_ms, last_ms) = self.sealed.iter().fold((u64::MAX, 0), widen);
-            let count = self.sealed.len() as u64;
+            let (first_ms, last_ms) = entries().fold((u64::MAX, 0), widen);
             let value = [last.location, *position, count, first_ms, last_ms];
             index.map.put(&run_key(*position), value.map(u64::to_be_bytes).as_flattened());
             *position += count * ENTRY_BYTES;
@@ -94,7 +129,7 @@ impl KeyIndex {
     }
 
     pub fn saved(&mut self) {
-        self.sealed = Arc::default();
+        self.sealed = Vec::new();
     }
 
     pub fn search(
@@ -106,9 +141,9 @@ impl KeyIndex {
         files: &Segments,
     ) -> KeySearch {
         let hash = hash(topic, key);
-        let recent = self.sealed.iter().chain(&self.recent).filter(|entry| entry.tag_hash == hash);
-        let recent = recent.copied().collect();
-        KeySearch { hash, store_ms, recent, index: index.clone(), files: files.clone() }
+        let newest = self.newest.iter().filter(|entry| entry.tag_hash == hash).copied().collect();
+        let chunks = self.sealed.iter().chain(&self.recent).cloned().collect();
+        KeySearch { hash, store_ms, newest, chunks, index: index.clone(), files: files.clone() }
     }
 }
 
@@ -149,7 +184,9 @@ impl KeySearch {
                 }
             }
         };
-        self.recent.iter().for_each(|entry| add(&mut page, *entry));
+        let chunks = self.chunks.iter().filter(|chunk| chunk.has(self.hash));
+        let in_memory = chunks.flat_map(|chunk| &chunk.entries).chain(&self.newest);
+        in_memory.filter(|it| it.tag_hash == self.hash).for_each(|entry| add(&mut page, *entry));
         // A run past the end of these files was still in memory when the search was made.
         let Some(newest) = self.files.end().checked_sub(1) else { return Ok(page) };
         let from = run_key(newest);

@@ -17,6 +17,7 @@ mod index;
 mod key_index;
 mod leases;
 pub mod metadata;
+mod name_index;
 mod queue_reader;
 mod record;
 mod recovery;
@@ -31,7 +32,7 @@ mod torn_tail;
 pub mod verify;
 mod view;
 
-pub use catalog::{BroadcastProgress, Catalog, Group, SnapshotCursor};
+pub use catalog::{BroadcastProgress, Catalog, Group, Moves, SnapshotCursor};
 pub use checkpoint::{Checkpoint, Compaction};
 pub use commit_log::{CommitLog, LogReader, LogSync};
 pub use consume_queue::QueueEntry;
@@ -39,11 +40,12 @@ pub use entry::{ENTRY_HEADER_BYTES, Entry, Position};
 pub use error::{Error, Result};
 pub use key_index::KeySearch;
 pub use leases::Leases;
+pub use name_index::{NameCursor, NameState, Settled};
 pub use queue_reader::QueueReader;
 pub use record::{Outcome, QueueId, Record, Timer, TopicId};
 pub use relocation_index::RelocationIndex;
 pub use schedule_index::{PendingCounts, ScheduleIndex, ScheduleReader, TimerKey};
-pub use segment_stats::{SegmentStats, StoreTimes};
+pub use segment_stats::{RememberedNames, SegmentStats, StoreTimes};
 pub use state_file::{State, StateFile};
 pub use store::{Options, Store, UsedBytes};
 pub use view::StoreView;
@@ -56,5 +58,7 @@ pub const FORMAT_LEVEL: u32 = 2;
 pub const RELOCATION_LEVEL: u32 = 2;
 /// The format level that brought logged timer operations.
 pub const LOGGED_OP_LEVEL: u32 = 2;
+/// The format level that brought names, shifts, and moves between shards.
+pub const NAME_LEVEL: u32 = 2;
 /// The first format level whose programs all know differences between catalogs. No record needs it for that.
 pub const DIFFERENCE_LEVEL: u32 = 2;

@@ -1,11 +1,12 @@
 //! The records that are not messages. Each is a JSON object, so a field can be added.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{LOGGED_OP_LEVEL, Position, QueueId, RELOCATION_LEVEL, TopicId};
+use crate::{LOGGED_OP_LEVEL, NAME_LEVEL, Position, QueueId, RELOCATION_LEVEL, TopicId};
 
 /// A record that changes the catalog, or marks a new term or a trim.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -109,6 +110,18 @@ pub enum Metadata {
     OpEnded {
         id: OpId,
     },
+    /// Some slots of names have a new place. Each comes with its epoch.
+    Slots {
+        slots: Vec<(u16, u64)>,
+        place: SlotPlace,
+    },
+    /// Some messages are held: nothing may fire or change them until it is known whether they have moved.
+    MoveBegun(Move),
+    /// The move with this number is over. Whatever its target took has been let go.
+    MoveEnded {
+        number: u64,
+    },
+    Taken(Taking),
     /// The topics and groups that were lately deleted, so that other shards can tell them from names that
     /// the first shard never had.
     Deletions(Vec<Deletion>),
@@ -126,6 +139,9 @@ impl Metadata {
             Self::Shard(shard) => shard.format,
             Self::Pulled { .. } | Self::Forgotten { .. } => RELOCATION_LEVEL,
             Self::OpBegun(_) | Self::OpEnded { .. } => LOGGED_OP_LEVEL,
+            Self::Slots { .. } | Self::MoveBegun(_) | Self::MoveEnded { .. } | Self::Taken(_) => {
+                NAME_LEVEL
+            }
             Self::Trim(Trim { snapshot_at: Some(_), .. }) => RELOCATION_LEVEL,
             Self::Queues { start, .. } if !start.is_empty() => RELOCATION_LEVEL,
             Self::Topic(topic) if topic.settings.max_bytes.is_some() => RELOCATION_LEVEL,
@@ -163,8 +179,68 @@ pub struct LoggedOp {
     pub id: OpId,
     pub topic: TopicId,
     pub key: String,
-    /// The messages' new due time, or `None` if they are cancelled.
+    /// The messages' new due time. With neither this nor a shift, they are cancelled.
     pub due: Option<Due>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub shift: Option<Shift>,
+}
+
+/// A change of each message's own due time by one amount.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Shift {
+    pub by_ms: i64,
+    /// A random number that the shifted message keeps. If it then moves, the same shift may reach it again on
+    /// its new shard, and passes it over.
+    pub token: u32,
+}
+
+/// Where a slot of names is, as one shard knows it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum SlotPlace {
+    /// This shard owns the slot, and answers for its names.
+    Here,
+    /// The slot is frozen: nobody answers for its names until this shard has handed them to the named one.
+    LeavingFor(String),
+    Elsewhere,
+}
+
+/// A slot's place, and its epoch, which rises with each handover.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Slot {
+    pub epoch: u64,
+    pub place: SlotPlace,
+}
+
+/// A batch of messages on its way to another shard.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Move {
+    /// The number rises with each move from this shard.
+    pub number: u64,
+    pub to: String,
+    pub cargo: Cargo,
+}
+
+/// The messages of a [`Move`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Cargo {
+    /// The pending messages with these ids, which are sorted.
+    Pending(Vec<u64>),
+    DeadLetters {
+        queue: QueueId,
+        offsets: Range<u64>,
+    },
+}
+
+/// This shard's decision on another's move. The decision is logged, so that a repeated offer gets the same one.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Taking {
+    pub from: String,
+    pub number: u64,
+    pub is_accepted: bool,
 }
 
 /// When a delayed message is to fire.

@@ -4,10 +4,11 @@ use bytes::{Buf, BufMut, TryGetError};
 use serde::{Deserialize, Serialize};
 use tminus_protocol::message::Message;
 use tminus_protocol::properties;
+use tminus_protocol::timer_name::PendingName;
 
 use crate::entry::{claimed_size, seal, verify};
 use crate::metadata::Metadata;
-use crate::{Error, RELOCATION_LEVEL, Result, TimerKey};
+use crate::{Error, NAME_LEVEL, RELOCATION_LEVEL, Result, Settled, TimerKey};
 
 const HEADER_BYTES: usize = 11;
 const METADATA: u8 = 1;
@@ -16,6 +17,7 @@ const DELAYED: u8 = 3;
 const DISCARDED: u8 = 4;
 const RELOCATED: u8 = 5;
 const UNREADABLE: u8 = 6;
+const REMEMBERED: u8 = 7;
 /// The tagged field that names the timer which a record ends.
 const ENDS_TIMER: u8 = 1;
 /// The tagged field of a relocated message that names the timer which once fired it.
@@ -31,7 +33,7 @@ pub(crate) fn starts_with_replicas(records: &[u8]) -> bool {
 /// Whether bytes could be a record. This test spares a search for records nearly all of its checksums.
 pub(crate) fn may_begin(bytes: &[u8]) -> bool {
     // The second pattern is the high byte of the tagged fields' size.
-    matches!(bytes.get(8..HEADER_BYTES), Some([METADATA..=UNREADABLE, 0, _]))
+    matches!(bytes.get(8..HEADER_BYTES), Some([METADATA..=REMEMBERED, 0, _]))
 }
 
 /// A topic's id within its shard. An id is never reused.
@@ -93,11 +95,13 @@ pub enum Outcome {
     /// The message's record was damaged or unreadable, so there was nothing to deliver.
     Damaged = 2,
     Cancelled = 3,
+    /// Another shard has taken the message.
+    Moved = 4,
 }
 
 impl Outcome {
     pub(crate) fn from_byte(byte: u8) -> Option<Self> {
-        [Self::Pending, Self::Delivered, Self::Damaged, Self::Cancelled]
+        [Self::Pending, Self::Delivered, Self::Damaged, Self::Cancelled, Self::Moved]
             .get(usize::from(byte))
             .copied()
     }
@@ -142,6 +146,12 @@ pub enum Record<'a> {
         offset: u64,
         store_ms: u64,
     },
+    /// What is remembered of a name that has no pending message. A trim writes the same record again.
+    Remembered {
+        topic: TopicId,
+        name: &'a str,
+        settled: Settled,
+    },
 }
 
 impl<'a> Record<'a> {
@@ -154,7 +164,10 @@ impl<'a> Record<'a> {
 
     pub fn ends(&self) -> Option<Timer> {
         match self {
-            Self::Metadata(_) | Self::Relocated { .. } | Self::Unreadable { .. } => None,
+            Self::Metadata(_)
+            | Self::Relocated { .. }
+            | Self::Unreadable { .. }
+            | Self::Remembered { .. } => None,
             Self::Message { ends, .. } | Self::Delayed { ends, .. } => *ends,
             Self::Discarded { ends, .. } => Some(*ends),
         }
@@ -165,7 +178,21 @@ impl<'a> Record<'a> {
             Self::Message { message, .. }
             | Self::Delayed { message, .. }
             | Self::Relocated { message, .. } => Some(*message),
-            Self::Metadata(_) | Self::Discarded { .. } | Self::Unreadable { .. } => None,
+            Self::Metadata(_)
+            | Self::Discarded { .. }
+            | Self::Unreadable { .. }
+            | Self::Remembered { .. } => None,
+        }
+    }
+
+    /// The topic and the name whose state the record sets.
+    pub fn name(&self) -> Option<(TopicId, &'a str)> {
+        match *self {
+            Self::Delayed { topic, message, .. } => {
+                Some((topic, PendingName::of(message.properties)?.name))
+            }
+            Self::Remembered { topic, name, .. } => Some((topic, name)),
+            _ => None,
         }
     }
 
@@ -184,6 +211,7 @@ impl<'a> Record<'a> {
         match self {
             Self::Metadata(metadata) => metadata.format_level(),
             Self::Relocated { .. } | Self::Unreadable { .. } => RELOCATION_LEVEL,
+            Self::Remembered { .. } | Self::Discarded { outcome: Outcome::Moved, .. } => NAME_LEVEL,
             Self::Message { .. } | Self::Delayed { .. } | Self::Discarded { .. } => 1,
         }
     }
@@ -210,6 +238,7 @@ impl<'a> Record<'a> {
             Self::Discarded { .. } => DISCARDED,
             Self::Relocated { .. } => RELOCATED,
             Self::Unreadable { .. } => UNREADABLE,
+            Self::Remembered { .. } => REMEMBERED,
         });
         let field = match self {
             Self::Relocated { fired_by, .. } => fired_by.map(|timer| (FIRED_BY, timer)),
@@ -248,6 +277,11 @@ impl<'a> Record<'a> {
                 out.put_u32(*queue);
                 out.put_u64(*offset);
                 out.put_u64(*store_ms);
+            }
+            Self::Remembered { topic, name, settled } => {
+                out.put_u32(*topic);
+                settled.encode(out);
+                out.put_slice(name.as_bytes());
             }
         }
         seal(offset, &mut out[start..]);
@@ -316,6 +350,11 @@ impl<'a> Record<'a> {
                 queue: QueueId(payload.try_get_u32().ok()?, payload.try_get_u32().ok()?),
                 offset: payload.try_get_u64().ok()?,
                 store_ms: payload.try_get_u64().ok()?,
+            },
+            REMEMBERED => Self::Remembered {
+                topic: payload.try_get_u32().ok()?,
+                settled: Settled::decode(&mut payload)?,
+                name: str::from_utf8(payload).ok()?,
             },
             _ => return None,
         })

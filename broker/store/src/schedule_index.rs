@@ -44,7 +44,7 @@ pub struct ScheduleIndex {
 /// A reader of the schedule index, for any thread. It is not a snapshot, and sees later writes.
 #[derive(Clone)]
 pub struct ScheduleReader {
-    index: Index,
+    pub(crate) index: Index,
     last_damaged_at: u64,
 }
 
@@ -166,7 +166,9 @@ impl ScheduleIndex {
     /// Notes what became of a timer. `timer.location` must be that of the record which settled it.
     pub(crate) fn settle(&mut self, index: &Index, timer: Timer, outcome: Outcome, keys: &str) {
         // The outcome goes first, so that a reader on another thread that misses the pending entry finds it.
-        Self::keep_outcome(index, timer, timer.location, outcome, keys);
+        // A moved message's outcome is its new shard's to tell, so no key leads to it here.
+        let outcome_keys = if outcome == Outcome::Moved { "" } else { keys };
+        Self::keep_outcome(index, timer, timer.location, outcome, outcome_keys);
         for key in properties::keys(keys) {
             index.map.remove(&member(set_name(timer.topic, key), timer.id));
         }
@@ -219,9 +221,24 @@ impl ScheduleReader {
     }
 
     /// Works like [`Self::by_id`] for an id from a client, which counts only on the topic that the client
-    /// named.
+    /// named. A message that has moved here is found by its former ids too, and one that has moved away by none.
     pub fn by_topic_and_id(&self, topic: TopicId, id: u64) -> Result<Option<(Timer, Outcome)>> {
-        Ok(self.by_id(id)?.filter(|(timer, _)| timer.topic == topic))
+        let is_here = |(timer, outcome): &(Timer, Outcome)| {
+            timer.topic == topic && *outcome != Outcome::Moved
+        };
+        if let Some(found) = self.by_id(id)?.filter(is_here) {
+            return Ok(Some(found));
+        }
+        let key = properties::id_key(id);
+        let mut pending = None;
+        self.pending_by_key(topic, &key, 0..u64::MAX, |timer| {
+            pending = Some((timer, Outcome::Pending));
+            ControlFlow::Break(())
+        })?;
+        match pending {
+            None => Ok(self.settled_by_key(topic, &key, 0..u64::MAX, 1)?.pop()),
+            pending => Ok(pending),
+        }
     }
 
     /// Visits the pending timers of a key that have one of some ids, in their order of arrival.
@@ -238,10 +255,14 @@ impl ScheduleReader {
             let topic_bytes = topic.to_be_bytes();
             let mut parts = place.chain(&topic_bytes[..]).chain(due_ms).chain(&entry[set.len()..]);
             let timer = Timer::decode(&mut parts)?;
-            let is_pending = timer.location > self.last_damaged_at
-                || self.by_id(timer.id)?.is_some_and(|(_, outcome)| outcome == Outcome::Pending);
-            Ok(if is_pending { visit(timer) } else { ControlFlow::Continue(()) })
+            Ok(if self.is_pending(timer)? { visit(timer) } else { ControlFlow::Continue(()) })
         })
+    }
+
+    /// Whether a timer that was found by key or by name is pending, and was not discarded as damaged.
+    pub(crate) fn is_pending(&self, timer: Timer) -> Result<bool> {
+        Ok(timer.location > self.last_damaged_at
+            || self.by_id(timer.id)?.is_some_and(|(_, outcome)| outcome == Outcome::Pending))
     }
 
     /// What became of up to `limit` of a key's messages that have one of some ids, the last to be settled

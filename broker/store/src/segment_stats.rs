@@ -12,8 +12,24 @@ pub struct SegmentStats {
     pub stored: Option<StoreTimes>,
     /// The size of the segment's delayed messages that are still pending.
     pub pending_bytes: u64,
+    #[serde(default)]
+    names: RememberedNames,
     /// The consume queue files hold nothing for this segment or a later one before this position.
     pub(crate) queue_position: u64,
+}
+
+/// The records of remembered names in a segment. All count until the last is forgotten, even those that a later
+/// record has replaced.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RememberedNames {
+    pub bytes: u64,
+    until_ms: u64,
+}
+
+impl SegmentStats {
+    pub fn remembered_names(&self, now_ms: u64) -> RememberedNames {
+        if now_ms < self.names.until_ms { self.names } else { RememberedNames::default() }
+    }
 }
 
 /// When a segment's messages were stored.
@@ -31,7 +47,15 @@ pub(crate) struct SegmentStatsList(pub Vec<SegmentStats>);
 
 impl SegmentStatsList {
     pub fn begin(&mut self, start: Position, queue_position: u64) {
-        self.0.push(SegmentStats { start, stored: None, pending_bytes: 0, queue_position });
+        let names = RememberedNames::default();
+        self.0.push(SegmentStats { start, stored: None, pending_bytes: 0, names, queue_position });
+    }
+
+    pub fn note_remembered(&mut self, size: u32, until_ms: u64) {
+        if let Some(SegmentStats { names, .. }) = self.0.last_mut().filter(|_| until_ms > 0) {
+            names.bytes += u64::from(size);
+            names.until_ms = names.until_ms.max(until_ms);
+        }
     }
 
     pub fn note_stored(&mut self, at_ms: u64) {

@@ -1,10 +1,12 @@
 //! The log and all that is derived from it. `apply` is the only way that the derived part changes.
 
+use std::borrow::Cow;
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use tminus_protocol::message::Message;
 use tminus_protocol::properties;
+use tminus_protocol::timer_name::PendingName;
 
 use crate::checkpoint::Progress;
 use crate::consume_queue::ConsumeQueues;
@@ -17,7 +19,7 @@ use crate::segment_stats::SegmentStatsList;
 use crate::{
     Catalog, CommitLog, Entry, Error, FORMAT_LEVEL, LogReader, Outcome, Position, QueueEntry,
     QueueId, QueueReader, Record, RelocationIndex, Result, ScheduleIndex, ScheduleReader,
-    SegmentStats, StateFile, Timer, TimerKey, TopicId, relocation_index,
+    SegmentStats, StateFile, Timer, TimerKey, TopicId, name_index, relocation_index,
 };
 
 /// The factor is FNV's prime. Replicas of different versions compare their checksums, so it must never
@@ -48,6 +50,13 @@ impl UsedBytes {
     pub fn total(&self) -> u64 {
         self.log + self.queues + self.index + self.checkpoints
     }
+}
+
+/// What the indexes take from a message's properties.
+struct Indexed<'a> {
+    entry: QueueEntry,
+    keys: Cow<'a, str>,
+    name: Option<PendingName<'a>>,
 }
 
 /// One replica's data: the commit log, and the catalog and indexes as of the last applied entry.
@@ -113,18 +122,21 @@ impl Store {
         }
         match *record {
             Record::Message { topic, message, ends } => {
-                let (entry, keys) = self.index_message(topic, location, size, &message);
+                let Indexed { entry, keys, .. } =
+                    self.index_message(topic, location, size, &message);
                 self.queues.push(QueueId(topic, message.queue_id), message.queue_offset, entry)?;
                 self.segment_stats.note_stored(message.store_ms);
                 if let Some(timer) = ends {
                     let timer = Timer { location, size, ..timer };
-                    self.schedule.settle(&self.index, timer, Outcome::Delivered, keys);
+                    self.schedule.settle(&self.index, timer, Outcome::Delivered, &keys);
                 }
             }
             Record::Delayed { topic, message, ends, .. } => {
                 let timer = record.begins(location, size).expect("the record is a delayed message");
-                let (_, keys) = self.index_message(topic, location, size, &message);
-                self.schedule.insert(&self.index, timer, keys, ends);
+                let Indexed { keys, name, .. } =
+                    self.index_message(topic, location, size, &message);
+                self.schedule.insert(&self.index, timer, &keys, ends);
+                name.into_iter().for_each(|name| name_index::set_pending(&self.index, timer, name));
                 self.segment_stats.add_pending(location, size.into());
                 if ends.is_none() {
                     self.segment_stats.note_stored(message.store_ms);
@@ -135,20 +147,25 @@ impl Store {
                 self.segment_stats.note_stored(at_ms);
             }
             Record::Relocated { topic, message, fired_by } => {
-                let (entry, keys) = self.index_message(topic, location, size, &message);
+                let Indexed { entry, keys, .. } =
+                    self.index_message(topic, location, size, &message);
                 let queue = QueueId(topic, message.queue_id);
                 let id = message.log_offset;
                 relocation_index::insert(&self.index, queue, message.queue_offset, id, entry);
                 self.queues.note_relocated(queue, message.queue_offset, id);
                 if let Some(timer) = fired_by {
                     let timer = Timer { location, size, ..timer };
-                    ScheduleIndex::keep_outcome(&self.index, timer, id, Outcome::Delivered, keys);
+                    ScheduleIndex::keep_outcome(&self.index, timer, id, Outcome::Delivered, &keys);
                 }
             }
             Record::Unreadable { queue, offset, store_ms } => {
                 let entry = QueueEntry { location, size, tag_hash: 0, store_ms };
                 relocation_index::insert(&self.index, queue, offset, location, entry);
                 self.queues.note_relocated(queue, offset, location);
+            }
+            Record::Remembered { topic, name, settled } => {
+                name_index::set_settled(&self.index, topic, name, location, settled);
+                self.segment_stats.note_remembered(size, settled.until_ms);
             }
             Record::Metadata(Metadata::Trim(trim)) => self.trim(trim)?,
             Record::Metadata(Metadata::Queues { ref start, .. }) => {
@@ -182,27 +199,31 @@ impl Store {
         Ok(())
     }
 
-    /// Notes a message under each of its keys, and returns its entry for a queue, and its `KEYS`.
+    /// Notes a message under each of its keys, and returns what the other indexes need of it.
     fn index_message<'a>(
         &mut self,
         topic: TopicId,
         location: u64,
         size: u32,
         message: &Message<'a>,
-    ) -> (QueueEntry, &'a str) {
+    ) -> Indexed<'a> {
         let mut entry = QueueEntry { location, size, tag_hash: 0, store_ms: message.store_ms };
         let mut unique_key = "";
         let mut keys = "";
+        let mut former_ids = None;
+        let mut pending_name = None;
         for (name, value) in properties::iter(message.properties) {
             match name {
                 properties::TAGS => entry.tag_hash = properties::tag_hash(value),
                 properties::UNIQ_KEY => unique_key = value,
                 properties::KEYS => keys = value,
+                properties::FORMER_IDS => former_ids = Some(value),
+                properties::PENDING_NAME => pending_name = PendingName::parse(value),
                 _ => {}
             }
         }
         self.keys.insert(topic, properties::keys(unique_key).chain(properties::keys(keys)), entry);
-        (entry, keys)
+        Indexed { entry, keys: properties::index_keys(keys, former_ids), name: pending_name }
     }
 
     pub fn state(&self) -> &Arc<StateFile> {

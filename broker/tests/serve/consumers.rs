@@ -75,7 +75,7 @@ async fn a_failed_message_climbs_the_levels_and_then_is_a_dead_letter() {
         assert_eq!(again.reconsume_times, failed.reconsume_times + 1);
         let properties = ["DELAY", "RETRY_TOPIC", "ORIGIN_MESSAGE_ID", "UNIQ_KEY"]
             .map(|key| again.property(key).unwrap());
-        assert_eq!(properties, [level, "orders", &sent.id, &unique_key]);
+        assert_eq!(properties, [&format!("+{level}"), "orders", &sent.id, &unique_key]);
         failed = again;
     }
 }

@@ -66,6 +66,7 @@ async fn a_bad_request_gets_the_protocols_code_and_stores_nothing() {
         (envelope("orders", vec![0; (4 << 20) + 1]), code::BODY_TOO_LARGE, "4194304"),
         (Envelope { system: None, ..envelope("orders", "x") }, code::ILLEGAL_MESSAGE_ID, "id"),
         (with("x", |it| it.tag = Some("a|b".into())), code::ILLEGAL_TAG, "tag"),
+        (with("x", |it| it.keys = vec!["table 12".into()]), code::ILLEGAL_KEY, "space"),
         (with("x", |it| it.keys = vec!["a\u{2}DELAY\u{1}1".into()]), code::ILLEGAL_KEY, "key"),
         (
             with("x", |it| it.message_group = Some("g".repeat(64))),

@@ -13,7 +13,7 @@ fn timeout(key: &str) -> Outgoing {
 }
 
 fn control(property: &str, value: &str) -> Outgoing {
-    Outgoing::new("orders", "control").queue(0).property(property, value)
+    Outgoing::new("orders", "-").queue(0).property(property, value)
 }
 
 fn by_key(key: &str) -> Target {
@@ -58,14 +58,14 @@ async fn a_send_that_changes_a_message_is_never_itself_delivered() {
     client.send(control("TMINUS_CANCEL_ID", &paid.id)).await.unwrap();
     for (message, code, part) in [
         (control("TMINUS_CANCEL_KEY", "order-9"), 22, "unknown"),
-        (control("TMINUS_CANCEL", "order-2"), 13, "is not one of TMINUS_CANCEL_ID"),
+        (control("TMINUS_CANCEL", "order-2"), 13, "is not one of TMINUS_"),
         (control("TMINUS_CANCEL_KEY", "order-2 order-3"), 29, "is not one key"),
         (control("TMINUS_CANCEL_KEY", ""), 29, "is not one key"),
         (control("TMINUS_CANCEL_ID", "order-2"), 29, "malformed"),
         (
             control("TMINUS_CANCEL_KEY", "order-2").property("TMINUS_RESCHEDULE_KEY", "order-2"),
             13,
-            "only one",
+            "cannot have both",
         ),
         (control("TMINUS_RESCHEDULE_KEY", "order-2"), 13, "needs the new time"),
         (control("TMINUS_RESCHEDULE_KEY", "order-1").level(1), 604, "already cancelled"),
@@ -112,7 +112,7 @@ async fn every_way_of_asking_for_a_delay_is_honoured() {
             topic: "orders".to_owned(),
             by: By::Id(broker.client.send(message).await.unwrap().id),
         };
-        let due_ms = broker.client.find_delayed(&target).await.unwrap().messages[0].due_ms;
+        let due_ms = broker.client.find_delayed(&target).await.unwrap().messages[0].due_ms.unwrap();
         let answered_ms = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64;
         assert!((now_ms..=answered_ms + 1).contains(&(due_ms - hour)), "{way:?}");
     }
@@ -135,7 +135,10 @@ async fn a_key_is_found_as_pending_and_later_as_delivered() {
     else {
         panic!()
     };
-    assert_eq!((&found.id, found.state, found.level), (&sent.id, State::Pending, Some(17)));
+    assert_eq!(
+        (found.id.as_ref().unwrap(), found.state, found.level),
+        (&sent.id, State::Pending, Some(17))
+    );
     assert_eq!(
         (found.keys.join(","), found.tag.as_deref()),
         ("customer-7,order-42".to_owned(), Some("timeout"))
@@ -149,7 +152,7 @@ async fn a_key_is_found_as_pending_and_later_as_delivered() {
         panic!()
     };
     assert_eq!(
-        (&found.id, found.state, found.settled_ms),
+        (found.id.as_ref().unwrap(), found.state, found.settled_ms),
         (&sent.id, State::Delivered, Some(delivered_ms))
     );
 }

@@ -20,7 +20,7 @@ use crate::process::*;
 pub type Pair = Fleet<2>;
 
 pub struct Fleet<const N: usize> {
-    folders: [Folder; N],
+    pub folders: [Folder; N],
     hosts: [Ipv4Addr; N],
 }
 
@@ -42,7 +42,7 @@ impl<const N: usize> Fleet<N> {
         fleet
     }
 
-    fn list(&self, count: usize, is_draining: bool, peer_port: u16) {
+    pub fn list(&self, count: usize, is_draining: bool, peer_port: u16) {
         let entry = |(at, host)| {
             json!({"name": format!("s{at}"), "address": format!("{host}:10911"), "peerAddress": format!("{host}:{peer_port}"),
                 "externalAddress": format!("192.0.2.{at}:30000"), "draining": is_draining && at == 1})
@@ -352,18 +352,16 @@ async fn a_draining_shard_takes_no_sends_but_ends_what_it_has_begun() {
         .property(properties::TRAN_MSG, "true")
         .property(properties::PRODUCER_GROUP, "p");
     let half = second.client.send(half).await.unwrap();
-    let (_, last, _) =
-        (park(&second, "a", 1).await, park(&second, "b", 3).await, park(&second, "c", 2).await);
+    for key in ["a", "b", "c"] {
+        park(&second, key, 1).await;
+    }
     pair.list(2, true, 10912);
     eventually(async || route(&first, "orders").await == on_both((6, 4, 4), (4, 4, 4))).await;
-    eventually(async || second.status().await.drain.is_some()).await;
+    // The timers move, and the transaction stays.
+    eventually(async || second.status().await.drain.is_some_and(|it| it.pending_messages == 1))
+        .await;
     let drain = second.status().await.drain.unwrap();
-    let last = second
-        .client
-        .find_delayed(&Target { topic: "orders".to_owned(), by: By::Id(last) })
-        .await
-        .unwrap();
-    assert_eq!((drain.pending_messages, drain.last_due_ms), (4, Some(last.messages[0].due_ms)));
+    assert!(drain.last_due_ms.is_some());
     assert_eq!(
         (drain.unread_messages, drain.unread_topic.as_deref(), drain.slowest_group),
         (1, Some("orders"), None)

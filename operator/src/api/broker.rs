@@ -114,6 +114,10 @@ pub struct BrokerSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32), extend("x-kubernetes-validations" = rules::duration()))]
     pub max_clock_skew: Option<String>,
+    /// How long a timer's name is remembered once it has fired or been cancelled. By default, 1h.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32), extend("x-kubernetes-validations" = rules::duration()))]
+    pub name_memory: Option<String>,
     /// How the brokers write their logs.
     pub log_format: LogFormat,
 }
@@ -140,6 +144,7 @@ impl Default for BrokerSpec {
             network_policy: None,
             max_format_level: None,
             max_clock_skew: None,
+            name_memory: None,
             log_format: LogFormat::Text,
         }
     }

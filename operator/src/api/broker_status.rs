@@ -160,7 +160,7 @@ pub enum ShardState {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct DrainStatus {
-    /// Delayed messages and open transactions that have yet to fire or end.
+    /// Delayed messages and open transactions that have yet to move, fire or end.
     pub pending_messages: u64,
     /// When the last of them is due.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -173,6 +173,12 @@ pub struct DrainStatus {
     /// The group that is furthest behind there; absent if no group consumes that topic.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub slowest_group: Option<String>,
+    /// Slots of timers' names that have yet to move to another shard.
+    #[serde(default)]
+    pub slots: u64,
+    /// Dead letters that have yet to move to another shard.
+    #[serde(default)]
+    pub dead_letters: u64,
     /// When these figures last changed. They are written every 5 s at most.
     pub measured_at: Time,
 }

@@ -22,6 +22,7 @@ pub struct Valid<'a> {
     pub size_bytes: u64,
     pub retention_ms: u64,
     pub max_clock_skew_ms: Option<u64>,
+    pub name_memory_ms: Option<u64>,
     pub cluster_name: String,
     pub name_servers: Vec<String>,
     /// The host that outside clients are given, with any `{shard}` not yet filled in.
@@ -48,6 +49,8 @@ pub fn spec<'a>(broker: &'a Broker, default_image: &'a str) -> Result<Valid<'a>,
     let retention_ms = milliseconds("storage.retention", retention).map_err(invalid)?;
     let skew = spec.max_clock_skew.as_ref().map(|text| milliseconds("maxClockSkew", text));
     let max_clock_skew_ms = skew.transpose().map_err(invalid)?;
+    let memory = spec.name_memory.as_ref().map(|text| milliseconds("nameMemory", text));
+    let name_memory_ms = memory.transpose().map_err(invalid)?;
     check_memory_limit(broker).map_err(invalid)?;
     let image = spec.image.as_deref().unwrap_or(default_image);
     let cluster_name = match &spec.cluster_name {
@@ -66,6 +69,7 @@ pub fn spec<'a>(broker: &'a Broker, default_image: &'a str) -> Result<Valid<'a>,
         size_bytes,
         retention_ms,
         max_clock_skew_ms,
+        name_memory_ms,
         cluster_name,
         name_servers,
         external_host,

@@ -1,4 +1,4 @@
-//! The order workload: timeouts with keys, nearly all of which are cancelled, beside a million pending.
+//! The order workload: timeouts with keys or with names, nearly all of which are cancelled, beside a million pending.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use clap::Args;
+use clap::{Args, ValueEnum};
 use hdrhistogram::Histogram;
 use tminus_protocol::message::Message;
 
@@ -38,15 +38,32 @@ pub struct Plan {
     /// Stop after the table of cancellations
     #[arg(long)]
     only_cancel: bool,
+    /// What the timeouts are cancelled by
+    #[arg(long, value_enum, default_values = ["key", "name"])]
+    by: Vec<Label>,
 }
 
 /// The orders of a run.
 struct Shop {
     topics: Topics,
+    label: Label,
     /// The keys of the orders that may be paid now, and of those that were placed too lately.
     payable: RefCell<Vec<u64>>,
     newest: RefCell<VecDeque<u64>>,
     unpaid: Cell<u64>,
+}
+
+/// What an order's timeout is cancelled by.
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Label {
+    Key,
+    Name,
+}
+
+impl Label {
+    fn word(self) -> &'static str {
+        if self == Self::Key { "key" } else { "name" }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -81,6 +98,11 @@ impl Shop {
                     let at = fastrand::usize(..payable.len());
                     (CANCELLATION, opaque, Key::Cancels(payable.swap_remove(at)))
                 }
+            };
+            let key = match (self.label, key) {
+                (Label::Name, Key::Has(order)) => Key::HasName(order),
+                (Label::Name, Key::Cancels(order)) => Key::CancelsName(order),
+                _ => key,
             };
             let queue = self.topics.queue(number);
             Request { messages, queue, opaque, number, key, born_ms }.encode(out)
@@ -152,49 +174,64 @@ async fn start(dir: &Path) -> Result<Broker> {
     Broker::of(vec![command(dir, HOSTS[0], SETTINGS)?], dir).await
 }
 
-async fn open_shop() -> Result<Shop> {
+async fn open_shop(label: Label) -> Result<Shop> {
     let topics = Topics::create(QUEUES).await?;
     Ok(Shop {
         topics,
+        label,
         payable: RefCell::default(),
         newest: RefCell::default(),
         unpaid: Cell::new(0),
     })
 }
 
-/// Sends timers, and then cancels them all by key, in a scattered order.
-async fn send_and_cancel(count: u64) -> Result<()> {
+/// Sends timers, and then cancels them all, in a scattered order.
+async fn send_and_cancel(count: u64, label: Label) -> Result<()> {
     let dir = scratch()?;
     let broker = Broker::of(vec![command(dir.path(), HOSTS[0], "")?], dir.path()).await?;
-    let shop = open_shop().await?;
-    println!("| {} timers | A second | CPU for each, µs |\n|---|---|---|", rounded(count as f64));
-    for (title, step) in [("Sent", Step::Place), ("Cancelled by key", Step::Pay)] {
+    let shop = open_shop(label).await?;
+    for (title, step) in [("Sent with a", Step::Place), ("Cancelled by", Step::Pay)] {
         let trade = async { Ok((count, shop.trade(count, |_| step).await?)) };
         let cost = Cost::of(&broker, trade).await?;
         shop.check_pending().await?;
-        println!("| {title} | {} | {} |", rounded(cost.rate), rounded(cost.broker_us));
+        println!(
+            "| {title} {} | {} | {} |",
+            label.word(),
+            rounded(cost.rate),
+            rounded(cost.broker_us)
+        );
     }
     broker.kill().await
 }
 
-pub async fn run(&Plan { pending, only_cancel }: &Plan) -> Result<()> {
-    send_and_cancel(pending).await?;
-    if only_cancel {
-        return Ok(());
-    }
+async fn warm_and_cold(pending: u64, label: Label) -> Result<()> {
     let dir = scratch()?;
     let broker = start(dir.path()).await?;
-    let shop = open_shop().await?;
+    let shop = open_shop(label).await?;
     shop.trade(pending, |_| Step::Place).await?;
     eprintln!("reaching a steady state: {}", shop.measure(&broker, pending).await?);
-    println!(
-        "\n| Cache | Orders a second | CPU for each, µs | Bytes written for each | Of those, relocated \
-         | Lateness: p50, p99, most, ms | Anonymous memory, MiB |\n|---|---|---|---|---|---|---|"
-    );
-    println!("| Warm | {} |", shop.measure(&broker, pending).await?);
+    println!("| By {}, warm | {} |", label.word(), shop.measure(&broker, pending).await?);
     broker.kill().await?;
     evict(dir.path())?;
     let broker = start(dir.path()).await?;
-    println!("| Cold | {} |", shop.measure(&broker, pending / 4).await?);
+    println!("| By {}, cold | {} |", label.word(), shop.measure(&broker, pending / 4).await?);
     broker.kill().await
+}
+
+pub async fn run(&Plan { pending, only_cancel, ref by }: &Plan) -> Result<()> {
+    println!("| {} timers | A second | CPU for each, µs |\n|---|---|---|", rounded(pending as f64));
+    for label in by {
+        send_and_cancel(pending, *label).await?;
+    }
+    if only_cancel {
+        return Ok(());
+    }
+    println!(
+        "\n| Cancelled, and cache | Orders a second | CPU for each, µs | Bytes written for each | Of those, relocated \
+         | Lateness: p50, p99, most, ms | Anonymous memory, MiB |\n|---|---|---|---|---|---|---|"
+    );
+    for label in by {
+        warm_and_cold(pending, *label).await?;
+    }
+    Ok(())
 }

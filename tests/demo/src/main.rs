@@ -20,14 +20,16 @@ async fn main() -> Result<()> {
     };
     let mut shop = Shop::new(stage.name_server().await?);
 
-    chapter("Six orders lock stock. Each sends itself a message at level 3, which is 10 s.");
+    chapter(
+        "Six orders lock stock. Each sends a named timeout at level 3, which is 10 s. A payment cancels it.",
+    );
     shop.order(6, 3, Duration::from_secs(10)).await?;
-    [1, 3, 4].into_iter().for_each(|order| shop.pay(order));
+    shop.pay(&[1, 3, 4]).await?;
     shop.await_timeouts().await?;
 
-    chapter("Four more orders, at level 4, which is 30 s.");
+    chapter("Four more orders, at level 4, which is 30 s. One payment overtakes its order.");
+    shop.pay(&[8]).await?;
     shop.order(4, 4, Duration::from_secs(30)).await?;
-    shop.pay(8);
 
     chapter(
         "While those wait, the levels are edited: level 3 becomes 2 s, and level 4 is removed.",

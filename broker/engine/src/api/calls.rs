@@ -15,7 +15,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tminus_protocol::overview::{Hit, LeaderOverview, Overview, Search, Steps, Timeline};
-use tminus_store::metadata::Topic;
+use tminus_store::metadata::{Slot, Taking, Topic};
 use tminus_store::{QueueReader, Store};
 use tokio::sync::watch;
 
@@ -28,12 +28,13 @@ use super::declare::{calls, remote_calls};
 use super::error::{Answer, Refusal};
 use super::lease_fetch::LeaseFetch;
 use super::leases::{AckOutcome, Granted, GroupTopic, LeaseAcks, LeasedRead, Receive, Received};
+use super::moves::{MoveStep, Offer};
 use super::offsets::{OffsetCommit, OffsetQuery, OffsetReset, PullProgress};
 use super::pull::{Pull, Pulled};
 use super::queue::{Queue, QueueRange};
 use super::reply::Reply;
 use super::send::{SendReceipt, SendRequest};
-use super::timers::{TimerOp, TimerOpResult};
+use super::timers::{TimerOp, TimerOpResult, Twins};
 use super::views::{Backlog, ShardView, Snapshot, Status};
 use crate::metrics::rates::{Flow, RateHistory};
 
@@ -42,8 +43,19 @@ remote_calls! {
     /// them. A call that writes is answered once its records are committed and applied.
     LeaderCall as Leader {
         Send(SendRequest) -> SendReceipt { wire: "Send", idempotent: false, needs_disk: true }
-        /// Cancels or reschedules pending messages, or commits a transaction.
+        /// Sends a message that has a name, to the shard that owns the name's slot.
+        SendNamed(SendRequest) -> SendReceipt { wire: "SendNamed", idempotent: true, needs_disk: true }
+        /// Cancels or reschedules pending messages, or commits a transaction. A shard that has lately moved
+        /// messages refuses with [`Refusal::Moving`], since asking each shard once might miss one.
         TimerOp(TimerOp) -> TimerOpResult { wire: "Change", idempotent: false, needs_disk: true }
+        /// Makes a timer operation all the same, for a caller that will ask each shard several times.
+        TimerOpAmidMoves(TimerOp) -> TimerOpResult { wire: "TimerOpAmidMoves", idempotent: false, needs_disk: true }
+
+        MoveStep(MoveStep) -> () { wire: "MoveStep", idempotent: true, needs_disk: true }
+        /// Takes what another shard offers. For messages, gives this shard's last decision on that shard's moves.
+        Take(Offer) -> Option<Taking> { wire: "Take", idempotent: true, needs_disk: true }
+        /// Gives every slot's place, in the order of the slots.
+        Slots(()) -> Vec<Slot> { wire: "Slots", idempotent: true, needs_disk: false }
 
         CommitOffset(OffsetCommit) -> () { wire: "Commit", idempotent: true, needs_disk: false }
         /// Gives the offset at which a group continues. `None` leaves the choice to the client.
@@ -106,6 +118,8 @@ remote_calls! {
         Ack(LeaseAcks) -> Vec<Answer<AckOutcome>> { wire: "Settle", idempotent: true, needs_disk: false }
         Overview(()) -> Box<Overview> { wire: "Overview", idempotent: true, needs_disk: false }
         Timeline(Steps) -> Timeline { wire: "Timeline", idempotent: true, needs_disk: false }
+        /// Gives the ids of the pending messages that one send's retries have stored.
+        Twins(Twins) -> Vec<u64> { wire: "Twins", idempotent: true, needs_disk: false }
         Search(Search) -> Vec<Hit> { wire: "Search", idempotent: true, needs_disk: false }
     }
 }

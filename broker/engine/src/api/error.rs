@@ -41,6 +41,14 @@ pub enum Refusal {
     BadFilter(String),
     #[error("{0}")]
     Storage(String),
+    /// A named send came after its name's message was settled.
+    #[error("{0}")]
+    TooLate(String),
+    #[error("no shard answers for this name just now")]
+    NameElsewhere,
+    /// What the call is about may be on its way to one of these shards. The caller is to try again.
+    #[error("pending messages are moving between shards")]
+    Moving(Vec<String>),
 }
 
 /// What is wrong with a message.

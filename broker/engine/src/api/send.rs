@@ -4,6 +4,8 @@ use std::net::SocketAddr;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use tminus_protocol::message::Message;
+use tminus_protocol::timer_name::{Fingerprint, IfExists};
 
 /// When a message is to be delivered, as its sender put it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,6 +32,32 @@ pub struct NewMessage {
     pub delay: Delay,
 }
 
+impl NewMessage {
+    /// The message as a record with this id holds it. Its queue offset is left at zero.
+    pub fn stored_as<'a>(
+        &'a self,
+        topic: &'a str,
+        queue: u32,
+        id: u64,
+        store_ms: u64,
+    ) -> Message<'a> {
+        Message {
+            queue_id: queue,
+            flag: self.flag,
+            queue_offset: 0,
+            log_offset: id,
+            sys_flag: self.sys_flag,
+            born_ms: self.born_ms,
+            born_host: self.born_host,
+            store_ms,
+            reconsume_times: self.reconsume_times,
+            body: &self.body,
+            topic,
+            properties: &self.properties,
+        }
+    }
+}
+
 /// Messages for one queue. All are stored, or none.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SendRequest {
@@ -43,6 +71,18 @@ pub struct SendRequest {
     /// [`Action::Commit`](super::Action::Commit).
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_transaction: bool,
+    /// The name of the send's one delayed message. Such a send is a
+    /// [`LeaderCall::SendNamed`](super::LeaderCall::SendNamed).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub naming: Option<Naming>,
+}
+
+/// The name that a send gives its message.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Naming {
+    pub name: String,
+    pub if_exists: IfExists,
+    pub send: Fingerprint,
 }
 
 impl SendRequest {
@@ -57,6 +97,10 @@ pub struct SendReceipt {
     /// Whether the send created its topic.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_first: bool,
+    /// After a named send, `messages` has the message that holds the name, which may be another send's. This is
+    /// that message's unique key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unique_key: Option<String>,
 }
 
 /// One stored message's id and place.

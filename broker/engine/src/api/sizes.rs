@@ -1,6 +1,7 @@
 //! The size of each request, by which a replica bounds the memory of the calls that it forwards.
 
 use tminus_protocol::overview::Search;
+use tminus_protocol::timer_name::SLOTS;
 use tminus_store::metadata::ConsumerInfo;
 
 use super::calls::Request;
@@ -26,19 +27,22 @@ impl Request {
                 + filters.map(|it| item(&[&it.topic, &it.language, &it.expression])).sum::<usize>()
         };
         match self {
-            Self::Send(send) => {
-                item(&[&send.topic]) + send.messages.iter().map(new_message).sum::<usize>()
+            Self::Send(send) | Self::SendNamed(send) => {
+                let name = send.naming.as_ref().map_or("", |naming| &naming.name);
+                item(&[&send.topic, name]) + send.messages.iter().map(new_message).sum::<usize>()
             }
-            Self::TimerOp(TimerOp { topic, target: Target::Key(key), .. })
-            | Self::TimerOp(TimerOp {
-                topic,
-                target: Target::Id { unique_key: Some(key), .. },
-                ..
-            }) => item(&[topic, key]),
-            Self::TimerOp(TimerOp { target: Target::Sent { topic, unique_key, .. }, .. }) => {
-                item(&[topic, unique_key])
-            }
-            Self::TimerOp(op) => item(&[&op.topic]),
+            Self::TimerOp(TimerOp { topic, target, .. })
+            | Self::TimerOpAmidMoves(TimerOp { topic, target, .. }) => match target {
+                Target::Id { unique_key: None, .. } => item(&[topic]),
+                Target::Id { unique_key: Some(text), .. }
+                | Target::Key(text)
+                | Target::Name(text) => item(&[topic, text]),
+                Target::Sent { topic, unique_key, .. } => item(&[topic, unique_key]),
+            },
+            Self::Twins(twins) => item(&[&twins.topic, &twins.unique_key]),
+            // A step lists no more ids or slots than there are slots.
+            Self::MoveStep(_) => item(&[]) + 16 * usize::from(SLOTS),
+            Self::Take(offer) => offer.size_bytes(),
             Self::GrantLeases(Receive { group_topic, filter, .. })
             | Self::Receive(Receive { group_topic, filter, .. }) => {
                 item(&[&group_topic.group, &group_topic.topic, &filter.expression])
@@ -86,6 +90,7 @@ impl Request {
                 topics.iter().chain([text]).map(|it| item(&[it])).sum()
             }
             Self::Describe(())
+            | Self::Slots(())
             | Self::Overview(())
             | Self::Timeline(_)
             | Self::ReadBarrier(())

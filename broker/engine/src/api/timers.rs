@@ -1,7 +1,10 @@
 //! Timer operations and their results.
 
 use serde::{Deserialize, Serialize};
+use tminus_protocol::pending;
+use tminus_protocol::timer_name::Fingerprint;
 use tminus_store::Outcome;
+use tminus_store::metadata::Shift;
 
 use super::send::Delay;
 
@@ -20,8 +23,21 @@ pub enum Target {
     Id { id: u64, unique_key: Option<String> },
     /// Every message with this key that was sent before the timer operation.
     Key(String),
+    /// The message with this name. Only the shard that owns the name's slot takes such an operation.
+    Name(String),
     /// A transaction's message, which must have been sent to this topic with this unique key.
     Sent { id: u64, topic: String, unique_key: String },
+}
+
+impl Target {
+    /// The remark of a refusal that found no message.
+    pub fn unknown(&self) -> &'static str {
+        match self {
+            Self::Id { .. } | Self::Sent { .. } => pending::UNKNOWN_ID,
+            Self::Key(_) => pending::UNKNOWN_KEY,
+            Self::Name(_) => pending::UNKNOWN_NAME,
+        }
+    }
 }
 
 /// What a timer operation does to its messages.
@@ -29,8 +45,19 @@ pub enum Target {
 pub enum Action {
     Cancel,
     Reschedule(Delay),
+    Shift(Shift),
     /// Commits a transaction's message. To roll the transaction back, cancel the message.
     Commit,
+}
+
+/// Describes a send, so that the copies which its retries have stored can be found.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Twins {
+    pub topic: String,
+    pub unique_key: String,
+    pub send: Fingerprint,
+    /// When one of the copies was stored.
+    pub store_ms: u64,
 }
 
 /// What came of a timer operation.
@@ -58,10 +85,15 @@ impl TimerOpResult {
     /// Says why `action` came too late, if the message had already been settled in another way.
     pub fn too_late(self, action: Action) -> Option<&'static str> {
         let Self::AlreadySettled { outcome, .. } = self else { return None };
-        match outcome {
-            Outcome::Cancelled => (action != Action::Cancel).then_some("already cancelled"),
-            Outcome::Damaged => Some("undeliverable: its record could not be read"),
-            Outcome::Pending | Outcome::Delivered => Some("already delivered"),
-        }
+        (outcome != Outcome::Cancelled || action != Action::Cancel).then(|| why_too_late(outcome))
+    }
+}
+
+/// The words that refuse a change to a message with this outcome. Programs rely on them.
+pub fn why_too_late(outcome: Outcome) -> &'static str {
+    match outcome {
+        Outcome::Cancelled => "already cancelled",
+        Outcome::Damaged => "undeliverable: its record could not be read",
+        Outcome::Pending | Outcome::Delivered | Outcome::Moved => "already delivered",
     }
 }

@@ -1,13 +1,17 @@
 //! Routes each [`LeaderCall`] to the part of the leader that decides it.
 
+use tminus_protocol::timer_name::SLOTS;
 use tminus_store::Result;
 
 use super::catalog::admin;
 use super::clients::offsets;
 use super::context::{Context, Decided, Env};
 use super::leases::acks;
-use super::{Leader, describe};
-use crate::api::{ClosedSession, LeaderCall, Reply, Target};
+use super::moves::arrivals;
+use super::schedule::names::{NameCalls, Request, check_owner};
+use super::schedule::timer_ops::{TimerOps, check_action};
+use super::{Leader, describe, send};
+use crate::api::{Action, ClosedSession, LeaderCall, Reply, Target, TimerOp, TimerOpResult};
 
 impl Leader {
     /// Decides a call: checks it, proposes its records, and arranges for its answer.
@@ -20,17 +24,42 @@ impl Leader {
             return Ok(());
         }
         match call {
-            LeaderCall::Send(send, reply) => {
-                self.waiting_sends.submit(cx, send, reply, |cx| {
+            LeaderCall::Send(send, reply) | LeaderCall::SendNamed(send, reply) => {
+                // A shard that does not own the name must say so, even if it has no room.
+                if let Some(Err(refusal)) = send.naming.as_ref().map(|it| check_owner(cx, &it.name))
+                {
+                    reply.send(Err(refusal));
+                    return Ok(());
+                }
+                self.waiting_sends.submit(cx, &mut self.names, send, reply, |cx| {
                     self.offsets.write(cx);
                     self.broadcasts.write(cx);
                 });
             }
-            LeaderCall::TimerOp(op, reply) => {
-                if let Target::Key(key) = &op.target {
-                    self.waiting_sends.hurry(cx, &op.topic, key);
+            LeaderCall::TimerOp(op, reply) => match self.departures.check_at_rest(cx, &op) {
+                Ok(()) => return self.call(env, LeaderCall::TimerOpAmidMoves(op, reply)),
+                Err(refusal) => reply.send(Err(refusal)),
+            },
+            LeaderCall::TimerOpAmidMoves(op, reply) => {
+                if let Target::Key(text) | Target::Name(text) = &op.target {
+                    self.waiting_sends.hurry(cx, &mut self.names, &op.topic, text);
                 }
-                self.timer_ops.begin(cx, op, reply)
+                begin_timer_op(cx, &mut self.timer_ops, &mut self.names, op, reply);
+            }
+
+            LeaderCall::MoveStep(step, reply) => {
+                // Dead letters move by their group's offset.
+                self.offsets.write(cx);
+                let done = self.departures.step(cx, &mut self.timer_ops, step)?;
+                cx.answer_when_applied(reply, done);
+            }
+            LeaderCall::Take(offer, reply) => {
+                let taking = arrivals::take(cx, offer);
+                cx.answer_when_applied(reply, taking);
+            }
+            LeaderCall::Slots((), reply) => {
+                let slots = Vec::from_iter((0..SLOTS).map(|slot| cx.slot(slot)));
+                cx.answer_when_applied(reply, Ok(slots));
             }
 
             LeaderCall::CommitOffset(commit, reply) => {
@@ -138,6 +167,37 @@ impl Leader {
         }
         cx.proposals.may_close_entry();
         Ok(())
+    }
+}
+
+/// Passes a timer operation to the part of the leader that keeps its kind waiting.
+fn begin_timer_op(
+    cx: &mut Context,
+    timer_ops: &mut TimerOps,
+    names: &mut NameCalls,
+    op: TimerOp,
+    reply: Reply<TimerOpResult>,
+) {
+    let name = match op.target {
+        Target::Name(name) => name,
+        Target::Key(ref key) => {
+            let behind_send = names.last_call_if_any_has(key);
+            return timer_ops.begin(cx, op, behind_send, reply);
+        }
+        Target::Id { .. } | Target::Sent { .. } => return timer_ops.begin(cx, op, None, reply),
+    };
+    let checked = names.admit(cx, &name).and_then(|()| {
+        let change = check_action(cx, op.action)?;
+        let topic = match op.action {
+            Action::Cancel => Some(send::topic_to_cancel_in(cx, &op.topic)?),
+            _ => cx.proposals.catalog().topic(&op.topic).map(|topic| topic.id),
+        };
+        Ok(topic.map(|topic| (topic, change)))
+    });
+    match checked {
+        Ok(Some((topic, change))) => names.add(cx, topic, name, Request::Change(change, reply)),
+        Ok(None) => reply.send(Ok(TimerOpResult::Unknown)),
+        Err(refusal) => reply.send(Err(refusal)),
     }
 }
 

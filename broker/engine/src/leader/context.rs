@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use tminus_store::Store;
-use tminus_store::metadata::{Metadata, Shard};
+use tminus_store::metadata::{Metadata, Shard, Slot};
 use tracing::info;
 
 use super::disk_space::{Space, SpaceClass, SpaceInputs};
@@ -140,6 +140,11 @@ impl<'a> Context<'a> {
     pub fn space_mut(&mut self) -> (&mut Space, SpaceInputs<'_>) {
         let Self { space, store, proposals, settings, format_levels, now, .. } = self;
         (space, SpaceInputs { store, proposals, settings, format_levels, now: *now })
+    }
+
+    /// Where a slot of names is, once every proposal is applied.
+    pub fn slot(&self, slot: u16) -> Slot {
+        self.proposals.catalog().moves().slot(slot, !self.settings.copies_catalog)
     }
 
     pub fn format_level(&self) -> u32 {

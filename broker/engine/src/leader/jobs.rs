@@ -3,7 +3,9 @@
 use tminus_store::Result;
 use tminus_store::metadata::OpId;
 
+use super::proposals::NameHash;
 use super::retention::relocation::Relocation;
+use super::schedule::names::look_up::{FoundName, NameLookUps};
 use super::schedule::timer_ops::look_up::{Found, LookUps};
 use super::schedule::windows::WindowLoads;
 
@@ -13,6 +15,8 @@ pub enum LeaderJob {
     LoadWindows(WindowLoads),
     /// Finds the messages that timer operations name.
     LookUp(LookUps),
+    /// Finds the states of the names that calls wait on.
+    LookUpNames(NameLookUps),
     /// Lists the next batch of records to relocate.
     ListBatch(Box<Relocation>),
 }
@@ -21,6 +25,7 @@ pub enum LeaderJob {
 pub enum LeaderDone {
     LoadedWindows(WindowLoads, Result<()>),
     LookedUp(Vec<(OpId, Result<Found>)>),
+    LookedUpNames(Vec<(NameHash, Result<FoundName>)>),
     ListedBatch(Box<Relocation>, Result<()>),
 }
 
@@ -32,6 +37,7 @@ impl LeaderJob {
                 LeaderDone::LoadedWindows(loads, result)
             }
             Self::LookUp(look_ups) => LeaderDone::LookedUp(look_ups.run()),
+            Self::LookUpNames(look_ups) => LeaderDone::LookedUpNames(look_ups.run()),
             Self::ListBatch(mut relocation) => {
                 let result = relocation.run();
                 LeaderDone::ListedBatch(relocation, result)

@@ -17,6 +17,7 @@ pub(crate) mod disk_space;
 pub(crate) mod format_level;
 pub(crate) mod jobs;
 mod leases;
+mod moves;
 mod producers;
 mod proposals;
 pub(crate) mod retention;
@@ -43,8 +44,10 @@ use self::format_level::Support;
 use self::jobs::{LeaderDone, LeaderJob};
 use self::leases::eviction::Evictor;
 use self::leases::grants::Grants;
+use self::moves::departures::Departures;
 use self::proposals::Proposals;
 use self::retention::{Retention, Waiters};
+use self::schedule::names::NameCalls;
 use self::schedule::service::ScheduleService;
 use self::schedule::timer_ops::TimerOps;
 use self::waiting_sends::WaitingSends;
@@ -61,6 +64,8 @@ pub struct Leader {
     common: CommonState,
     schedule: ScheduleService,
     timer_ops: TimerOps,
+    names: NameCalls,
+    departures: Departures,
     retention: Retention,
     waiting_sends: WaitingSends,
     /// Whether this leader has begun a census. One that began earlier knows nothing of this leader's
@@ -118,6 +123,8 @@ impl Leader {
             },
             schedule: ScheduleService::new(store),
             timer_ops: TimerOps::new(store),
+            names: NameCalls::default(),
+            departures: Departures::new(store, now),
             retention: Retention::default(),
             waiting_sends: WaitingSends::default(),
             has_begun_census: false,
@@ -169,11 +176,16 @@ impl Leader {
 
     /// Answers the sends that need wait no longer. While writes are paused, no send is kept waiting.
     pub fn resume_sends(&mut self, env: &mut Env, writes_paused: bool) {
-        self.waiting_sends.resume(&mut Context::new(env, &mut self.common), writes_paused);
+        let cx = &mut Context::new(env, &mut self.common);
+        self.waiting_sends.resume(cx, &mut self.names, writes_paused);
     }
 
-    /// Carries out a batch of timer operations. Like calls, they need not wait for a running sync.
+    /// Carries out a batch of timer operations, and of calls on names. Like other calls, they need not wait for a
+    /// running sync.
     pub fn step_timer_ops(&mut self, env: &mut Env, writes_paused: bool) -> Result<()> {
+        if self.names.has_work() {
+            self.names.step(&mut Context::new(env, &mut self.common), &mut self.timer_ops)?;
+        }
         if self.has_timer_ops(writes_paused) {
             self.timer_ops.step(&mut Context::new(env, &mut self.common))?;
         }
@@ -206,7 +218,7 @@ impl Leader {
             self.broadcasts.write(cx);
         }
         if !writes_paused && !cx.proposals.is_backed_up() {
-            self.schedule.fire(cx, &mut self.timer_ops)?;
+            self.schedule.fire(cx, &mut self.timer_ops, &self.names)?;
             self.evictor.step(cx)?;
             self.broadcasts.sweep(cx);
             raise_level_for_relocation(cx);
@@ -250,6 +262,7 @@ impl Leader {
         let jobs = [
             self.schedule.take_job(store).map(LeaderJob::LoadWindows),
             self.timer_ops.take_job(store).map(LeaderJob::LookUp),
+            self.names.take_job(store).map(LeaderJob::LookUpNames),
             self.retention.take_job().map(LeaderJob::ListBatch),
         ];
         jobs.into_iter().flatten()
@@ -261,6 +274,7 @@ impl Leader {
                 self.schedule.finish_job(loads, result, now)?
             }
             LeaderDone::LookedUp(found) => self.timer_ops.finish_job(found),
+            LeaderDone::LookedUpNames(found) => self.names.finish_job(found),
             LeaderDone::ListedBatch(relocation, result) => {
                 self.retention.finish_job(relocation, result, now.steady)?
             }
@@ -294,6 +308,7 @@ impl Leader {
         self.common.proposals.observe(record);
         self.schedule.observe(record, begun, now);
         self.timer_ops.observe(record);
+        self.names.observe(record);
         self.retention.observe(record);
         self.rates.observe(record);
         self.catalog_version.observe(record, catalog);
@@ -304,6 +319,7 @@ impl Leader {
         self.common.proposals.applied(env.store.applied().offset);
         self.schedule.applied();
         self.timer_ops.applied(env.store.applied().offset);
+        self.names.applied(env.store.applied().offset);
         self.catalog_version.applied(env.store);
         self.retention.applied();
         self.measure_space(env);
@@ -337,7 +353,8 @@ impl Leader {
         let writes =
             own_work.chain([unproposed, self.offsets.deadline(), self.broadcasts.deadline()]);
         let sends = self.waiting_sends.deadline(&self.common.space);
-        let timer_ops = self.has_timer_ops(writes_paused).then_some(Duration::ZERO);
+        let has_timer_ops = self.has_timer_ops(writes_paused) || self.names.has_work();
+        let timer_ops = has_timer_ops.then_some(Duration::ZERO);
         writes
             .filter(|_| may_propose)
             .chain([sends, timer_ops])
@@ -350,6 +367,7 @@ impl Leader {
         self.common.proposals.is_idle()
             && self.waiting_sends.is_empty()
             && self.timer_ops.is_idle()
+            && self.names.is_idle()
             && self.offsets.deadline().or(self.broadcasts.deadline()).is_none()
     }
 }

@@ -1,6 +1,7 @@
 //! The records that the leader has decided but not yet applied, and the answers that wait for them.
 
 use std::collections::{HashMap, HashSet, VecDeque};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use bytes::Bytes;
 use tminus_store::metadata::Metadata;
@@ -15,6 +16,21 @@ const MAX_IN_FLIGHT: usize = 8192;
 /// The limit on unapplied bytes is above what sends may fill, so that sends cannot hold firing up.
 const MAX_BYTES: u64 = 96 << 20;
 
+/// Stands for a topic and a name, where keeping the name itself would cost an allocation.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct NameHash(u64);
+
+impl NameHash {
+    pub fn of(topic: TopicId, name: &str) -> Self {
+        Self(BuildHasherDefault::<DefaultHasher>::new().hash_one((topic, name)))
+    }
+
+    /// The hash of the name whose state a record sets.
+    pub fn in_record(record: &Record) -> Option<Self> {
+        record.name().map(|(topic, name)| Self::of(topic, name))
+    }
+}
+
 /// The leader's unapplied records, gathered into entries, and the state that they will lead to.
 pub struct Proposals {
     /// The catalog as it will be once every proposal is applied. Decisions are checked against it.
@@ -22,6 +38,9 @@ pub struct Proposals {
     /// The ids of the timers that unapplied records end. A timer has one such record at most, so the loser
     /// of a race is never written.
     in_flight: HashSet<u64>,
+    /// Where the last unapplied record of each name lies, and the same in the order of the log.
+    names: HashMap<NameHash, u64>,
+    names_in_order: VecDeque<(u64, NameHash)>,
     /// Each topic's unapplied timers, as log offset and firing order. A timer is dropped when a newer one
     /// fires before it, so the front is always the first to fire.
     timers: HashMap<TopicId, VecDeque<(u64, TimerKey)>>,
@@ -43,6 +62,8 @@ impl Proposals {
         Self {
             catalog: store.catalog().clone(),
             in_flight: HashSet::new(),
+            names: HashMap::new(),
+            names_in_order: VecDeque::new(),
             timers: HashMap::new(),
             closed: Vec::new(),
             open: Vec::new(),
@@ -61,6 +82,10 @@ impl Proposals {
 
     pub fn is_in_flight(&self, id: u64) -> bool {
         self.in_flight.contains(&id)
+    }
+
+    pub fn is_name_in_flight(&self, name: NameHash) -> bool {
+        self.names.contains_key(&name)
     }
 
     /// The least due time and id among a topic's unapplied timers.
@@ -95,6 +120,10 @@ impl Proposals {
         self.catalog.apply(record);
         if let Some(timer) = record.ends() {
             assert!(self.in_flight.insert(timer.id), "two records end one timer");
+        }
+        if let Some(name) = NameHash::in_record(record) {
+            self.names.insert(name, offset);
+            self.names_in_order.push_back((offset, name));
         }
         self.intake.written(record);
         if let Record::Delayed { topic, due_ms, message, .. } = *record {
@@ -166,6 +195,11 @@ impl Proposals {
             timers.drain(..timers.partition_point(|(at, _)| *at < offset));
             !timers.is_empty()
         });
+        while let Some((at, name)) = self.names_in_order.pop_front_if(|(at, _)| *at < offset) {
+            if self.names.get(&name) == Some(&at) {
+                self.names.remove(&name);
+            }
+        }
         while let Some((_, send)) = self.waiting.pop_front_if(|(end, _)| *end <= offset) {
             send();
         }

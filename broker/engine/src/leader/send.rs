@@ -1,24 +1,31 @@
 //! Deciding a send: checking its messages, and choosing their queue, offsets and due times.
 
-use tminus_protocol::message::{MAX_BODY_BYTES, Message};
+use tminus_protocol::message::MAX_BODY_BYTES;
+use tminus_protocol::timer_name::PendingName;
 use tminus_protocol::{names, properties};
 use tminus_store::metadata::Due;
 use tminus_store::{QueueId, Record, TopicId};
 
 use super::context::Context;
+use super::schedule::names::{NameCalls, NamedSend};
 use super::schedule::timers::due_time;
 use super::schedule::transactions;
 use crate::api::{
-    Answer, Delay, MessagePart, NewMessage, Place, Refusal, SendReceipt, SendRequest, Stored,
+    Answer, Delay, MessagePart, Naming, NewMessage, Place, Refusal, SendReceipt, SendRequest,
+    Stored,
 };
 use crate::rules::catalog::{check_group, check_queue_number};
 use crate::space::intake::{Amount, RECORD_BYTES};
 
 const MAX_NEW_TOPIC_QUEUES: u32 = 8;
+/// How many queues stock clients ask for in a new topic.
+const DEFAULT_QUEUES: u32 = 4;
 /// A new message must leave this much of its properties free, for what delays and retries add.
 const BROKER_PROPERTY_BYTES: usize = 1024;
-/// Every message must leave this much of its properties free, for what rescheduling and firing add.
-const FIRING_PROPERTY_BYTES: usize = 128;
+/// Every message must leave this much of its properties free, for what rescheduling, moving and firing add.
+const FIRING_PROPERTY_BYTES: usize = 320;
+/// What a name adds to its message's record, besides itself.
+const NAME_BYTES: usize = 64;
 /// A batch's keys are limited, because each key of a delayed message is an entry in the index.
 const MAX_KEYS: usize = 32_768;
 
@@ -40,6 +47,7 @@ pub fn amount(send: &SendRequest) -> Amount {
     for new_message in &send.messages {
         let bytes =
             RECORD_BYTES + send.topic.len() + new_message.properties.len() + new_message.body.len();
+        let bytes = bytes + send.naming.as_ref().map_or(0, |naming| NAME_BYTES + naming.name.len());
         let is_delayed = send.is_transaction || new_message.delay != Delay::None;
         amount.add(Amount::of_message(bytes as u64, is_delayed));
     }
@@ -54,6 +62,7 @@ pub fn check(cx: &Context, send: &mut SendRequest) -> Answer<Checked> {
         new_topic_queues,
         ref mut messages,
         is_transaction,
+        ref naming,
     } = send;
     if !(1..=SendRequest::MAX_MESSAGES).contains(&messages.len()) {
         return Err(Refusal::illegal(
@@ -66,6 +75,16 @@ pub fn check(cx: &Context, send: &mut SendRequest) -> Answer<Checked> {
             MessagePart::Other,
             "a transaction has one message, not a batch".to_owned(),
         ));
+    }
+    if let Some(Naming { name, send, .. }) = naming {
+        let [new_message] = &mut messages[..] else { return Err(unnameable("a batch")) };
+        if is_transaction {
+            return Err(unnameable("a transaction"));
+        }
+        if new_message.delay == Delay::None {
+            return Err(unnameable("a message with no delay"));
+        }
+        PendingName { name, send: *send }.add_to(&mut new_message.properties);
     }
     let retry_group = names::retry_group(name);
     let is_retry = retry_group.is_some();
@@ -129,20 +148,7 @@ pub fn accept(cx: &mut Context, mut send: SendRequest) -> Answer<SendReceipt> {
 
     let store = |(new_message, due): (&NewMessage, Option<Due>)| {
         let id = cx.proposals.next_offset();
-        let mut message = Message {
-            queue_id: queue,
-            flag: new_message.flag,
-            queue_offset: 0,
-            log_offset: id,
-            sys_flag: new_message.sys_flag,
-            born_ms: new_message.born_ms,
-            born_host: new_message.born_host,
-            store_ms: cx.now.wall_ms(),
-            reconsume_times: new_message.reconsume_times,
-            body: &new_message.body,
-            topic: &name,
-            properties: &new_message.properties,
-        };
+        let mut message = new_message.stored_as(&name, queue, id, cx.now.wall_ms());
         let Some(Due { due_ms, level }) = due else {
             message.queue_offset = cx.proposals.catalog().next_offset(QueueId(topic, queue));
             cx.proposals.write(&Record::Message { topic, message, ends: None });
@@ -155,7 +161,50 @@ pub fn accept(cx: &mut Context, mut send: SendRequest) -> Answer<SendReceipt> {
         Stored { id, place: Place::Pending { due_ms } }
     };
     let messages = messages.iter().zip(dues).map(store).collect();
-    Ok(SendReceipt { queue, messages, is_first: existing.is_none() })
+    Ok(SendReceipt { queue, messages, is_first: existing.is_none(), unique_key: None })
+}
+
+/// Checks a named send, and creates its topic if need be. Returns the topic's id, the name, and the send as it is
+/// to wait for that name's look-up. The caller has checked that there is room.
+pub fn accept_named(
+    cx: &mut Context,
+    names: &NameCalls,
+    mut send: SendRequest,
+) -> Answer<(TopicId, String, Box<NamedSend>)> {
+    let cost = amount(&send).cost();
+    let Checked { existing, queues, queue, mut dues } = check(cx, &mut send)?;
+    let parts = send.naming.zip(send.messages.pop()).zip(dues.pop().flatten());
+    let ((Naming { name, if_exists, send: fingerprint }, message), due) =
+        parts.ok_or_else(|| Refusal::Invalid("a named send needs a name".to_owned()))?;
+    names.admit(cx, &name)?;
+    let topic =
+        existing.map_or_else(|| cx.create_topic(&send.topic, queues, Default::default()), Ok)?;
+    if let Delay::Level(asked) = message.delay {
+        cx.metrics.sent_with_level(asked, due.level.into());
+    }
+    let is_first = existing.is_none();
+    Ok((
+        topic,
+        name,
+        NamedSend { message, queue, due, if_exists, fingerprint, cost, is_first }.into(),
+    ))
+}
+
+fn unnameable(what: &str) -> Refusal {
+    Refusal::illegal(MessagePart::Other, format!("{what} cannot have a name"))
+}
+
+/// Finds the topic of a cancellation by name. If there is none, it is created as a send would create it, since the
+/// topic's very first send may have been overtaken.
+pub fn topic_to_cancel_in(cx: &mut Context, name: &str) -> Answer<TopicId> {
+    if let Some(topic) = cx.proposals.catalog().topic(name) {
+        return Ok(topic.id);
+    }
+    names::check_topic(name)?;
+    match cx.settings.auto_create_topics && names::retry_group(name).is_none() {
+        true => cx.create_topic(name, DEFAULT_QUEUES, Default::default()),
+        false => Err(Refusal::NoTopic(name.to_owned())),
+    }
 }
 
 /// Checks a message, fixes its due time, and adds the properties that RocketMQ's consumers expect.

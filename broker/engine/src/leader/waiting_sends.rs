@@ -7,8 +7,9 @@ use tminus_protocol::{names, properties};
 
 use super::context::Context;
 use super::disk_space::{Admission, Space, SpaceClass};
+use super::schedule::names::{NameCalls, Request};
 use super::send;
-use crate::api::{Answer, Refusal, Reply, SendReceipt, SendRequest};
+use crate::api::{Refusal, Reply, SendReceipt, SendRequest};
 use crate::budget::EVENTS_PER_TURN;
 use crate::space::intake::Amount;
 
@@ -40,9 +41,11 @@ struct Waiting {
     after: u64,
 }
 
+/// A send's keys, and its name.
 fn keys_of(send: &SendRequest) -> impl Iterator<Item = &str> {
     let texts = send.messages.iter().map(|new_message| &new_message.properties);
-    texts.filter_map(|text| properties::get(text, properties::KEYS)).flat_map(properties::keys)
+    let keys = texts.filter_map(|text| properties::get(text, properties::KEYS));
+    keys.flat_map(properties::keys).chain(send.naming.iter().map(|naming| &*naming.name))
 }
 
 fn checksum(key: &str) -> u32 {
@@ -59,15 +62,33 @@ fn check_send(cx: &mut Context, send: &SendRequest, amount: Amount) -> Admission
     space.check_send(&inputs, inputs.proposals.catalog().topic(&send.topic), amount, class)
 }
 
-fn accept(cx: &mut Context, send: SendRequest, amount: Amount) -> Answer<SendReceipt> {
+/// Proposes a send's records, or for a named send, puts it in its name's line.
+fn accept(
+    cx: &mut Context,
+    name_calls: &mut NameCalls,
+    send: SendRequest,
+    reply: Reply<SendReceipt>,
+    amount: Amount,
+) {
     // The disk may have failed while the send waited.
-    cx.check_disk()?;
-    Space::check_unapplied(&cx.space_inputs())?;
-    let receipt = send::accept(cx, send)?;
+    if let Err(refusal) = cx.check_disk().and_then(|()| Space::check_unapplied(&cx.space_inputs()))
+    {
+        return reply.send(Err(refusal));
+    }
+    if send.naming.is_some() {
+        match send::accept_named(cx, name_calls, send) {
+            Ok((topic, name, send)) => name_calls.add(cx, topic, name, Request::Send(send, reply)),
+            Err(refusal) => return reply.send(Err(refusal)),
+        }
+    } else {
+        match send::accept(cx, send) {
+            Ok(receipt) => cx.proposals.answer_when_applied(reply, receipt),
+            Err(refusal) => return reply.send(Err(refusal)),
+        }
+    }
     cx.proposals.may_close_entry();
     let (space, inputs) = cx.space_mut();
     space.pace(&inputs, amount);
-    Ok(receipt)
 }
 
 impl WaitingSends {
@@ -76,6 +97,7 @@ impl WaitingSends {
     pub fn submit(
         &mut self,
         cx: &mut Context,
+        name_calls: &mut NameCalls,
         send: SendRequest,
         reply: Reply<SendReceipt>,
         write_progress: impl FnOnce(&mut Context),
@@ -84,8 +106,7 @@ impl WaitingSends {
         if !self.by_topic.contains_key(&send.topic)
             && check_send(cx, &send, amount) == Admission::Accept
         {
-            let receipt = accept(cx, send, amount);
-            return cx.answer_when_applied(reply, receipt);
+            return accept(cx, name_calls, send, reply, amount);
         }
         if let Err(refusal) = send::check(cx, &mut send.clone()) {
             return reply.send(Err(refusal));
@@ -102,7 +123,7 @@ impl WaitingSends {
     }
 
     /// Answers a turn's worth of the sends that need wait no longer. With `is_final`, none need wait.
-    pub fn resume(&mut self, cx: &mut Context, is_final: bool) {
+    pub fn resume(&mut self, cx: &mut Context, name_calls: &mut NameCalls, is_final: bool) {
         self.is_paced = false;
         self.needs_census = false;
         cx.space.wanted_room = 0;
@@ -112,7 +133,7 @@ impl WaitingSends {
         while answered < EVENTS_PER_TURN
             && let Some(topic) = topics.pop_front()
         {
-            if self.answer_first(cx, &topic, is_final) {
+            if self.answer_first(cx, name_calls, &topic, is_final) {
                 answered += 1;
                 self.last_served.clone_from(&topic);
                 topics.push_back(topic);
@@ -121,21 +142,27 @@ impl WaitingSends {
         self.has_more = !topics.is_empty();
     }
 
-    /// Ends the wait of a topic's sends, up to the last that has `key`. A timer operation by key applies to
-    /// the messages that were sent before it, so those must be decided first.
-    pub fn hurry(&mut self, cx: &mut Context, topic: &str, key: &str) {
+    /// Ends the wait of a topic's sends, up to the last that has `key` as a key or a name. A timer operation
+    /// applies to the messages that were sent before it, so those must be decided first.
+    pub fn hurry(&mut self, cx: &mut Context, name_calls: &mut NameCalls, topic: &str, key: &str) {
         if self.key_counts.is_empty() || !self.key_counts.contains_key(&checksum(key)) {
             return;
         }
         let has_key = |waiting: &Waiting| keys_of(&waiting.send).any(|own| own == key);
         let last = self.by_topic.get(topic).and_then(|sends| sends.iter().rposition(has_key));
         for _ in 0..last.map_or(0, |at| at + 1) {
-            self.answer_first(cx, topic, true);
+            self.answer_first(cx, name_calls, topic, true);
         }
     }
 
     /// Answers a topic's first send, unless the send should go on waiting. Returns whether it was answered.
-    fn answer_first(&mut self, cx: &mut Context, topic: &str, is_final: bool) -> bool {
+    fn answer_first(
+        &mut self,
+        cx: &mut Context,
+        name_calls: &mut NameCalls,
+        topic: &str,
+        is_final: bool,
+    ) -> bool {
         let Some(sends) = self.by_topic.get_mut(topic) else { return false };
         let Some(first) = sends.front() else { return false };
         let admission = check_send(cx, &first.send, first.amount);
@@ -166,21 +193,24 @@ impl WaitingSends {
                 _ => drop(self.key_counts.remove(&key)),
             }
         }
-        let answer = match (admission, cx.proposals.catalog().topic(topic)) {
-            (Admission::Accept | Admission::Paced, _) => accept(cx, send, amount),
-            (Admission::NoRoom, _) => Err(Refusal::Busy(
-                "the broker is freeing disk space more slowly than sends arrive".to_owned(),
-            )),
-            // The admission assumes that all taken in since the last census is live, which is a guess.
-            _ if !is_counted && !cx.space.was_counted_full() => Err(Refusal::Busy(
-                "the broker has yet to count how much of its disk is free".to_owned(),
-            )),
-            (Admission::OverTopicLimit, Some(topic)) if is_counted => {
-                Err(cx.space.refuse_over_limit(&cx.space_inputs(), topic, amount.bytes))
+        let refusal = match (admission, cx.proposals.catalog().topic(topic)) {
+            (Admission::Accept | Admission::Paced, _) => {
+                accept(cx, name_calls, send, reply, amount);
+                return true;
             }
-            (_, topic) => Err(cx.space.refuse_full(&cx.space_inputs(), topic)),
+            (Admission::NoRoom, _) => Refusal::Busy(
+                "the broker is freeing disk space more slowly than sends arrive".to_owned(),
+            ),
+            // The admission assumes that all taken in since the last census is live, which is a guess.
+            _ if !is_counted && !cx.space.was_counted_full() => {
+                Refusal::Busy("the broker has yet to count how much of its disk is free".to_owned())
+            }
+            (Admission::OverTopicLimit, Some(topic)) if is_counted => {
+                cx.space.refuse_over_limit(&cx.space_inputs(), topic, amount.bytes)
+            }
+            (_, topic) => cx.space.refuse_full(&cx.space_inputs(), topic),
         };
-        cx.answer_when_applied(reply, answer);
+        reply.send(Err(refusal));
         true
     }
 

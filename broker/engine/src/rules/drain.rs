@@ -1,8 +1,11 @@
 //! Counts what a shard still has to deliver before it can be removed.
 
 use tminus_protocol::status::Drain;
-use tminus_store::Result;
+use tminus_protocol::timer_name::SLOTS;
+use tminus_store::metadata::SlotPlace;
+use tminus_store::{NAME_LEVEL, Result};
 
+use super::moves::movable_dead_letters;
 use super::unread::{ALL_TOPICS, Readers, slowest};
 use crate::api::ShardView;
 use crate::expiry::{Expiry, MAX_AHEAD_MS};
@@ -17,6 +20,14 @@ pub fn count_drain(shard: &ShardView) -> Result<Drain> {
     let Expiry { now_ms, retention_ms } = shard.expiry;
     let all_readers = Readers::new(&view.catalog, ALL_TOPICS, true);
     let mut drain = Drain { pending_messages: view.schedule.counts().messages, ..Drain::default() };
+    if view.catalog.shard().format >= NAME_LEVEL {
+        // Only the first shard has slots that no record has placed, and it never drains.
+        let has_slot =
+            |slot: &u16| view.catalog.moves().slot(*slot, false).place != SlotPlace::Elsewhere;
+        drain.slots = (0..SLOTS).filter(has_slot).count() as u64;
+        let dead_letters = movable_dead_letters(&view.catalog, |queue| view.queue_offsets(queue));
+        drain.dead_letters = dead_letters.map(|(_, offsets)| offsets.end - offsets.start).sum();
+    }
     let mut most = 0;
     for topic in view.catalog.topics() {
         let readers = all_readers.of(topic);

@@ -6,4 +6,5 @@
 pub mod catalog;
 pub(crate) mod clients;
 pub mod drain;
+pub(crate) mod moves;
 pub(crate) mod unread;

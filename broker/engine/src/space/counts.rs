@@ -14,6 +14,8 @@ use crate::settings::WhenFull;
 
 /// What a record takes besides its payload.
 const RECORD_HEADER_BYTES: u64 = 11;
+/// A remembered name takes about its record's size twice in the index, and as much again to merge that.
+const NAME_INDEX_FACTOR: u64 = 4;
 
 /// What a census found.
 #[derive(Default)]
@@ -117,6 +119,10 @@ pub fn count(queues: &Queues, rules: Rules, capacity: u64) -> Result<(Census, Ve
         census.deletable_bytes = freed(kept) - freed(first_live);
     }
     census.live.bytes = census.message_bytes + census.pinned_bytes + census.live.snapshot_bytes;
+    for names in view.segment_stats.iter().map(|it| it.remembered_names(rules.expiry.now_ms)) {
+        census.live.bytes += names.bytes;
+        census.live.name_index_bytes += NAME_INDEX_FACTOR * names.bytes;
+    }
     Ok((census, counts))
 }
 

@@ -63,6 +63,8 @@ impl Amounts {
 /// order, and leaves when a census has it.
 #[derive(Default)]
 pub struct Intake {
+    /// The room that is promised to named sends whose names are being looked up.
+    pub undecided_cost: u64,
     unapplied: Amounts,
     applied: Amounts,
     in_running_census: Amounts,

@@ -121,8 +121,14 @@ pub fn make(
     let fates = Vec::from_iter(counts.into_iter().zip(unread_from).map(fate));
 
     let mut plan = Plan { format_level: view.catalog.shard().format, ..Plan::default() };
-    let points =
-        TrimPoints { queues, fates: &fates, usage, free_bytes: plan_request.free_bytes, relocates };
+    let points = TrimPoints {
+        queues,
+        fates: &fates,
+        usage,
+        free_bytes: plan_request.free_bytes,
+        relocates,
+        now_ms: rules.expiry.now_ms,
+    };
     let segment_count = match (wanted, plan_request.damaged_at.filter(|_| relocates)) {
         (Some(wanted), _) => points.to_make_room(wanted, &mut plan.closes_file)?,
         (None, Some(offset)) => points.towards(offset, &mut plan.closes_file)?,
@@ -196,6 +202,7 @@ struct TrimPoints<'a> {
     usage: Usage,
     free_bytes: u64,
     relocates: bool,
+    now_ms: u64,
 }
 
 /// What a trim of the log's first `segments` segments would remove, and what it would copy.
@@ -243,7 +250,8 @@ impl TrimPoints<'_> {
             if bytes > 0 && !self.relocates {
                 break;
             }
-            copied += bytes + view.segment_stats[at].pending_bytes;
+            let segment = &view.segment_stats[at];
+            copied += bytes + segment.pending_bytes + segment.remembered_names(self.now_ms).bytes;
             let removed = view.segment_stats[at + 1].start.offset - view.readable.start;
             points.push(TrimPoint { segments: at + 1, removed, copied });
         }

@@ -37,6 +37,8 @@ pub struct Live {
     pub unrelocated: u64,
     pub relocated: u64,
     pub snapshot_bytes: u64,
+    /// What the remembered names may come to take in the index.
+    pub name_index_bytes: u64,
 }
 
 /// What a store takes of a disk of some capacity.
@@ -86,10 +88,10 @@ impl Usage {
         files.max(MAX_RELOCATION_BYTES.min(self.capacity / 32))
     }
 
-    /// What the pending messages may come to take in the index. Reserving that from the start keeps
+    /// What the pending messages and the remembered names may come to take in the index. Reserving that keeps
     /// the headroom from shrinking when they are relocated.
     fn pending_index_bytes(&self) -> u64 {
-        self.pending_messages * PENDING_INDEX_BYTES
+        self.pending_messages * PENDING_INDEX_BYTES + self.live.name_index_bytes
     }
 
     /// What the index takes, with room to merge it.

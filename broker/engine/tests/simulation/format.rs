@@ -8,9 +8,10 @@ use std::sync::Arc;
 
 use tminus_engine::api::{
     AckAction, Action, AdminOp, CatalogCopy, Consumer, Delay, LeaderCall, Lock, OffsetReset, Pull,
-    ReadCall, ReceiptHandle, SessionCall, Target, TimerOp,
+    ReadCall, ReceiptHandle, Refusal, SendRequest, SessionCall, Target, TimerOp,
 };
 use tminus_engine::settings::Settings;
+use tminus_protocol::timer_name::IfExists;
 use tminus_store::backup::{self, Backup, Origin};
 use tminus_store::disk::{Disk, OsDisk};
 use tminus_store::metadata::{ConsumerInfo, Metadata};
@@ -20,10 +21,11 @@ use crate::edits::{deletion, edit};
 use crate::faults::{FIRST_FILE, flip};
 use crate::groups::{client, heartbeat, member};
 use crate::leases::{ask, settle_ticket, take};
+use crate::names::named;
 use crate::transactions::{end, half};
 use crate::world::*;
 
-const LEVEL_2_KINDS: &str = "forgotten pulled relocated relocatedFired unreadable";
+const LEVEL_2_KINDS: &str = "forgotten pulled relocated relocatedFired remembered unreadable";
 const LEVEL_1_KINDS: &str = "acked carried deletions fired group groupDeleted joined leased left listCopied locked message newTerm \
     offsets parked queues replicas reset shard topic topicDeleted trim unlocked withdrawn";
 
@@ -77,6 +79,12 @@ fn write_this_levels_folder() {
     world.settings.retention_ms = u64::MAX / 2;
     world.start().unwrap();
 
+    let paid = TimerOp {
+        topic: "kept".into(),
+        target: Target::Name("paid".into()),
+        action: Action::Cancel,
+    };
+    world.call(LeaderCall::TimerOp, paid).unwrap();
     world.send("a", 0..3, Delay::None);
     world.send("a", 3..4, Delay::Level(1));
     let cancelled = world.send("a", 101..102, Delay::Level(18))[0];
@@ -138,6 +146,7 @@ fn kinds(store: &Store) -> BTreeSet<String> {
                     fired_by.map_or("relocated", |_| "relocatedFired").to_owned()
                 }
                 Record::Unreadable { .. } => "unreadable".to_owned(),
+                Record::Remembered { .. } => "remembered".to_owned(),
             });
             offset += bytes.len() as u64;
         }
@@ -155,6 +164,12 @@ fn check_level_2(world: &mut World) {
     );
     assert!(kept.iter().all(|it| it.log_offset < world.store().start().offset));
     assert_eq!(world.lost("kept", "late"), 1);
+    let late =
+        SendRequest { topic: "kept".into(), ..named("paid", 9, IfExists::Later, Delay::Level(1)) };
+    assert_eq!(
+        world.call(LeaderCall::SendNamed, late),
+        Err(Refusal::TooLate("already cancelled".into()))
+    );
     let catalog = world.store().catalog();
     assert_eq!(catalog.topic("kept").unwrap().settings.max_bytes, Some(1 << 20));
     let pullers = |group| catalog.group(group).unwrap().pulled.as_ref().unwrap().len();
@@ -238,6 +253,13 @@ fn optional_members_are_read_and_written_alike() {
         r#"{"queues":{"next":[],"start":[[[1,2],3]]}}"#,
         r#"{"pulled":{"group":"g","client":"c","offsets":[],"leftMs":1}}"#,
         r#"{"opBegun":{"id":{"before":1,"number":2},"topic":3,"key":"k","due":{"dueMs":4,"level":5}}}"#,
+        r#"{"opBegun":{"id":{"before":1,"number":2},"topic":3,"key":"k","due":null,"shift":{"byMs":-4,"token":5}}}"#,
+        r#"{"slots":{"slots":[[1,2]],"place":{"leavingFor":"s"}}}"#,
+        r#"{"slots":{"slots":[[1,2]],"place":"elsewhere"}}"#,
+        r#"{"moveBegun":{"number":1,"to":"s","cargo":{"pending":[2]}}}"#,
+        r#"{"moveBegun":{"number":1,"to":"s","cargo":{"deadLetters":{"queue":[2,0],"offsets":{"start":3,"end":4}}}}}"#,
+        r#"{"moveEnded":{"number":1}}"#,
+        r#"{"taken":{"from":"s","number":1,"isAccepted":true}}"#,
         r#"{"opEnded":{"id":{"before":1,"number":2}}}"#,
         r#"{"deletions":[{"at":2,"since":1,"withOffsets":true,"nameCrc":3904355907}]}"#,
     ] {

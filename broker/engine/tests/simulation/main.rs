@@ -16,6 +16,7 @@ mod keys;
 mod leases;
 mod ledger;
 mod model;
+mod names;
 mod power_cuts;
 mod promises;
 mod relocation;

@@ -241,7 +241,9 @@ impl Model {
                 let (reply, pending) = tokio::sync::oneshot::channel();
                 let messages =
                     vec![Stored { id: timer.id, place: Place::Pending { due_ms: timer.due_ms } }];
-                reply.send(Ok(SendReceipt { is_first: false, queue: 0, messages })).unwrap();
+                reply
+                    .send(Ok(SendReceipt { is_first: false, queue: 0, messages, unique_key: None }))
+                    .unwrap();
                 *call = InFlight::Send(pending);
                 return false;
             }
@@ -356,7 +358,9 @@ impl Model {
                 self.note("a change to a carried message");
             }
             match action {
-                Action::Commit => unreachable!("the model has no transactions"),
+                Action::Commit | Action::Shift(_) => {
+                    unreachable!("the model has no transactions or shifts")
+                }
                 Action::Cancel => self.settle(at, Outcome::Cancelled),
                 Action::Reschedule(delay) => {
                     self.messages[at].rescheduled_in = self.round;

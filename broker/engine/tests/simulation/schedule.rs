@@ -58,7 +58,7 @@ fn editing_the_levels_moves_and_strands_nothing_even_through_a_rebuild() {
     let minutes: Vec<_> =
         fired.iter().map(|seen| (seen.number, (seen.store_ms - start) as f64 / 6e4)).collect();
     assert_eq!(minutes, [(2, 1.0), (0, 30.0), (1, 120.0)]);
-    assert_eq!(properties::get(&fired[0].properties, "DELAY"), Some("2"));
+    assert_eq!(properties::get(&fired[0].properties, "DELAY"), Some("+2"));
 }
 
 #[test]

@@ -50,6 +50,7 @@ pub fn settings() -> Settings {
     Settings {
         levels: DelayLevels::default(),
         max_delay_ms: 366 * DAY_MS,
+        name_memory_ms: 3_600_000,
         flush: Flush::Sync,
         size_bytes: u64::MAX,
         retention_ms: 3 * DAY_MS,
@@ -88,6 +89,7 @@ pub fn send_of(topic: &str, queue: u32, messages: Vec<NewMessage>) -> SendReques
         new_topic_queues: 2,
         messages,
         is_transaction: false,
+        naming: None,
     }
 }
 

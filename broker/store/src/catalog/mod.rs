@@ -3,12 +3,14 @@
 //! This folder imports only the types of records, and `leases`, and never touches the disk. Read
 //! [`Catalog::apply`] in this file first. `snapshot.rs` turns a catalog back into records.
 
+mod moves;
 mod snapshot;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
+pub use self::moves::Moves;
 pub use self::snapshot::SnapshotCursor;
 use crate::metadata::{
     ConsumerInfo, Deletion, GroupSettings, LoggedOp, Loss, Metadata, OpId, Replica, Shard, Topic,
@@ -34,6 +36,7 @@ pub struct Catalog {
     deletions: BTreeMap<u64, Deletion>,
     has_copied_catalog: bool,
     logged_ops: BTreeMap<OpId, LoggedOp>,
+    moves: Moves,
 }
 
 /// A consumer group: its settings, its consumers, and how far they have got.
@@ -178,6 +181,15 @@ impl Catalog {
         self.logged_ops.values()
     }
 
+    pub fn moves(&self) -> &Moves {
+        &self.moves
+    }
+
+    /// The topics by id, for another thread. This costs no copy.
+    pub fn shared_topics(&self) -> Arc<BTreeMap<TopicId, Topic>> {
+        self.topics.clone()
+    }
+
     pub fn voters(&self) -> usize {
         self.replicas.iter().filter(|replica| replica.voter).count()
     }
@@ -194,7 +206,8 @@ impl Catalog {
             Record::Delayed { .. }
             | Record::Discarded { .. }
             | Record::Relocated { .. }
-            | Record::Unreadable { .. } => {}
+            | Record::Unreadable { .. }
+            | Record::Remembered { .. } => {}
         }
     }
 
@@ -297,6 +310,10 @@ impl Catalog {
             }
             Metadata::OpBegun(op) => drop(self.logged_ops.insert(op.id, op)),
             Metadata::OpEnded { id } => drop(self.logged_ops.remove(&id)),
+            Metadata::Slots { slots, place } => self.moves.place_slots(slots, place),
+            Metadata::MoveBegun(running) => self.moves.begin(running),
+            Metadata::MoveEnded { number } => self.moves.end(number),
+            Metadata::Taken(taking) => self.moves.note_taking(taking),
             Metadata::ListCopied {} => self.has_copied_catalog = true,
             Metadata::Replicas(replicas) => self.replicas = replicas,
         }

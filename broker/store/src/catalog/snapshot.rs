@@ -59,6 +59,7 @@ impl Catalog {
             deletions,
             has_copied_catalog,
             logged_ops,
+            moves,
         } = self;
         match from {
             Shard => {
@@ -70,6 +71,7 @@ impl Catalog {
                     records.push(Metadata::Deletions(deletions.values().copied().collect()));
                 }
                 records.extend(logged_ops.values().cloned().map(Metadata::OpBegun));
+                moves.snapshot(records);
                 Some(Topics(0))
             }
             Topics(from) => {

@@ -21,7 +21,7 @@ use super::merge_filter::{Merges, Merging};
 use super::set_filter::{NameHash, SetFilter};
 use super::sets::{self, Head};
 use super::write_buffer::{Write, WriteBuffer};
-use super::{OrderedMap, SET_TABLE, Visit};
+use super::{NAME_TABLE, OrderedMap, SET_TABLE, Visit};
 use crate::{Error, Result};
 
 const CACHE_BYTES: u64 = 8 << 20;
@@ -40,7 +40,7 @@ pub(super) struct LsmMap {
     tree: AnyTree,
     sequence: SequenceNumberCounter,
     buffer: Mutex<WriteBuffer>,
-    /// A filter of the sets in each flushed table that is not merged yet, by the table's sequence number. Every
+    /// A filter of the sets and names in each flushed table that is not merged yet, by the table's sequence number. Every
     /// such table covers all keys, and the tree's own filters cost ten times as much to test.
     flush_filters: RwLock<BTreeMap<SeqNo, SetFilter>>,
     merges: Arc<Merges>,
@@ -90,8 +90,8 @@ impl LsmMap {
         })
     }
 
-    /// Reads a set's head from the tree. This is the tree's own `get`, but for the tables that it skips.
-    fn head(&self, name: &[u8], name_hash: NameHash) -> Result<Option<Slice>> {
+    /// Reads a set's head or a name from the tree. This is the tree's own `get`, but for the tables that it skips.
+    fn get_filtered(&self, name: &[u8], name_hash: NameHash) -> Result<Option<Slice>> {
         let version = self.tree.current_version();
         let runs = version.iter_levels().flat_map(|level| level.iter());
         for table in runs.filter_map(|run| run.get_for_key(name)) {
@@ -225,10 +225,13 @@ impl OrderedMap for LsmMap {
 
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
         let buffered = self.buffer.lock().near(key);
-        match buffered.get(key) {
-            Some(write) => Ok(write.value.map(<[u8]>::to_vec)),
-            None => Ok(self.tree.get(key, NEWEST)?.map(|value| value.to_vec())),
-        }
+        let hash = (key[0] == NAME_TABLE).then(|| NameHash::of(key));
+        let stored = match (buffered.get(key, hash), hash) {
+            (Some(write), _) => return Ok(write.value.map(<[u8]>::to_vec)),
+            (None, Some(hash)) => self.get_filtered(key, hash)?,
+            (None, None) => self.tree.get(key, NEWEST)?,
+        };
+        Ok(stored.map(|value| value.to_vec()))
     }
 
     fn scan(&self, from: &[u8], to: &[u8], visit: Visit) -> Result<()> {
@@ -244,7 +247,7 @@ impl OrderedMap for LsmMap {
         let keys = &from[..]..&to[..];
         let name_hash = NameHash::of(name);
         let buffered = runs.range(keys.clone(), Some(name_hash));
-        let head = self.head(name, name_hash)?;
+        let head = self.get_filtered(name, name_hash)?;
         match Head::decode(head.as_deref())?.members_near(members.start) {
             Some(all) => {
                 let stored = all.iter().copied().filter(|(number, _)| members.contains(number));
@@ -280,6 +283,8 @@ impl OrderedMap for LsmMap {
             for writes in sealed.iter().map(|runs| runs.all()) {
                 if writes.first().is_none_or(|first| first.key[0] != SET_TABLE) {
                     writes.iter().try_for_each(|it| write(it.key, it.value))?;
+                    let names = writes.iter().take_while(|it| it.key[0] == NAME_TABLE);
+                    set_names.extend(names.map(|it| NameHash::of(it.key)));
                     continue;
                 }
                 for changes in writes.chunk_by(|a, b| sets::name_of(a.key) == sets::name_of(b.key))
@@ -287,7 +292,7 @@ impl OrderedMap for LsmMap {
                     let name = sets::name_of(changes[0].key);
                     let name_hash = NameHash::of(name);
                     set_names.push(name_hash);
-                    let stored = self.head(name, name_hash)?;
+                    let stored = self.get_filtered(name, name_hash)?;
                     sets::flush(stored.as_deref(), changes, log_start, &mut write)?;
                 }
             }
@@ -346,7 +351,7 @@ mod tests {
                 [vec![table; rng.usize(5..9)], vec![rng.u8(..10), rng.u8(..)]].concat()
             };
             for _ in 0..[1, 30, 9000][rng.usize(..41) / 20] {
-                let table = rng.u8(1..3);
+                let table = [1, NAME_TABLE][rng.usize(..2)];
                 let (key, value) =
                     (key(&mut rng, table), [round, rng.u64(..)].map(u64::to_be_bytes).concat());
                 match rng.u8(..3) {
@@ -371,7 +376,7 @@ mod tests {
                 }
                 _ => {}
             }
-            let (table, most) = (rng.u8(1..3), rng.usize(1..500));
+            let (table, most) = ([1, NAME_TABLE][rng.usize(..2)], rng.usize(1..500));
             let [a, b] = [(); 2].map(|()| key(&mut rng, table));
             let (from, to, mut seen) = (a.clone().min(b.clone()), a.max(b), Vec::new());
             let visit = &mut |key: &[u8], value: &[u8]| {

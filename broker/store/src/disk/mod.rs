@@ -69,6 +69,8 @@ pub type Visit<'a> = &'a mut dyn FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>>;
 /// The first byte of the keys that are members of sets. Such a key is a set's name and then a member's
 /// number, in eight big-endian bytes. No set's name may be the start of another's.
 pub(crate) const SET_TABLE: u8 = 4;
+/// The first byte of the keys that are mostly looked up in vain, and so have filters as sets do.
+pub(crate) const NAME_TABLE: u8 = 8;
 /// A set has two halves: the members below this number, and the rest. A scan keeps to one half, and is as quick
 /// as if the other were empty.
 pub(crate) const SECOND_HALF: u64 = 1 << 63;

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use super::set_filter::{NameHash, SetFilter};
-use super::sets;
+use super::{SET_TABLE, sets};
 
 /// A run is kept to this many writes, so that sorting it takes well under a millisecond.
 const RUN_ITEMS: usize = 4096;
@@ -91,8 +91,12 @@ impl Run {
         self.items.iter().map(|item| item.read(&self.bytes))
     }
 
-    fn may_have_set(&self, name: NameHash) -> bool {
-        let name_of = |item: &Item| NameHash::of(sets::name_of(item.key(&self.bytes)));
+    /// Whether the run may have a set, or a key that is no member of one.
+    fn may_have(&self, name: NameHash) -> bool {
+        let name_of = |item: &Item| match item.key(&self.bytes) {
+            key @ [SET_TABLE, ..] => NameHash::of(sets::name_of(key)),
+            key => NameHash::of(key),
+        };
         self.set_filter
             .get_or_init(|| SetFilter::new(self.items.iter().map(name_of)))
             .may_have(name)
@@ -114,8 +118,9 @@ impl Run {
 pub(super) struct Runs(Arc<Vec<Arc<Run>>>);
 
 impl Runs {
-    pub fn get(&self, key: &[u8]) -> Option<Write<'_>> {
-        self.0.iter().rev().find_map(|run| {
+    /// The newest write to a key. With the key's hash, runs that lack the key are not searched.
+    pub fn get(&self, key: &[u8], hash: Option<NameHash>) -> Option<Write<'_>> {
+        self.0.iter().rev().filter(|run| hash.is_none_or(|it| run.may_have(it))).find_map(|run| {
             Some(run.items.get(run.position(key))?.read(&run.bytes)).filter(|it| it.key == key)
         })
     }
@@ -128,7 +133,7 @@ impl Runs {
         set: Option<NameHash>,
     ) -> impl Iterator<Item = Write<'_>> + use<'_> {
         let runs = self.0.iter().rev();
-        let runs = runs.filter(|run| set.is_none_or(|name| run.may_have_set(name)));
+        let runs = runs.filter(|run| set.is_none_or(|name| run.may_have(name)));
         let rest = runs.map(|run| {
             (&run.bytes[..], &run.items[run.position(keys.start)..run.position(keys.end)])
         });

@@ -151,11 +151,16 @@ fn copy_of<'a>(remains: &Remains, found: Found<'a>) -> Option<Record<'a>> {
             for op in remains.catalog.logged_ops() {
                 let has_key = properties::keys(record.keys()).any(|key| key == op.key);
                 if op.topic == topic && location < op.id.before && has_key {
-                    due = op.due?;
+                    due = match op.shift {
+                        Some(shift) => Due::at(due.due_ms.saturating_add_signed(shift.by_ms)),
+                        None => op.due?,
+                    };
                 }
             }
             Some(Record::Delayed { topic, due_ms: due.due_ms, level: due.level, message, ends })
         }
+        // The copies keep their order, so each name's last record is still its last.
+        Record::Remembered { .. } => Some(record),
         Record::Metadata(_) | Record::Discarded { .. } | Record::Unreadable { .. } => None,
     }
 }

@@ -96,7 +96,10 @@ impl Remains {
             Record::Metadata(Metadata::GroupDeleted { name, .. }) => {
                 _ = self.deleted_groups.insert(name)
             }
-            Record::Metadata(_) | Record::Discarded { .. } | Record::Unreadable { .. } => {}
+            Record::Metadata(_)
+            | Record::Discarded { .. }
+            | Record::Unreadable { .. }
+            | Record::Remembered { .. } => {}
         }
     }
 

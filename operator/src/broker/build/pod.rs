@@ -248,6 +248,9 @@ fn config(valid: &Valid, shard: &Shard, runtime: &Runtime) -> Value {
     if let Some(skew_ms) = valid.max_clock_skew_ms {
         config["maxClockSkew"] = json!(duration::format(skew_ms));
     }
+    if let Some(memory_ms) = valid.name_memory_ms {
+        config["nameMemory"] = json!(duration::format(memory_ms));
+    }
     if !spec.auto_create_topics {
         config["autoCreateTopics"] = json!(false);
     }

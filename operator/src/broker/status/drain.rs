@@ -29,6 +29,8 @@ pub fn steady(
         unread_messages: drain.unread_messages,
         unread_topic: drain.unread_topic.clone(),
         slowest_group: drain.slowest_group.clone(),
+        slots: drain.slots,
+        dead_letters: drain.dead_letters,
         measured_at,
     };
     let stands = |it: &&DrainStatus| {

@@ -48,11 +48,13 @@ pub struct Messages {
 
 pub const SMALL: Messages = Messages { body_bytes: 128, delay: Delay::None };
 
-/// What a send does with the key of an order.
+/// What a send does with the key or the name of an order.
 #[derive(Clone, Copy)]
 pub enum Key {
     Has(u64),
     Cancels(u64),
+    HasName(u64),
+    CancelsName(u64),
 }
 
 /// One send, with a key and a tag.
@@ -86,6 +88,8 @@ impl Request<'_> {
         let (property, order) = match key {
             Key::Has(order) => ("KEYS", order),
             Key::Cancels(order) => ("TMINUS_CANCEL_KEY", order),
+            Key::HasName(order) => ("TMINUS_NAME", order),
+            Key::CancelsName(order) => ("TMINUS_CANCEL_NAME", order),
         };
         write!(out, r#"","h":"0","i":"{property}\u0001order-"#)?;
         put_hex(out, &order.to_be_bytes());

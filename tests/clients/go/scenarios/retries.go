@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"os"
+	"strconv"
 	"time"
 
 	"github.com/apache/rocketmq-client-go/v2/consumer"
@@ -18,8 +19,8 @@ func retries(s *stage) {
 	sent := must(p.SendSync(ctx, s.message("poison")))
 	tries := in.take(3)
 	for at, again := range tries[1:] {
-		s.note("retry %d is on %s at level %s, with the same id: %t, not early: %t", again.retries, again.Topic,
-			again.GetProperty("DELAY"), again.MsgId == sent.MsgID, again.at.UnixMilli() >= tries[at].at.UnixMilli()+1000)
+		s.note("retry %d is on %s at level %d, with the same id: %t, not early: %t", again.retries, again.Topic,
+			must(strconv.Atoi(again.GetProperty("DELAY"))), again.MsgId == sent.MsgID, again.at.UnixMilli() >= tries[at].at.UnixMilli()+1000)
 	}
 	// On Apache it depends on which of the client's periodic tasks finds the route.
 	if os.Getenv("BROKER") != "apache" {
@@ -48,7 +49,7 @@ func pollRetries(s *stage) {
 	pollAndAck(c, 1, consumer.ConsumeSuccess)
 	sent := must(p.SendSync(ctx, s.message("poison")))
 	again := pollAndAck(c, 2, consumer.ConsumeRetryLater)[1]
-	s.note("retry %d is on %s at level %s", again.ReconsumeTimes, again.Topic, again.GetProperty("DELAY"))
+	s.note("retry %d is on %s at level %d", again.ReconsumeTimes, again.Topic, must(strconv.Atoi(again.GetProperty("DELAY"))))
 	s.noteDeadLetter(sent)
 }
 

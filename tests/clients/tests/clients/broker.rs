@@ -48,6 +48,14 @@ impl Broker {
         broker_status(&self.http())
     }
 
+    /// A topic's pending messages, as the command line lists them.
+    pub fn pending(&self, topic: &str) -> Vec<Value> {
+        let mut command = Command::new(std::env::var("TMINUS").unwrap());
+        let listed =
+            command.args(["pending", "list", topic, "-o", "json", "-n", &self.name_server()]);
+        serde_json::from_slice(&listed.output().unwrap().stdout).unwrap()
+    }
+
     /// Sends SIGTERM and checks that the broker exits with 0.
     pub fn terminate(&mut self) {
         kill_process(Pid::from_child(&self.process), Signal::TERM).unwrap();

@@ -4,6 +4,7 @@
 
 mod broker;
 mod monitoring;
+mod recipes;
 mod sdks;
 mod timers;
 

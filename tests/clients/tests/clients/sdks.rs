@@ -102,6 +102,23 @@ fn delays(stage: &Stage) {
     assert!(recall(&kept).unwrap_err().contains("already delivered"));
 }
 
+fn names(stage: &Stage) {
+    let due_ms = (now_ms() / 1000 + 8) * 1000;
+    let named = |name, mode, due_ms| json!({"dueMs": due_ms, "properties": {"TMINUS_NAME": name, "TMINUS_IF_EXISTS": mode}});
+    stage.send("-", json!({"properties": {"TMINUS_CANCEL_NAME": "order 1"}}));
+    stage.send("paid", named("order 1", "keep", due_ms));
+    stage.send("replaced", named("cart 2", "keep", due_ms + 10 * MINUTE));
+    stage.send("last", named("cart 2", "replace", due_ms));
+    let view = stage.receive(1).remove(0);
+    assert_eq!(
+        (&*view.body, view.properties),
+        ("last", [("TMINUS_FIRED_NAME".into(), "cart 2".into())].into())
+    );
+    let mut late = named("cart 2", "keep", due_ms);
+    (late["topic"], late["body"]) = (json!(stage.name), json!("late"));
+    assert!(stage.sdk.try_call::<Value>("send", late).unwrap_err().contains("already delivered"));
+}
+
 fn transactions(stage: &Stage) {
     for (body, end) in
         [("rolled back", "rollback"), ("no", "open"), ("yes", "open"), ("committed", "commit")]
@@ -229,6 +246,7 @@ fn play(language: Language) {
     let scenarios: [(_, Scenario); _] = [
         ("fields", fields),
         ("delays", delays),
+        ("names", names),
         ("transactions", transactions),
         ("filters", filters),
         ("invisibility", invisibility),

@@ -95,3 +95,36 @@ fn an_ordinary_send_cancels_or_reschedules_by_key() {
     assert_refused(try_send(&java, "-", json!({"TMINUS_CANCEL_KEY": "order-3"})), 22, "unknown");
     assert_eq!((java.stored(TOPIC), &broker.status()["pendingMessages"]), (1, &json!(0)));
 }
+
+#[test]
+#[ignore = "needs Java: make test-clients"]
+fn a_name_survives_retries_and_a_recall_takes_an_unnamed_sends_twins() {
+    let (broker, java) = start(json!({}));
+    let named = |name| json!({"setDelayTimeLevel": 16, "TMINUS_NAME": name, "tries": 3});
+    send(&java, "-", json!({"TMINUS_CANCEL_NAME": "order 1"}));
+    send(&java, "paid", named("order 1"));
+    send(&java, "unpaid", named("order 2"));
+    assert_eq!(broker.status()["pendingMessages"], 1);
+    let twins = try_send(&java, "twins", json!({"setDelayTimeSec": 1800, "tries": 3})).unwrap();
+    assert_eq!(broker.status()["pendingMessages"], 4);
+    recall(&java, &twins).unwrap();
+    assert_eq!(broker.status()["pendingMessages"], 1);
+}
+
+#[test]
+#[ignore = "needs Java: make test-clients"]
+fn a_delivered_message_still_shows_its_delay_and_a_new_time_wins_over_it() {
+    let (broker, java) = start(json!({}));
+    let sent = [
+        send(&java, "level", json!({"setDelayTimeLevel": 1})),
+        send(&java, "seconds", json!({"setDelayTimeSec": 1})),
+    ];
+    java.receive_exactly(&java.consume("shop", TOPIC), TOPIC, &sent);
+    let due_ms = now_ms() + 30 * 86_400_000;
+    for (body, asked) in [("level", "1 0"), ("seconds", "0 1")] {
+        let resend = json!({"topic": TOPIC, "body": body, "setDeliverTimeMs": due_ms});
+        assert_eq!(java.call::<String>("resend", resend), asked);
+    }
+    let pending = broker.pending(TOPIC);
+    assert_eq!(Vec::from_iter(pending.iter().map(|it| &it["dueMs"])), [&json!(due_ms); 2]);
+}

@@ -12,6 +12,7 @@ mod messages;
 mod mishaps;
 mod objects;
 mod operator;
+mod orders;
 mod outside;
 mod rolls;
 mod shards;

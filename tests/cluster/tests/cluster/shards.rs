@@ -63,13 +63,17 @@ fn a_shard_joins_and_drains_under_traffic_though_the_operator_is_killed() {
         );
     });
     let bodies = Vec::from_iter((0..200).map(|number| format!("timeout-{number}")));
-    let timeouts: Vec<Sent> = Java::start(&name_server)
+    let sender = Java::start(&name_server);
+    let mut timeouts: Vec<Sent> = sender
         .call("send", json!({"topic": "timeouts", "bodies": bodies, "level": 2, "key": "all"}));
+    // These hold the drain, since their group is away.
+    timeouts.extend(sender.send("timeouts", "unread", 200, 0));
+    drop(sender);
 
     part("draining, and taking it back", || {
         scale(&ns, 1);
         let shard = await_second(&ns, "the drain", |it| {
-            it["state"] == "Draining" && it["drain"]["lastDueAt"].is_string()
+            it["state"] == "Draining" && it["drain"]["unreadMessages"].is_number()
         });
         assert_eq!(wire::park(&shard), Some(response::SERVICE_NOT_AVAILABLE));
         scale(&ns, 2);
@@ -82,12 +86,12 @@ fn a_shard_joins_and_drains_under_traffic_though_the_operator_is_killed() {
     });
     part("draining", || {
         scale(&ns, 1);
-        await_second(&ns, "only the timeouts to be left", |it| {
-            it["drain"]["pendingMessages"] == 100
+        await_second(&ns, "the timeouts and the slots to move", |it| {
+            it["drain"]["pendingMessages"] == 0 && it["drain"]["slots"] == 0
         });
         lab::kill_the_operator();
         let fired = ns.kubectl("exec shop-shard-0-0 -- tminus pending fire timeouts --key all");
-        assert!(fired.starts_with("rescheduled 200 messages"), "{fired}");
+        assert!(fired.starts_with("fired 200 messages"), "{fired}");
         let shard = await_second(&ns, "the group that is away", |it| {
             it["drain"]["unreadMessages"] == 100 && it["drain"]["pendingMessages"] == 0
         });
@@ -117,6 +121,7 @@ fn a_shards_messages_outlive_a_smaller_broker_and_a_forced_drain() {
     let ns = Namespace::new("forced");
     let broker = ns.start_shop(LEVELS, json!({"shards": 2}));
     assert_eq!(wire::park(&broker["status"]["shards"][1]), Some(0));
+    assert_eq!(wire::send(&broker["status"]["shards"][1], ""), Some(0));
     part("the first shard is down", || {
         let all = pods(&ns);
         lab::signal(process(&all["shop-shard-0-0"]), "SIGSTOP");
@@ -133,8 +138,10 @@ fn a_shards_messages_outlive_a_smaller_broker_and_a_forced_drain() {
 
     ns.kubectl("delete broker shop --cascade=foreground");
     ns.apply(resource("Broker", "shop", json!({"delayLevelConfigRef": {"name": "orders"}})));
-    await_second(&ns, "the left-out shard to drain", |it| {
-        it["state"] == "Draining" && it["drain"]["pendingMessages"] == 2
+    await_second(&ns, "only the left-out shard's unread message to be left", |it| {
+        let left =
+            ["pendingMessages", "slots", "unreadMessages"].map(|count| it["drain"][count].as_u64());
+        it["state"] == "Draining" && left == [Some(0), Some(0), Some(1)]
     });
     assert_eq!(condition(&ns.get("broker/shop"), "Degraded")["status"], "False");
     ns.kubectl("annotate broker/shop tminus.dev/force-drain=1");
@@ -144,7 +151,15 @@ fn a_shards_messages_outlive_a_smaller_broker_and_a_forced_drain() {
     assert!(ns.await_degraded("shop", "InvalidAnnotation").contains("remove it"));
     ns.kubectl("annotate broker/shop tminus.dev/force-drain-");
     ns.await_settled("shop", LEVELS);
-    assert_eq!(report(&pods(&ns)["shop-shard-1-0"])["pendingMessages"], 2);
+    assert_eq!(report(&pods(&ns)["shop-shard-0-0"])["pendingMessages"], 2);
+    assert_eq!(
+        ns.kubectl(
+            "exec shop-shard-1-0 -- tminus consume parked --from earliest --count 1 -o json"
+        )
+        .matches("\"body\"")
+        .count(),
+        1
+    );
 
     let claims = || ns.get("pvc")["items"].as_array().unwrap().clone();
     wait_for("the claims to have owners", claims, |all| {

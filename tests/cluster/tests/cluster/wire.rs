@@ -39,8 +39,11 @@ pub fn addresses(route: &Value) -> Vec<String> {
 
 /// Sends a message of level 2 to a shard of a Broker's status, and gives the answer's code.
 pub fn park(shard: &Value) -> Option<i32> {
-    let send = Command::request(request::SEND_MESSAGE_V2)
-        .field("b", "parked")
-        .field("i", "DELAY\u{1}2\u{2}");
+    send(shard, "DELAY\u{1}2\u{2}")
+}
+
+pub fn send(shard: &Value, properties: &str) -> Option<i32> {
+    let send =
+        Command::request(request::SEND_MESSAGE_V2).field("b", "parked").field("i", properties);
     Some(ask(&format!("{}:10911", shard["address"].as_str()?), &send.body("x"))?.code)
 }

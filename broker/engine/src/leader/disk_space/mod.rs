@@ -212,7 +212,8 @@ impl Space {
             SpaceClass::Metadata => self.usage.slack() / 4 * 3,
         };
         let unwritten = inputs.proposals.end().saturating_sub(self.measured_end);
-        let unmeasured = unwritten + inputs.proposals.intake.unapplied().overhead();
+        let intake = &inputs.proposals.intake;
+        let unmeasured = unwritten + intake.unapplied().overhead() + intake.undecided_cost;
         self.usage.room() + slack as i64 - unmeasured as i64
     }
 
@@ -256,7 +257,9 @@ impl Space {
         {
             return Admission::OverTopicLimit;
         }
-        let headroom = self.usage.headroom() - inputs.proposals.intake.unapplied().cost() as i64;
+        let intake = &inputs.proposals.intake;
+        let headroom =
+            self.usage.headroom() - (intake.unapplied().cost() + intake.undecided_cost) as i64;
         let is_near = |wanted| deletion::is_due(headroom, wanted, self.usage.capacity);
         if class.is_new_data() && is_near(kept + cost) {
             // An undecided transaction's message is held by a topic of the broker's own.

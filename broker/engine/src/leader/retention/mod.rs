@@ -57,7 +57,7 @@ pub(super) struct Retention {
     no_wait_until: Duration,
     /// A relocation whose next batch is to be listed, until the replica hands it to a worker thread.
     job: Option<Box<Relocation>>,
-    /// The timers that have ended since the relocation's current batch began to be listed.
+    /// The timers and names that have changed since the relocation's current batch began to be listed.
     ended: EndedTimers,
 }
 
@@ -105,10 +105,10 @@ impl Retention {
     }
 
     pub fn observe(&mut self, record: &Record) {
-        if let Phase::Listing(point) | Phase::Relocating(point, _) = self.phase
-            && let Some(timer) = record.ends().filter(|timer| timer.location < point.offset)
-        {
-            self.ended.note(timer);
+        if let Phase::Listing(point) | Phase::Relocating(point, _) = self.phase {
+            let ended = record.ends().filter(|timer| timer.location < point.offset);
+            ended.into_iter().for_each(|timer| self.ended.note(timer));
+            self.ended.note_name(record);
         }
     }
 
@@ -326,8 +326,14 @@ fn after_starts(cx: &mut Context, plan: Plan) -> Phase {
     match plan.trim_point.zip(plan.view) {
         Some((point, view)) => Phase::Relocating(
             point,
-            Relocation::new(view, point.offset, plan.relocations, cx.settings.store.segment_bytes)
-                .into(),
+            Relocation::new(
+                view,
+                point.offset,
+                plan.relocations,
+                cx.settings.store.segment_bytes,
+                cx.now.wall_ms(),
+            )
+            .into(),
         ),
         None => Phase::Ending,
     }

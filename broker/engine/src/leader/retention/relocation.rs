@@ -7,12 +7,16 @@ use std::collections::VecDeque;
 use std::ops::{ControlFlow, Range};
 
 use tminus_store::metadata::Due;
-use tminus_store::{Error, QueueEntry, QueueId, Record, Result, ScheduleReader, StoreView, Timer};
+use tminus_store::{
+    Error, QueueEntry, QueueId, Record, Result, ScheduleReader, SegmentStats, Settled, StoreView,
+    Timer, TopicId,
+};
 use tracing::error;
 
 use super::starts::count_unreadable;
 use crate::budget::Budget;
 use crate::leader::context::Context;
+use crate::leader::proposals::NameHash;
 use crate::leader::schedule::timer_ops::{Met, Room, TimerOps};
 use crate::leader::schedule::timers::{EndedTimers, rewrite_timer, with_pending, with_record};
 
@@ -20,6 +24,8 @@ const MAX_BATCH_BYTES: u64 = 512 << 10;
 const BATCH_RECORDS: usize = 1024;
 /// How many of the schedule index's entries a batch looks through. Many may be of settled messages.
 const BATCH_OFFSETS: usize = 4096;
+/// What the record of a remembered name takes besides the name.
+const NAME_RECORD_BYTES: u64 = 48;
 
 /// What is left to relocate for one trim. The whole value goes to a worker thread to list each batch.
 pub struct Relocation {
@@ -28,6 +34,9 @@ pub struct Relocation {
     unlisted: VecDeque<(QueueId, Range<u64>)>,
     /// The stretch of the log whose pending messages are not listed yet.
     unlisted_timers: Range<u64>,
+    /// The same for the names that are remembered past `now_ms`.
+    unlisted_names: Range<u64>,
+    now_ms: u64,
     pub(super) batch: Batch,
 }
 
@@ -40,6 +49,7 @@ pub(super) struct Batch {
     /// its first.
     queued: VecDeque<(QueueId, u64, QueueEntry)>,
     timers: VecDeque<Timer>,
+    names: Vec<(TopicId, String, Settled)>,
 }
 
 impl Relocation {
@@ -48,28 +58,39 @@ impl Relocation {
         trim_point: u64,
         queued: Vec<(QueueId, Range<u64>)>,
         segment_bytes: u64,
+        now_ms: u64,
     ) -> Self {
         let max_bytes = MAX_BATCH_BYTES.min(segment_bytes / 2);
-        let mut segments =
-            view.segment_stats.iter().take_while(|segment| segment.start.offset < trim_point);
-        let first =
-            segments.find(|segment| segment.pending_bytes > 0).map(|segment| segment.start.offset);
+        let from_first = |has_some: &dyn Fn(&SegmentStats) -> bool| {
+            let first = view.segment_stats.iter().find(|segment| has_some(segment));
+            first.map_or(trim_point, |segment| segment.start.offset.min(trim_point))..trim_point
+        };
         Self {
             unlisted: queued.into(),
-            unlisted_timers: first.unwrap_or(trim_point)..trim_point,
-            batch: Batch { max_bytes, queued: VecDeque::new(), timers: VecDeque::new() },
+            unlisted_timers: from_first(&|segment| segment.pending_bytes > 0),
+            unlisted_names: from_first(&|segment| segment.remembered_names(now_ms).bytes > 0),
+            now_ms,
+            batch: Batch {
+                max_bytes,
+                queued: VecDeque::new(),
+                timers: VecDeque::new(),
+                names: Vec::new(),
+            },
             view,
             trim_point,
         }
     }
 
     pub(super) fn is_all_listed(&self) -> bool {
-        self.unlisted.is_empty() && self.unlisted_timers.is_empty()
+        self.unlisted.is_empty()
+            && self.unlisted_timers.is_empty()
+            && self.unlisted_names.is_empty()
     }
 
     /// Lists the next batch, and reads it into the page cache. After a failure this can be called again.
     pub fn run(&mut self) -> Result<()> {
         let records = match self.unlisted.is_empty() {
+            true if self.unlisted_timers.is_empty() => return self.list_names(),
             true => self.list_timers()?,
             false => self.list_queued()?,
         };
@@ -86,6 +107,31 @@ impl Relocation {
         self.batch.timers = timers.into();
         self.unlisted_timers.start = end;
         Ok(self.batch.timers.iter().map(|timer| (timer.location, timer.size)).collect())
+    }
+
+    /// Lists remembered names. The index has all that their records say, so the log is not read.
+    fn list_names(&mut self) -> Result<()> {
+        let mut names = Vec::new();
+        let mut bytes = 0;
+        let mut visited = 0;
+        let mut end = self.unlisted_names.end;
+        let offsets = self.unlisted_names.clone();
+        self.view.schedule_reader().names_by_location(offsets, self.now_ms, |offset, live| {
+            if bytes >= self.batch.max_bytes
+                || names.len() == BATCH_RECORDS
+                || visited == BATCH_OFFSETS
+            {
+                end = offset;
+                return ControlFlow::Break(());
+            }
+            visited += 1;
+            bytes += live.map_or(0, |(_, name, _)| NAME_RECORD_BYTES + name.len() as u64);
+            names.extend(live.map(|(topic, name, settled)| (topic, name.to_owned(), settled)));
+            ControlFlow::Continue(())
+        })?;
+        self.batch.names = names;
+        self.unlisted_names.start = end;
+        Ok(())
     }
 
     fn list_queued(&mut self) -> Result<Vec<(u64, u32)>> {
@@ -143,7 +189,7 @@ fn pending(
 
 impl Batch {
     pub fn is_empty(&self) -> bool {
-        self.queued.is_empty() && self.timers.is_empty()
+        self.queued.is_empty() && self.timers.is_empty() && self.names.is_empty()
     }
 
     /// Proposes the copies. `ended` is what has ended since the batch began to be listed. After [`Error::Io`],
@@ -160,6 +206,15 @@ impl Batch {
             }
             self.queued.pop_front();
         }
+        for (topic, name, settled) in self.names.drain(..) {
+            // Any other name has a newer record, or is getting one.
+            if ended.is_name_untouched(cx, NameHash::of(topic, &name))
+                && cx.proposals.catalog().topic_by_id(topic).is_some()
+            {
+                cx.proposals.write(&Record::Remembered { topic, name: &name, settled });
+                cx.proposals.may_close_entry();
+            }
+        }
         // The batch is limited already, so the budget pays only for the timer operations that it meets.
         let mut budget = Budget::new();
         while !budget.is_spent()
@@ -168,11 +223,14 @@ impl Batch {
             // Any other timer has left this stretch of the log, or is leaving it.
             if ended.is_untouched(cx, timer) {
                 with_pending(cx, timer, |cx, message| {
-                    if timer_ops.meet(cx, timer, message, Room::Reserved, &mut budget)
-                        == Met::NotNamed
-                    {
+                    let met = timer_ops.meet(cx, timer, message, Room::Reserved, &mut budget);
+                    let location = cx.proposals.next_offset();
+                    if met != Met::Changed {
                         let due = Due { due_ms: timer.due_ms, level: timer.level };
                         rewrite_timer(cx, timer.topic, timer, due, message);
+                    }
+                    if met == Met::MustWait {
+                        timer_ops.follow_copy(cx, timer, &message, location);
                     }
                 })?;
             }

@@ -1,8 +1,9 @@
-//! The leader's work on timers: firing delayed messages, timer operations, and transactions.
+//! The leader's work on timers: firing delayed messages, timer operations, names, and transactions.
 //!
-//! This folder may import the leader's `context`, `disk_space` and `producers`, and the layers below
+//! This folder may import the leader's `context`, `disk_space`, `producers` and `proposals`, and the layers below
 //! `leader`. Read `service.rs` first. `timers.rs` has what the other files share.
 
+pub(crate) mod names;
 pub(crate) mod service;
 pub(crate) mod timer_ops;
 pub(crate) mod timers;

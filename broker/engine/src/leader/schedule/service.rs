@@ -8,13 +8,15 @@ use std::time::Duration;
 
 use tminus_protocol::message::Message;
 use tminus_protocol::names::HALF_TOPIC;
-use tminus_protocol::properties;
+use tminus_protocol::timer_name::{self, PendingName};
+use tminus_protocol::{leftovers, properties};
 use tminus_store::metadata::Metadata;
 use tminus_store::{Error, Outcome, Record, Result, Store, Timer, TopicId};
 use tracing::error;
 
+use super::names::NameCalls;
 use super::timer_ops::{Met, Room, TimerOps};
-use super::timers::{RETRY, deliver, with_pending};
+use super::timers::{RETRY, deliver, settle_name, with_pending};
 use super::transactions;
 use super::windows::{WindowLoads, Windows};
 use crate::budget::Budget;
@@ -23,6 +25,10 @@ use crate::leader::context::Context;
 
 /// What a look at a topic costs of a turn's budget, so that a crowd of idle topics cannot hold the turn.
 const STEPS_PER_TOPIC: usize = 4;
+/// How soon a due message is looked at again, while a call on its name waits for a look-up.
+const NAME_PAUSE: Duration = Duration::from_millis(1);
+/// The same while a move holds the message, which takes a few commits.
+const MOVE_PAUSE: Duration = Duration::from_millis(20);
 
 /// Fires due messages, and knows when each topic that has pending ones must next be served.
 #[derive(Default)]
@@ -98,7 +104,7 @@ impl ScheduleService {
         let wake_ms = match result {
             Err(cause @ Error::Io { .. }) => {
                 error!("due messages will be late: {cause}");
-                retry_at_ms(now)
+                after(now, RETRY)
             }
             result => result.map(|()| 0)?,
         };
@@ -107,7 +113,12 @@ impl ScheduleService {
     }
 
     /// Fires about one batch, serving the due topics in turn.
-    pub fn fire(&mut self, cx: &mut Context, timer_ops: &mut TimerOps) -> Result<()> {
+    pub fn fire(
+        &mut self,
+        cx: &mut Context,
+        timer_ops: &mut TimerOps,
+        names: &NameCalls,
+    ) -> Result<()> {
         while let Some(&(wake_ms, topic)) = self.asleep.first()
             && wake_ms <= cx.now.wall_ms()
         {
@@ -127,7 +138,7 @@ impl ScheduleService {
             // A deleted topic's messages are all discarded now, whenever they were due.
             let exists = cx.proposals.catalog().topic_by_id(topic).is_some();
             let due_by_ms = if exists { cx.now.wall_ms() } else { u64::MAX };
-            let served = self.serve(cx, topic, due_by_ms, timer_ops, &mut budget)?;
+            let served = self.serve(cx, topic, due_by_ms, timer_ops, names, &mut budget)?;
             budget.spend_on_steps(STEPS_PER_TOPIC);
             self.windows.floor(topic).inspect(|floor| cx.store.raise_floor(topic, *floor));
             let load = self.windows.plan_load(topic, due_by_ms).map_or(WHEN_WOKEN, Next::AtMs);
@@ -149,11 +160,12 @@ impl ScheduleService {
         topic: TopicId,
         due_by_ms: u64,
         timer_ops: &mut TimerOps,
+        names: &NameCalls,
         budget: &mut Budget,
     ) -> Result<Next> {
         let first_unapplied = cx.proposals.first_unapplied_timer(topic);
         let began_at = cx.proposals.end();
-        let retry = Next::AtMs(retry_at_ms(cx.now));
+        let retry = Next::AtMs(after(cx.now, RETRY));
         // When to come back for the timers that have been passed, if no later one calls for it sooner.
         let mut for_passed = WHEN_WOKEN;
         let mut has_fired = false;
@@ -173,58 +185,66 @@ impl ScheduleService {
                 return Ok(if cx.proposals.end() > began_at { Next::Turn } else { retry });
             }
             budget.spend_on_record(timer.size);
-            end_timer(cx, timer, timer_ops, budget)?;
-            match cx.proposals.is_in_flight(timer.id) {
-                true => has_fired = true,
+            match end_timer(cx, timer, timer_ops, names, budget)? {
+                None => has_fired = true,
                 // A message that cannot be ended now stays pending, and those behind it go on.
-                false => for_passed = retry,
+                Some(pause) => for_passed = for_passed.min(Next::AtMs(after(cx.now, pause))),
             }
         }
         Ok(if has_fired { Next::AfterApply } else { for_passed })
     }
 }
 
-fn retry_at_ms(now: Now) -> u64 {
-    (now.wall + RETRY).as_millis() as u64
+fn after(now: Now, pause: Duration) -> u64 {
+    (now.wall + pause).as_millis() as u64
 }
 
-/// Proposes what becomes of a due message, unless it cannot be read now, or needs room that there is not.
+/// Proposes what becomes of a due message. If that cannot be done now, returns how soon to try again.
 fn end_timer(
     cx: &mut Context,
     timer: Timer,
     timer_ops: &mut TimerOps,
+    names: &NameCalls,
     budget: &mut Budget,
-) -> Result<()> {
+) -> Result<Option<Duration>> {
     let Some(topic) = cx.proposals.catalog().topic_by_id(timer.topic) else {
         // The record omits the keys: no search can reach those index entries, and they go with the log.
         let at_ms = cx.now.wall_ms();
         let outcome = Outcome::Cancelled;
         cx.proposals.write(&Record::Discarded { outcome, at_ms, keys: "", ends: timer });
         cx.proposals.may_close_entry();
-        return Ok(());
+        return Ok(None);
     };
+    if cx.proposals.catalog().moves().holds(timer.id) {
+        return Ok(Some(MOVE_PAUSE));
+    }
     let is_half = topic.name == HALF_TOPIC;
+    let mut pause = RETRY;
     let act = |cx: &mut Context, message: Message| {
-        // An operation that waits for this message wins over its firing.
+        // An operation that waits for this message wins over its firing, and so does a call on its name.
         match timer_ops.meet(cx, timer, message, Room::Needed, budget) {
-            Met::Changed | Met::LacksRoom => {}
+            Met::Changed | Met::MustWait => {}
             Met::NotNamed if is_half => transactions::check(cx, timer, message),
+            Met::NotNamed if names.came_in_time_for(timer, &message) => pause = NAME_PAUSE,
             Met::NotNamed => fire(cx, timer, message),
         }
     };
     match with_pending(cx, timer, act) {
-        Err(Error::Io { .. }) => Ok(()),
-        result => result,
+        Ok(()) | Err(Error::Io { .. }) => {
+            Ok((!cx.proposals.is_in_flight(timer.id)).then_some(pause))
+        }
+        Err(error) => Err(error),
     }
 }
 
 fn fire(cx: &mut Context, timer: Timer, pending: Message) {
-    let mut text;
-    let mut message = pending;
-    if timer.level == 0 {
-        text = message.properties.to_owned();
+    let mut text = leftovers::for_delivery(pending.properties);
+    let name = PendingName::of(pending.properties).filter(|it| timer_name::is_given(it.name));
+    name.inspect(|it| properties::set(&mut text, properties::FIRED_NAME, it.name));
+    // A handler may send this message again under its name, and the time tells that from a retry of its send.
+    if timer.level == 0 || name.is_some() {
         properties::set(&mut text, properties::TIMER_DEQUEUE_MS, cx.now.wall_ms());
-        message = Message { properties: &text, ..message };
     }
-    deliver(cx, timer.topic, timer, message);
+    deliver(cx, timer.topic, timer, Message { properties: &text, ..pending });
+    settle_name(cx, timer, &pending, Outcome::Delivered);
 }

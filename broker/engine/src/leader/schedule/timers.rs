@@ -8,13 +8,16 @@ use std::time::Duration;
 
 use tminus_protocol::duration;
 use tminus_protocol::message::Message;
+use tminus_protocol::properties::{self, DELAY, FORMER_IDS, KEYS, TIMER_OUT_MS};
+use tminus_protocol::timer_name::{self, Fingerprint, PendingName};
 use tminus_store::metadata::Due;
-use tminus_store::{Error, Outcome, QueueId, Record, Result, Timer, TopicId};
+use tminus_store::{Error, Outcome, QueueId, Record, Result, Settled, Timer, TopicId};
 use tracing::error;
 
 use crate::api::{Answer, Delay, MessagePart, Refusal};
 use crate::clock::MAX_DOUBT;
 use crate::leader::context::Context;
+use crate::leader::proposals::NameHash;
 
 pub const RETRY: Duration = Duration::from_secs(1);
 /// A message that no other replica has is given up after this many failed reads, or about ten minutes.
@@ -28,16 +31,31 @@ const MAX_FAILURES_IN_GROUP: u32 = 3;
 /// A smaller delivery time is a mistake of units, and taking it for the past would deliver at once.
 const EARLIEST_TIME_MS: u64 = 100_000_000_000;
 
-/// The timers that applied records have ended since a job began. The job reads the index while it changes,
-/// so it may give such a timer as pending. The set lasts only until the job's result has been used.
+/// A name that a send was given in want of one is remembered no longer than this. It only has to outlast the
+/// send's retries.
+const RETRY_MEMORY_MS: u64 = 600_000;
+
+/// The timers that applied records have ended since a job began, and the names that they have changed. The job
+/// reads the index while it changes, so what it says of those may be outdated. The sets last only until the job's
+/// result has been used.
 #[derive(Default)]
 pub struct EndedTimers {
     locations: HashSet<u64>,
+    names: HashSet<NameHash>,
 }
 
 impl EndedTimers {
     pub fn note(&mut self, timer: Timer) {
         self.locations.insert(timer.location);
+    }
+
+    pub fn note_name(&mut self, record: &Record) {
+        self.names.extend(NameHash::in_record(record));
+    }
+
+    /// Whether what the job said of a name still holds, with no proposed record that changes it.
+    pub fn is_name_untouched(&self, cx: &Context, name: NameHash) -> bool {
+        !self.names.contains(&name) && !cx.proposals.is_name_in_flight(name)
     }
 
     pub fn has(&self, timer: Timer) -> bool {
@@ -134,6 +152,64 @@ pub fn rewrite_timer(
     message: Message,
 ) {
     cx.proposals.write(&Record::Delayed { topic, due_ms, level, message, ends: Some(timer) });
+}
+
+/// Ends a timer with a copy that is due at another time.
+pub fn reschedule(cx: &mut Context, timer: Timer, message: Message, due: Due) {
+    let mut text = message.properties.to_owned();
+    set_due(&mut text, due);
+    rewrite_timer(cx, timer.topic, timer, due, Message { properties: &text, ..message });
+}
+
+/// Makes a message's properties tell its consumer of a new due time.
+pub fn set_due(text: &mut String, due: Due) {
+    if due.level == 0 {
+        properties::remove(text, DELAY);
+        properties::set(text, TIMER_OUT_MS, due.due_ms);
+    } else {
+        properties::remove(text, TIMER_OUT_MS);
+        properties::set(text, DELAY, due.level);
+    }
+}
+
+/// A due time after a shift. A time that has passed means now.
+pub fn shifted(cx: &Context, due: Due, by_ms: i64) -> Due {
+    Due::at(due.due_ms.saturating_add_signed(by_ms).max(cx.now.wall_ms()))
+}
+
+/// Ends a timer with no delivery. The caller must settle the message's name, if it has one.
+pub fn discard(cx: &mut Context, timer: Timer, message: &Message, outcome: Outcome) {
+    let get = |key| properties::get(message.properties, key);
+    let keys = &properties::index_keys(get(KEYS).unwrap_or_default(), get(FORMER_IDS));
+    let at_ms = cx.now.wall_ms();
+    cx.proposals.write(&Record::Discarded { outcome, at_ms, keys, ends: timer });
+}
+
+/// Remembers what has become of a message under its name, if it has one. This must share an entry with the
+/// record that ends its timer.
+pub fn settle_name(cx: &mut Context, timer: Timer, pending: &Message, outcome: Outcome) {
+    if let Some(PendingName { name, send }) = PendingName::of(pending.properties) {
+        remember(cx, timer.topic, name, outcome, timer.id, Some(send));
+    }
+}
+
+/// Remembers a name that has no pending message. The name of a message that has moved is forgotten.
+pub fn remember(
+    cx: &mut Context,
+    topic: TopicId,
+    name: &str,
+    outcome: Outcome,
+    id: u64,
+    send: Option<Fingerprint>,
+) {
+    let memory_ms = cx.settings.name_memory_ms;
+    let until_ms = match outcome {
+        Outcome::Moved => 0,
+        _ if timer_name::is_given(name) => cx.now.wall_ms() + memory_ms,
+        _ => cx.now.wall_ms() + memory_ms.min(RETRY_MEMORY_MS),
+    };
+    let settled = Settled { until_ms, outcome, id, send };
+    cx.proposals.write(&Record::Remembered { topic, name, settled });
 }
 
 fn give_up(cx: &mut Context, timer: Timer, cause: &Error) {

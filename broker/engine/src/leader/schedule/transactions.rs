@@ -3,6 +3,7 @@
 //! An undecided message is a delayed one on a topic of the broker's own, and its timer is the next check
 //! with its producer. So it is relocated, replicated and settled exactly once like any other.
 
+use tminus_protocol::leftovers;
 use tminus_protocol::message::{Message, TRANSACTION_COMMITTED, TRANSACTION_FLAGS};
 use tminus_protocol::names::UNRESOLVED_TOPIC;
 use tminus_protocol::properties::{self, *};
@@ -20,8 +21,6 @@ use crate::leader::producers::Check;
 const FIRST_CHECK_MS: u64 = 6_000;
 const CHECK_PERIOD_MS: u64 = 30_000;
 const MAX_CHECKS: u64 = 15;
-/// The property that holds a delayed message's due time and level until its commit. No client can send it.
-const DUE: &str = "TMINUS_DUE";
 
 /// Notes when a new message is due, if it is delayed, and returns the time of its first check.
 pub fn begin(cx: &Context, text: &mut String, due: Option<Due>) -> Answer<Due> {
@@ -32,7 +31,7 @@ pub fn begin(cx: &Context, text: &mut String, due: Option<Due>) -> Answer<Due> {
     // A consumed message that is being sent again may still have its old count of checks.
     properties::remove(text, CHECK_TIMES);
     if let Some(Due { due_ms, level }) = due {
-        properties::set(text, DUE, format_args!("{due_ms} {level}"));
+        properties::set(text, TRANSACTION_DUE, format_args!("{due_ms} {level}"));
     }
     let asked_ms = number(text, CHECK_IMMUNITY_SECONDS).map(|seconds| seconds.saturating_mul(1000));
     Ok(Due::at(
@@ -46,13 +45,13 @@ fn number(text: &str, key: &str) -> Option<u64> {
 
 /// When the message is due once it is committed, if it is delayed.
 pub fn due(message: &Message) -> Option<Due> {
-    let (due_ms, level) = properties::get(message.properties, DUE)?.split_once(' ')?;
+    let (due_ms, level) = properties::get(message.properties, TRANSACTION_DUE)?.split_once(' ')?;
     Some(Due { due_ms: due_ms.parse().ok()?, level: level.parse().ok()? })
 }
 
 fn for_clients(message: &Message) -> String {
     let mut text = message.properties.to_owned();
-    properties::remove(&mut text, DUE);
+    properties::remove(&mut text, TRANSACTION_DUE);
     text
 }
 
@@ -63,7 +62,10 @@ pub fn topic(cx: &Context, timer: Timer, half: &Message) -> Option<TopicId> {
 
 /// Queues a committed message, or if it is delayed, gives it a timer on its own topic under the same id.
 pub fn commit(cx: &mut Context, topic: TopicId, timer: Timer, half: Message) {
-    let text = for_clients(&half);
+    let text = match due(&half) {
+        Some(_) => for_clients(&half),
+        None => leftovers::for_delivery(half.properties),
+    };
     let sys_flag = half.sys_flag & !TRANSACTION_FLAGS | TRANSACTION_COMMITTED;
     let message = Message { properties: &text, sys_flag, ..half };
     match due(&half) {
@@ -89,7 +91,7 @@ pub fn check(cx: &mut Context, timer: Timer, half: Message) {
             id = timer.id,
             group, "no producer has decided a transaction; it is in {UNRESOLVED_TOPIC}"
         );
-        let text = for_clients(&half);
+        let text = leftovers::for_delivery(half.properties);
         let sys_flag = half.sys_flag & !TRANSACTION_FLAGS;
         let message =
             Message { topic: UNRESOLVED_TOPIC, queue_id: 0, properties: &text, sys_flag, ..half };

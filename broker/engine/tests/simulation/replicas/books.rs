@@ -180,7 +180,9 @@ impl Books {
                 {
                     self.members = members
                 }
-                (Record::Discarded { outcome, .. }, _) => assert_eq!(outcome, Outcome::Cancelled),
+                (Record::Discarded { outcome, .. }, _) => {
+                    assert!(matches!(outcome, Outcome::Cancelled | Outcome::Moved))
+                }
                 // The copy of a leased message that retention would have deleted.
                 (Record::Message { message, .. }, _)
                     if message.topic == group_topic().retry_topic() => {}

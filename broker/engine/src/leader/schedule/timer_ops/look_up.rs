@@ -86,10 +86,13 @@ impl LookUps {
                     settled => settled.filter(|it| self.is_own_outcome(&request.target, *it)),
                 }
             }
+            Target::Name(_) => None,
             Target::Key(key) => {
                 let mut visits_left = JOB_TIMERS / self.requests.len();
                 let mut bytes_left = JOB_BYTES / self.requests.len() as u64;
-                let ids = request.from_id..request.id.before;
+                let last_late =
+                    request.late_records.iter().max().map_or(0, |location| location + 1);
+                let ids = request.from_id..request.id.before.max(last_late);
                 self.index.pending_by_key(request.topic, key, ids, |timer| {
                     if visits_left == 0 || bytes_left == 0 {
                         found.next_id = Some(timer.id);
@@ -106,7 +109,7 @@ impl LookUps {
                 // same answer.
                 match found.timers.is_empty() && request.wants_outcome {
                     true => {
-                        let ids = 0..request.id.before;
+                        let ids = 0..request.id.before.max(last_late);
                         self.index.settled_by_key(request.topic, key, ids, 1)?.pop()
                     }
                     false => None,

@@ -1,20 +1,23 @@
 //! Meeting a message: carrying out every waiting operation that names it, in one record.
 
 use tminus_protocol::message::Message;
-use tminus_protocol::properties::{self, DELAY, KEYS, TIMER_OUT_MS};
+use tminus_protocol::properties::{self, SHIFTS};
 use tminus_store::metadata::{Due, OpId};
-use tminus_store::{Outcome, Record, Timer};
+use tminus_store::{Outcome, Timer};
 
 use super::waiting::{Change, WaitingOps};
 use crate::api::Answer;
 use crate::budget::Budget;
 use crate::leader::context::Context;
 use crate::leader::disk_space::SpaceClass;
-use crate::leader::schedule::timers::rewrite_timer;
+use crate::leader::schedule::timers::{discard, reschedule, settle_name, shifted};
 use crate::leader::schedule::transactions;
 
 /// How many bytes a rescheduled copy may take beyond its original.
-const GROWTH_BYTES: u64 = 128;
+pub const GROWTH_BYTES: u64 = 128;
+
+/// How many shifts a message remembers. Only those that overlap in time with one another matter.
+const KEPT_TOKENS: usize = 8;
 
 /// What came of meeting a message.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -23,9 +26,9 @@ pub enum Met {
     NotNamed,
     /// A proposed record has ended the message's timer.
     Changed,
-    /// A logged reschedule names the message, and there is no room for its copy. Until there is, the message
-    /// must not fire.
-    LacksRoom,
+    /// An operation names the message, and cannot be carried out yet: a move holds the message, or the operation
+    /// is a logged reschedule and there is no room for the copy. The message must not fire meanwhile.
+    MustWait,
 }
 
 /// Whether a new copy of a message must find room.
@@ -47,17 +50,17 @@ pub(super) fn meet(
     let mut ids = waiting.with_target(timer.topic, &message);
     budget.spend_on_steps(ids.len());
     ids.retain(|id| waiting.names_copy(*id, timer));
+    if !ids.is_empty() && cx.proposals.catalog().moves().holds(timer.id) {
+        return Met::MustWait;
+    }
+    // A message that has moved here may have had a shift on its last shard.
+    ids.retain(|id| {
+        token_of(waiting, *id).is_none_or(|token| !tokens(&message).any(|own| own == token))
+    });
     loop {
-        // The operations take effect in order, so the one that decides is the first that settles the
-        // message, or else the last. Those behind it will find the message settled.
-        let changes = ids.iter().filter_map(|id| Some(waiting.get_mut(*id)?.change)).enumerate();
-        let Some((at, change)) = changes.reduce(|earlier, later| match earlier.1 {
-            Change::Reschedule(_) => later,
-            Change::Cancel | Change::Commit => earlier,
-        }) else {
-            return Met::NotNamed;
-        };
-        match carry_out(waiting, cx, timer, message, ids[at], change, room) {
+        let changes = ids.iter().filter_map(|id| Some(waiting.get_mut(*id)?.change));
+        let Some((at, effect)) = net_effect(cx, timer, changes) else { return Met::NotNamed };
+        match carry_out(waiting, cx, timer, message, &ids[..=at], effect, room) {
             Ok(()) => {
                 for id in &ids[..=at] {
                     let Some(op) = waiting.get_mut(*id) else { continue };
@@ -74,7 +77,7 @@ pub(super) fn meet(
                 };
                 let refused = Vec::from_iter(ids.extract_if(.., is_refused));
                 if refused.is_empty() {
-                    return Met::LacksRoom;
+                    return Met::MustWait;
                 }
                 let ops = refused.into_iter().filter_map(|id| waiting.remove(id));
                 ops.for_each(|op| op.refuse(refusal.clone()));
@@ -83,27 +86,71 @@ pub(super) fn meet(
     }
 }
 
+/// The tokens of a message's last shifts, newest first.
+fn tokens<'a>(message: &Message<'a>) -> impl Iterator<Item = &'a str> {
+    properties::keys(properties::get(message.properties, SHIFTS).unwrap_or_default())
+}
+
+fn token_of(waiting: &mut WaitingOps, id: OpId) -> Option<String> {
+    Some(format!("{:x}", waiting.get_mut(id)?.change.shift()?.token))
+}
+
+/// What some operations come to.
+#[derive(Clone, Copy)]
+enum Effect {
+    Cancel,
+    Reschedule(Due),
+    Commit,
+}
+
+/// Works out what changes come to, taken in order, and which is the last that has an effect. That is the first
+/// that settles the message, if one does. Those behind it will find the message settled.
+fn net_effect(
+    cx: &Context,
+    timer: Timer,
+    changes: impl Iterator<Item = Change>,
+) -> Option<(usize, Effect)> {
+    let mut due = Due { due_ms: timer.due_ms, level: timer.level };
+    let mut last = None;
+    for (at, change) in changes.enumerate() {
+        match change {
+            Change::Cancel => return Some((at, Effect::Cancel)),
+            Change::Commit => return Some((at, Effect::Commit)),
+            Change::Reschedule(new) => due = new,
+            Change::Shift(shift) => due = shifted(cx, due, shift.by_ms),
+        }
+        last = Some(at);
+    }
+    Some((last?, Effect::Reschedule(due)))
+}
+
 fn carry_out(
     waiting: &mut WaitingOps,
     cx: &mut Context,
     timer: Timer,
     message: Message,
-    id: OpId,
-    change: Change,
+    ids: &[OpId],
+    effect: Effect,
     room: Room,
 ) -> Answer<()> {
     let admit = |cx: &Context, bytes| match room {
         Room::Needed => cx.admit(bytes, SpaceClass::Retry),
         Room::Reserved => Ok(()),
     };
-    match change {
+    match effect {
         // A cancellation needs no new space: it takes less than the firing that it saves.
-        Change::Cancel => cancel(cx, timer, message),
-        Change::Reschedule(due) => {
+        Effect::Cancel => cancel(cx, timer, message),
+        Effect::Reschedule(due) => {
             admit(cx, u64::from(timer.size) + GROWTH_BYTES)?;
-            reschedule(cx, timer, message, due);
+            let mut text = message.properties.to_owned();
+            let new = Vec::from_iter(ids.iter().rev().filter_map(|id| token_of(waiting, *id)));
+            if !new.is_empty() {
+                let all = new.iter().map(String::as_str).chain(tokens(&message));
+                properties::set(&mut text, SHIFTS, Vec::from_iter(all.take(KEPT_TOKENS)).join(" "));
+            }
+            reschedule(cx, timer, Message { properties: &text, ..message }, due);
         }
-        Change::Commit => match transactions::topic(cx, timer, &message) {
+        Effect::Commit => match transactions::topic(cx, timer, &message) {
             None => cancel(cx, timer, message),
             Some(topic) if transactions::due(&message).is_none() => {
                 transactions::commit(cx, topic, timer, message)
@@ -115,14 +162,11 @@ fn carry_out(
                 let location = cx.proposals.next_offset();
                 transactions::commit(cx, topic, timer, message);
                 // An operation that arrived after the commit acts on the committed message.
-                for later in waiting.with_target(topic, &message).into_iter().filter(|it| *it > id)
-                {
-                    waiting
-                        .get_mut(later)
-                        .into_iter()
-                        .for_each(|op| op.late_records.push(location));
-                    waiting.look_up_again(later, 0, cx.proposals.end());
-                }
+                let later = waiting
+                    .with_target(topic, &message)
+                    .into_iter()
+                    .filter(|it| Some(it) > ids.last());
+                waiting.add_late_record(later, location, cx.proposals.end());
             }
         },
     }
@@ -130,24 +174,6 @@ fn carry_out(
 }
 
 fn cancel(cx: &mut Context, timer: Timer, message: Message) {
-    let keys = properties::get(message.properties, KEYS).unwrap_or_default();
-    let at_ms = cx.now.wall_ms();
-    cx.proposals.write(&Record::Discarded {
-        outcome: Outcome::Cancelled,
-        at_ms,
-        keys,
-        ends: timer,
-    });
-}
-
-fn reschedule(cx: &mut Context, timer: Timer, message: Message, due: Due) {
-    let mut text = message.properties.to_owned();
-    if due.level == 0 {
-        properties::remove(&mut text, DELAY);
-        properties::set(&mut text, TIMER_OUT_MS, due.due_ms);
-    } else {
-        properties::remove(&mut text, TIMER_OUT_MS);
-        properties::set(&mut text, DELAY, due.level);
-    }
-    rewrite_timer(cx, timer.topic, timer, due, Message { properties: &text, ..message });
+    discard(cx, timer, &message, Outcome::Cancelled);
+    settle_name(cx, timer, &message, Outcome::Cancelled);
 }

@@ -16,15 +16,17 @@ mod waiting;
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use tminus_protocol::duration;
 use tminus_protocol::message::Message;
 use tminus_store::metadata::{Due, LoggedOp, Metadata, OpId};
-use tminus_store::{Error, LOGGED_OP_LEVEL, Record, Result, Store, Timer};
+use tminus_store::{Error, LOGGED_OP_LEVEL, NAME_LEVEL, Record, Result, Store, Timer, TopicId};
 
 use self::look_up::{Found, LookUps};
-pub use self::meet::{Met, Room};
-use self::waiting::{Change, Op, WaitingOps};
+pub use self::meet::{GROWTH_BYTES, Met, Room};
+pub use self::waiting::Change;
+use self::waiting::{Op, WaitingOps};
 use super::timers::{EndedTimers, due_time, with_pending};
-use crate::api::{Action, Answer, Refusal, Reply, Target, TimerOp, TimerOpResult};
+use crate::api::{Action, Answer, MessagePart, Refusal, Reply, Target, TimerOp, TimerOpResult};
 use crate::budget::{BATCH_BYTES, Budget};
 use crate::leader::context::Context;
 use crate::leader::disk_space::SpaceClass;
@@ -42,6 +44,8 @@ const MAX_UNAPPLIED_BYTES: u64 = 2 * BATCH_BYTES;
 pub struct TimerOps {
     waiting: WaitingOps,
     next_number: u64,
+    /// The operations that wait for earlier named sends with their key, each with the number of the last such send.
+    behind_sends: VecDeque<(u64, OpId)>,
     /// What the last job found, and is not carried out yet.
     found: VecDeque<(OpId, Result<Found>)>,
     /// What has ended since the last job began. `None` once all that it found is carried out.
@@ -55,14 +59,22 @@ impl TimerOps {
     /// Begins with the logged operations that earlier leaders have left unfinished.
     pub fn new(store: &Store) -> Self {
         let mut timer_ops = Self::default();
-        for LoggedOp { id, topic, key, due } in store.catalog().logged_ops().cloned() {
-            let change = due.map_or(Change::Cancel, Change::Reschedule);
+        for LoggedOp { id, topic, key, due, shift } in store.catalog().logged_ops().cloned() {
+            let change = due.map(Change::Reschedule).or(shift.map(Change::Shift));
+            let change = change.unwrap_or(Change::Cancel);
             timer_ops.waiting.add(id, Op::new(topic, Target::Key(key), change, Duration::ZERO), 0);
         }
         timer_ops
     }
 
-    pub fn begin(&mut self, cx: &Context, timer_op: TimerOp, reply: Reply<TimerOpResult>) {
+    /// Begins an operation. `behind_send` is the number of the last waiting named send that it may apply to.
+    pub fn begin(
+        &mut self,
+        cx: &mut Context,
+        timer_op: TimerOp,
+        behind_send: Option<u64>,
+        reply: Reply<TimerOpResult>,
+    ) {
         let TimerOp { topic, target, action } = timer_op;
         let change = match self.admit(cx, action) {
             Ok(change) => change,
@@ -74,7 +86,8 @@ impl TimerOps {
         // The look-up waits until the index has every record that the operation may name. A client has an id
         // only once its message is applied, but it knows a key from the start.
         let after = match target {
-            Target::Key(_) => cx.proposals.delayed_end(),
+            _ if behind_send.is_some() => u64::MAX,
+            Target::Key(_) | Target::Name(_) => cx.proposals.delayed_end(),
             Target::Id { id, .. } | Target::Sent { id, .. } if cx.proposals.is_in_flight(id) => {
                 cx.proposals.end()
             }
@@ -84,19 +97,47 @@ impl TimerOps {
         let id = OpId { before: cx.proposals.end(), number: self.next_number };
         let op = Op { reply: Some(reply), ..Op::new(topic.id, target, change, cx.now.steady) };
         self.waiting.add(id, op, after.max(cx.store.applied().offset));
+        self.behind_sends.extend(behind_send.map(|number| (number, id)));
     }
 
-    fn admit(&self, cx: &Context, action: Action) -> Answer<Change> {
+    fn admit(&self, cx: &mut Context, action: Action) -> Answer<Change> {
         if self.waiting.len() >= MAX_WAITING {
             return Err(Refusal::Busy(format!("{MAX_WAITING} changes are waiting already")));
         }
-        Ok(match action {
-            Action::Cancel => Change::Cancel,
-            Action::Commit => Change::Commit,
-            Action::Reschedule(delay) => {
-                Change::Reschedule(due_time(cx, delay)?.unwrap_or(Due::at(cx.now.wall_ms())))
-            }
-        })
+        check_action(cx, action)
+    }
+
+    /// Has the operations that arrived after the named send `number` act on its message, whose record has just been
+    /// proposed.
+    pub fn note_named_send(
+        &mut self,
+        cx: &Context,
+        number: u64,
+        topic: TopicId,
+        message: &Message,
+    ) {
+        let first = self.behind_sends.partition_point(|(behind, _)| *behind < number);
+        if let Some((_, first)) = self.behind_sends.get(first) {
+            let later =
+                self.waiting.with_target(topic, message).into_iter().filter(|it| it >= first);
+            self.waiting.add_late_record(later, message.log_offset, cx.proposals.end());
+        }
+    }
+
+    /// Lets the operations go on that have waited for named sends. `first_waiting` is the number of the oldest
+    /// such send that is still undecided.
+    pub fn pass_named_sends(&mut self, cx: &Context, first_waiting: u64) {
+        while let Some((_, id)) = self.behind_sends.pop_front_if(|(last, _)| *last < first_waiting)
+        {
+            self.waiting.look_up_again(id, 0, cx.proposals.end());
+        }
+    }
+
+    /// Has the operations that must wait for a message name its new copy at `location` too.
+    pub fn follow_copy(&mut self, cx: &Context, timer: Timer, message: &Message, location: u64) {
+        let mut ids = self.waiting.with_target(timer.topic, message);
+        ids.retain(|id| self.waiting.names_copy(*id, timer));
+        self.waiting.add_late_record(ids, location, cx.proposals.end());
     }
 
     /// Carries out the waiting operations that name a pending message. Whoever is about to end a timer must
@@ -212,7 +253,7 @@ impl TimerOps {
             if let Err(cause) = read {
                 return self.fail(cx, id, timer.id, cause);
             }
-            if met == Met::LacksRoom {
+            if met == Met::MustWait {
                 self.retry(cx, id, timer.id);
                 return Ok(());
             }
@@ -247,10 +288,12 @@ impl TimerOps {
         self.waiting.look_up_again(id, next_id, cx.store.applied().offset);
         if let Some(op) = self.waiting.get_mut(id)
             && let Target::Key(key) = &op.target
-            && should_log(cx, op)
+            && should_log(cx, id, op)
             && let Some(reply) = op.reply.take()
         {
-            let logged = LoggedOp { id, topic: op.topic, key: key.clone(), due: op.change.due() };
+            let Op { topic, change, .. } = *op;
+            let key = key.clone();
+            let logged = LoggedOp { id, topic, key, due: change.due(), shift: change.shift() };
             cx.proposals.write_metadata(Metadata::OpBegun(logged));
             cx.proposals.answer_when_applied(reply, op.applied(true));
         }
@@ -269,18 +312,42 @@ impl TimerOps {
     }
 }
 
+/// Checks an action, and fixes the due time that it gives.
+pub fn check_action(cx: &mut Context, action: Action) -> Answer<Change> {
+    Ok(match action {
+        Action::Cancel => Change::Cancel,
+        Action::Commit => Change::Commit,
+        Action::Reschedule(delay) => {
+            Change::Reschedule(due_time(cx, delay)?.unwrap_or(Due::at(cx.now.wall_ms())))
+        }
+        Action::Shift(shift) if shift.by_ms.unsigned_abs() > cx.settings.max_delay_ms => {
+            let most = duration::format(cx.settings.max_delay_ms);
+            let cause = format!("a shift cannot be longer than the maximum delay of {most}");
+            return Err(Refusal::illegal(MessagePart::DeliveryTime, cause));
+        }
+        Action::Shift(shift) => {
+            cx.require_format_level(NAME_LEVEL, "shifting messages")?;
+            Change::Shift(shift)
+        }
+    })
+}
+
 /// Whether an operation has taken long, and its success is certain.
-fn should_log(cx: &Context, op: &Op) -> bool {
+fn should_log(cx: &Context, id: OpId, op: &Op) -> bool {
     let can_finish = || match op.change {
         Change::Cancel => true,
         // A reschedule copies each of its messages, and they may be all that its topic has.
-        Change::Reschedule(_) => {
+        Change::Reschedule(_) | Change::Shift(_) => {
             let bytes = cx.store.schedule().counts().bytes_by_topic.get(&op.topic);
             cx.admit(bytes.copied().unwrap_or(0), SpaceClass::Retry).is_ok()
         }
         Change::Commit => false,
     };
+    // A move that began before the operation may take some of its messages to another shard, unchanged.
+    let moves = cx.proposals.catalog().moves();
     op.changed > 0
+        && op.late_records.is_empty()
+        && moves.running().is_none_or(|running| running.number >= id.before)
         && cx.now.steady >= op.arrived + LOG_AFTER
         && cx.format_level() >= LOGGED_OP_LEVEL
         && cx.proposals.catalog().logged_ops().len() < MAX_LOGGED

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use tminus_protocol::message::Message;
-use tminus_protocol::properties::{self, KEYS, UNIQ_KEY};
-use tminus_store::metadata::{Due, OpId};
+use tminus_protocol::properties::{self, FORMER_IDS, KEYS, UNIQ_KEY};
+use tminus_store::metadata::{Due, OpId, Shift};
 use tminus_store::{Timer, TopicId};
 
 use crate::api::{Refusal, Reply, Target, TimerOpResult};
@@ -21,8 +21,8 @@ pub struct Op {
     pub arrived: Duration,
     /// Where to send the answer. `None` means that the operation is logged, and so has been answered.
     pub reply: Option<Reply<TimerOpResult>>,
-    /// The records that the operation names although they were written after it arrived: the delayed
-    /// messages of transactions whose commits had arrived before it.
+    /// The records that the operation names although they were written after it arrived: the messages of commits
+    /// and named sends that had arrived before it, and copies of messages that a move kept it from changing.
     pub late_records: Vec<u64>,
     /// The log offset that must be applied before the next look-up. `None` while a look-up is under way.
     pub look_up_after: Option<u64>,
@@ -40,12 +40,17 @@ pub struct Op {
 pub enum Change {
     Cancel,
     Reschedule(Due),
+    Shift(Shift),
     Commit,
 }
 
 impl Change {
     pub fn due(self) -> Option<Due> {
         if let Self::Reschedule(due) = self { Some(due) } else { None }
+    }
+
+    pub fn shift(self) -> Option<Shift> {
+        if let Self::Shift(shift) = self { Some(shift) } else { None }
     }
 }
 
@@ -97,6 +102,8 @@ pub fn is_target(target: &Target, message: &Message) -> bool {
             message.topic == topic && has_unique_key(unique_key)
         }
         Target::Key(wanted) => keys_of(message).any(|key| key == wanted),
+        // Operations by name wait in `names`, and never here.
+        Target::Name(_) => false,
     }
 }
 
@@ -115,7 +122,7 @@ impl Subject {
     fn of(target: &Target) -> Self {
         match target {
             Target::Id { id, .. } | Target::Sent { id, .. } => Self::Id(*id),
-            Target::Key(key) => Self::of_key(key),
+            Target::Key(key) | Target::Name(key) => Self::of_key(key),
         }
     }
 
@@ -185,7 +192,9 @@ impl WaitingOps {
             let range = (topic, subject, FIRST_ID)..=(topic, subject, LAST_ID);
             self.by_subject.range(range).map(|(.., id)| *id)
         };
-        let by_id = with_subject(Subject::Id(message.log_offset));
+        let former_ids = properties::get(message.properties, FORMER_IDS).unwrap_or_default();
+        let former_ids = properties::keys(former_ids).filter_map(properties::id_in_key);
+        let by_id = former_ids.chain([message.log_offset]).map(Subject::Id).flat_map(with_subject);
         let mut ids = Vec::from_iter(by_id.filter(|id| is_target(&self.ops[id].target, message)));
         for key in keys_of(message) {
             let has_key =
@@ -195,6 +204,22 @@ impl WaitingOps {
         ids.sort_unstable();
         ids.dedup();
         ids
+    }
+
+    /// Makes some operations name a record that is being written at `location`, and look it up once the log is
+    /// applied up to `end`. An operation that waits for more keeps waiting.
+    pub fn add_late_record(
+        &mut self,
+        ids: impl IntoIterator<Item = OpId>,
+        location: u64,
+        end: u64,
+    ) {
+        for id in ids {
+            let Some(op) = self.ops.get_mut(&id) else { continue };
+            op.late_records.push(location);
+            let after = op.look_up_after.map_or(end, |after| after.max(end));
+            self.look_up_again(id, 0, after);
+        }
     }
 
     /// Whether an operation names the copy of a message that this timer points at.

@@ -66,6 +66,7 @@ public final class Driver {
             case "trafficFailures" -> traffic.failures();
             case "stopTraffic" -> traffic.stop();
             case "sendTimed" -> timers.send(command);
+            case "resend" -> timers.resend(command);
             case "recall" -> timers.recall(command);
             case "consume" -> consumers.start(command);
             case "stop" -> consumers.stop(command);

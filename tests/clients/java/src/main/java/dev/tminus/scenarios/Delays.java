@@ -61,7 +61,7 @@ public final class Delays {
         delays.send(producer, "level 0", 0, message -> message.setDelayTimeLevel(0));
         MessageExt got = delays.noteArrivals(inbox).get("level 2");
         stage.note("level 2 has DELAY %s, REAL_TOPIC %s and REAL_QID %s",
-            got.getProperty("DELAY"), got.getProperty("REAL_TOPIC"), got.getProperty("REAL_QID"));
+            got.getDelayTimeLevel(), got.getProperty("REAL_TOPIC"), got.getProperty("REAL_QID"));
     }
 
     /** 4.9 has no setters for timers, but they are only properties. */

@@ -31,7 +31,7 @@ public final class Retries {
         for (int at = 1; at < 3; at++) {
             var again = tries.get(at);
             stage.note("retry %d is on %s at level %s, with the same id: %b, not early: %b",
-                again.retries(), again.message().getTopic(), again.message().getProperty("DELAY"),
+                again.retries(), again.message().getTopic(), again.message().getDelayTimeLevel(),
                 again.message().getMsgId().equals(sent.getMsgId()), again.atMs() >= tries.get(at - 1).atMs() + 1000);
         }
         // On Apache it depends on which of the client's periodic tasks finds the route.
@@ -67,7 +67,7 @@ public final class Retries {
         consumer.sendMessageBack(failed, 2, "broker-a");
         MessageExt again = stage.read("%RETRY%" + consumer.getConsumerGroup(), 1).get(0);
         stage.note("retry %d is on %s at level %s, not early: %b", again.getReconsumeTimes(), again.getTopic(),
-            again.getProperty("DELAY"), again.getStoreTimestamp() >= failedAt + 2000);
+            again.getDelayTimeLevel(), again.getStoreTimestamp() >= failedAt + 2000);
         // With no broker name, the client goes to the host in the message.
         consumer.sendMessageBack(again, 0);
         noteDeadLetter(stage, sent, stage.read("%DLQ%" + consumer.getConsumerGroup(), 1).get(0));

@@ -1,18 +1,20 @@
 //! `tminus pending`: finding, counting, cancelling and rescheduling delayed messages.
 
-use std::collections::BTreeMap;
+mod change;
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use clap::{Args, Subcommand};
+use clap::{ArgGroup, Args, Subcommand};
 use tminus_client::{Connection, Error};
 use tminus_protocol::codes::response;
-use tminus_protocol::pending::{
-    Action, By, Changed, Count, Counts, Delayed, List, Page, State, Target, UNKNOWN,
-};
+use tminus_protocol::names::RETRY_PREFIX;
+use tminus_protocol::pending::{Action, By, Count, Counts, Delayed, List, Page, State, Target};
 
-use super::Client;
-use super::output::{Format, counted, table};
+use self::change::Selection;
+use super::output::{Format, table};
 use super::times::{self, When};
+use super::{Client, trimmed};
 
 // The arguments of `tminus pending`.
 #[derive(Args)]
@@ -39,40 +41,49 @@ enum Command {
         limit: u32,
     },
     /// Show whether a delayed message is pending, delivered or cancelled
+    #[command(mut_group("target", |group| group.required(true)))]
     Show(Which),
     /// Count pending and overdue messages, by topic and by level
     Count,
-    /// Withdraw a pending message
-    Cancel(Which),
-    /// Give a pending message a new due time
+    /// Withdraw pending messages
+    Cancel(Selection),
+    /// Give pending messages a new due time
     #[command(mut_group("when", |group| group.required(true)))]
     Reschedule {
         #[command(flatten)]
-        which: Which,
+        selection: Selection,
         #[command(flatten)]
         when: When,
+        /// This much later than each message's own time, or earlier as in -1h
+        #[arg(long, value_name = "DURATION", value_parser = times::parse_shift, allow_hyphen_values = true, group = "when")]
+        by: Option<i64>,
     },
-    /// Deliver a pending message now
-    Fire(Which),
+    /// Deliver pending messages now
+    Fire(Selection),
 }
 
 #[derive(Args)]
+#[command(group(ArgGroup::new("target")))]
 struct Which {
+    #[arg(value_parser = trimmed)]
     topic: String,
     /// Every message with this key
-    #[arg(long, required_unless_present = "id")]
+    #[arg(long, group = "target")]
     key: Option<String>,
+    /// The message with this name
+    #[arg(long, group = "target")]
+    name: Option<String>,
     /// The message with this offset message id
-    #[arg(long, conflicts_with = "key")]
+    #[arg(long, group = "target")]
     id: Option<String>,
 }
 
-impl From<Which> for Target {
-    fn from(Which { topic, key, id }: Which) -> Self {
-        Self {
-            topic: topic.trim().to_owned(),
-            by: id.map_or(By::Key(key.unwrap_or_default()), By::Id),
-        }
+impl Which {
+    fn target(&self) -> Option<Target> {
+        let Self { topic, key, name, id } = self;
+        let by =
+            key.clone().map(By::Key).or(name.clone().map(By::Name)).or(id.clone().map(By::Id))?;
+        Some(Target { topic: topic.clone(), by })
     }
 }
 
@@ -80,44 +91,32 @@ impl Pending {
     pub async fn run(self) -> Result<()> {
         let shards = self.client.shards().await?;
         let format = self.client.output;
-        let (which, action) = match self.command {
+        let (selection, action) = match self.command {
             Command::List { topic, from, until, limit } => {
                 let topic = topic.trim().to_owned();
                 let query =
                     List { topic, from_ms: from.unwrap_or(0), until_ms: until, ..List::default() };
                 return list(&shards.all().await?, format, query, limit as usize).await;
             }
-            Command::Show(which) => return show(&shards.all().await?, format, which.into()).await,
+            Command::Show(which) => {
+                let target = which.target().expect("clap requires one");
+                return show(&shards.all().await?, format, target).await;
+            }
             Command::Count => return count(&shards.all().await?, format).await,
-            Command::Cancel(which) => (which, Action::Cancel),
-            Command::Fire(which) => (which, Action::RescheduleAfterMs(0)),
-            Command::Reschedule { which, when } => {
-                let level = when.level.map(Action::RescheduleToLevel);
-                let at = when.at.map(Action::RescheduleAtMs);
-                (
-                    which,
-                    when.delay
-                        .map(Action::RescheduleAfterMs)
-                        .or(level)
-                        .or(at)
-                        .expect("clap requires one"),
-                )
+            Command::Cancel(selection) => (selection, Action::Cancel),
+            Command::Fire(selection) => (selection, change::FIRE),
+            Command::Reschedule { selection, when, by } => {
+                let actions = [
+                    when.delay.map(Action::RescheduleAfterMs),
+                    when.level.map(Action::RescheduleToLevel),
+                    when.at.map(Action::RescheduleAtMs),
+                    by.map(Action::RescheduleByMs),
+                ];
+                (selection, actions.into_iter().flatten().next().expect("clap requires one"))
             }
         };
-        // Whichever shard gets the timer operation asks the other shards.
-        let changed = shards.any().await?.change_pending(which.into(), action).await?;
-        format.print(&changed, || describe(changed))
+        change::run(&shards, format, selection, action).await
     }
-}
-
-fn describe(Changed { count, due_ms, continues }: Changed) -> String {
-    let messages = counted(count, "message");
-    let done = match due_ms {
-        Some(due_ms) => format!("rescheduled {messages} to {}", times::show(due_ms)),
-        None if count == 0 => "already cancelled".to_owned(),
-        None => format!("cancelled {messages}"),
-    };
-    if continues { format!("{done} so far; the broker will finish the rest") } else { done }
 }
 
 async fn list(shards: &[Connection], format: Format, query: List, limit: usize) -> Result<()> {
@@ -154,13 +153,19 @@ async fn show(shards: &[Connection], format: Format, target: Target) -> Result<(
         page.next = page.next.or(next);
     }
     if page.messages.is_empty() {
-        return Err(
-            Error::Refused { code: response::QUERY_NOT_FOUND, remark: UNKNOWN.to_owned() }.into()
-        );
+        return Err(Error::Refused {
+            code: response::QUERY_NOT_FOUND,
+            remark: target.by.unknown().to_owned(),
+        }
+        .into());
     }
     print_messages(format, &page.messages)?;
     if page.next.is_some() {
         eprintln!("The key has more messages than these.");
+    }
+    let retries = page.messages.iter().map(|it| &it.topic).filter(|it| **it != target.topic);
+    for topic in BTreeSet::from_iter(retries) {
+        eprintln!("To drop a retry: tminus pending cancel '{topic}' --id ID");
     }
     Ok(())
 }
@@ -168,25 +173,27 @@ async fn show(shards: &[Connection], format: Format, target: Target) -> Result<(
 fn print_messages(format: Format, messages: &[Delayed]) -> Result<()> {
     let row = |message: &Delayed| {
         let state = match message.state {
+            State::Pending if message.topic.starts_with(RETRY_PREFIX) => "retry due",
             State::Pending => "due",
             State::Delivered => "delivered",
             State::Cancelled => "cancelled",
             State::Undeliverable => "given up",
         };
         [
-            message.id.clone(),
-            format!(
-                "{state} {}",
-                times::show_relative(message.settled_ms.unwrap_or(message.due_ms))
-            ),
-            times::show(message.due_ms),
+            message.id.clone().unwrap_or("-".to_owned()),
+            match message.settled_ms.or(message.due_ms) {
+                Some(time_ms) => format!("{state} {}", times::show_relative(time_ms)),
+                None => state.to_owned(),
+            },
+            message.due_ms.map_or("-".to_owned(), times::show),
             message.level.map_or("-".to_owned(), |level| level.to_string()),
             message.tag.clone().unwrap_or("-".to_owned()),
+            message.name.clone().unwrap_or("-".to_owned()),
             message.keys.join(" "),
         ]
     };
     format.print(&messages, || {
-        table(["ID", "STATE", "DUE", "LEVEL", "TAG", "KEYS"], messages.iter().map(row))
+        table(["ID", "STATE", "DUE", "LEVEL", "TAG", "NAME", "KEYS"], messages.iter().map(row))
     })
 }
 

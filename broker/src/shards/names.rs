@@ -1,0 +1,90 @@
+//! Passing a call on a name to the shard that owns the name's slot.
+
+use std::time::Duration;
+
+use tminus_engine::api::{
+    Answer, LeaderCall, Refusal, SendReceipt, SendRequest, TimerOp, TimerOpResult,
+};
+use tminus_engine::moves::owners::by_claim;
+use tminus_protocol::timer_name;
+use tminus_store::NAME_LEVEL;
+use tokio::time::{Instant, sleep};
+
+use super::Shards;
+
+/// How long a call waits for a slot that is between owners. Stock clients give a whole request 3 s.
+const HANDOVER_WAIT: Duration = Duration::from_secs(2);
+const HANDOVER_PAUSE: Duration = Duration::from_millis(10);
+
+impl Shards {
+    /// Sends a named message, and returns the name of the shard that decided it.
+    pub async fn send_named(&self, send: SendRequest) -> Answer<(String, SendReceipt)> {
+        let name = send.naming.as_ref().map_or("", |naming| &naming.name);
+        let send = &send;
+        let call = |shard: String| async move {
+            match shard == self.own {
+                true => self.engine.send(send.clone()).await,
+                false => self.ask(&shard, LeaderCall::SendNamed, send.clone()).await,
+            }
+        };
+        let (shard, receipt) = self.ask_owner(name, call).await?;
+        if receipt.is_first {
+            Box::pin(self.try_to_copy_catalog()).await;
+        }
+        Ok((shard, receipt))
+    }
+
+    pub(super) async fn change_by_name(&self, name: &str, op: &TimerOp) -> Answer<TimerOpResult> {
+        let call =
+            |shard: String| async move { self.ask(&shard, LeaderCall::TimerOp, op.clone()).await };
+        Ok(self.ask_owner(name, call).await?.1)
+    }
+
+    /// Sends a message whose name only serves to have it stored once. Such a name is no reason to raise a log's
+    /// format level, which would end the way back from an upgrade, so until then the message goes without it.
+    pub async fn send_once(&self, send: SendRequest) -> Answer<(String, SendReceipt)> {
+        match self.send_named(send.clone()).await {
+            Err(Refusal::NotFound(_)) => {
+                self.send(SendRequest { naming: None, ..send }, None).await
+            }
+            answer => answer,
+        }
+    }
+
+    /// Makes a call of each shard that may own a name, the likeliest first, until one answers for the name.
+    async fn ask_owner<A, F: Future<Output = Answer<A>>>(
+        &self,
+        name: &str,
+        call: impl Fn(String) -> F,
+    ) -> Answer<(String, A)> {
+        let deadline = Instant::now() + HANDOVER_WAIT;
+        loop {
+            let listed = self.list();
+            let claims = by_claim(&listed, timer_name::slot(name)).into_iter().map(|it| &it.name);
+            // A shard that is in no list may still have slots, and is the only shard if there is no list.
+            let unlisted = listed.iter().all(|it| it.name != self.own).then_some(&self.own);
+            let mut refusal = Refusal::NameElsewhere;
+            for shard in claims.chain(unlisted) {
+                let is_first = listed.first().is_none_or(|first| first.name == *shard);
+                // No slot leaves the first shard, or reaches another, before both logs have the level.
+                match self.format_of(shard).await?.level >= NAME_LEVEL {
+                    true => {}
+                    false if !is_first => continue,
+                    false if timer_name::is_given(name) => {
+                        self.check_shard_level(shard, NAME_LEVEL, "naming messages").await?
+                    }
+                    false => return Err(Refusal::NotFound("the log has no names yet".to_owned())),
+                }
+                match call(shard.clone()).await {
+                    Err(Refusal::NameElsewhere) => {}
+                    Err(moving @ Refusal::Moving(_)) => refusal = moving,
+                    answer => return answer.map(|answer| (shard.clone(), answer)),
+                }
+            }
+            if Instant::now() >= deadline {
+                return Err(refusal);
+            }
+            sleep(HANDOVER_PAUSE).await;
+        }
+    }
+}
