@@ -85,7 +85,7 @@ pub fn start(
 
     tasks.spawn(shards.clone().keep_copying());
     tasks.spawn(shards.clone().keep_moving());
-    tasks.spawn(shards.clone().keep_claiming());
+    tasks.spawn(shards.clone().keep_adopting());
     if let Some(file) = shards_file {
         let shards = shards.clone();
         tasks.spawn(file.watch(problems.clone(), move |list| shards.set(list)));

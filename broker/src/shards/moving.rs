@@ -95,19 +95,19 @@ impl Shards {
     }
 
     /// On the first shard, takes back the slots whose owner has gone for good.
-    pub async fn keep_claiming(self: Arc<Self>) {
+    pub async fn keep_adopting(self: Arc<Self>) {
         let began = Instant::now();
         let mut orphans = Orphans::default();
         while self.is_first() && !self.list().is_empty() {
             sleep(ORPHANS_PERIOD).await;
             // A shard that does not answer may have any slot.
-            if self.leads().await && self.claim(&mut orphans, began.elapsed()).await.is_err() {
+            if self.leads().await && self.adopt(&mut orphans, began.elapsed()).await.is_err() {
                 orphans = Orphans::default();
             }
         }
     }
 
-    async fn claim(&self, orphans: &mut Orphans, now: Duration) -> Answer<()> {
+    async fn adopt(&self, orphans: &mut Orphans, now: Duration) -> Answer<()> {
         let mut tables = Vec::new();
         for shard in self.names() {
             // A log below the level has had no slot placed, and its program may not know the call.
@@ -122,6 +122,6 @@ impl Shards {
             slots = slots.len(),
             "taking back slots of names whose shard has been removed, or has lost its data"
         );
-        self.engine.call(LeaderCall::MoveStep, MoveStep::Claim(slots)).await
+        self.engine.call(LeaderCall::MoveStep, MoveStep::Adopt(slots)).await
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tminus_engine::api::{
     Answer, LeaderCall, Refusal, SendReceipt, SendRequest, TimerOp, TimerOpResult,
 };
-use tminus_engine::moves::owners::by_claim;
+use tminus_engine::moves::owners::by_preference;
 use tminus_protocol::timer_name;
 use tminus_store::NAME_LEVEL;
 use tokio::time::{Instant, sleep};
@@ -13,8 +13,8 @@ use tokio::time::{Instant, sleep};
 use super::Shards;
 
 /// How long a call waits for a slot that is between owners. Stock clients give a whole request 3 s.
-const HANDOVER_WAIT: Duration = Duration::from_secs(2);
-const HANDOVER_PAUSE: Duration = Duration::from_millis(10);
+const TRANSFER_WAIT: Duration = Duration::from_secs(2);
+const TRANSFER_PAUSE: Duration = Duration::from_millis(10);
 
 impl Shards {
     /// Sends a named message, and returns the name of the shard that decided it.
@@ -57,14 +57,15 @@ impl Shards {
         name: &str,
         call: impl Fn(String) -> F,
     ) -> Answer<(String, A)> {
-        let deadline = Instant::now() + HANDOVER_WAIT;
+        let deadline = Instant::now() + TRANSFER_WAIT;
         loop {
             let listed = self.list();
-            let claims = by_claim(&listed, timer_name::slot(name)).into_iter().map(|it| &it.name);
+            let preferred =
+                by_preference(&listed, timer_name::slot(name)).into_iter().map(|it| &it.name);
             // A shard that is in no list may still have slots, and is the only shard if there is no list.
             let unlisted = listed.iter().all(|it| it.name != self.own).then_some(&self.own);
             let mut refusal = Refusal::NameElsewhere;
-            for shard in claims.chain(unlisted) {
+            for shard in preferred.chain(unlisted) {
                 let is_first = listed.first().is_none_or(|first| first.name == *shard);
                 // No slot leaves the first shard, or reaches another, before both logs have the level.
                 match self.format_of(shard).await?.level >= NAME_LEVEL {
@@ -84,7 +85,7 @@ impl Shards {
             if Instant::now() >= deadline {
                 return Err(refusal);
             }
-            sleep(HANDOVER_PAUSE).await;
+            sleep(TRANSFER_PAUSE).await;
         }
     }
 }

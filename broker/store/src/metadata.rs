@@ -206,7 +206,7 @@ pub enum SlotPlace {
     Elsewhere,
 }
 
-/// A slot's place, and its epoch, which rises with each handover.
+/// A slot's place, and its epoch, which rises with each transfer.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Slot {
     pub epoch: u64,

@@ -67,7 +67,7 @@ async fn a_failed_message_climbs_the_levels_and_then_is_a_dead_letter() {
     let mut failed = broker.receive(ORDERS, 1).await.remove(0);
     let unique_key = failed.property("UNIQ_KEY").unwrap().to_owned();
     for (topic, count, level, delay_ms) in
-        [("%RETRY%shop", 1, "3", 50), ("%RETRY%shop", 2, "4", 100), ("%DLQ%shop", 1, "0", 0)]
+        [("%RETRY%shop", 1, "+3", 50), ("%RETRY%shop", 2, "+4", 100), ("%DLQ%shop", 1, "0", 0)]
     {
         broker.client.call(send_back(failed.log_offset, 2)).await.unwrap();
         let again = broker.receive(Queue { topic, number: 0 }, count).await.pop().unwrap();
@@ -75,7 +75,7 @@ async fn a_failed_message_climbs_the_levels_and_then_is_a_dead_letter() {
         assert_eq!(again.reconsume_times, failed.reconsume_times + 1);
         let properties = ["DELAY", "RETRY_TOPIC", "ORIGIN_MESSAGE_ID", "UNIQ_KEY"]
             .map(|key| again.property(key).unwrap());
-        assert_eq!(properties, [&format!("+{level}"), "orders", &sent.id, &unique_key]);
+        assert_eq!(properties, [level, "orders", &sent.id, &unique_key]);
         failed = again;
     }
 }

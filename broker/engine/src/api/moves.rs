@@ -28,7 +28,7 @@ pub enum MoveStep {
     /// Notes that frozen slots have reached their new owner.
     Release(SlotEpochs),
     /// Takes slots whose owner has gone for good, at these epochs.
-    Claim(SlotEpochs),
+    Adopt(SlotEpochs),
 }
 
 /// What one shard offers to another.

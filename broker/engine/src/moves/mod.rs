@@ -63,7 +63,7 @@ pub struct Mover {
     /// How many batches the drain has begun, by which the other shards take turns.
     batches: usize,
     offered: Option<Offered>,
-    /// Since when the list of shards has lacked the target of an unfinished move or handover.
+    /// Since when the list of shards has lacked the target of an unfinished move or transfer.
     target_missing_since: Option<Duration>,
 }
 
@@ -147,7 +147,7 @@ impl Mover {
         self.next_name.as_ref().map(|from| listing::names(source, slots, from)).transpose()
     }
 
-    /// Ends a move or a handover whose target has been removed for good, and keeps what was on its way. A
+    /// Ends a move or a transfer whose target has been removed for good, and keeps what was on its way. A
     /// message that the target took and fired then fires twice, where waiting would never fire the others.
     fn give_up(&self, source: &Source, to: &str, slots: SlotEpochs) -> Step {
         warn!(shard = to, "keeping what was on its way to a shard that has been removed");
@@ -157,12 +157,12 @@ impl Mover {
                 taking: Taking { from: self.own.clone(), number, is_accepted: false },
             },
             None => {
-                MoveStep::Claim(slots.into_iter().map(|(slot, epoch)| (slot, epoch + 1)).collect())
+                MoveStep::Adopt(slots.into_iter().map(|(slot, epoch)| (slot, epoch + 1)).collect())
             }
         })
     }
 
-    /// Begins a handover, or else a drain's next batch.
+    /// Begins a transfer, or else a drain's next batch.
     fn begin(&mut self, source: &Source, shards: &[Shard]) -> Result<Option<Step>> {
         // A shard that its own list leaves out may be one whose list is merely behind.
         let Some(own) = shards.iter().find(|shard| shard.name == self.own) else { return Ok(None) };

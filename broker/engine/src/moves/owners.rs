@@ -15,9 +15,9 @@ use crate::api::SlotEpochs;
 /// A shard counts as gone for good once the list has lacked it for this long. A list is never that far behind.
 pub const GONE_AFTER: Duration = Duration::from_secs(300);
 
-/// Orders the shards by their claim to a slot, with the draining ones last. With this rendezvous hashing, a change
+/// Orders the shards by how much a slot prefers them, with the draining ones last. With this rendezvous hashing, a change
 /// of shards moves only the slots that it must.
-pub fn by_claim(shards: &[Shard], slot: u16) -> Vec<&Shard> {
+pub fn by_preference(shards: &[Shard], slot: u16) -> Vec<&Shard> {
     let mut shards = Vec::from_iter(shards);
     shards.sort_by_cached_key(|shard| {
         let weight = Fingerprint::of([shard.name.as_bytes(), &slot.to_be_bytes()]);
@@ -26,7 +26,7 @@ pub fn by_claim(shards: &[Shard], slot: u16) -> Vec<&Shard> {
     shards
 }
 
-/// The shard with the best claim to each slot, worked out once for each list of shards.
+/// The shard that each slot prefers, worked out once for each list of shards.
 #[derive(Default)]
 pub(super) struct Owners {
     shards: Vec<Shard>,
@@ -37,7 +37,7 @@ impl Owners {
     pub fn follow(&mut self, shards: &[Shard]) {
         if self.shards != shards {
             self.shards = shards.to_vec();
-            let best = |slot| Some(by_claim(shards, slot).first()?.name.clone());
+            let best = |slot| Some(by_preference(shards, slot).first()?.name.clone());
             self.by_slot = (0..SLOTS).filter_map(best).collect();
         }
     }
@@ -56,12 +56,12 @@ pub struct Orphans {
 }
 
 impl Orphans {
-    /// Takes the slots' places on every listed shard. Returns the slots to claim, once they have long had no owner.
+    /// Takes the slots' places on every listed shard. Returns the slots to adopt, once they have long had no owner.
     pub fn look(&mut self, tables: &[Vec<Slot>], now: Duration) -> Option<SlotEpochs> {
         let orphan = |number: u16| {
             let places = || tables.iter().filter_map(|table| table.get(usize::from(number)));
             let epoch = places().map(|slot| slot.epoch).max()?;
-            // The lost owner may have begun a handover at the next epoch.
+            // The lost owner may have begun a transfer at the next epoch.
             places().all(|slot| slot.place == SlotPlace::Elsewhere).then_some((number, epoch + 2))
         };
         let orphans = Vec::from_iter((0..SLOTS).filter_map(orphan));

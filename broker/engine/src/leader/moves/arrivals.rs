@@ -1,4 +1,4 @@
-//! The target's part in a move, and in a handover of slots: taking what another shard offers.
+//! The target's part in a move, and in a transfer of slots: taking what another shard offers.
 
 use tminus_protocol::message::Message;
 use tminus_protocol::properties::{self, FORMER_IDS};

@@ -1,4 +1,4 @@
-//! The source's steps in a move, and in a handover of slots.
+//! The source's steps in a move, and in a transfer of slots.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -73,7 +73,7 @@ impl Departures {
                 place(cx, slots, SlotPlace::Elsewhere);
                 Ok(())
             }
-            MoveStep::Claim(mut slots) => {
+            MoveStep::Adopt(mut slots) => {
                 slots.retain(|(number, epoch)| *number < SLOTS && cx.slot(*number).epoch < *epoch);
                 place(cx, slots, SlotPlace::Here);
                 Ok(())

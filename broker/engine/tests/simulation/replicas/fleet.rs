@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use tminus_engine::api::{Answer, Call, Delay, LeaderCall, Refusal, Reply, TimerOp, TimerOpResult};
-use tminus_engine::moves::owners::by_claim;
+use tminus_engine::moves::owners::by_preference;
 use tminus_engine::moves::{Mover, Source, Step};
 use tminus_engine::settings::Settings;
 use tminus_protocol::shards::Shard as Listed;
@@ -180,7 +180,7 @@ impl Fleet {
         request: Q,
     ) -> Answer<T> {
         loop {
-            for shard in by_claim(&list(SHARDS, SHARDS), timer_name::slot(name)) {
+            for shard in by_preference(&list(SHARDS, SHARDS), timer_name::slot(name)) {
                 let answer = self.call_twice(number_of(&shard.name), row, request.clone()).await;
                 if matches!(answer, Ok(_) | Err(Refusal::TooLate(_))) {
                     return answer;

@@ -418,7 +418,7 @@ fn the_first_shard_takes_back_the_slots_of_one_that_was_removed_by_force() {
     fleet.stop();
     let rest = &slot_tables(&fleet)[..1];
     assert_eq!([600, 899].map(|at| orphans.look(rest, time("1s") * at)), [None, None]);
-    let claim = tminus_engine::api::MoveStep::Claim(orphans.look(rest, time("15m")).unwrap());
-    fleet.state.borrow_mut().shards[0].call(0, LeaderCall::MoveStep, claim).unwrap();
+    let adoption = tminus_engine::api::MoveStep::Adopt(orphans.look(rest, time("15m")).unwrap());
+    fleet.state.borrow_mut().shards[0].call(0, LeaderCall::MoveStep, adoption).unwrap();
     assert!(slot_tables(&fleet)[0].iter().all(|slot| slot.place != SlotPlace::Elsewhere));
 }
