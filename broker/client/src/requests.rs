@@ -33,6 +33,8 @@ pub struct Sent {
     pub queue_offset: u64,
     /// The handle that cancels the message, if it is a delayed one.
     pub recall_handle: Option<String>,
+    /// False if the send had a name, and its message is not the one that is pending under it.
+    pub is_stored: bool,
 }
 
 /// A request to read one queue from an offset.
@@ -119,6 +121,7 @@ impl Connection {
             queue: fields.required("queueId")?,
             queue_offset: fields.required("queueOffset")?,
             recall_handle: fields.optional("recallHandle")?,
+            is_stored: fields.get("notPending").is_none(),
         })
     }
 

@@ -63,8 +63,11 @@ pub enum Action {
     RescheduleToLevel(u32),
     RescheduleAfterMs(u64),
     RescheduleAtMs(u64),
-    /// Shifts each message's own time.
-    RescheduleByMs(i64),
+    /// Shifts each message's own time, but not again for the same token.
+    RescheduleBy {
+        ms: i64,
+        token: u32,
+    },
 }
 
 /// The answer to a timer operation that succeeded. One that found nothing to change is refused.

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use clap::Args;
 use indicatif::ProgressBar;
-use serde_json::json;
+use serde_json::{Value, json};
 use tminus_client::{Connection, Outgoing};
 use tminus_protocol::message::MAX_BODY_BYTES;
 use tminus_protocol::properties;
@@ -88,7 +88,18 @@ impl Send {
         let message =
             self.message(self.body.clone().map_or_else(read_input, |body| Ok(body.into()))?);
         let sent = shards.first_to(async |shard| shard.send(message.clone()).await).await?;
-        self.client.output.print(&json!({"id": sent.id, "queue": sent.queue}), || sent.id.clone())
+        let mut answer = json!({"id": sent.id, "queue": sent.queue});
+        if self.name.is_some() {
+            answer["stored"] = sent.is_stored.into();
+        }
+        if !sent.is_stored {
+            eprintln!("Nothing was stored: the name is cancelled, or another message keeps it.");
+        }
+        // A name that was cancelled before it had a message has no id.
+        if !sent.is_stored && sent.log_offset == 0 {
+            answer["id"] = Value::Null;
+        }
+        self.client.output.print(&answer, || answer["id"].as_str().unwrap_or("-").to_owned())
     }
 
     /// Sends the lines of standard input one at a time, so that a failure can say exactly which were sent.

@@ -45,7 +45,11 @@ fn parse_time(text: &str) -> Result<u64, String> {
 /// Parses a time, or a duration from the present, to milliseconds since 1970.
 pub fn parse_bound(text: &str) -> Result<u64, String> {
     let from_now = || parse_duration(text).map(|ms| now_ms().saturating_add(ms));
-    if text.contains(':') { parse_time(text) } else { from_now() }
+    if text.contains(':') || text.trim().rfind('-').is_some_and(|at| at > 0) {
+        parse_time(text)
+    } else {
+        from_now()
+    }
 }
 
 /// Parses a position in a queue to a time: `earliest`, `latest`, a time, or a duration before the present.

@@ -1,5 +1,7 @@
 //! Converting between a gRPC message and the record that remoting and gRPC clients share.
 
+use std::time::UNIX_EPOCH;
+
 use bytes::Bytes;
 use md5::{Digest as _, Md5};
 use tminus_engine::api::own_keys;
@@ -14,6 +16,8 @@ const MAX_USER_PROPERTIES: usize = 128;
 const MAX_USER_PROPERTY_BYTES: usize = 16 << 10;
 const MAX_MESSAGE_GROUP_BYTES: usize = 64;
 const MAX_ID_BYTES: usize = 128;
+/// How far the clock of the replica that fired a message may be ahead of this one's.
+const CLOCK_SLACK_MS: i64 = 1000;
 
 fn is_system(name: &str) -> bool {
     SYSTEM.contains(&name.trim())
@@ -52,8 +56,9 @@ pub(super) fn body(envelope: &Envelope, system: &SystemProperties) -> Handled<By
 
 /// The record's properties, as far as the message gives them.
 pub(super) fn properties(envelope: &Envelope, system: &SystemProperties) -> Handled<String> {
-    let is_plain =
-        system.priority.is_none() && system.lite_topic.as_ref().is_none_or(String::is_empty);
+    // The Python SDK gives every message that it receives a priority of 0, and sends that on.
+    let is_plain = system.priority.unwrap_or(0) == 0
+        && system.lite_topic.as_ref().is_none_or(String::is_empty);
     require(is_plain, code::UNSUPPORTED, "message priority and lite topics are not supported")?;
     let user = &envelope.user_properties;
     let id = &system.message_id;
@@ -107,7 +112,7 @@ pub(super) fn properties(envelope: &Envelope, system: &SystemProperties) -> Hand
         )?;
         properties::add(&mut text, SHARDING_KEY, group);
     }
-    if let Some(time) = system.delivery_timestamp {
+    if let Some(time) = system.delivery_timestamp.filter(|time| !is_left_over(system, *time)) {
         let time_ms = time.ms().ok_or_else(|| {
             Failure::new(code::ILLEGAL_DELIVERY_TIME, "the delivery time is before 1970")
         })?;
@@ -128,6 +133,13 @@ pub(super) fn properties(envelope: &Envelope, system: &SystemProperties) -> Hand
         }
     }
     Ok(text)
+}
+
+/// Whether a delivery time is that of an earlier delivery. The Python SDK receives it in milliseconds, and sends
+/// the same number on as seconds. Only a received message has the priority 0, so a mistake of units is still refused.
+fn is_left_over(system: &SystemProperties, time: Time) -> bool {
+    let now_ms = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64;
+    system.priority == Some(0) && (now_ms / 2..=now_ms + CLOCK_SLACK_MS).contains(&time.seconds)
 }
 
 pub(super) fn message_group(system: &SystemProperties) -> Option<&str> {

@@ -49,6 +49,8 @@ pub(super) async fn check(
 /// passed to another broker, or a port-forward that leads to the wrong one.
 pub(super) fn other_broker<'a>(frontend: &Frontend, request: &'a Command) -> Option<&'a str> {
     let named = request.fields.get(if send::has_short_names(request) { "n" } else { BROKER_NAME });
+    // Java names a recall handle's shard even when that has been removed, and its messages have moved here.
+    let named = named.filter(|_| request.code != request::RECALL_MESSAGE);
     named.filter(|name| !name.is_empty() && *name != frontend.config.broker_name)
 }
 

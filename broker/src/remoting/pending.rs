@@ -5,11 +5,12 @@ use tminus_protocol::bodies::to_json;
 use tminus_protocol::codes::response;
 use tminus_protocol::recall::RecallHandle;
 use tminus_protocol::{Command, MessageId, pending, properties};
+use tminus_store::metadata::Shift;
 
 use super::client::Client;
 use super::{Failure, Frontend, Response};
 use crate::service::pending::{DelayedMessage, Page, state};
-use crate::service::send_options::{shift, target};
+use crate::service::send_options::target;
 
 const DEFAULT_PAGE: usize = 100;
 
@@ -51,7 +52,7 @@ pub(super) async fn change(frontend: &Frontend, request: &Command) -> Response {
             Action::Reschedule(Delay::AfterMs(delay_ms))
         }
         pending::Action::RescheduleAtMs(due_ms) => Action::Reschedule(Delay::AtMs(due_ms)),
-        pending::Action::RescheduleByMs(by_ms) => shift(by_ms),
+        pending::Action::RescheduleBy { ms, token } => Action::Shift(Shift { by_ms: ms, token }),
     };
     let (_, changed) = apply(frontend, TimerOp { topic, target: target(&by)?, action }).await?;
     Ok(Command::success().body(to_json(&changed)))

@@ -2,7 +2,7 @@
 
 use std::ops::{ControlFlow, Range};
 
-use tminus_engine::api::{Answer, Backlog, ReadCall, Refusal, Snapshot, Target};
+use tminus_engine::api::{Answer, Backlog, ReadCall, Refusal, Snapshot, Target, is_lease_key};
 use tminus_protocol::names::RETRY_PREFIX;
 use tminus_protocol::pending::{Counts, State};
 use tminus_protocol::properties::{self, FIRED_NAME, RETRY_TOPIC, TAGS};
@@ -224,8 +224,8 @@ fn describe(log: &LogReader, timer: Timer, outcome: Outcome) -> Result<DelayedMe
     };
     let read = log.read(timer.location, timer.size as usize).and_then(|bytes| {
         let record = Record::decode(timer.location, &bytes)?;
-        let keys =
-            properties::keys(record.keys()).filter(|key| properties::id_in_key(key).is_none());
+        let keys = properties::keys(record.keys())
+            .filter(|key| properties::id_in_key(key).is_none() && !is_lease_key(key));
         delayed.keys = Vec::from_iter(keys).join(" ");
         let text = record.message().map_or("", |message| message.properties);
         let name = PendingName::of(text).map(|it| it.name).or(properties::get(text, FIRED_NAME));

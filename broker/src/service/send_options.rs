@@ -1,5 +1,7 @@
 //! What a message's properties ask of the broker: a delay, a name, or a timer operation on other messages.
 
+use std::collections::BTreeMap;
+
 use tminus_engine::api::{Action, Delay, MessagePart, Naming, Refusal, Target, own_keys};
 use tminus_protocol::leftovers::{self, DELAY_KEYS};
 use tminus_protocol::pending::By;
@@ -114,6 +116,9 @@ impl<'a> SendOptions<'a> {
 
     fn read_own(&mut self, OwnValues(values): OwnValues, body_bytes: usize) -> Result<(), Refusal> {
         let [name, if_exists, shift_ms, ops @ ..] = values;
+        let shift = shift_ms
+            .map(|by_ms| whole_number(SHIFT_MS, by_ms).map(|by_ms| self.shift(by_ms)))
+            .transpose()?;
         let ops = OWN_KEYS[OWN_KEYS.len() - ops.len()..].iter().zip(ops);
         let mut ops = ops.filter_map(|(key, value)| Some((*key, value?)));
         let is_reschedule = ops.clone().any(|(key, _)| !is_cancellation(key));
@@ -133,12 +138,18 @@ impl<'a> SendOptions<'a> {
                 Ok(())
             }
             (None, op, _) => {
-                let op = op
-                    .map(|(key, value)| requested_op(key, value, self.delay, shift_ms, body_bytes));
+                let op =
+                    op.map(|(key, value)| requested_op(key, value, self.delay, shift, body_bytes));
                 self.timer_op = op.transpose()?;
                 Ok(())
             }
         }
+    }
+
+    /// A shift whose token is the same in the send's retries.
+    fn shift(&self, by_ms: i64) -> Shift {
+        let of_key = |key: &str| Fingerprint::of([key.as_bytes(), &by_ms.to_be_bytes()]).0 as u32;
+        Shift { by_ms, token: self.unique_key.map_or_else(|| fastrand::u32(..), of_key) }
     }
 
     /// Adds to `out` the properties that are to be stored. Those that ask Tminus for something are left out, and so
@@ -180,26 +191,24 @@ impl<'a> SendOptions<'a> {
     }
 }
 
-fn fingerprint(unique_key: &str, body: &[u8], delay: Delay, delivered: &str) -> Fingerprint {
+fn fingerprint(unique_key: &str, body: &[u8], delay: Delay, more: &str) -> Fingerprint {
     let (kind, number) = match delay {
         Delay::None => (0, 0),
         Delay::Level(level) | Delay::Retry(level) => (1, level.into()),
         Delay::AfterMs(delay_ms) => (2, delay_ms),
         Delay::AtMs(time_ms) => (3, time_ms),
     };
-    Fingerprint::of([
-        unique_key.as_bytes(),
-        body,
-        &[kind],
-        &number.to_be_bytes(),
-        delivered.as_bytes(),
-    ])
+    Fingerprint::of([unique_key.as_bytes(), body, &[kind], &number.to_be_bytes(), more.as_bytes()])
 }
 
-/// The fingerprint of the send that stored a pending message.
-pub fn stored_fingerprint(text: &str, body: &[u8]) -> Option<Fingerprint> {
+/// The hash that a pending message shares with its twins. A retry cannot differ in its keys, tag or user
+/// properties either, but a `Message` that is used again for another purpose may differ in nothing else.
+pub fn twin_fingerprint(text: &str, body: &[u8]) -> Option<Fingerprint> {
     let delay = delay(DELAY_KEYS.map(|key| properties::get(text, key))).ok()?;
-    Some(fingerprint(properties::get(text, UNIQ_KEY)?, body, delay, ""))
+    let is_senders =
+        |key: &str| matches!(key, KEYS | TAGS) || !(SYSTEM.contains(&key) || is_own(key));
+    let labels = BTreeMap::from_iter(properties::iter(text).filter(|(key, _)| is_senders(key)));
+    Some(fingerprint(properties::get(text, UNIQ_KEY)?, body, delay, &format!("{labels:?}")))
 }
 
 /// Whether a property has Tminus's prefix, in any letter case. The test is loose because a misspelt
@@ -246,7 +255,7 @@ fn requested_op(
     key: &str,
     value: &str,
     delay: Delay,
-    shift_ms: Option<&str>,
+    shift: Option<Shift>,
     body_bytes: usize,
 ) -> Result<RequestedOp, Refusal> {
     let has_body = body_bytes > PLACEHOLDER_BYTES;
@@ -256,7 +265,7 @@ fn requested_op(
              message, send the new one with {NAME} and {IF_EXISTS}=replace"
         ))
     };
-    let action = match (shift_ms, delay) {
+    let action = match (shift, delay) {
         (_, Delay::None) if is_cancellation(key) => Action::Cancel,
         _ if is_cancellation(key) && has_body => return Err(drops_body("this body and its delay")),
         _ if is_cancellation(key) => Action::Cancel,
@@ -268,7 +277,7 @@ fn requested_op(
             )));
         }
         (None, delay) => Action::Reschedule(delay),
-        (Some(by_ms), Delay::None) => shift(whole_number(SHIFT_MS, by_ms)?),
+        (Some(shift), Delay::None) => Action::Shift(shift),
         (Some(_), _) => return Err(two_things(SHIFT_MS, "a delay")),
     };
     let by = match key {
@@ -277,10 +286,6 @@ fn requested_op(
         _ => By::Name,
     };
     Ok((target(&by(value.to_owned()))?, action))
-}
-
-pub fn shift(by_ms: i64) -> Action {
-    Action::Shift(Shift { by_ms, token: fastrand::u32(..) })
 }
 
 fn whole_number(key: &str, value: &str) -> Result<i64, Refusal> {
@@ -303,6 +308,7 @@ pub fn target(by: &By) -> Result<Target, Refusal> {
         By::Name(name) => timer_name::parse(name).map(Target::Name).map_err(Refusal::Invalid),
         By::Key(key) => match properties::keys(key).collect::<Vec<_>>()[..] {
             [one] if one.len() <= properties::MAX_BYTES => Ok(Target::Key(one.to_owned())),
+            [] => Err(Refusal::Invalid(format!("{key:?} is not one key: it is blank"))),
             _ => Err(Refusal::Invalid(format!(
                 "{key:?} is not one key: spaces separate a message's keys"
             ))),

@@ -37,6 +37,7 @@ impl Handle {
             ShardCall::Ack(request, reply) => reply.send(self.acknowledge(request).await),
             ShardCall::Overview((), reply) => reply.send(self.overview().await.map(Box::new)),
             ShardCall::Timeline(steps, reply) => reply.send(self.timeline(steps).await),
+            ShardCall::TwinsOf(message, reply) => reply.send(self.twins_of(message).await),
             ShardCall::Twins(twins, reply) => reply.send(self.find_twins(twins).await),
             ShardCall::Search(search, reply) => reply.send(self.search(search).await),
         }

@@ -11,7 +11,7 @@ use tminus_protocol::properties::{self, UNIQ_KEY};
 use tminus_protocol::timer_name::PendingName;
 use tminus_store::{Outcome, Record};
 
-use super::send_options::stored_fingerprint;
+use super::send_options::twin_fingerprint;
 use crate::runtime::handle::Handle;
 
 /// Twins are stored no further apart than this. A search costs a little for each minute that it covers.
@@ -19,16 +19,15 @@ const TWIN_GAP_MS: u64 = 300_000;
 const MAX_TWINS: usize = 64;
 
 fn describe(topic: String, pending: Message) -> Option<Twins> {
-    // A named message has no twins.
-    let send = stored_fingerprint(pending.properties, pending.body)
-        .filter(|_| PendingName::of(pending.properties).is_none())?;
+    let send = twin_fingerprint(pending.properties, pending.body);
+    let send = send.filter(|_| PendingName::of(pending.properties).is_none());
     let unique_key = properties::get(pending.properties, UNIQ_KEY)?.to_owned();
     Some(Twins { topic, unique_key, send, store_ms: pending.store_ms })
 }
 
 impl Handle {
     /// Describes the send of a message that has just been settled, if the log still has its pending copy.
-    pub async fn twins_of(&self, topic: String, id: u64) -> Answer<Option<Twins>> {
+    pub async fn twins_of(&self, (topic, id): (String, u64)) -> Answer<Option<Twins>> {
         let Some(topic) = self.call(ReadCall::Topic, topic).await? else { return Ok(None) };
         let Snapshot { readable, log, schedule, .. } = self.call(ReadCall::Snapshot, ()).await?;
         self.read(move || {
@@ -73,7 +72,8 @@ impl Handle {
                     && schedule
                         .by_id(message.log_offset)?
                         .is_some_and(|(_, it)| it == Outcome::Pending)
-                    && describe(String::new(), message).is_some_and(|it| it.send == send)
+                    && describe(String::new(), message)
+                        .is_some_and(|it| send.is_some() && it.send == send)
                 {
                     ids.push(message.log_offset);
                 }

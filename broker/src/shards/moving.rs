@@ -17,6 +17,7 @@ use super::Shards;
 const POLL: Duration = Duration::from_millis(200);
 /// The pause after a target has declined some messages, since each try writes to both logs.
 const DECLINED_PAUSE: Duration = Duration::from_secs(1);
+const REPEAT_PAUSE: Duration = Duration::from_millis(20);
 const ORPHANS_PERIOD: Duration = Duration::from_secs(20);
 const FEATURE: &str = "moving messages between shards";
 
@@ -25,9 +26,10 @@ impl Shards {
         let began = Instant::now();
         let mover = Arc::new(Mutex::new(Mover::new(self.own.clone())));
         let mut has_failed = false;
+        let mut last_step = None;
         while !self.list().is_empty() {
             let stepped = match self.leads().await {
-                true => self.step(&mover, began.elapsed()).await,
+                true => self.step(&mover, &mut last_step, began.elapsed()).await,
                 false => Ok(POLL),
             };
             match (&stepped, has_failed) {
@@ -50,7 +52,12 @@ impl Shards {
     }
 
     /// Takes the mover's next step. Returns how long to pause before another.
-    async fn step(&self, mover: &Arc<Mutex<Mover>>, now: Duration) -> Answer<Duration> {
+    async fn step(
+        &self,
+        mover: &Arc<Mutex<Mover>>,
+        last_step: &mut Option<MoveStep>,
+        now: Duration,
+    ) -> Answer<Duration> {
         let shards = self.list();
         let is_first = self.is_first();
         let is_draining = self.own().is_some_and(|own| own.draining);
@@ -59,7 +66,7 @@ impl Shards {
             .engine
             .inspect(move |store| Source::new(store, is_first, is_draining, now_ms))
             .await?;
-        // A drain is asked for, but nobody asks for slots to be spread, so that raises no log's format level.
+        // A drain is asked for, but nobody asks for slots to be spread, so that waits for this log's format level.
         if source.format_level < NAME_LEVEL && !is_draining {
             return Ok(POLL);
         }
@@ -76,9 +83,6 @@ impl Shards {
                         "the disk of the shard {to} is full"
                     )));
                 }
-                if target.format.level < NAME_LEVEL && !is_draining {
-                    return Ok(POLL);
-                }
                 step
             }
             Some(Step::Offer { to, offer }) => {
@@ -90,8 +94,14 @@ impl Shards {
             }
         };
         let is_declined = matches!(&step, MoveStep::End { taking, .. } if !taking.is_accepted);
+        // The same step again means that the last had no effect, and that something else must happen first.
+        let pause = if last_step.replace(step.clone()).as_ref() == Some(&step) {
+            REPEAT_PAUSE
+        } else {
+            Duration::ZERO
+        };
         self.engine.call(LeaderCall::MoveStep, step).await?;
-        Ok(if is_declined { DECLINED_PAUSE } else { Duration::ZERO })
+        Ok(if is_declined { DECLINED_PAUSE } else { pause })
     }
 
     /// On the first shard, takes back the slots whose owner has gone for good.

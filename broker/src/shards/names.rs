@@ -43,12 +43,13 @@ impl Shards {
     /// Sends a message whose name only serves to have it stored once. Such a name is no reason to raise a log's
     /// format level, which would end the way back from an upgrade, so until then the message goes without it.
     pub async fn send_once(&self, send: SendRequest) -> Answer<(String, SendReceipt)> {
-        match self.send_named(send.clone()).await {
-            Err(Refusal::NotFound(_)) => {
-                self.send(SendRequest { naming: None, ..send }, None).await
+        if self.format_of(&self.own).await?.level >= NAME_LEVEL {
+            match self.send_named(send.clone()).await {
+                Err(Refusal::NotFound(_)) => {}
+                answer => return answer,
             }
-            answer => answer,
         }
+        self.send(SendRequest { naming: None, ..send }, None).await
     }
 
     /// Makes a call of each shard that may own a name, the likeliest first, until one answers for the name.
@@ -64,28 +65,48 @@ impl Shards {
                 by_preference(&listed, timer_name::slot(name)).into_iter().map(|it| &it.name);
             // A shard that is in no list may still have slots, and is the only shard if there is no list.
             let unlisted = listed.iter().all(|it| it.name != self.own).then_some(&self.own);
-            let mut refusal = Refusal::NameElsewhere;
+            let mut failure = None;
+            let mut is_moving = false;
             for shard in preferred.chain(unlisted) {
                 let is_first = listed.first().is_none_or(|first| first.name == *shard);
-                // No slot leaves the first shard, or reaches another, before both logs have the level.
-                match self.format_of(shard).await?.level >= NAME_LEVEL {
-                    true => {}
-                    false if !is_first => continue,
-                    false if timer_name::is_given(name) => {
-                        self.check_shard_level(shard, NAME_LEVEL, "naming messages").await?
-                    }
-                    false => return Err(Refusal::NotFound("the log has no names yet".to_owned())),
-                }
-                match call(shard.clone()).await {
+                let answer = match self.check_may_own(shard, is_first, name).await {
+                    Ok(()) => call(shard.clone()).await,
+                    Err(refusal) => Err(refusal),
+                };
+                match answer {
                     Err(Refusal::NameElsewhere) => {}
-                    Err(moving @ Refusal::Moving(_)) => refusal = moving,
+                    Err(Refusal::Moving(_)) => is_moving = true,
+                    // A shard that is down may not be the owner, and asking the others does no harm.
+                    Err(down @ (Refusal::Unavailable(_) | Refusal::InDoubt)) => {
+                        _ = failure.get_or_insert(down)
+                    }
                     answer => return answer.map(|answer| (shard.clone(), answer)),
                 }
             }
+            if let Some(failure) = failure {
+                return Err(failure);
+            }
             if Instant::now() >= deadline {
-                return Err(refusal);
+                return Err(if is_moving {
+                    Refusal::Moving(Vec::new())
+                } else {
+                    Refusal::NameElsewhere
+                });
             }
             sleep(TRANSFER_PAUSE).await;
+        }
+    }
+
+    /// Checks that a shard's format level lets it be asked about a name. A log rises before it is given a slot, so
+    /// below the level only the first shard has any.
+    async fn check_may_own(&self, shard: &str, is_first: bool, name: &str) -> Answer<()> {
+        match self.format_of(shard).await?.level >= NAME_LEVEL {
+            true => Ok(()),
+            false if !is_first => Err(Refusal::NameElsewhere),
+            false if timer_name::is_given(name) => {
+                self.check_shard_level(shard, NAME_LEVEL, "naming messages").await
+            }
+            false => Err(Refusal::NotFound("the log has no names yet".to_owned())),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use futures::future::join_all;
+use futures::future::{join_all, try_join_all};
 use tminus_engine::api::{
     Action, Answer, LeaderCall, Refusal, Reply, ShardCall, Target, TimerOp, TimerOpResult,
 };
@@ -33,6 +33,11 @@ impl Shards {
             return self.change_by_name(name, &op).await;
         }
         if let Action::Shift(_) = op.action {
+            // A person who repeats a half-made shift makes a new one, so none begins while a shard is down.
+            if self.are_several() {
+                let ask = async |shard: String| self.ask(&shard, LeaderCall::ReadBarrier, ()).await;
+                try_join_all(self.names().into_iter().map(ask)).await?;
+            }
             self.check_format_level(NAME_LEVEL, "shifting messages").await?;
         }
         self.timer_op_from(&self.own, &op).await
@@ -45,22 +50,33 @@ impl Shards {
         self.timer_op_from(first, &cancellation(handle, handle.id)).await
     }
 
-    /// Cancels the twins of a recalled message of this shard, on all shards.
+    /// Cancels the twins of a recalled message, on all shards.
     pub async fn recall_twins(&self, handle: &RecallHandle) -> Answer<()> {
-        let Some(twins) = self.engine.twins_of(handle.topic.clone(), handle.id).await? else {
+        let message = (handle.topic.clone(), handle.id);
+        let mut twins = self.engine.twins_of(message.clone()).await?;
+        // The message may have moved.
+        for shard in self.others() {
+            if twins.is_none() && self.knows_twins(&shard.name).await? {
+                twins = self.call(&shard, ShardCall::TwinsOf, message.clone()).await?;
+            }
+        }
+        let Some(twins) = twins.as_ref().filter(|twins| twins.send.is_some()) else {
             return Ok(());
         };
-        let twins = &twins;
         let on_shard = |shard: String| async move {
-            if shard != self.own && self.format_of(&shard).await?.supported < NAME_LEVEL {
-                return Ok(());
-            }
-            for id in self.ask(&shard, ShardCall::Twins, twins.clone()).await? {
-                self.timer_op_from(&shard, &cancellation(handle, id)).await?;
+            if self.knows_twins(&shard).await? {
+                for id in self.ask(&shard, ShardCall::Twins, twins.clone()).await? {
+                    self.timer_op_from(&shard, &cancellation(handle, id)).await?;
+                }
             }
             Ok(())
         };
         join_all(self.names().into_iter().map(on_shard)).await.into_iter().collect()
+    }
+
+    /// Whether a shard's programs are new enough to look for twins.
+    async fn knows_twins(&self, shard: &str) -> Answer<bool> {
+        Ok(shard == self.own || self.format_of(shard).await?.supported >= NAME_LEVEL)
     }
 
     async fn timer_op_from(&self, first: &str, op: &TimerOp) -> Answer<TimerOpResult> {
@@ -99,13 +115,15 @@ impl Shards {
                 self.round(first, LeaderCall::TimerOpAmidMoves, op).await;
             all.refusal = refusal;
             all.result = match (op.action, all.result, result) {
-                // A new time is given to the same messages in each round.
+                // A reschedule meets the same messages in each round.
                 (
-                    Action::Reschedule(_),
+                    Action::Reschedule(_) | Action::Shift(_),
                     TimerOpResult::Applied { count: before, .. },
                     TimerOpResult::Applied { count, .. },
                 ) if count >= before => result,
-                (Action::Reschedule(_), TimerOpResult::Applied { .. }, _) => all.result,
+                (Action::Reschedule(_) | Action::Shift(_), TimerOpResult::Applied { .. }, _) => {
+                    all.result
+                }
                 _ => combine(all.result, result),
             };
         }

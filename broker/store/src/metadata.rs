@@ -190,8 +190,7 @@ pub struct LoggedOp {
 #[serde(rename_all = "camelCase")]
 pub struct Shift {
     pub by_ms: i64,
-    /// A random number that the shifted message keeps. If it then moves, the same shift may reach it again on
-    /// its new shard, and passes it over.
+    /// A number that the shifted message keeps, so that the same shift is not made again.
     pub token: u32,
 }
 

@@ -57,6 +57,7 @@ struct Indexed<'a> {
     entry: QueueEntry,
     keys: Cow<'a, str>,
     name: Option<PendingName<'a>>,
+    has_moved: bool,
 }
 
 /// One replica's data: the commit log, and the catalog and indexes as of the last applied entry.
@@ -133,12 +134,13 @@ impl Store {
             }
             Record::Delayed { topic, message, ends, .. } => {
                 let timer = record.begins(location, size).expect("the record is a delayed message");
-                let Indexed { keys, name, .. } =
+                let Indexed { keys, name, has_moved, .. } =
                     self.index_message(topic, location, size, &message);
                 self.schedule.insert(&self.index, timer, &keys, ends);
                 name.into_iter().for_each(|name| name_index::set_pending(&self.index, timer, name));
                 self.segment_stats.add_pending(location, size.into());
-                if ends.is_none() {
+                // A copy and a moved message keep an old store time, which says nothing of this segment's age.
+                if ends.is_none() && !has_moved {
                     self.segment_stats.note_stored(message.store_ms);
                 }
             }
@@ -223,7 +225,12 @@ impl Store {
             }
         }
         self.keys.insert(topic, properties::keys(unique_key).chain(properties::keys(keys)), entry);
-        Indexed { entry, keys: properties::index_keys(keys, former_ids), name: pending_name }
+        Indexed {
+            entry,
+            keys: properties::index_keys(keys, former_ids),
+            name: pending_name,
+            has_moved: former_ids.is_some(),
+        }
     }
 
     pub fn state(&self) -> &Arc<StateFile> {

@@ -76,8 +76,10 @@ async fn a_drain_moves_timers_names_and_dead_letters_and_old_handles_outlive_the
     let far =
         |key: &str| Outgoing::new("orders", "far").queue(0).key(key).delay_ms(300 * 24 * HOUR_MS);
     let mut sent = Vec::new();
-    for key in ["by-handle", "by-id", "by-key", "fires"] {
-        sent.push(second.client.send(far(key)).await.unwrap());
+    let messages = ["by-handle", "by-id", "by-key", "fires"].map(far);
+    // The last is a twin of the first.
+    for message in messages.iter().chain(&messages[..1]) {
+        sent.push(second.client.send(message.clone()).await.unwrap());
     }
     for number in 0..50 {
         first.client.send(timeout(&format!("unpaid {number}"))).await.unwrap();
@@ -108,8 +110,15 @@ async fn a_drain_moves_timers_names_and_dead_letters_and_old_handles_outlive_the
             first.client.send(timeout(&name)).await.unwrap();
         }
     }
-    assert_eq!(pending(&[&first]).await, [54]);
-    first.client.recall("orders", sent[0].recall_handle.as_ref().unwrap()).await.unwrap();
+    assert_eq!(pending(&[&first]).await, [55]);
+    // As Java sends it: to any shard that is left, but in the name of the handle's.
+    let recall =
+        Command::request(request::RECALL_MESSAGE).field("topic", "orders").field("bname", "s1");
+    first
+        .client
+        .call(recall.field("recallHandle", sent[0].recall_handle.as_ref().unwrap()))
+        .await
+        .unwrap();
     first.client.send(change(properties::CANCEL_ID, &sent[1].id)).await.unwrap();
     first.client.send(change(properties::CANCEL_KEY, "by-key")).await.unwrap();
     let old_id = target(By::Id(sent[3].id.clone()));
@@ -148,8 +157,10 @@ async fn a_remoting_recall_takes_its_sends_twins_on_every_shard_and_no_other_mes
     let message = Outgoing::new("orders", "timeout").delay_ms(HOUR_MS);
     let other_body = Outgoing { body: "another".into(), ..message.clone() };
     let other_delay = message.clone().delay_ms(2 * HOUR_MS);
+    let other_user = message.clone().property("user", 2);
     let mut handle = None;
     for (broker, message) in [
+        (&first, &other_user),
         (&first, &other_body),
         (&second, &other_delay),
         (&second, &message),
@@ -158,9 +169,32 @@ async fn a_remoting_recall_takes_its_sends_twins_on_every_shard_and_no_other_mes
     ] {
         handle = broker.client.send(message.clone()).await.unwrap().recall_handle;
     }
-    assert_eq!(pending(&[&first, &second]).await, [3, 2]);
+    assert_eq!(pending(&[&first, &second]).await, [4, 2]);
     first.client.recall("orders", &handle.unwrap()).await.unwrap();
-    assert_eq!(pending(&[&first, &second]).await, [1, 1]);
+    assert_eq!(pending(&[&first, &second]).await, [2, 1]);
+}
+
+#[tokio::test]
+async fn a_shift_is_made_once_for_all_its_retries_and_not_at_all_while_a_shard_is_down() {
+    let pair = Pair::new("");
+    let [first, mut second] = start(&pair).await;
+    first.client.send(Outgoing::new("orders", "x").key("k").delay_ms(5 * HOUR_MS)).await.unwrap();
+    let due_ms = async || {
+        first.client.find_delayed(&target(By::Key("k".into()))).await.unwrap().messages[0]
+            .due_ms
+            .unwrap()
+    };
+    let before = due_ms().await;
+    let shift = || {
+        change(properties::RESCHEDULE_KEY, "k").property(properties::SHIFT_MS, -(HOUR_MS as i64))
+    };
+    first.client.send(shift()).await.unwrap();
+    for retry in vec![shift(); 3] {
+        first.client.send(retry).await.unwrap();
+    }
+    second.signal(Signal::KILL).await;
+    assert_refused(first.client.send(shift()).await, response::SERVICE_NOT_AVAILABLE, "s1");
+    assert_eq!(due_ms().await, before - 2 * HOUR_MS);
 }
 
 #[tokio::test]
@@ -217,6 +251,7 @@ async fn the_command_line_names_messages_and_changes_many() {
     assert_eq!(json("pending show orders --name n").await[0]["tag"], "new");
     assert_eq!(run("pending fire orders --name n").await.unwrap(), "fired 1 message\n");
     assert!(run("pending cancel orders --name early").await.unwrap().contains("remembered"));
+    assert_eq!(json("send orders x --name early --delay 1h").await["stored"], false);
     let early = json("pending show orders --name early").await;
     assert_eq!((&early[0]["state"], &early[0]["dueMs"]), (&"cancelled".into(), &Value::Null));
     let refusal = run("pending cancel orders --key nothing").await.unwrap_err();

@@ -113,6 +113,11 @@ def run(command: Json) -> object:
         case "ack":
             consumer, view = views[command["ref"]]
             consumer.ack(view)
+        case "resend":
+            _, view = views[command["ref"]]
+            if "dueMs" in command:
+                view.delivery_timestamp = command["dueMs"] // 1000
+            producer(view.topic).send(view)
         case "change":
             consumer, view = views[command["ref"]]
             consumer.change_invisible_duration(view, command["ms"] // 1000)

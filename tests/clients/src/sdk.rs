@@ -5,6 +5,7 @@
 //! - `recall`: `topic`, `handle`.
 //! - `receive`, with a simple consumer: `group`, `topic`, `count`, `invisibleMs`, and optionally `filter` and `sql`.
 //! - `ack` and `change`: the `ref` of a received message, and for the second, `ms`.
+//! - `resend`, in Python only, where a received message can be sent: its `ref`, and optionally `dueMs`.
 //! - `push` starts a push consumer, which fails each body that starts with `fail`. `stop` ends it.
 
 use std::collections::BTreeMap;

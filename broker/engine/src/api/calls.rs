@@ -118,6 +118,8 @@ remote_calls! {
         Ack(LeaseAcks) -> Vec<Answer<AckOutcome>> { wire: "Settle", idempotent: true, needs_disk: false }
         Overview(()) -> Box<Overview> { wire: "Overview", idempotent: true, needs_disk: false }
         Timeline(Steps) -> Timeline { wire: "Timeline", idempotent: true, needs_disk: false }
+        /// Describes the send of a settled message, given its topic and id, if this shard has the message.
+        TwinsOf((String, u64)) -> Option<Twins> { wire: "TwinsOf", idempotent: true, needs_disk: false }
         /// Gives the ids of the pending messages that one send's retries have stored.
         Twins(Twins) -> Vec<u64> { wire: "Twins", idempotent: true, needs_disk: false }
         Search(Search) -> Vec<Hit> { wire: "Search", idempotent: true, needs_disk: false }

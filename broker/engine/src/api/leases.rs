@@ -155,7 +155,12 @@ pub enum AckOutcome {
 /// The keys that a message's sender gave it.
 pub fn own_keys(text: &str) -> impl Iterator<Item = &str> {
     let keys = properties::keys(properties::get(text, KEYS).unwrap_or_default());
-    keys.filter(|key| !key.starts_with(KEY_PREFIX))
+    keys.filter(|key| !is_lease_key(key))
+}
+
+/// Whether a key is one that the broker gave a message whose lease it evicted.
+pub fn is_lease_key(key: &str) -> bool {
+    key.starts_with(KEY_PREFIX)
 }
 
 /// Counts a message's delivery attempts. Those before its lease count only in the group's own retry topic,

@@ -39,6 +39,7 @@ impl Request {
                 | Target::Name(text) => item(&[topic, text]),
                 Target::Sent { topic, unique_key, .. } => item(&[topic, unique_key]),
             },
+            Self::TwinsOf((topic, _)) => item(&[topic]),
             Self::Twins(twins) => item(&[&twins.topic, &twins.unique_key]),
             // A step lists no more ids or slots than there are slots.
             Self::MoveStep(_) => item(&[]) + 16 * usize::from(SLOTS),

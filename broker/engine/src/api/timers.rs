@@ -55,7 +55,8 @@ pub enum Action {
 pub struct Twins {
     pub topic: String,
     pub unique_key: String,
-    pub send: Fingerprint,
+    /// `None` if the send can have no twins, because it had a name.
+    pub send: Option<Fingerprint>,
     /// When one of the copies was stored.
     pub store_ms: u64,
 }

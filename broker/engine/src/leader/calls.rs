@@ -1,7 +1,7 @@
 //! Routes each [`LeaderCall`] to the part of the leader that decides it.
 
 use tminus_protocol::timer_name::SLOTS;
-use tminus_store::Result;
+use tminus_store::{NAME_LEVEL, Result};
 
 use super::catalog::admin;
 use super::clients::offsets;
@@ -186,15 +186,24 @@ fn begin_timer_op(
         }
         Target::Id { .. } | Target::Sent { .. } => return timer_ops.begin(cx, op, None, reply),
     };
-    let checked = names.admit(cx, &name).and_then(|()| {
+    let owner = check_owner(cx, &name);
+    let existing = cx.proposals.catalog().topic(&op.topic).map(|topic| topic.id);
+    let checked = || {
+        // A shard that does not own the name may still have its message, during a transfer, and can cancel that.
+        let may_have_message =
+            op.action == Action::Cancel && existing.is_some() && cx.format_level() >= NAME_LEVEL;
+        if !may_have_message {
+            owner?;
+        }
+        names.admit(cx)?;
         let change = check_action(cx, op.action)?;
         let topic = match op.action {
             Action::Cancel => Some(send::topic_to_cancel_in(cx, &op.topic)?),
-            _ => cx.proposals.catalog().topic(&op.topic).map(|topic| topic.id),
+            _ => existing,
         };
         Ok(topic.map(|topic| (topic, change)))
-    });
-    match checked {
+    };
+    match checked() {
         Ok(Some((topic, change))) => names.add(cx, topic, name, Request::Change(change, reply)),
         Ok(None) => reply.send(Ok(TimerOpResult::Unknown)),
         Err(refusal) => reply.send(Err(refusal)),

@@ -176,7 +176,7 @@ pub fn accept_named(
     let parts = send.naming.zip(send.messages.pop()).zip(dues.pop().flatten());
     let ((Naming { name, if_exists, send: fingerprint }, message), due) =
         parts.ok_or_else(|| Refusal::Invalid("a named send needs a name".to_owned()))?;
-    names.admit(cx, &name)?;
+    names.admit(cx)?;
     let topic =
         existing.map_or_else(|| cx.create_topic(&send.topic, queues, Default::default()), Ok)?;
     if let Delay::Level(asked) = message.delay {
@@ -197,10 +197,10 @@ fn unnameable(what: &str) -> Refusal {
 /// Finds the topic of a cancellation by name. If there is none, it is created as a send would create it, since the
 /// topic's very first send may have been overtaken.
 pub fn topic_to_cancel_in(cx: &mut Context, name: &str) -> Answer<TopicId> {
+    names::check_topic(name)?;
     if let Some(topic) = cx.proposals.catalog().topic(name) {
         return Ok(topic.id);
     }
-    names::check_topic(name)?;
     match cx.settings.auto_create_topics && names::retry_group(name).is_none() {
         true => cx.create_topic(name, DEFAULT_QUEUES, Default::default()),
         false => Err(Refusal::NoTopic(name.to_owned())),

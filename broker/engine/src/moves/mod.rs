@@ -108,10 +108,8 @@ impl Mover {
             }
             None => match self.next_names(source, &slots)? {
                 Some(NamePage::Pending(ids)) => {
-                    return Ok(Some(Step::Own(MoveStep::Hold {
-                        cargo: Cargo::Pending(ids),
-                        to: to.to_owned(),
-                    })));
+                    let step = MoveStep::Hold { cargo: Cargo::Pending(ids), to: to.to_owned() };
+                    return Ok(Some(Step::Begin { to: to.to_owned(), step }));
                 }
                 Some(NamePage::Remembered(names, next)) => {
                     self.offered = Some(Offered::Names(next));
@@ -172,7 +170,7 @@ impl Mover {
             Vec::from_iter((0..SLOTS).filter(|slot| source.slot_place(*slot) == SlotPlace::Here));
         let misplaced = owned.iter().filter_map(|slot| Some((*slot, self.owners.of(*slot)?)));
         let misplaced = Vec::from_iter(misplaced.filter(|(_, owner)| *owner != self.own));
-        // The targets take turns, so that one which is down holds up no other.
+        // The targets take turns, so that one which is down already is passed over.
         if let Some((_, to)) = misplaced.get(self.batches % misplaced.len().max(1)) {
             let names_per_slot = source.most_names / owned.len() as u64 + 1;
             let count = (NAMES_PER_FREEZE / names_per_slot).clamp(1, MAX_SLOTS_PER_FREEZE);

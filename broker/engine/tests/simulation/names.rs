@@ -1,13 +1,13 @@
 //! Named timers on one shard, and shifts.
 
 use tminus_engine::api::{
-    Action, Answer, Delay, LeaderCall, Naming, Refusal, SendReceipt, SendRequest, Target, TimerOp,
-    TimerOpResult,
+    Action, Answer, Delay, LeaderCall, MoveStep, Naming, Refusal, SendReceipt, SendRequest, Target,
+    TimerOp, TimerOpResult,
 };
 use tminus_engine::settings::Settings;
 use tminus_protocol::properties;
-use tminus_protocol::timer_name::Fingerprint;
 use tminus_protocol::timer_name::IfExists::{self, Keep, Later, Replace};
+use tminus_protocol::timer_name::{Fingerprint, SLOTS};
 use tminus_store::Outcome;
 use tminus_store::metadata::Shift;
 
@@ -256,6 +256,32 @@ fn named_orders_flow_for_many_laps_of_a_small_disk_and_no_payment_is_forgotten()
     }
     assert!(world.store().readable().start > 6 * (4 << 20));
     assert!(world.store().used_bytes().total() < 4 << 20);
+}
+
+#[test]
+fn a_message_that_can_fire_can_be_cancelled_though_its_slot_is_frozen() {
+    let mut world = World::new(settings());
+    send(&mut world, "paid", 1, Keep, 10).unwrap();
+    let freeze = MoveStep::Freeze { slots: (0..SLOTS).collect(), to: "down".to_owned() };
+    world.call(LeaderCall::MoveStep, freeze).unwrap();
+    assert!(matches!(send(&mut world, "new", 2, Keep, 10), Err(Refusal::Moving(_))));
+    let unknown = world.call(LeaderCall::TimerOp, op(Target::Name("new".into()), Action::Cancel));
+    assert!(matches!(unknown, Err(Refusal::Moving(_))));
+    assert_eq!((cancel(&mut world, "paid"), world.pending()), (None, 0));
+}
+
+#[test]
+fn cancellations_of_unknown_names_leave_the_disk_to_other_topics_and_give_it_back() {
+    let mut world = World::new(Settings { size_bytes: 2 << 20, ..settings() });
+    let mut try_cancel = |number: u64| {
+        world.tick(time("20ms"));
+        world.call(LeaderCall::TimerOp, op(Target::Name(format!("{number:0200}")), Action::Cancel))
+    };
+    let refusal = (0..100_000).find_map(|number| try_cancel(number).err()).unwrap();
+    assert!(refusal.to_string().contains("full"), "{refusal}");
+    world.send("other", 0..1, Delay::None);
+    world.run_for("61m");
+    assert_eq!(cancel(&mut world, "again"), None);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Cancelling, rescheduling and firing pending messages: those of one key, name or id, or all that match a filter.
 
+use std::collections::BTreeSet;
 use std::io::{self, IsTerminal};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -12,7 +13,7 @@ use tminus_protocol::pending::{Action, By, Change, Changed, Delayed, List, Targe
 use super::Which;
 use crate::cli::client::Shards;
 use crate::cli::output::{Format, counted, printable, progress};
-use crate::cli::{times, trimmed};
+use crate::cli::times;
 
 pub const FIRE: Action = Action::RescheduleAfterMs(0);
 /// How many changes are under way at a time, so that they share syncs.
@@ -24,8 +25,8 @@ const CONCURRENT_CHANGES: usize = 256;
 pub struct Selection {
     #[command(flatten)]
     which: Which,
-    /// Only messages with this tag
-    #[arg(long, value_parser = trimmed, conflicts_with_all = ["name", "id"])]
+    /// Only these tags, such as "mail || text"; or * for all
+    #[arg(long, value_parser = parse_tags, conflicts_with_all = ["name", "id"])]
     tag: Option<String>,
     /// Only those due at or after this time, or this long from now
     #[arg(long, value_name = "TIME", value_parser = times::parse_bound, conflicts_with_all = ["name", "id"])]
@@ -36,6 +37,18 @@ pub struct Selection {
     /// Do not ask before changing what --tag, --from or --until selects
     #[arg(long)]
     yes: bool,
+}
+
+fn tags(expression: &str) -> impl Iterator<Item = &str> {
+    expression.split("||").map(str::trim)
+}
+
+fn parse_tags(text: &str) -> Result<String, &'static str> {
+    if tags(text).any(str::is_empty) {
+        Err("a tag cannot be blank")
+    } else {
+        Ok(text.trim().to_owned())
+    }
 }
 
 impl Selection {
@@ -58,12 +71,13 @@ impl Selection {
     }
 
     fn matches(&self, message: &Delayed) -> bool {
-        self.tag.as_ref().is_none_or(|tag| message.tag.as_ref() == Some(tag))
-            && self
-                .which
-                .key
-                .as_ref()
-                .is_none_or(|key| message.keys.iter().any(|own| own == key.trim()))
+        self.tag.as_deref().is_none_or(|wanted| {
+            tags(wanted).any(|tag| tag == "*" || message.tag.as_deref() == Some(tag))
+        }) && self
+            .which
+            .key
+            .as_ref()
+            .is_none_or(|key| message.keys.iter().any(|own| own == key.trim()))
     }
 }
 
@@ -75,7 +89,21 @@ pub async fn run(
 ) -> Result<()> {
     let changed = match selection.which.target().filter(|_| !selection.has_filter()) {
         // Whichever shard gets the timer operation asks the other shards.
-        Some(target) => shards.any().await?.change_pending(target, action).await?,
+        Some(target) => {
+            let shard = shards.any().await?;
+            let creates_topic = matches!((&target.by, action), (By::Name(_), Action::Cancel))
+                && matches!(
+                    shard.queues(&target.topic).await,
+                    Err(Error::Refused { code: response::TOPIC_NOT_EXIST, .. })
+                );
+            let changed = shard.change_pending(target, action).await?;
+            if creates_topic {
+                eprintln!(
+                    "The topic did not exist, and was created to remember the name. Is it spelt right?"
+                );
+            }
+            changed
+        }
         None => change_many(&shards.all().await?, &selection, action).await?,
     };
     format.print(&changed, || match changed.count {
@@ -106,10 +134,14 @@ async fn change_many(
     action: Action,
 ) -> Result<Changed> {
     let topic = &selection.which.topic;
+    ensure!(
+        selection.until.is_none_or(|until| selection.from < Some(until)),
+        "--from must be before --until"
+    );
     let found = list(shards, selection).await?;
     let total = found.len() as u64;
     if total > 0 && !selection.yes {
-        confirm(action, total, topic)?;
+        confirm(action, total, &format!("{topic} ({})", selection.describe()))?;
     }
     let bar = progress("{pos}/{len}");
     bar.set_length(total);
@@ -123,7 +155,7 @@ async fn change_many(
     while let Some(answer) = answers.next().await {
         match answer {
             Ok(one) => changed.count += one.count,
-            // The message has fired or been cancelled since it was listed.
+            // The message has been settled since it was listed.
             Err(Error::Refused {
                 code: response::ILLEGAL_OPERATION | response::QUERY_NOT_FOUND,
                 ..
@@ -139,16 +171,17 @@ async fn change_many(
     }
     bar.finish_and_clear();
     if changed.count < total {
-        eprintln!("{} fired or were cancelled meanwhile.", total - changed.count);
+        eprintln!("{} had fired, or been cancelled or replaced, meanwhile.", total - changed.count);
     }
     Ok(changed)
 }
 
 /// The ids of the matching messages, each with its shard's place in `shards`.
-async fn list(shards: &[Connection], selection: &Selection) -> Result<Vec<(usize, String)>> {
+async fn list(shards: &[Connection], selection: &Selection) -> Result<BTreeSet<(usize, String)>> {
     let bar = indicatif::ProgressBar::new_spinner();
-    let mut found = Vec::new();
-    for (at, shard) in shards.iter().enumerate() {
+    let mut found = BTreeSet::new();
+    // A message may move to a shard that has been listed already, so all but the last are listed again.
+    for (at, shard) in shards.iter().enumerate().chain(shards.iter().enumerate().rev().skip(1)) {
         let mut query = List {
             topic: selection.which.topic.clone(),
             from_ms: selection.from.unwrap_or(0),
@@ -171,13 +204,13 @@ async fn list(shards: &[Connection], selection: &Selection) -> Result<Vec<(usize
     Ok(found)
 }
 
-fn confirm(action: Action, count: u64, topic: &str) -> Result<()> {
+fn confirm(action: Action, count: u64, selection: &str) -> Result<()> {
     let verb = match action {
         Action::Cancel => "cancel",
         FIRE => "fire",
         _ => "reschedule",
     };
-    let what = format!("{verb} {} of {}", counted(count, "pending message"), printable(topic));
+    let what = format!("{verb} {} of {}", counted(count, "pending message"), printable(selection));
     ensure!(io::stdin().is_terminal(), "this would {what}; repeat it with --yes");
     eprint!("Really {what}? [y/N] ");
     let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();

@@ -110,7 +110,7 @@ impl Pending {
                     when.delay.map(Action::RescheduleAfterMs),
                     when.level.map(Action::RescheduleToLevel),
                     when.at.map(Action::RescheduleAtMs),
-                    by.map(Action::RescheduleByMs),
+                    by.map(|ms| Action::RescheduleBy { ms, token: fastrand::u32(..) }),
                 ];
                 (selection, actions.into_iter().flatten().next().expect("clap requires one"))
             }

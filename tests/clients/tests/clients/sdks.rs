@@ -308,3 +308,23 @@ fn java() {
 fn go() {
     play(Language::Go);
 }
+
+#[test]
+#[ignore = "needs Python: make test-clients"]
+fn python_can_send_a_received_message_on_as_it_is_or_with_a_new_time() {
+    let broker = Broker::start(json!({}));
+    let sdk = Sdk::start(Language::Python, &broker.grpc(), None);
+    let stage = Stage { sdk: &sdk, broker: &broker, name: "again" };
+    stage.send("plain", json!({}));
+    stage.send("named", json!({"dueMs": now_ms(), "properties": {"TMINUS_NAME": "n"}}));
+    let due_ms = (now_ms() / 1000 + 30 * 86_400) * 1000;
+    for view in stage.receive(2) {
+        sdk.call("resend", json!({"ref": view.r#ref}));
+        sdk.call("resend", json!({"ref": view.r#ref, "dueMs": due_ms}));
+    }
+    assert!(
+        stage.receive(2).iter().all(|view| view.due_ms.is_none() && view.properties.is_empty())
+    );
+    let pending = broker.pending("again");
+    assert_eq!(Vec::from_iter(pending.iter().map(|it| &it["dueMs"])), [&json!(due_ms); 2]);
+}

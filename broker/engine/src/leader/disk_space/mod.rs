@@ -241,6 +241,16 @@ impl Space {
         }
     }
 
+    /// Checks that live data leaves room to remember a name that has no message. Such names may take half of what
+    /// is kept for small topics, so that a payment is still remembered while its topic's sends are refused.
+    pub fn check_headroom_for_name(&self, inputs: &SpaceInputs) -> Answer<()> {
+        let least = (self.usage.capacity / SMALL_TOPICS_DIVISOR / 2) as i64;
+        match self.census.is_some() && self.counted_usage().headroom() < least {
+            true => Err(self.refuse_full(inputs, None)),
+            false => Ok(()),
+        }
+    }
+
     /// Judges a send. `topic` is `None` if the send would create it.
     pub fn check_send(
         &mut self,

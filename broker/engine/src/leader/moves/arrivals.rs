@@ -88,8 +88,8 @@ fn take_messages(
     taking
 }
 
-/// Decodes a message, and finds its topic here. Only a group's own topics are created, since any other comes with
-/// the catalog.
+/// Decodes a message, and finds its topic here. A group's own topic is created, as a send would create it. Any
+/// other must come with the catalog.
 fn find_place<'a>(
     cx: &mut Context,
     moved: &'a MovedMessage,
@@ -105,11 +105,10 @@ fn find_place<'a>(
 }
 
 fn store(cx: &mut Context, topic: TopicId, due: Option<Due>, moved: Message) {
-    let message =
-        Message { log_offset: cx.proposals.next_offset(), store_ms: cx.now.wall_ms(), ..moved };
+    let message = Message { log_offset: cx.proposals.next_offset(), ..moved };
     let Some(Due { due_ms, level }) = due else {
         let queue_offset = cx.proposals.catalog().next_offset(QueueId(topic, 0));
-        let message = Message { queue_id: 0, queue_offset, ..message };
+        let message = Message { queue_id: 0, queue_offset, store_ms: cx.now.wall_ms(), ..message };
         return cx.proposals.write(&Record::Message { topic, message, ends: None });
     };
     let last_id = properties::id_key(moved.log_offset);

@@ -5,6 +5,7 @@
 
 pub(crate) mod names;
 pub(crate) mod service;
+mod shifts;
 pub(crate) mod timer_ops;
 pub(crate) mod timers;
 pub(crate) mod transactions;

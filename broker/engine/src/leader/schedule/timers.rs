@@ -14,6 +14,7 @@ use tminus_store::metadata::Due;
 use tminus_store::{Error, Outcome, QueueId, Record, Result, Settled, Timer, TopicId};
 use tracing::error;
 
+use super::shifts::Shifts;
 use crate::api::{Answer, Delay, MessagePart, Refusal};
 use crate::clock::MAX_DOUBT;
 use crate::leader::context::Context;
@@ -155,9 +156,10 @@ pub fn rewrite_timer(
 }
 
 /// Ends a timer with a copy that is due at another time.
-pub fn reschedule(cx: &mut Context, timer: Timer, message: Message, due: Due) {
+pub fn reschedule(cx: &mut Context, timer: Timer, message: Message, due: Due, shifts: &Shifts) {
     let mut text = message.properties.to_owned();
     set_due(&mut text, due);
+    shifts.add_to(&mut text);
     rewrite_timer(cx, timer.topic, timer, due, Message { properties: &text, ..message });
 }
 
@@ -170,11 +172,6 @@ pub fn set_due(text: &mut String, due: Due) {
         properties::remove(text, TIMER_OUT_MS);
         properties::set(text, DELAY, due.level);
     }
-}
-
-/// A due time after a shift. A time that has passed means now.
-pub fn shifted(cx: &Context, due: Due, by_ms: i64) -> Due {
-    Due::at(due.due_ms.saturating_add_signed(by_ms).max(cx.now.wall_ms()))
 }
 
 /// Ends a timer with no delivery. The caller must settle the message's name, if it has one.

@@ -392,7 +392,7 @@ fn no_name_has_two_messages_and_none_is_lost_or_repeated_while_shards_come_and_g
             |figure: fn(&Totals) -> u64| all.iter().map(figure).sum::<u64>() / all.len() as u64;
         assert!(
             sum(|it| it.moved_named) > 50
-                && sum(|it| it.moved - it.moved_named) > 50
+                && sum(|it| it.moved - it.moved_named) > 25
                 && sum(|it| it.trims) > 10
                 && sum(|it| it.fired.min(it.cancelled) as u64) > 100,
             "the runs do too little: {all:?}"

@@ -13,8 +13,9 @@ use crate::api::{Answer, Place, Refusal, Reply, SendReceipt, Stored, TimerOpResu
 use crate::budget::Budget;
 use crate::leader::context::Context;
 use crate::leader::disk_space::SpaceClass;
+use crate::leader::schedule::shifts::Shifts;
 use crate::leader::schedule::timer_ops::{Change, GROWTH_BYTES, TimerOps};
-use crate::leader::schedule::timers::{discard, remember, reschedule, set_due, shifted};
+use crate::leader::schedule::timers::{discard, remember, reschedule, set_due};
 use crate::space::intake::RECORD_BYTES;
 
 /// A name as the calls so far have left it.
@@ -32,6 +33,8 @@ struct Draft<'a> {
     /// The other sends that have succeeded. Each is remembered, so that its retries change nothing.
     other_sends: Vec<Fingerprint>,
     is_cancelled_anew: bool,
+    /// The shifts that the pending message has had.
+    shifts: Shifts,
 }
 
 /// A call that has succeeded. Its answer names the message that has the name in the end.
@@ -130,6 +133,7 @@ impl<'a> Draft<'a> {
             send,
             other_sends: Vec::new(),
             is_cancelled_anew: false,
+            shifts: stored.map(|(_, message)| Shifts::of(message.properties)).unwrap_or_default(),
         }
     }
 
@@ -144,6 +148,7 @@ impl<'a> Draft<'a> {
                 self.state = State::Pending(send.due);
                 self.keeps_stored = false;
                 self.created = Some((number, send));
+                self.shifts = Shifts::default();
             }
         }
         Ok(())
@@ -155,6 +160,7 @@ impl<'a> Draft<'a> {
             // A cancellation is remembered even if it finds nothing, since its send may be yet to come.
             (Change::Cancel, State::Unknown | State::Settled(Outcome::Cancelled)) => {
                 cx.admit(RECORD_BYTES as u64, SpaceClass::Retry)?;
+                cx.space.check_headroom_for_name(&cx.space_inputs())?;
                 self.cancel();
                 return Ok(TimerOpResult::AlreadySettled {
                     id: self.id,
@@ -162,7 +168,9 @@ impl<'a> Draft<'a> {
                 });
             }
             (Change::Reschedule(due), State::Pending(_)) => Some(due),
-            (Change::Shift(shift), State::Pending(due)) => Some(shifted(cx, due, shift.by_ms)),
+            (Change::Shift(shift), State::Pending(due)) => {
+                Some(self.shifts.apply(shift, due, cx.now.wall_ms()))
+            }
             (_, State::Settled(outcome)) => {
                 return Ok(TimerOpResult::AlreadySettled { id: self.id, outcome });
             }
@@ -208,6 +216,7 @@ impl<'a> Draft<'a> {
             (State::Pending(due), Some((number, mut send)), _) => {
                 if due != send.due {
                     set_due(&mut send.message.properties, due);
+                    self.shifts.add_to(&mut send.message.properties);
                 }
                 let topic_name =
                     cx.proposals.catalog().topic_by_id(*topic).map(|it| it.name.clone());
@@ -228,7 +237,7 @@ impl<'a> Draft<'a> {
             }
             (State::Pending(due), None, Some((timer, message))) => {
                 if due != (Due { due_ms: timer.due_ms, level: timer.level }) {
-                    reschedule(cx, timer, message, due);
+                    reschedule(cx, timer, message, due, &self.shifts);
                 }
                 (timer.id, unique_key(message))
             }

@@ -85,8 +85,7 @@ fn key_checksums(request: &Request) -> impl Iterator<Item = u32> {
 
 impl NameCalls {
     /// Checks that a call on a name can wait here, and readies the log for it.
-    pub fn admit(&self, cx: &mut Context, name: &str) -> Answer<()> {
-        check_owner(cx, name)?;
+    pub fn admit(&self, cx: &mut Context) -> Answer<()> {
         if self.count >= MAX_WAITING || cx.proposals.intake.undecided_cost > MAX_WAITING_BYTES {
             return Err(Refusal::Busy("too many calls on names are waiting already".to_owned()));
         }
@@ -228,19 +227,26 @@ impl NameCalls {
         budget.spend_on_steps(1);
         let pending =
             if let Some(NameState::Pending(timer)) = found.state { Some(timer) } else { None };
-        let is_current = self.ended.as_ref().is_some_and(|ended| {
-            ended.is_name_untouched(cx, NameHash::of(line.topic, &line.name))
-                && pending.is_none_or(|timer| ended.is_untouched(cx, timer))
-        });
         if let Err(refusal) = check_line(cx, line, pending) {
             self.refuse(cx, line, refusal);
             return Ok(());
         }
-        if !is_current {
+        if !self.is_current(cx, line, &found, pending) {
             return Ok(());
         }
+        let count = match check_owner(cx, &line.name) {
+            Ok(()) => found.retries.len(),
+            // While its slot is between owners a message can fire on either shard, so it can be cancelled there too.
+            Err(_) if pending.is_some() && line.calls[0].request.is_cancellation() => 1,
+            Err(refusal) => {
+                self.take(cx, line, 1)
+                    .into_iter()
+                    .for_each(|call| call.request.refuse(refusal.clone()));
+                return Ok(());
+            }
+        };
         let Some(timer) = pending else {
-            let calls = self.take(cx, line, found.retries.len());
+            let calls = self.take(cx, line, count);
             decide(cx, timer_ops, line, calls, &found, None, budget);
             cx.proposals.may_close_entry();
             return Ok(());
@@ -255,11 +261,30 @@ impl NameCalls {
                     self.refuse(cx, line, Refusal::Busy(cause.to_owned()))
                 }
                 Met::NotNamed => {
-                    let calls = self.take(cx, line, found.retries.len());
+                    let calls = self.take(cx, line, count);
                     decide(cx, timer_ops, line, calls, &found, Some((timer, message)), budget);
                 }
             }
         })
+    }
+
+    /// Whether no record has changed what a look-up found, or is about to.
+    fn is_current(
+        &self,
+        cx: &Context,
+        line: &Line,
+        found: &FoundName,
+        pending: Option<Timer>,
+    ) -> bool {
+        let Some(ended) = &self.ended else { return false };
+        let is_untouched = |name: &str| ended.is_name_untouched(cx, NameHash::of(line.topic, name));
+        // A send that was dropped has left a record only under its fingerprint.
+        let mut sends =
+            line.calls.iter().take(found.retries.len()).filter_map(|it| it.request.fingerprint());
+        is_untouched(&line.name)
+            && pending.is_none_or(|timer| ended.is_untouched(cx, timer))
+            && (found.state.is_none()
+                || sends.all(|send| is_untouched(&send.name_under(&line.name))))
     }
 
     /// Takes the first calls out of a line.
@@ -283,7 +308,6 @@ impl NameCalls {
 /// Checks what may have changed while a line waited.
 fn check_line(cx: &Context, line: &Line, pending: Option<Timer>) -> Answer<()> {
     cx.check_disk()?;
-    check_owner(cx, &line.name)?;
     let catalog = cx.proposals.catalog();
     if pending.is_some_and(|timer| catalog.moves().holds(timer.id)) {
         return Err(Refusal::Moving(Vec::new()));

@@ -31,6 +31,10 @@ impl Request {
         if let Self::Send(send, _) = self { Some(send.fingerprint) } else { None }
     }
 
+    pub fn is_cancellation(&self) -> bool {
+        matches!(self, Self::Change(Change::Cancel, _))
+    }
+
     pub fn cost(&self) -> u64 {
         if let Self::Send(send, _) = self { send.cost } else { 0 }
     }

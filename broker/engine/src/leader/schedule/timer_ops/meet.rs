@@ -1,7 +1,6 @@
 //! Meeting a message: carrying out every waiting operation that names it, in one record.
 
 use tminus_protocol::message::Message;
-use tminus_protocol::properties::{self, SHIFTS};
 use tminus_store::metadata::{Due, OpId};
 use tminus_store::{Outcome, Timer};
 
@@ -10,14 +9,12 @@ use crate::api::Answer;
 use crate::budget::Budget;
 use crate::leader::context::Context;
 use crate::leader::disk_space::SpaceClass;
-use crate::leader::schedule::timers::{discard, reschedule, settle_name, shifted};
+use crate::leader::schedule::shifts::Shifts;
+use crate::leader::schedule::timers::{discard, reschedule, settle_name};
 use crate::leader::schedule::transactions;
 
 /// How many bytes a rescheduled copy may take beyond its original.
 pub const GROWTH_BYTES: u64 = 128;
-
-/// How many shifts a message remembers. Only those that overlap in time with one another matter.
-const KEPT_TOKENS: usize = 8;
 
 /// What came of meeting a message.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -53,14 +50,12 @@ pub(super) fn meet(
     if !ids.is_empty() && cx.proposals.catalog().moves().holds(timer.id) {
         return Met::MustWait;
     }
-    // A message that has moved here may have had a shift on its last shard.
-    ids.retain(|id| {
-        token_of(waiting, *id).is_none_or(|token| !tokens(&message).any(|own| own == token))
-    });
     loop {
         let changes = ids.iter().filter_map(|id| Some(waiting.get_mut(*id)?.change));
-        let Some((at, effect)) = net_effect(cx, timer, changes) else { return Met::NotNamed };
-        match carry_out(waiting, cx, timer, message, &ids[..=at], effect, room) {
+        let Some((at, effect)) = net_effect(cx, timer, &message, changes) else {
+            return Met::NotNamed;
+        };
+        match carry_out(waiting, cx, timer, message, ids[at], effect, room) {
             Ok(()) => {
                 for id in &ids[..=at] {
                     let Some(op) = waiting.get_mut(*id) else { continue };
@@ -86,20 +81,10 @@ pub(super) fn meet(
     }
 }
 
-/// The tokens of a message's last shifts, newest first.
-fn tokens<'a>(message: &Message<'a>) -> impl Iterator<Item = &'a str> {
-    properties::keys(properties::get(message.properties, SHIFTS).unwrap_or_default())
-}
-
-fn token_of(waiting: &mut WaitingOps, id: OpId) -> Option<String> {
-    Some(format!("{:x}", waiting.get_mut(id)?.change.shift()?.token))
-}
-
 /// What some operations come to.
-#[derive(Clone, Copy)]
 enum Effect {
     Cancel,
-    Reschedule(Due),
+    Reschedule(Due, Shifts),
     Commit,
 }
 
@@ -108,20 +93,25 @@ enum Effect {
 fn net_effect(
     cx: &Context,
     timer: Timer,
+    message: &Message,
     changes: impl Iterator<Item = Change>,
 ) -> Option<(usize, Effect)> {
     let mut due = Due { due_ms: timer.due_ms, level: timer.level };
+    let mut shifts = None;
     let mut last = None;
     for (at, change) in changes.enumerate() {
         match change {
             Change::Cancel => return Some((at, Effect::Cancel)),
             Change::Commit => return Some((at, Effect::Commit)),
             Change::Reschedule(new) => due = new,
-            Change::Shift(shift) => due = shifted(cx, due, shift.by_ms),
+            Change::Shift(shift) => {
+                let shifts = shifts.get_or_insert_with(|| Shifts::of(message.properties));
+                due = shifts.apply(shift, due, cx.now.wall_ms());
+            }
         }
         last = Some(at);
     }
-    Some((last?, Effect::Reschedule(due)))
+    Some((last?, Effect::Reschedule(due, shifts.unwrap_or_default())))
 }
 
 fn carry_out(
@@ -129,7 +119,7 @@ fn carry_out(
     cx: &mut Context,
     timer: Timer,
     message: Message,
-    ids: &[OpId],
+    id: OpId,
     effect: Effect,
     room: Room,
 ) -> Answer<()> {
@@ -140,15 +130,9 @@ fn carry_out(
     match effect {
         // A cancellation needs no new space: it takes less than the firing that it saves.
         Effect::Cancel => cancel(cx, timer, message),
-        Effect::Reschedule(due) => {
+        Effect::Reschedule(due, shifts) => {
             admit(cx, u64::from(timer.size) + GROWTH_BYTES)?;
-            let mut text = message.properties.to_owned();
-            let new = Vec::from_iter(ids.iter().rev().filter_map(|id| token_of(waiting, *id)));
-            if !new.is_empty() {
-                let all = new.iter().map(String::as_str).chain(tokens(&message));
-                properties::set(&mut text, SHIFTS, Vec::from_iter(all.take(KEPT_TOKENS)).join(" "));
-            }
-            reschedule(cx, timer, Message { properties: &text, ..message }, due);
+            reschedule(cx, timer, message, due, &shifts);
         }
         Effect::Commit => match transactions::topic(cx, timer, &message) {
             None => cancel(cx, timer, message),
@@ -162,10 +146,7 @@ fn carry_out(
                 let location = cx.proposals.next_offset();
                 transactions::commit(cx, topic, timer, message);
                 // An operation that arrived after the commit acts on the committed message.
-                let later = waiting
-                    .with_target(topic, &message)
-                    .into_iter()
-                    .filter(|it| Some(it) > ids.last());
+                let later = waiting.with_target(topic, &message).into_iter().filter(|it| *it > id);
                 waiting.add_late_record(later, location, cx.proposals.end());
             }
         },
