@@ -3,7 +3,9 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::LazyLock;
 
+use memchr::memmem::Finder;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3Default;
 
@@ -107,19 +109,25 @@ pub struct PendingName<'a> {
 impl<'a> PendingName<'a> {
     /// Reads the name from a pending message's properties.
     pub fn of(properties: &'a str) -> Option<Self> {
-        // Most messages have no name, and this search is far quicker than reading each property.
-        memchr::memmem::find(properties.as_bytes(), PENDING_NAME.as_bytes())?;
-        Self::parse(properties::get(properties, PENDING_NAME)?)
+        // This is asked of every delayed record, and a search is far quicker than reading each property.
+        static KEY: LazyLock<Finder> =
+            LazyLock::new(|| Finder::new(&format!("\u{2}{PENDING_NAME}\u{1}")).into_owned());
+        let rest = &properties[KEY.find(properties.as_bytes())? + KEY.needle().len()..];
+        Self::parse(&rest[..memchr::memchr(2, rest.as_bytes())?])
     }
 
     /// Reads the value of the property [`PENDING_NAME`].
     pub fn parse(value: &'a str) -> Option<Self> {
         let (send, name) = value.split_once(' ')?;
-        Some(Self { name, send: Fingerprint(u128::from_str_radix(send, 16).ok()?) })
+        // Two halves are parsed several times as fast as the whole.
+        let (high, low) = send.split_at_checked(16)?;
+        let [high, low] = [high, low].map(|half| u64::from_str_radix(half, 16).map(u128::from));
+        Some(Self { name, send: Fingerprint(high.ok()? << 64 | low.ok()?) })
     }
 
+    /// Adds the name to a new message's properties. It must not be the first of them, in any copy.
     pub fn add_to(self, properties: &mut String) {
-        properties::set(properties, PENDING_NAME, format_args!("{:x} {}", self.send.0, self.name));
+        properties::add(properties, PENDING_NAME, &format!("{:032x} {}", self.send.0, self.name));
     }
 }
 

@@ -78,7 +78,7 @@ pub(super) async fn send(frontend: &Frontend, client: &Client, request: Command)
         }
     };
     let (owner, receipt) = if send.naming.is_some() {
-        let (owner, receipt) = Box::pin(frontend.shared.shards.send_named(send)).await?;
+        let (owner, receipt) = frontend.shared.shards.send_named(send).await?;
         (Some(owner), receipt)
     } else {
         let receipt = frontend.engine.send(send).await?;
@@ -97,13 +97,12 @@ pub(super) async fn send(frontend: &Frontend, client: &Client, request: Command)
         // A delayed message gets its place in the queue when it fires.
         (Place::Pending { .. }, None) => sent(ids, receipt.queue, 0),
         (Place::Pending { due_ms }, Some((topic, unique_key))) => {
-            let is_dropped = owner.is_some() && receipt.unique_key.as_ref() != Some(&unique_key);
             let broker_name = owner.unwrap_or_else(|| frontend.config.broker_name.clone());
             let unique_key = receipt.unique_key.clone().unwrap_or(unique_key);
             let handle = RecallHandle { topic, broker_name, due_ms, unique_key, id: first.id };
             let response = sent(ids, receipt.queue, 0).field("recallHandle", handle);
             // Stock clients ignore this field, and `tminus send` tells its user.
-            if is_dropped { response.field("notPending", true) } else { response }
+            if receipt.is_dropped { response.field("notPending", true) } else { response }
         }
     })
 }

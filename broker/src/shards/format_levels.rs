@@ -29,6 +29,11 @@ impl Shards {
         Ok(format)
     }
 
+    /// Whether a shard is known to have reached the newest level. A level never falls, so this asks nobody.
+    pub(super) fn is_at_newest_level(&self, shard: &str) -> bool {
+        self.formats.lock().get(shard).is_some_and(|(format, _)| format.level >= FORMAT_LEVEL)
+    }
+
     /// Checks that one shard's log can have `level`.
     pub(super) async fn check_shard_level(
         &self,

@@ -19,6 +19,18 @@ const TRANSFER_PAUSE: Duration = Duration::from_millis(10);
 impl Shards {
     /// Sends a named message, and returns the name of the shard that decided it.
     pub async fn send_named(&self, send: SendRequest) -> Answer<(String, SendReceipt)> {
+        if self.has_every_name() {
+            return Ok((self.own.clone(), self.engine.send(send).await?));
+        }
+        Box::pin(self.send_to_owner(send)).await
+    }
+
+    /// Whether this is the only shard, and can take names. That spares each call the search for an owner.
+    fn has_every_name(&self) -> bool {
+        !self.are_several() && self.is_at_newest_level(&self.own)
+    }
+
+    async fn send_to_owner(&self, send: SendRequest) -> Answer<(String, SendReceipt)> {
         let name = send.naming.as_ref().map_or("", |naming| &naming.name);
         let send = &send;
         let call = |shard: String| async move {

@@ -97,8 +97,10 @@ pub struct SendReceipt {
     /// Whether the send created its topic.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_first: bool,
-    /// After a named send, `messages` has the message that holds the name, which may be another send's. This is
-    /// that message's unique key.
+    /// Whether the send had a name, and its message is not the one that is pending under it. `messages` then has the
+    /// name's message, and `unique_key` is that message's if it is pending.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_dropped: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unique_key: Option<String>,
 }

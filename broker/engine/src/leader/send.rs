@@ -76,15 +76,20 @@ pub fn check(cx: &Context, send: &mut SendRequest) -> Answer<Checked> {
             "a transaction has one message, not a batch".to_owned(),
         ));
     }
-    if let Some(Naming { name, send, .. }) = naming {
-        let [new_message] = &mut messages[..] else { return Err(unnameable("a batch")) };
+    if naming.is_some() {
+        let [new_message] = &messages[..] else { return Err(unnameable("a batch")) };
         if is_transaction {
             return Err(unnameable("a transaction"));
         }
+        // A send to a retry topic may have more properties than others, but then none is left for a name.
+        check_size(
+            MessagePart::Properties,
+            new_message.properties.len(),
+            properties::MAX_BYTES - BROKER_PROPERTY_BYTES,
+        )?;
         if new_message.delay == Delay::None {
             return Err(unnameable("a message with no delay"));
         }
-        PendingName { name, send: *send }.add_to(&mut new_message.properties);
     }
     let retry_group = names::retry_group(name);
     let is_retry = retry_group.is_some();
@@ -123,6 +128,10 @@ pub fn check(cx: &Context, send: &mut SendRequest) -> Answer<Checked> {
 
     let prepare = |new_message| prepare(cx, new_message, name, queue, is_retry, is_transaction);
     let dues = messages.iter_mut().map(prepare).collect::<Answer<Vec<_>>>()?;
+    // The name comes after the properties of a delay, and so is never the first.
+    if let Some(Naming { name, send, .. }) = naming {
+        PendingName { name, send: *send }.add_to(&mut messages[0].properties);
+    }
     if messages.len() > 1 {
         let keys = |new_message: &NewMessage| {
             properties::get(&new_message.properties, properties::KEYS)
@@ -161,7 +170,13 @@ pub fn accept(cx: &mut Context, mut send: SendRequest) -> Answer<SendReceipt> {
         Stored { id, place: Place::Pending { due_ms } }
     };
     let messages = messages.iter().zip(dues).map(store).collect();
-    Ok(SendReceipt { queue, messages, is_first: existing.is_none(), unique_key: None })
+    Ok(SendReceipt {
+        queue,
+        messages,
+        is_first: existing.is_none(),
+        is_dropped: false,
+        unique_key: None,
+    })
 }
 
 /// Checks a named send, and creates its topic if need be. Returns the topic's id, the name, and the send as it is
@@ -186,7 +201,17 @@ pub fn accept_named(
     Ok((
         topic,
         name,
-        NamedSend { message, queue, due, if_exists, fingerprint, cost, is_first }.into(),
+        NamedSend {
+            topic: send.topic,
+            message,
+            queue,
+            due,
+            if_exists,
+            fingerprint,
+            cost,
+            is_first,
+        }
+        .into(),
     ))
 }
 

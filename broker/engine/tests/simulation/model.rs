@@ -242,7 +242,13 @@ impl Model {
                 let messages =
                     vec![Stored { id: timer.id, place: Place::Pending { due_ms: timer.due_ms } }];
                 reply
-                    .send(Ok(SendReceipt { is_first: false, queue: 0, messages, unique_key: None }))
+                    .send(Ok(SendReceipt {
+                        is_first: false,
+                        queue: 0,
+                        messages,
+                        is_dropped: false,
+                        unique_key: None,
+                    }))
                     .unwrap();
                 *call = InFlight::Send(pending);
                 return false;

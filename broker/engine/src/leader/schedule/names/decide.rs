@@ -39,8 +39,17 @@ struct Draft<'a> {
 
 /// A call that has succeeded. Its answer names the message that has the name in the end.
 enum Success {
-    Sent { reply: Reply<SendReceipt>, queue: u32, due: Due, is_first: bool },
-    Changed { reply: Reply<TimerOpResult>, due_ms: Option<u64> },
+    Sent {
+        reply: Reply<SendReceipt>,
+        queue: u32,
+        due: Due,
+        is_first: bool,
+        fingerprint: Fingerprint,
+    },
+    Changed {
+        reply: Reply<TimerOpResult>,
+        due_ms: Option<u64>,
+    },
 }
 
 /// Decides calls, proposes their records for one entry, and arranges for their answers. `stored` is the name's
@@ -69,7 +78,9 @@ pub(super) fn decide(
                     || draft.send == Some(fingerprint)
                     || draft.other_sends.contains(&fingerprint);
                 match if is_retry { Ok(()) } else { draft.send(number, send) } {
-                    Ok(()) => successes.push(Success::Sent { reply, queue, due, is_first }),
+                    Ok(()) => {
+                        successes.push(Success::Sent { reply, queue, due, is_first, fingerprint })
+                    }
                     Err(refusal) => too_late.push((reply, refusal)),
                 }
             }
@@ -82,16 +93,18 @@ pub(super) fn decide(
             },
         }
     }
-    let (id, unique_key) = draft.write(cx, timer_ops, line, budget);
+    let id = draft.write(cx, timer_ops, line, budget);
     for success in successes {
         match success {
-            Success::Sent { reply, queue, due, is_first } => {
+            Success::Sent { reply, queue, due, is_first, fingerprint } => {
+                let is_dropped =
+                    !matches!(draft.state, State::Pending(_)) || draft.send != Some(fingerprint);
+                let unique_key = is_dropped.then(|| draft.unique_key()).flatten();
                 let due = if let State::Pending(due) = draft.state { due } else { due };
                 let messages = vec![Stored { id, place: Place::Pending { due_ms: due.due_ms } }];
-                let unique_key = unique_key.clone();
                 cx.proposals.answer_when_applied(
                     reply,
-                    SendReceipt { queue, messages, is_first, unique_key },
+                    SendReceipt { queue, messages, is_first, is_dropped, unique_key },
                 );
             }
             Success::Changed { reply, due_ms } => {
@@ -196,33 +209,36 @@ impl<'a> Draft<'a> {
         self.is_cancelled_anew = true;
     }
 
-    /// Proposes the records. Returns the id of the name's message, and its unique key if it is pending.
+    /// The unique key of the name's pending message.
+    fn unique_key(&self) -> Option<String> {
+        let created = self.created.as_ref().map(|(_, send)| &*send.message.properties);
+        let stored =
+            self.stored.filter(|_| self.keeps_stored).map(|(_, message)| message.properties);
+        properties::get(created.or(stored)?, UNIQ_KEY).map(Into::into)
+    }
+
+    /// Proposes the records. Returns the id of the name's message.
     fn write(
         &mut self,
         cx: &mut Context,
         timer_ops: &mut TimerOps,
         Line { topic, name, .. }: &Line,
         budget: &mut Budget,
-    ) -> (u64, Option<String>) {
+    ) -> u64 {
         for send in &self.other_sends {
             remember(cx, *topic, &send.name_under(name), Outcome::Cancelled, 0, None);
         }
         if let Some((timer, message)) = self.stored.filter(|_| !self.keeps_stored) {
             discard(cx, timer, &message, Outcome::Cancelled);
         }
-        let unique_key =
-            |message: Message| properties::get(message.properties, UNIQ_KEY).map(Into::into);
-        match (self.state, self.created.take(), self.stored) {
-            (State::Pending(due), Some((number, mut send)), _) => {
+        match (self.state, &mut self.created, self.stored) {
+            (State::Pending(due), Some((number, send)), _) => {
                 if due != send.due {
                     set_due(&mut send.message.properties, due);
                     self.shifts.add_to(&mut send.message.properties);
                 }
-                let topic_name =
-                    cx.proposals.catalog().topic_by_id(*topic).map(|it| it.name.clone());
-                let topic_name = topic_name.unwrap_or_default();
                 let id = cx.proposals.next_offset();
-                let message = send.message.stored_as(&topic_name, send.queue, id, cx.now.wall_ms());
+                let message = send.message.stored_as(&send.topic, send.queue, id, cx.now.wall_ms());
                 let Due { due_ms, level } = due;
                 cx.proposals.write(&Record::Delayed {
                     topic: *topic,
@@ -232,20 +248,20 @@ impl<'a> Draft<'a> {
                     ends: None,
                 });
                 budget.spend_on_bytes(message.body.len() + message.properties.len());
-                timer_ops.note_named_send(cx, number, *topic, &message);
-                (id, unique_key(message))
+                timer_ops.note_named_send(cx, *number, *topic, &message);
+                id
             }
             (State::Pending(due), None, Some((timer, message))) => {
                 if due != (Due { due_ms: timer.due_ms, level: timer.level }) {
                     reschedule(cx, timer, message, due, &self.shifts);
                 }
-                (timer.id, unique_key(message))
+                timer.id
             }
             _ => {
                 if self.is_cancelled_anew {
                     remember(cx, *topic, name, Outcome::Cancelled, self.id, self.send);
                 }
-                (self.id, None)
+                self.id
             }
         }
     }

@@ -65,6 +65,8 @@ struct Line {
 struct Call {
     number: u64,
     arrived_ms: u64,
+    /// The checksums of a send's keys.
+    keys: Vec<u32>,
     request: Request,
 }
 
@@ -98,11 +100,12 @@ impl NameCalls {
         self.last_number += 1;
         let number = self.last_number;
         cx.proposals.intake.undecided_cost += request.cost();
-        for key in key_checksums(&request) {
+        let keys = Vec::from_iter(key_checksums(&request));
+        for &key in &keys {
             self.keyed_sends.insert(number);
             self.sends_by_key.insert((key, number));
         }
-        let call = Call { number, arrived_ms: cx.now.wall_ms(), request };
+        let call = Call { number, arrived_ms: cx.now.wall_ms(), keys, request };
         let hash = NameHash::of(topic, &name);
         match self.lines.entry(hash) {
             Entry::Occupied(line) => line.into_mut().calls.push_back(call),
@@ -290,11 +293,11 @@ impl NameCalls {
     /// Takes the first calls out of a line.
     fn take(&mut self, cx: &mut Context, line: &mut Line, count: usize) -> Vec<Call> {
         let calls = Vec::from_iter(line.calls.drain(..count));
-        for Call { number, request, .. } in &calls {
+        for Call { number, keys, request, .. } in &calls {
             self.count -= 1;
             cx.proposals.intake.undecided_cost -= request.cost();
             self.keyed_sends.remove(number);
-            key_checksums(request).for_each(|key| _ = self.sends_by_key.remove(&(key, *number)));
+            keys.iter().for_each(|key| _ = self.sends_by_key.remove(&(*key, *number)));
         }
         calls
     }

@@ -15,6 +15,7 @@ pub enum Request {
 
 /// A named send that has passed its checks, and has been given room.
 pub struct NamedSend {
+    pub topic: String,
     pub message: NewMessage,
     pub queue: u32,
     pub due: Due,
