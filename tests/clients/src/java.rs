@@ -16,6 +16,9 @@ use crate::{repository, wait_for};
 /// Making a client fails so, before it has done anything, if a network interface goes while the
 /// client lists them. On the cluster's node one goes with each pod.
 const INTERFACE_VANISHED: &str = "InetAddress.getHostAddress()";
+/// For the same cause a first connection can fail, with only the client's log to show it.
+const CONNECTION_FAILED: &str = "RemotingConnectException";
+const INTERFACE_VANISHED_IN_LOG: &str = "No such device";
 const ATTEMPTS: usize = 5;
 
 /// Times are milliseconds since the epoch. Clients and brokers share this machine's clock.
@@ -111,8 +114,19 @@ impl Java {
         mut command: Value,
     ) -> Result<T, String> {
         command["do"] = json!(name);
-        let reply = despite_vanishing_interfaces(|| self.driver.exchange(&command));
+        let mut reply = despite_vanishing_interfaces(|| self.driver.exchange(&command));
+        if reply.as_ref().is_err_and(|error| error.contains(CONNECTION_FAILED))
+            && self.log().contains(INTERFACE_VANISHED_IN_LOG)
+        {
+            reply = self.driver.exchange(&command);
+        }
         reply.map(|value| serde_json::from_value(value).unwrap())
+    }
+
+    fn log(&self) -> String {
+        // The admin tools are on the class path, so the clients follow their logging setup.
+        let path = self.home.path().join("logs/rocketmqlogs/tools_default.log");
+        std::fs::read_to_string(path).unwrap_or_default()
     }
 
     #[track_caller]
@@ -216,11 +230,10 @@ fn despite_vanishing_interfaces<T>(attempt: impl Fn() -> Result<T, String>) -> R
 impl Drop for Java {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            // The admin tools are on the class path, so the clients follow their logging setup.
-            let log = self.home.path().join("logs/rocketmqlogs/tools_default.log");
-            let log = std::fs::read_to_string(log).unwrap_or_default();
-            let troubles =
-                log.lines().filter(|line| line.contains("WARN") || line.contains("Exception"));
+            let log = self.log();
+            let troubles = log.lines().filter(|line| {
+                ["WARN", "ERROR", "Exception"].iter().any(|word| line.contains(word))
+            });
             let troubles = Vec::from_iter(troubles);
             let latest = &troubles[troubles.len().saturating_sub(40)..];
             latest.iter().for_each(|line| eprintln!("java: {line:.300}"));
