@@ -271,6 +271,17 @@ fn a_message_that_can_fire_can_be_cancelled_though_its_slot_is_frozen() {
 }
 
 #[test]
+fn no_more_slots_are_frozen_while_some_are() {
+    let mut world = World::new(settings());
+    for slot in [1, 2] {
+        world
+            .call(LeaderCall::MoveStep, MoveStep::Freeze { slots: vec![slot], to: "b".to_owned() })
+            .unwrap();
+    }
+    assert_eq!(Vec::from_iter(world.store().catalog().moves().leaving()), [(1, 1, "b")]);
+}
+
+#[test]
 fn cancellations_of_unknown_names_leave_the_disk_to_other_topics_and_give_it_back() {
     let mut world = World::new(Settings { size_bytes: 2 << 20, ..settings() });
     let mut try_cancel = |number: u64| {

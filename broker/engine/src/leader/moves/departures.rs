@@ -55,6 +55,13 @@ impl Departures {
             return Ok(Err(refusal));
         }
         let result = match step {
+            // Frozen slots are given together. If a late step added more, some could be given and sent back while
+            // the rest were not, and each shard would wait for the other.
+            MoveStep::Freeze { .. }
+                if cx.proposals.catalog().moves().leaving().next().is_some() =>
+            {
+                Ok(())
+            }
             MoveStep::Freeze { slots, to } => {
                 let owned = slots
                     .into_iter()
