@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use tminus_engine::api::{Answer, CatalogCursor, CopyOutcome, LeaderCall, LocalCall, Refusal};
+use tminus_engine::api::{Answer, CatalogCursor, CopyOutcome, LeaderCall, Refusal};
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
@@ -29,7 +29,7 @@ impl Shards {
     pub async fn keep_copying(self: Arc<Self>) {
         let mut failure = None;
         while self.owner().is_some() {
-            if let Ok(Some(_)) = self.engine.call(LocalCall::VersionIfLeading, ()).await {
+            if self.leads().await {
                 match (self.copy_catalog().await.err(), failure.take()) {
                     (None, None) => {}
                     (None, Some(_)) => info!("copying the catalog again"),

@@ -47,7 +47,7 @@ impl Shards {
         }
     }
 
-    async fn leads(&self) -> bool {
+    pub(super) async fn leads(&self) -> bool {
         matches!(self.engine.call(LocalCall::VersionIfLeading, ()).await, Ok(Some(_)))
     }
 

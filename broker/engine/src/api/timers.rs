@@ -23,7 +23,7 @@ pub enum Target {
     Id { id: u64, unique_key: Option<String> },
     /// Every message with this key that was sent before the timer operation.
     Key(String),
-    /// The message with this name. Only the shard that owns the name's slot takes such an operation.
+    /// The message with this name. A shard that does not own the name's slot can only cancel a pending one.
     Name(String),
     /// A transaction's message, which must have been sent to this topic with this unique key.
     Sent { id: u64, topic: String, unique_key: String },

@@ -24,7 +24,7 @@ pub struct Source {
     pub(super) topics: Arc<BTreeMap<TopicId, Topic>>,
     pub(super) index: ScheduleReader,
     pub(super) log: LogReader,
-    /// The pending counts and floors, which only a drain needs.
+    /// The schedule index, for its pending counts, which only a drain needs.
     pub(super) schedule: ScheduleIndex,
     /// The dead letters that are held, or else the next that a drain can move.
     pub(super) dead_letters: Option<(QueueId, QueueReader)>,
