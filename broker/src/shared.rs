@@ -8,6 +8,7 @@ use crate::admission::permits::MemoryPermits;
 use crate::admission::pushbacks::Pushbacks;
 use crate::resolver::Resolver;
 use crate::runtime::handle::Handle;
+use crate::service::waiting::WaitingReceives;
 use crate::shards::Shards;
 use crate::tls::Tls;
 use crate::users::Users;
@@ -24,4 +25,5 @@ pub struct Shared {
     pub connections: TaskTracker,
     pub permits: MemoryPermits,
     pub pushbacks: Arc<Pushbacks>,
+    pub receives: Arc<WaitingReceives>,
 }

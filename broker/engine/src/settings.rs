@@ -9,6 +9,7 @@ use crate::peers::{Address, Peers};
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub levels: DelayLevels,
+    pub max_body_bytes: usize,
     pub max_delay_ms: u64,
     pub name_memory_ms: u64,
     pub auto_create_topics: bool,

@@ -72,6 +72,8 @@ pub mod request {
     pub const BACKUP: i32 = 27007;
     pub const SET_TOPIC_LIMIT: i32 = 27008;
     pub const GET_HISTORY: i32 = 27009;
+    pub const SET_TOPIC_NAMESPACE: i32 = 27010;
+    pub const LIST_REDRIVEN: i32 = 27011;
 }
 
 pub mod response {

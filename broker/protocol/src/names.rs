@@ -20,6 +20,7 @@ pub const FETCHED_CHECKS_PREFIX: &str = "gRPC:";
 
 const MAX_TOPIC_BYTES: usize = 127;
 const MAX_GROUP_BYTES: usize = 255;
+const MAX_NAMESPACE_BYTES: usize = 255;
 const RESERVED_TOPICS: [&str; 7] = [
     TEMPLATE_TOPIC,
     SCHEDULE_TOPIC,
@@ -70,6 +71,14 @@ pub fn lease_retry_source(name: &str) -> Option<(&str, &str)> {
 
 pub fn check_group(name: &str) -> Result<(), NameError> {
     check("group", name, MAX_GROUP_BYTES)
+}
+
+/// Checks a namespace's length. RocketMQ has no rule for its characters.
+pub fn check_namespace(name: &str) -> Result<(), NameError> {
+    match (1..=MAX_NAMESPACE_BYTES).contains(&name.len()) {
+        true => Ok(()),
+        false => Err(NameError::Length("namespace", MAX_NAMESPACE_BYTES)),
+    }
 }
 
 pub fn check_topic(name: &str) -> Result<(), NameError> {

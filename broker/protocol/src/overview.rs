@@ -222,6 +222,14 @@ pub struct TopicLimit {
     pub max_bytes: Option<u64>,
 }
 
+/// A request that sets the namespace which a topic serves. `None` leaves that to the next client that names one.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TopicNamespace {
+    pub topic: String,
+    pub namespace: Option<String>,
+}
+
 /// A row that each shard has a part of. Parts with the same name add up to the broker's row.
 pub trait Row: Sized {
     fn name(&self) -> &str;
@@ -335,4 +343,8 @@ pub struct Redrive {
     pub group: String,
     pub queue: u32,
     pub offsets: std::ops::Range<u64>,
+    /// Whether the range is one dead letter that a person chose. It then goes even if it has gone before, and the
+    /// broker notes that it has. Otherwise the caller commits the group's offset.
+    #[serde(default)]
+    pub is_chosen: bool,
 }

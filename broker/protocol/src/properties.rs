@@ -74,6 +74,9 @@ pub const PENDING_NAME: &str = "TMINUS_PENDING_NAME";
 /// A delayed message's due time and level, until its transaction is committed.
 pub const TRANSACTION_DUE: &str = "TMINUS_DUE";
 
+/// Where the message of an evicted lease first was. Only its copy has this, and no consumer gets it.
+pub const LEASED_FROM: &str = "TMINUS_LEASED_FROM";
+
 const ID_KEY_PREFIX: &str = "TMINUS_ID_";
 
 /// The most bytes that a message's properties may take, since their length field is an i16.

@@ -113,7 +113,8 @@ impl Dlq {
         let topic = format!("{DEAD_LETTER_PREFIX}{group}");
         let parts = parts(&shards, group, &topic).await?;
         let total = parts.iter().map(|it| it.offsets.end - it.offsets.start).sum();
-        let redrive = |queue, offsets| Redrive { group: group.clone(), queue, offsets };
+        let redrive =
+            |queue, offsets| Redrive { group: group.clone(), queue, offsets, is_chosen: false };
         let (count, done) = match &self.command {
             Command::List { limit, .. } => {
                 let found = list(&parts, *limit).await?;

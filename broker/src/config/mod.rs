@@ -212,6 +212,10 @@ impl Config {
         table
     }
 
+    pub(crate) fn max_body_bytes(&self) -> usize {
+        tminus_protocol::message::MAX_BODY_BYTES
+    }
+
     pub(crate) fn needs_tls(&self) -> bool {
         self.tls.as_ref().is_some_and(|tls| !tls.allow_plaintext)
     }

@@ -15,6 +15,7 @@ use super::Frontend;
 use super::connection::{Client, Connection};
 use super::failure::{Failure, Handled};
 use crate::admission::permits::{MemoryPermit, NO_PERMIT, PermitKind};
+use crate::shards::namespaces::TopicUse;
 use crate::users::{Permission, Users};
 
 /// How far a signed date may be from the broker's time. The date ends in Z, but most SDKs give their local time.
@@ -31,6 +32,8 @@ pub(super) struct Caller {
     /// The call's signature, if the broker has users. Rights are looked up from it at each check, since a
     /// stream or a long poll can outlast them.
     pub signature: Option<Signature>,
+    /// The namespace that the call names, or an empty string.
+    pub namespace: String,
 }
 
 /// A user's signature of a date, which is the only thing that gRPC clients sign.
@@ -60,9 +63,10 @@ impl Signature {
     /// Checks that the signed text is a recent date. Otherwise any signed text, from either protocol, would
     /// be a password for ever.
     fn check_date(&self) -> Handled<()> {
-        let date = DateTime::strptime("%Y%m%dT%H%M%SZ", &self.date)
-            .ok()
-            .and_then(|it| Offset::UTC.to_timestamp(it).ok());
+        let compact = DateTime::strptime("%Y%m%dT%H%M%SZ", &self.date)
+            .and_then(|it| Offset::UTC.to_timestamp(it));
+        // The Rust SDK signs an RFC 3339 date.
+        let date = compact.or_else(|_| self.date.parse::<Timestamp>()).ok();
         let is_recent = date
             .is_some_and(|it| it.duration_until(Timestamp::now()).unsigned_abs() < DATE_TOLERANCE);
         is_recent
@@ -112,7 +116,20 @@ impl Caller {
             client,
             time_limit: timeout(header("grpc-timeout")),
             signature,
+            namespace: header("x-mq-namespace").to_owned(),
         })
+    }
+
+    /// Takes the namespace from a topic or a group, unless the call has one. Each SDK fills in only some of these.
+    pub fn note_namespace(&mut self, resource: Option<&Resource>) {
+        if let Some(resource) = resource.filter(|_| self.namespace.is_empty()) {
+            self.namespace.clone_from(&resource.namespace);
+        }
+    }
+
+    /// See [`Shards::check_namespace`](crate::shards::Shards::check_namespace).
+    pub async fn check_namespace(&self, topic: &str, topic_use: TopicUse) -> Handled<bool> {
+        Ok(self.frontend.shared.shards.check_namespace(topic, &self.namespace, topic_use).await?)
     }
 
     pub fn check(&self, needs: &[Permission]) -> Handled<()> {

@@ -286,7 +286,9 @@ impl Session for Client {
 
     /// Does nothing, since a gRPC client is in no producer group.
     /// [`super::transactions::pass_on`] fetches its checks.
-    fn check_transaction(&self, _: Bytes) {}
+    fn check_transaction(&self, _: Bytes) -> bool {
+        false
+    }
 
     fn ask(&self, _: Bytes, reply: Reply<Bytes>) {
         reply.send(Err(Refusal::Invalid("speaks gRPC, which has no such request".to_owned())));

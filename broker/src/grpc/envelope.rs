@@ -7,7 +7,7 @@ use md5::{Digest as _, Md5};
 use tminus_engine::api::own_keys;
 use tminus_protocol::compression;
 use tminus_protocol::grpc::{Digest, Envelope, Resource, SystemProperties, Time, code, kind};
-use tminus_protocol::message::{MAX_BODY_BYTES, Message};
+use tminus_protocol::message::Message;
 use tminus_protocol::properties::{self, *};
 
 use super::failure::{Failure, Handled};
@@ -36,17 +36,20 @@ fn is_name(text: &str) -> bool {
     !text.trim().is_empty() && !text.contains(char::is_control)
 }
 
-pub(super) fn body(envelope: &Envelope, system: &SystemProperties) -> Handled<Bytes> {
+pub(super) fn body(
+    envelope: &Envelope,
+    system: &SystemProperties,
+    max_bytes: usize,
+) -> Handled<Bytes> {
     let size = envelope.body.len();
     require(size > 0, code::BODY_EMPTY, "a message needs a body")?;
-    let too_large =
-        format_args!("{size} bytes of body are more than the limit of {MAX_BODY_BYTES}");
-    require(size <= MAX_BODY_BYTES, code::BODY_TOO_LARGE, too_large)?;
+    let too_large = format_args!("{size} bytes of body are more than the limit of {max_bytes}");
+    require(size <= max_bytes, code::BODY_TOO_LARGE, too_large)?;
     match system.body_encoding {
         0 | kind::IDENTITY => Ok(envelope.body.clone()),
         // A gzipped body is expanded, since remoting clients cannot read gzip.
         kind::GZIP => {
-            compression::gunzip(&envelope.body, MAX_BODY_BYTES).map(Bytes::from).map_err(|cause| {
+            compression::gunzip(&envelope.body, max_bytes).map(Bytes::from).map_err(|cause| {
                 Failure::new(code::MESSAGE_CORRUPTED, format!("the message is refused: {cause}"))
             })
         }

@@ -21,8 +21,8 @@ use crate::admission::budget::{OVER_BUDGET, Share};
 const CALL_BYTES: usize = 2048;
 /// How much of a request can arrive while it is not read.
 pub(super) const WINDOW_BYTES: u32 = 256 << 10;
-/// How many bytes of requests may be under way beyond the budget. The largest request fits.
-pub(super) const OVERDRAFT_BYTES: usize = 6 << 20;
+/// How many bytes of requests may be under way beyond the budget, besides one of the largest bodies.
+pub(super) const OVERDRAFT_BYTES: usize = 2 << 20;
 /// How long a request waits for room. The SDKs give it 3 s in all.
 const TIMEOUT: Duration = Duration::from_secs(1);
 const LOOK: Duration = Duration::from_millis(20);

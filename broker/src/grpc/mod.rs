@@ -22,16 +22,14 @@ mod telemetry;
 mod transactions;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::stream;
 use http_body_util::Full;
 use hyper::body::Incoming;
 use parking_lot::Mutex;
-use tminus_engine::api::GroupTopic;
 use tminus_protocol::grpc::{Outcome, SERVICE, Status};
-use tminus_protocol::message::MAX_BODY_BYTES;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tonic::body::Body;
@@ -48,9 +46,8 @@ use crate::config::Config;
 use crate::shared::Shared;
 use crate::tls::Tls;
 
-/// The largest send request. There is room for a body that is a little too large, so that its sender is
-/// told which limit it met.
-const MAX_SEND_BYTES: usize = MAX_BODY_BYTES + (256 << 10);
+/// The largest request, apart from a send's bodies. So there is room for a body that is a little too large, and
+/// its sender is told which limit it met.
 const MAX_REQUEST_BYTES: usize = 256 << 10;
 
 const CONCURRENT_READS: usize = 4;
@@ -72,9 +69,6 @@ pub struct Frontend {
     readers: Semaphore,
     /// The bytes of requests that may be finished beyond the budget.
     overdraft: Semaphore,
-    /// A lock for each group and topic. Of the receives that wait for one, only the lock's
-    /// holder asks for messages.
-    queues: Mutex<HashMap<GroupTopic, Weak<tokio::sync::Mutex<()>>>>,
     connections: Mutex<HashMap<u64, Arc<Connection>>>,
 }
 
@@ -92,8 +86,7 @@ impl Frontend {
             requests: acceptor.requests.clone(),
             answers: acceptor.answers.clone(),
             readers: Semaphore::new(CONCURRENT_READS),
-            overdraft: Semaphore::new(flow::OVERDRAFT_BYTES),
-            queues: Mutex::default(),
+            overdraft: Semaphore::new(config.max_body_bytes() + flow::OVERDRAFT_BYTES),
             connections: Mutex::default(),
         });
         tokio::spawn(
@@ -122,8 +115,8 @@ impl Frontend {
             return Box::pin(async { grpc(MAX_REQUEST_BYTES).streaming(serve, request).await })
                 .await;
         }
-        let most =
-            if method(&request) == "SendMessage" { MAX_SEND_BYTES } else { MAX_REQUEST_BYTES };
+        let is_send = method(&request) == "SendMessage";
+        let most = MAX_REQUEST_BYTES + if is_send { self.config.max_body_bytes() } else { 0 };
         let (head, body) = request.into_parts();
         // No body is read for a caller that was refused. An empty request stands in for it, so that any
         // refusal goes out in the method's own response.
@@ -210,5 +203,6 @@ where
         response.status().get_or_insert(status);
         Ok(tonic::Response::new(response))
     });
-    grpc(MAX_SEND_BYTES).unary(serve, request).await
+    // The request has been read within its limit already.
+    grpc(usize::MAX).unary(serve, request).await
 }

@@ -1,13 +1,12 @@
 //! Receives: asking each shard in turn, and waiting until one has messages.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use tminus_engine::api::{Delivery, FilterText, GroupTopic, Receive, SessionCall};
+use tminus_engine::api::{Delivery, FilterText, Receive};
 use tminus_protocol::grpc::*;
 use tminus_protocol::message::Message;
 use tminus_protocol::sql;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 
 use super::caller::Caller;
 use super::connection::RENEWED_MS;
@@ -17,16 +16,14 @@ use super::{Frontend, envelope};
 use crate::admission::budget::OVER_BUDGET;
 use crate::admission::permits::PermitKind;
 use crate::runtime::clock;
+use crate::service::waiting::Wait;
+use crate::shards::namespaces::TopicUse;
 
 pub(super) const MAX_MESSAGES: usize = 32;
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 /// How long before the caller's deadline a receive stops waiting. Messages that are leased as the caller
 /// gives up are hidden for nothing.
 const MARGIN: Duration = Duration::from_millis(500);
-/// How often a waiting receive asks again. No wakeup comes for a lease that another replica's client lets run
-/// out, nor for another shard's messages.
-const LOOK_AGAIN: Duration = Duration::from_secs(1);
-const LOOK_AT_OTHER_SHARDS: Duration = Duration::from_millis(50);
 /// The shortest invisible time. Apache wants 10 s. Anything shorter than this would be over before the
 /// message could be acknowledged.
 const MIN_INVISIBLE_MS: u64 = 1000;
@@ -35,7 +32,7 @@ pub(super) async fn receive(
     caller: Handled<Caller>,
     request: ReceiveRequest,
 ) -> Vec<ReceiveResponse> {
-    let (status, messages) = match async { serve(&caller?, request).await }.await {
+    let (status, messages) = match async { serve(&mut caller?, request).await }.await {
         Ok(messages) if messages.is_empty() => {
             (Status::new(code::NO_MESSAGE, "no new message"), messages)
         }
@@ -51,7 +48,9 @@ pub(super) async fn receive(
     responses
 }
 
-async fn serve(caller: &Caller, mut request: ReceiveRequest) -> Handled<Vec<Envelope>> {
+async fn serve(caller: &mut Caller, mut request: ReceiveRequest) -> Handled<Vec<Envelope>> {
+    caller.note_namespace(request.group.as_ref());
+    caller.note_namespace(request.message_queue.as_ref().and_then(|queue| queue.topic.as_ref()));
     let asked = request.long_polling_timeout.map(|it| Duration::from_millis(it.ms().unwrap_or(0)));
     let time_limit = caller.time_limit.map(|it| it.saturating_sub(MARGIN));
     let wait = [asked, time_limit].into_iter().flatten().fold(LONGEST_WAIT, Duration::min);
@@ -121,7 +120,14 @@ fn parse(caller: &Caller, request: ReceiveRequest) -> Handled<Receive> {
     };
     let count = count.min(MAX_MESSAGES);
     let filter = FilterText { language: language.to_owned(), expression };
-    Ok(Receive { group_topic, count, invisible_ms, renews: request.auto_renew, filter })
+    Ok(Receive {
+        group_topic,
+        count,
+        invisible_ms,
+        renews: request.auto_renew,
+        filter,
+        starts_at_first: false,
+    })
 }
 
 /// Receives messages, waiting for some until `deadline`. Also returns the shard that they are from.
@@ -131,49 +137,14 @@ async fn wait_for(
     deadline: Instant,
 ) -> Handled<Option<(String, Vec<Delivery>)>> {
     let Frontend { shared, stopping, .. } = &*caller.frontend;
-    let turn = || caller.frontend.turn_to_read();
-    let (shard, received) = shared.shards.receive(receive, turn).await?;
-    if !received.deliveries.is_empty() {
-        return Ok(Some((shard, received.deliveries)));
-    }
-    let is_over = async || tokio::select! { () = sleep_until(deadline) => {}, () = stopping.cancelled() => {} };
-    let queue = caller.frontend.queue(&receive.group_topic);
-    let _turn =
-        tokio::select! { biased; () = is_over() => return Ok(None), turn = queue.lock() => turn };
-    loop {
+    let wait = Wait { until: deadline, stopping, asks_other_shards: shared.shards.are_several() };
+    let ask = || async {
+        // The caller may have lost a right while it waited.
         caller.check_group_topic(&receive.group_topic)?;
-        // Listening comes first, so that nothing falls between the asking and the waiting.
-        let [mut topic, mut group] =
-            shared.engine.call(SessionCall::Listen, receive.group_topic.clone()).await?;
-        let (shard, received) = shared.shards.receive(receive, turn).await?;
-        if !received.deliveries.is_empty() {
-            return Ok(Some((shard, received.deliveries)));
+        if !caller.check_namespace(&receive.group_topic.topic, TopicUse::Other).await? {
+            return Ok(Default::default());
         }
-        let most = if shared.shards.are_several() { LOOK_AT_OTHER_SHARDS } else { LOOK_AGAIN };
-        let pause = received.wait_ms.map_or(most, |ms| Duration::from_millis(ms).min(most));
-        tokio::select! {
-            biased;
-            () = is_over() => return Ok(None),
-            _ = topic.changed() => {}
-            _ = group.changed() => {}
-            () = sleep_until(Instant::now() + pause) => {}
-        }
-    }
-}
-
-impl Frontend {
-    fn queue(&self, group_topic: &GroupTopic) -> Arc<tokio::sync::Mutex<()>> {
-        let mut queues = self.queues.lock();
-        if let Some(queue) = queues.get(group_topic).and_then(std::sync::Weak::upgrade) {
-            return queue;
-        }
-        // Unused locks are dropped before the map grows, so it stays within twice the groups and
-        // topics that are waited for.
-        if queues.len() == queues.capacity() {
-            queues.retain(|_, queue| queue.strong_count() > 0);
-        }
-        let queue = Arc::default();
-        queues.insert(group_topic.clone(), Arc::downgrade(&queue));
-        queue
-    }
+        Ok(shared.shards.receive(receive, || caller.frontend.turn_to_read()).await?)
+    };
+    shared.receives.wait(&shared.engine, receive, wait, ask).await
 }

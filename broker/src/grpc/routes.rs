@@ -7,18 +7,22 @@ use tminus_protocol::names;
 
 use super::caller::{Caller, topic_name};
 use super::failure::{Failure, Handled};
+use crate::shards::namespaces::TopicUse;
 use crate::users::Permission;
 
-pub(super) async fn route(caller: Caller, request: RouteRequest) -> Handled<RouteResponse> {
+pub(super) async fn route(mut caller: Caller, request: RouteRequest) -> Handled<RouteResponse> {
+    caller.note_namespace(request.topic.as_ref());
     caller.check(&[Permission::Inspect(&topic_name(request.topic.clone())?)])?;
     let queue = queue(&caller, request.topic, request.endpoints).await?;
     Ok(RouteResponse { status: None, message_queues: vec![queue] })
 }
 
 pub(super) async fn assignment(
-    caller: Caller,
+    mut caller: Caller,
     request: AssignmentRequest,
 ) -> Handled<AssignmentResponse> {
+    caller.note_namespace(request.group.as_ref());
+    caller.note_namespace(request.topic.as_ref());
     caller.group_topic(request.group, request.topic.clone())?;
     let queue = queue(&caller, request.topic, request.endpoints).await?;
     Ok(AssignmentResponse {
@@ -28,7 +32,7 @@ pub(super) async fn assignment(
 }
 
 async fn queue(
-    Caller { frontend, .. }: &Caller,
+    caller: &Caller,
     topic: Option<Resource>,
     endpoints: Option<Endpoints>,
 ) -> Handled<MessageQueue> {
@@ -36,12 +40,14 @@ async fn queue(
         return Err(Failure::new(code::ILLEGAL_ACCESS_POINT, "the request names no endpoint"));
     }
     let name = topic_name(topic.clone())?;
+    let frontend = &caller.frontend;
     let engine = &frontend.shared.engine;
     let mut found = engine.call(ReadCall::Topic, name.clone()).await?;
     if found.is_none() {
         frontend.shared.shards.try_to_copy_catalog().await;
         found = engine.call(ReadCall::Topic, name.clone()).await?;
     }
+    caller.check_namespace(&name, TopicUse::Other).await?;
     // A topic that its first message will create has a route already. Until that message, receives find nothing.
     let may_come = frontend.config.auto_create_topics || names::retry_group(&name).is_some();
     let settings = found.map(|it| it.settings).or_else(|| may_come.then(Default::default));

@@ -4,7 +4,6 @@ use tminus_engine::api::{
     Action, Delay, Naming, NewMessage, Place, SendRequest, Stored, TimerOp, TimerOpResult,
 };
 use tminus_protocol::grpc::*;
-use tminus_protocol::message::MAX_BODY_BYTES;
 use tminus_protocol::pending::UNKNOWN_ID;
 use tminus_protocol::properties::{self, CLUSTER, PRODUCER_GROUP, TRAN_MSG};
 use tminus_protocol::recall::RecallHandle;
@@ -15,6 +14,7 @@ use super::connection::MAX_TOPICS;
 use super::failure::{Failure, Handled};
 use super::{envelope, transactions};
 use crate::service::send_options::SendOptions;
+use crate::shards::namespaces::TopicUse;
 use crate::users::Permission;
 
 const NEW_TOPIC_QUEUES: u32 = 4;
@@ -39,20 +39,23 @@ impl UndecodedSend {
     }
 }
 
-pub(super) async fn send(caller: Caller, request: UndecodedSend) -> Handled<SendResponse> {
+pub(super) async fn send(mut caller: Caller, request: UndecodedSend) -> Handled<SendResponse> {
     let envelopes = request.read()?;
-    let frontend = &caller.frontend;
-    let shards = &frontend.shared.shards;
     let count = envelopes.len();
     let first = envelopes.first().ok_or_else(|| bad("a send needs a message"))?;
     let topic = topic_name(first.topic.clone())?;
     caller.check(&[Permission::Publish(&topic)])?;
+    caller.note_namespace(first.topic.as_ref());
+    caller.check_namespace(&topic, TopicUse::Send).await?;
+    let frontend = &caller.frontend;
+    let shards = &frontend.shared.shards;
     let order = first.system.as_ref().and_then(envelope::message_group).map(str::to_owned);
     let mut messages = Vec::new();
     let mut ids = Vec::new();
     let mut is_transaction = false;
     let mut naming = None;
-    let mut room = MAX_BODY_BYTES;
+    let max_body_bytes = frontend.config.max_body_bytes();
+    let mut room = max_body_bytes;
     for mut message in envelopes {
         let system = message.system.take().unwrap_or_default();
         if message.topic.as_ref().is_none_or(|it| it.name != topic)
@@ -61,7 +64,7 @@ pub(super) async fn send(caller: Caller, request: UndecodedSend) -> Handled<Send
             return Err(bad("the messages of one send must have the same topic and message group"));
         }
         let sent_text = envelope::properties(&message, &system)?;
-        let body = envelope::body(&message, &system);
+        let body = envelope::body(&message, &system, max_body_bytes);
         let mut asked = SendOptions::read(&sent_text, body.as_deref().unwrap_or_default())?;
         is_transaction |= system.message_type == kind::TRANSACTION;
         if let Some((target, action)) = asked.timer_op.take() {
@@ -92,7 +95,7 @@ pub(super) async fn send(caller: Caller, request: UndecodedSend) -> Handled<Send
         room = room.checked_sub(body.len()).ok_or_else(|| {
             Failure::new(
                 code::BODY_TOO_LARGE,
-                format!("a send's bodies can have {MAX_BODY_BYTES} bytes in all"),
+                format!("a send's bodies can have {max_body_bytes} bytes in all"),
             )
         })?;
         messages.push(NewMessage {
@@ -161,13 +164,15 @@ fn bad(cause: impl ToString) -> Failure {
     Failure::new(code::BAD_REQUEST, cause)
 }
 
-pub(super) async fn recall(caller: Caller, request: RecallRequest) -> Handled<RecallResponse> {
+pub(super) async fn recall(mut caller: Caller, request: RecallRequest) -> Handled<RecallResponse> {
+    caller.note_namespace(request.topic.as_ref());
     let handle: RecallHandle = request.recall_handle.parse().map_err(bad)?;
     let topic = &handle.topic;
     if *topic != topic_name(request.topic)? {
         return Err(bad(format!("the recall handle is for the topic {topic:?}")));
     }
     caller.check(&[Permission::Publish(topic)])?;
+    caller.check_namespace(topic, TopicUse::Other).await?;
     outcome(caller.frontend.shared.shards.recall(&handle).await?, Action::Cancel, UNKNOWN_ID)?;
     Ok(RecallResponse { status: None, message_id: handle.unique_key })
 }

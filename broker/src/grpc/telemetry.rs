@@ -5,7 +5,6 @@ use tminus_engine::api::Call;
 use tminus_engine::rules::catalog::DEFAULT_MAX_RETRIES;
 use tminus_protocol::grpc::*;
 use tminus_protocol::levels::FIRST_RETRY_LEVEL;
-use tminus_protocol::message::MAX_BODY_BYTES;
 use tokio::sync::mpsc;
 use tonic::Streaming;
 
@@ -76,7 +75,7 @@ async fn settings(caller: &Caller, own: Settings) -> Handled<Settings> {
         return Ok(Settings {
             publishing: Some(Publishing {
                 topics,
-                max_body_size: MAX_BODY_BYTES as i32,
+                max_body_size: caller.frontend.config.max_body_bytes() as i32,
                 validate_message_type: false,
             }),
             backoff_policy: Some(RetryPolicy { max_attempts: 3, exponential, customized: None }),
@@ -89,7 +88,8 @@ async fn settings(caller: &Caller, own: Settings) -> Handled<Settings> {
     // The catalog is copied first: whether a consumer is FIFO is fixed when it starts, and its group
     // may be only just made.
     shared.shards.try_to_copy_catalog().await;
-    let group = shared.engine.group(&name, |group| group.settings).await?.unwrap_or_default();
+    let group =
+        shared.engine.group(&name, |group| group.settings.clone()).await?.unwrap_or_default();
     let retries = group.max_retries.unwrap_or(DEFAULT_MAX_RETRIES).max(0);
     let levels = shared.engine.call(Call::Status, ()).await?.levels;
     // Apache's gRPC consumers start at the first level, where its remoting ones start at the third.

@@ -21,6 +21,7 @@ use tokio::time::{sleep, timeout};
 use super::caller::{Caller, topic_name};
 use super::failure::{Failure, Handled};
 use super::{Frontend, envelope, send};
+use crate::shards::namespaces::TopicUse;
 use crate::users::Permission;
 
 const PERIOD: Duration = Duration::from_millis(500);
@@ -34,11 +35,13 @@ pub(super) fn transaction_id(shard: &str, id: u64) -> String {
 }
 
 pub(super) async fn end_transaction(
-    caller: Caller,
+    mut caller: Caller,
     request: EndTransactionRequest,
 ) -> Handled<Done> {
+    caller.note_namespace(request.topic.as_ref());
     let topic = topic_name(request.topic)?;
     caller.check(&[Permission::Publish(&topic)])?;
+    caller.check_namespace(&topic, TopicUse::Other).await?;
     let action = match request.resolution {
         kind::COMMIT => Action::Commit,
         kind::ROLLBACK => Action::Cancel,

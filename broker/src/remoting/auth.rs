@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tminus_protocol::bodies::{ConsumerData, GroupConfig, LockBatch};
 use tminus_protocol::codes::{request, response, version};
 use tminus_protocol::message::Message;
-use tminus_protocol::names::{self, REPLY_SUFFIX, TOOLS_GROUP};
+use tminus_protocol::names::{self, DEAD_LETTER_PREFIX, REPLY_SUFFIX, TOOLS_GROUP};
 use tminus_protocol::signature::ACCESS_KEY;
 use tminus_protocol::{Command, MessageId, overview, pending};
 
@@ -218,6 +218,13 @@ async fn authorize(
         }
 
         REDRIVE => need(AdminGroup(&serde_json::from_slice::<overview::Redrive>(body)?.group)),
+        LIST_REDRIVEN => {
+            let group = serde_json::from_slice::<overview::Redrive>(body)?.group;
+            need(Inspect(&format!("{DEAD_LETTER_PREFIX}{group}")))
+        }
+        SET_TOPIC_NAMESPACE => {
+            need(AdminTopic(&serde_json::from_slice::<overview::TopicNamespace>(body)?.topic))
+        }
         SET_TOPIC_LIMIT => {
             need(AdminTopic(&serde_json::from_slice::<overview::TopicLimit>(body)?.topic))
         }

@@ -18,8 +18,8 @@ use super::Port;
 use super::backup::Transfer;
 use crate::users::{Permission, User, Users};
 
-/// The most that the broker's unsent calls to one client may weigh. A burst of transaction checks must fit,
-/// since each counts as an attempt whether or not it is sent.
+/// The most that the broker's unsent calls to one client may weigh. A burst of transaction checks should
+/// fit, since one that does not comes again only after 30 s.
 const OUTBOX_BYTES: usize = 16 << 20;
 /// What a call weighs besides its fields and body.
 const CALL_BYTES: usize = 1024;
@@ -42,8 +42,10 @@ pub(super) struct Client {
     /// Whether the client came in plain text to a broker that takes only TLS.
     pub lacks_tls: bool,
     pub address: SocketAddr,
-    /// The broker's address as this client should know it, for routes and message ids.
+    /// The broker's address for this client's message ids, which have room only for IPv4.
     pub store_host: SocketAddrV4,
+    /// The broker's address as this client should dial it.
+    pub route_address: String,
     /// The client's address, language and version, from its first heartbeat.
     origin: OnceLock<Origin>,
     /// The users, and the access key of the client's last heartbeat, if the broker has users.
@@ -65,6 +67,7 @@ impl Client {
         port: Port,
         address: SocketAddr,
         store_host: SocketAddrV4,
+        route_address: String,
         lacks_tls: bool,
     ) -> (Arc<Self>, Outbox) {
         let (outbox, receiver) = mpsc::unbounded_channel();
@@ -75,6 +78,7 @@ impl Client {
             user: Mutex::default(),
             address: SocketAddr::new(address.ip().to_canonical(), address.port()),
             store_host,
+            route_address,
             origin: OnceLock::new(),
             producer_groups: Mutex::default(),
             backup: Default::default(),
@@ -153,12 +157,12 @@ impl Session for Client {
         self.post(notice);
     }
 
-    fn check_transaction(&self, message: Bytes) {
-        let Ok(half) = Message::decode(&mut &message[..]) else { return };
+    fn check_transaction(&self, message: Bytes) -> bool {
+        let Ok(half) = Message::decode(&mut &message[..]) else { return false };
         // Anybody can claim to be of the message's producer group, so the client must have
         // the right to its topic.
         if self.check(Permission::Publish(half.topic)).is_err() {
-            return;
+            return false;
         }
         let unique_key = properties::get(half.properties, properties::UNIQ_KEY).unwrap_or_default();
         let mut body = Vec::new();
@@ -172,7 +176,7 @@ impl Session for Client {
             .field("transactionId", unique_key)
             .field("offsetMsgId", MessageId { host: self.store_host, offset: half.log_offset });
         // A check that finds no room in the outbox comes round again.
-        self.post(check.body(body));
+        self.post(check.body(body)).is_some()
     }
 
     fn ask(&self, request: Bytes, reply: Reply<Bytes>) {

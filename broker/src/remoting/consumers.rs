@@ -78,7 +78,14 @@ fn consumer_info(data: ConsumerData) -> (String, ConsumerInfo) {
     let subscriptions = subscriptions.collect();
     (
         data.group_name,
-        ConsumerInfo { subscriptions, broadcast, starts_at_time, starts_at_first, polls },
+        ConsumerInfo {
+            subscriptions,
+            broadcast,
+            starts_at_time,
+            starts_at_first,
+            polls,
+            ..ConsumerInfo::default()
+        },
     )
 }
 

@@ -37,8 +37,9 @@ impl Frontend {
         };
         let needs_tls = self.config.needs_tls();
         let lacks_tls = needs_tls && matches!(stream, Either::Left(_));
+        let store_host = self.store_host(port, local).await;
         let (client, outbox) =
-            Client::new(port, remote, self.store_host(port, local).await, lacks_tls);
+            Client::new(port, remote, store_host, store_host.to_string(), lacks_tls);
         connection::serve(&self, &client, stream, outbox).await;
         Ok(())
     }

@@ -201,6 +201,8 @@ impl Frontend {
             COUNT_PENDING => pending::count(self, client).await,
             OVERVIEW => tools::overview(self, client).await,
             REDRIVE => tools::redrive(self, client, command).await,
+            LIST_REDRIVEN => tools::redriven(self, command).await,
+            SET_TOPIC_NAMESPACE => tools::set_topic_namespace(self, command).await,
             SET_TOPIC_LIMIT => tools::set_topic_limit(self, command).await,
             BACKUP => backup::next_piece(self, client).await,
             _ => admin_processor::serve(self, client, command).await,

@@ -135,7 +135,7 @@ fn brokers(frontend: &Frontend, client: &Client) -> Answer<Vec<(BrokerData, bool
         cluster: config.cluster_name.clone(),
     };
     if shards.is_empty() {
-        return Ok(vec![(broker(&config.broker_name, client.store_host.to_string()), false)]);
+        return Ok(vec![(broker(&config.broker_name, client.route_address.clone()), false)]);
     }
     let reachable = Vec::from_iter(shards.iter().filter_map(|shard| {
         let address =

@@ -3,7 +3,7 @@
 use tminus_engine::api::{Action, LeaderCall, Refusal, Target, TimerOp};
 use tminus_protocol::Command;
 use tminus_protocol::codes::{request, response};
-use tminus_protocol::message::{MAX_BODY_BYTES, TRANSACTION_COMMITTED, TRANSACTION_FLAGS};
+use tminus_protocol::message::{TRANSACTION_COMMITTED, TRANSACTION_FLAGS};
 use tminus_protocol::names::HALF_TOPIC;
 use tminus_protocol::pending::UNKNOWN_ID;
 use tminus_protocol::properties::{self, PUSH_REPLY_TIME, REPLY_TO_CLIENT};
@@ -48,7 +48,7 @@ pub(super) async fn reply(frontend: &Frontend, client: &Client, request: &Comman
     let requester = properties::get(&text, REPLY_TO_CLIENT).map(str::to_owned);
     let requester = requester
         .ok_or_else(|| illegal(format!("a reply needs the property {REPLY_TO_CLIENT}")))?;
-    if request.body.len() > MAX_BODY_BYTES || text.len() > properties::MAX_BYTES {
+    if request.body.len() > frontend.config.max_body_bytes() || text.len() > properties::MAX_BYTES {
         return Err(illegal("a reply is larger than a message may be"));
     }
     let now_ms = now_ms();

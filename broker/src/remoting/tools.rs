@@ -2,7 +2,7 @@
 
 use tminus_engine::api::{AdminOp, Call, LeaderCall};
 use tminus_protocol::Command;
-use tminus_protocol::overview::TopicLimit;
+use tminus_protocol::overview::{TopicLimit, TopicNamespace};
 
 use super::client::Client;
 use super::{Frontend, Response, json};
@@ -37,4 +37,14 @@ pub(super) async fn redrive(frontend: &Frontend, client: &Client, request: &Comm
 pub(super) async fn set_topic_limit(frontend: &Frontend, request: &Command) -> Response {
     let TopicLimit { topic: name, max_bytes } = serde_json::from_slice(&request.body)?;
     json(&frontend.shared.shards.admin(AdminOp::TopicLimit { name, max_bytes }).await?)
+}
+
+/// Answers with the offsets in a range of dead letters that have been redriven singly.
+pub(super) async fn redriven(frontend: &Frontend, request: &Command) -> Response {
+    json(&frontend.engine.redriven(&serde_json::from_slice(&request.body)?).await?)
+}
+
+pub(super) async fn set_topic_namespace(frontend: &Frontend, request: &Command) -> Response {
+    let TopicNamespace { topic: name, namespace } = serde_json::from_slice(&request.body)?;
+    json(&frontend.shared.shards.admin(AdminOp::TopicNamespace { name, namespace }).await?)
 }

@@ -111,6 +111,7 @@ pub fn start(
             connections,
             permits,
             pushbacks: Arc::default(),
+            receives: Arc::default(),
         },
         running,
     ))
@@ -140,6 +141,7 @@ fn engine_settings(
 ) -> Settings {
     Settings {
         levels,
+        max_body_bytes: config.max_body_bytes(),
         max_delay_ms: config.max_delay_ms,
         name_memory_ms: config.name_memory_ms,
         auto_create_topics: config.auto_create_topics,

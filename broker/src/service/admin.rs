@@ -53,7 +53,7 @@ impl Handle {
     pub async fn groups(&self) -> Answer<Vec<(String, GroupSettings)>> {
         self.inspect(|store| {
             let groups = store.catalog().groups().filter(|(_, group)| group.exists);
-            groups.map(|(name, group)| (name.clone(), group.settings)).collect()
+            groups.map(|(name, group)| (name.clone(), group.settings.clone())).collect()
         })
         .await
     }

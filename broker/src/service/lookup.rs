@@ -10,7 +10,7 @@ use tminus_store::{Error, LogReader, Outcome, Record, Result, Timer};
 
 use crate::runtime::handle::Handle;
 
-/// The size at which a search stops. With one more message of the largest size, the answer still fits a frame.
+/// The most that a search finds, so that its answer fits a frame. The first message goes whatever its size.
 const FOUND_BYTES: usize = 8 << 20;
 
 impl Handle {
@@ -76,6 +76,9 @@ impl Handle {
                 // The newest copy of a message comes first.
                 let id = delayed_id.unwrap_or(message.log_offset);
                 if has_key(&message) && !ids.contains(&id) {
+                    if !found.is_empty() && found.len() + bytes.len() > FOUND_BYTES {
+                        return Ok(ControlFlow::Break(()));
+                    }
                     message.encode(&mut found);
                     ids.push(id);
                 }

@@ -14,3 +14,4 @@ mod redrive;
 pub(crate) mod send_options;
 mod shard_calls;
 mod twins;
+pub(crate) mod waiting;

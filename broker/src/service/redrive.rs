@@ -1,21 +1,37 @@
 //! Giving dead letters back to their group.
 
+use std::collections::BTreeSet;
+
 use bytes::Bytes;
 use tminus_engine::api::{Answer, Delay, NewMessage, Queue, QueueRange, ReadCall, SendRequest};
 use tminus_protocol::message::Message;
 use tminus_protocol::names::{self, DEAD_LETTER_PREFIX, RETRY_PREFIX};
 use tminus_protocol::overview::Redrive;
 use tminus_protocol::properties::{self, DELAY, FIRST_POP_TIME, RETRY_TOPIC};
-use tminus_store::Record;
+use tminus_store::{QueueId, Record};
 
 use crate::runtime::handle::Handle;
 
 const BATCH: u64 = 64;
 
 impl Handle {
+    /// The offsets in a range of dead letters that have been redriven singly, ahead of their group's offset.
+    pub async fn redriven(&self, redrive: &Redrive) -> Answer<BTreeSet<u64>> {
+        let Redrive { group, queue, offsets, .. } = redrive.clone();
+        let mut redriven = self
+            .inspect(move |store| {
+                let topic = store.catalog().topic(&format!("{DEAD_LETTER_PREFIX}{group}"))?;
+                store.catalog().group(&group)?.acked_ahead.get(&QueueId(topic.id, queue)).cloned()
+            })
+            .await?
+            .unwrap_or_default();
+        redriven.retain(|offset| offsets.contains(offset));
+        Ok(redriven)
+    }
+
     /// Sends the first few dead letters in `offsets` to where the group reads its retries, with no attempts
     /// used. Returns the offset to go on from.
-    pub async fn redrive(&self, Redrive { group, queue, offsets }: Redrive) -> Answer<u64> {
+    pub async fn redrive(&self, Redrive { group, queue, offsets, .. }: Redrive) -> Answer<u64> {
         let queue = Queue { topic: format!("{DEAD_LETTER_PREFIX}{group}"), number: queue };
         let wanted = offsets.start..offsets.end.min(offsets.start.saturating_add(BATCH));
         let reader =

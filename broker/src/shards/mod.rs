@@ -3,13 +3,15 @@
 //! This folder may import `links`, `service`, `runtime`, `admission` and `config`, and it uses `watched`.
 //! Start here, at [`Shards`]. `file.rs` reads the list of shards, `copying.rs` keeps their catalogs alike,
 //! and `spread.rs` spreads sends and receives over them. `names.rs` and `timer_ops.rs` find the shards that a call
-//! on pending messages is for, and `moving.rs` moves names and messages between shards.
+//! on pending messages is for, and `moving.rs` moves names and messages between shards. `namespaces.rs` keeps
+//! each topic to one namespace.
 
 mod copying;
 pub(crate) mod file;
 mod format_levels;
 mod moving;
 mod names;
+pub(crate) mod namespaces;
 mod spread;
 mod timer_ops;
 
@@ -19,11 +21,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::{Mutex, RwLock};
 use tminus_engine::api::{
-    AdminOp, Answer, CatalogCursor, LeaderCall, ReadCall, Refusal, RemoteCall, Reply,
+    AdminOp, Answer, CatalogCursor, GROUP_SETTINGS_FEATURE, LeaderCall, NAMESPACE_FEATURE,
+    ReadCall, Refusal, RemoteCall, Reply,
 };
 use tminus_protocol::names::is_reserved;
 use tminus_protocol::shards::Shard;
-use tminus_store::RELOCATION_LEVEL;
+use tminus_store::{CONSUMER_LEVEL, RELOCATION_LEVEL};
 use tracing::info;
 
 use self::copying::Copied;
@@ -44,6 +47,7 @@ pub struct Shards {
     cursors: Mutex<HashMap<String, CatalogCursor>>,
     turns: spread::Turns,
     formats: format_levels::Formats,
+    namespaces: namespaces::Namespaces,
 }
 
 impl Shards {
@@ -64,6 +68,7 @@ impl Shards {
             cursors: Default::default(),
             turns: Default::default(),
             formats: Default::default(),
+            namespaces: Default::default(),
         })
     }
 
@@ -130,8 +135,20 @@ impl Shards {
                 "with several shards a topic cannot lose read queues; lower only its write queues";
             return Err(Refusal::Invalid(cause.to_owned()));
         }
-        if let AdminOp::TopicLimit { .. } = admin_op {
-            self.check_format_level(RELOCATION_LEVEL, "a topic's maxBytes").await?;
+        match &admin_op {
+            AdminOp::TopicLimit { .. } => {
+                self.check_format_level(RELOCATION_LEVEL, "a topic's maxBytes").await?
+            }
+            AdminOp::TopicNamespace { .. } => {
+                self.check_format_level(CONSUMER_LEVEL, NAMESPACE_FEATURE).await?
+            }
+            AdminOp::ConsumeMode { .. } => {
+                self.check_format_level(CONSUMER_LEVEL, GROUP_SETTINGS_FEATURE).await?
+            }
+            AdminOp::Group { settings, .. } if settings.needs_consumer_level() => {
+                self.check_format_level(CONSUMER_LEVEL, GROUP_SETTINGS_FEATURE).await?
+            }
+            _ => {}
         }
         // Each shard has the broker's own topics for itself.
         if matches!(&admin_op, AdminOp::DeleteTopic { name } if is_reserved(name)) {

@@ -62,3 +62,6 @@ pub const LOGGED_OP_LEVEL: u32 = 2;
 pub const NAME_LEVEL: u32 = 2;
 /// The first format level whose programs all know differences between catalogs. No record needs it for that.
 pub const DIFFERENCE_LEVEL: u32 = 2;
+/// The format level that brought retry policies, POP mode, namespaces, acknowledgements ahead of a group's
+/// offset, and topics that begin where a deleted one ended.
+pub const CONSUMER_LEVEL: u32 = 2;

@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{LOGGED_OP_LEVEL, NAME_LEVEL, Position, QueueId, RELOCATION_LEVEL, TopicId};
+use crate::{
+    CONSUMER_LEVEL, LOGGED_OP_LEVEL, NAME_LEVEL, Position, QueueId, RELOCATION_LEVEL, TopicId,
+};
 
 /// A record that changes the catalog, or marks a new term or a trim.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,6 +70,12 @@ pub enum Metadata {
     },
     /// The group's leases on these offsets are ended.
     Acked {
+        group: String,
+        queue: QueueId,
+        offsets: Vec<u64>,
+    },
+    /// The group is done with these offsets, which it has not reached yet, and is not to be given them.
+    AckedAhead {
         group: String,
         queue: QueueId,
         offsets: Vec<u64>,
@@ -145,6 +153,9 @@ impl Metadata {
             Self::Trim(Trim { snapshot_at: Some(_), .. }) => RELOCATION_LEVEL,
             Self::Queues { start, .. } if !start.is_empty() => RELOCATION_LEVEL,
             Self::Topic(topic) if topic.settings.max_bytes.is_some() => RELOCATION_LEVEL,
+            Self::Topic(topic) if topic.settings.namespace.is_some() => CONSUMER_LEVEL,
+            Self::Group { settings, .. } if settings.needs_consumer_level() => CONSUMER_LEVEL,
+            Self::AckedAhead { .. } => CONSUMER_LEVEL,
             _ => 1,
         }
     }
@@ -301,6 +312,9 @@ pub struct Topic {
     /// shard itself.
     #[serde(default, skip_serializing_if = "is_default")]
     pub origin: u64,
+    /// The offset at which the topic's queues began on this shard. See [`Deletion::next_offset`].
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub first_offset: u64,
 }
 
 /// A note that a topic or a group was deleted, for the other shards to copy.
@@ -315,11 +329,16 @@ pub struct Deletion {
     /// again. Format level 1 allows a deletion without it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub name_crc: Option<u32>,
+    /// Where a deleted topic's longest queue ended. A new topic of the name begins there, so that no offset
+    /// which a running consumer remembers from the old one lies past a new message.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub next_offset: u64,
 }
 
 impl Deletion {
     pub fn new(name: &str, at: u64, since: u64, with_offsets: bool) -> Self {
-        Self { at, since, with_offsets, name_crc: Some(crc32fast::hash(name.as_bytes())) }
+        let name_crc = Some(crc32fast::hash(name.as_bytes()));
+        Self { at, since, with_offsets, name_crc, next_offset: 0 }
     }
 
     pub fn may_name(&self, name: &str) -> bool {
@@ -335,16 +354,26 @@ pub struct TopicSettings {
     pub draining: u32,
     pub no_reads: bool,
     pub no_writes: bool,
-    /// `ordered` and `message_type` are kept only for admin tools to show.
+    /// This flag is kept only for admin tools to show.
     pub ordered: bool,
+    /// RocketMQ's attribute `message.type`. Only `FIFO` changes what the broker does.
     pub message_type: Option<String>,
     /// The most live data that the topic may hold on one shard.
     #[serde(skip_serializing_if = "is_default")]
     pub max_bytes: Option<u64>,
+    /// The namespace whose clients the topic serves, besides those that name none.
+    #[serde(skip_serializing_if = "is_default")]
+    pub namespace: Option<String>,
+}
+
+impl TopicSettings {
+    pub fn is_fifo(&self) -> bool {
+        self.message_type.as_deref() == Some("FIFO")
+    }
 }
 
 /// What an admin can set on a consumer group.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct GroupSettings {
     pub no_reads: bool,
@@ -353,10 +382,52 @@ pub struct GroupSettings {
     pub max_retries: Option<i32>,
     /// Whether the group's leases keep each queue in order. Consumers that pull do that with locks.
     pub ordered: bool,
+    /// Whether an admin has said that the group needs no order, even in a FIFO topic.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unordered: bool,
+    /// How long the group's retries wait, if not as long as the broker's own.
+    #[serde(skip_serializing_if = "is_default")]
+    pub retry_policy: Option<RetryPolicy>,
+    /// The topics that the group's remoting consumers are told to POP, if they leave rebalancing to the broker.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pop_topics: BTreeSet<String>,
+}
+
+impl GroupSettings {
+    pub fn needs_consumer_level(&self) -> bool {
+        self.retry_policy.is_some() || !self.pop_topics.is_empty()
+    }
+}
+
+/// How long a group's failed messages wait before each retry.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum RetryPolicy {
+    /// A wait in milliseconds for each retry. The last one serves for all later retries too.
+    Customized(Vec<u64>),
+    Exponential {
+        initial_ms: u64,
+        max_ms: u64,
+        multiplier: u64,
+    },
+}
+
+impl RetryPolicy {
+    /// The wait before a retry that has had `earlier` retries before it.
+    pub fn delay_ms(&self, earlier: u32) -> u64 {
+        match *self {
+            Self::Customized(ref delays_ms) => {
+                delays_ms.get(earlier as usize).or(delays_ms.last()).copied().unwrap_or(0)
+            }
+            Self::Exponential { initial_ms, max_ms, multiplier } => {
+                initial_ms.saturating_mul(multiplier.saturating_pow(earlier)).min(max_ms)
+            }
+        }
+    }
 }
 
 /// One delivery of a received message, which hides it from the rest of its group for a time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Lease {
     /// The log offset at which the lease was granted, which tells one delivery from the next.
@@ -367,6 +438,22 @@ pub struct Lease {
     pub until_ms: u64,
     /// Whether the broker extends the lease for as long as its consumer is connected.
     pub renews: bool,
+    /// The consumer that a renewed lease is known to have reached.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub holder: Option<Holder>,
+    /// The id of the filter whose consumers the message waits for, because its last receiver did not want it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reserved_for: Option<u32>,
+}
+
+/// The push consumer that holds a lease.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Holder {
+    /// The checksum of the consumer's client id, which keeps a lease small.
+    pub client_crc: u32,
+    /// When the renewals end, so that a stuck handler cannot keep a message for ever.
+    pub until_ms: u64,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -408,6 +495,12 @@ pub struct ConsumerInfo {
     pub starts_at_first: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub polls: bool,
+    /// Whether the consumer only ever receives by lease, as gRPC's do.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub leases: bool,
+    /// Whether two connections use this consumer's client id. Both then take the same queues, and leave others.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub shares_id: bool,
 }
 
 impl ConsumerInfo {

@@ -90,6 +90,9 @@ remote_calls! {
         Consumers(String) -> Vec<(String, ClientLocation)> { wire: "Consumers", idempotent: true, needs_disk: false }
         Producers(String) -> Vec<(String, ClientLocation)> { wire: "Producers", idempotent: true, needs_disk: false }
 
+        AllProducers(()) -> Vec<Producer>
+            { wire: "AllProducers", idempotent: true, needs_disk: false }
+
         /// Creates, changes or deletes a topic or a group.
         Admin(AdminOp) -> () { wire: "Edit", idempotent: false, needs_disk: true }
         /// Gives a number that changes with the topics and groups, and with the leader.

@@ -7,10 +7,15 @@ use tminus_protocol::names;
 use tminus_store::metadata::{Deletion, GroupSettings, Topic, TopicSettings};
 use tminus_store::{Catalog, Group};
 
+/// How a refusal names the settings of a group that need a format level.
+pub const GROUP_SETTINGS_FEATURE: &str = "a group's retry policy or POP mode";
+pub const NAMESPACE_FEATURE: &str = "a topic's namespace";
+
 /// An admin operation: creating, changing or deleting a topic or a group.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum AdminOp {
-    /// Creates or changes a topic. The topic keeps its `max_bytes`, which RocketMQ's tools do not know.
+    /// Creates or changes a topic. The topic keeps its `max_bytes` and its namespace, which RocketMQ's tools
+    /// do not know.
     Topic {
         name: String,
         queues: u32,
@@ -21,13 +26,30 @@ pub enum AdminOp {
         name: String,
         max_bytes: Option<u64>,
     },
+    /// Sets the namespace that a topic serves. With `None`, the next client that names one decides.
+    TopicNamespace {
+        name: String,
+        namespace: Option<String>,
+    },
+    /// Gives a topic to a namespace unless it has one. A topic that does not exist is created as by a send.
+    ClaimTopic {
+        name: String,
+        namespace: String,
+    },
     /// Deletes a topic with all its messages, pending or not.
     DeleteTopic {
         name: String,
     },
+    /// Creates or changes a group. The group keeps its `pop_topics`.
     Group {
         name: String,
         settings: GroupSettings,
+    },
+    /// Says whether a group's remoting consumers are to POP a topic, or to pull it.
+    ConsumeMode {
+        group: String,
+        topic: String,
+        pops: bool,
     },
     DeleteGroup {
         name: String,
@@ -39,6 +61,9 @@ impl AdminOp {
     pub fn name(&self) -> &str {
         let (Self::Topic { name, .. }
         | Self::TopicLimit { name, .. }
+        | Self::TopicNamespace { name, .. }
+        | Self::ClaimTopic { name, .. }
+        | Self::ConsumeMode { group: name, .. }
         | Self::DeleteTopic { name }
         | Self::Group { name, .. }
         | Self::DeleteGroup { name, .. }) = self;
@@ -174,7 +199,7 @@ impl CatalogGroup {
         Self {
             name: name.to_owned(),
             since: group.since,
-            settings: group.settings,
+            settings: group.settings.clone(),
             consumes: topics.map(|topic| topic.name.clone()).collect(),
             broadcasts: group.broadcasts.clone(),
         }

@@ -24,8 +24,9 @@ pub trait Session: Send + Sync {
     }
     /// Tells the client to divide a group's queues again.
     fn rebalance(&self, group: &str);
-    /// Asks a producer what became of the transaction that has this message.
-    fn check_transaction(&self, message: Bytes);
+    /// Asks a producer what became of the transaction that has this message. Returns whether the question
+    /// was put on the connection.
+    fn check_transaction(&self, message: Bytes) -> bool;
     /// Passes a request to the client, and the client's response to `reply`.
     fn ask(&self, request: Bytes, reply: Reply<Bytes>);
 }

@@ -59,7 +59,7 @@ impl Filter {
 }
 
 /// A [`Filter`] as a client wrote it. Between replicas it is a pair of strings.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(from = "(String, String)", into = "(String, String)")]
 pub struct FilterText {
     pub language: String,

@@ -27,7 +27,7 @@ pub struct GroupTopic {
     pub topic: String,
 }
 
-/// A gRPC consumer's request for a topic's next messages, to be hidden from its group for `invisible_ms`.
+/// A consumer's request for a topic's next messages, to be hidden from its group for `invisible_ms`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Receive {
     #[serde(rename = "feed")]
@@ -37,6 +37,9 @@ pub struct Receive {
     /// Whether the caller will extend the leases with [`AckAction::RenewMs`].
     pub renews: bool,
     pub filter: FilterText,
+    /// Whether a group that has no offset in a queue starts at the oldest message, however old that is.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub starts_at_first: bool,
 }
 
 /// A receive, and the leases that the leader gave it.

@@ -91,6 +91,7 @@ impl Request {
                 topics.iter().chain([text]).map(|it| item(&[it])).sum()
             }
             Self::Describe(())
+            | Self::AllProducers(())
             | Self::Slots(())
             | Self::Overview(())
             | Self::Timeline(_)

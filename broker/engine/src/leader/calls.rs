@@ -10,7 +10,7 @@ use super::leases::acks;
 use super::moves::arrivals;
 use super::schedule::names::{NameCalls, Request, check_owner};
 use super::schedule::timer_ops::{TimerOps, check_action};
-use super::{Leader, describe, send};
+use super::{Leader, describe};
 use crate::api::{Action, ClosedSession, LeaderCall, Reply, Target, TimerOp, TimerOpResult};
 
 impl Leader {
@@ -136,6 +136,7 @@ impl Leader {
             LeaderCall::Consumers(group, reply) => reply.send(Ok(self.consumers.locations(&group))),
             LeaderCall::Producers(group, reply) => reply.send(Ok(cx.producers.locations(&group))),
 
+            LeaderCall::AllProducers((), reply) => reply.send(Ok(cx.producers.all(cx.now.steady))),
             LeaderCall::Admin(op, reply) => {
                 // The operation is checked against the newest offsets, and may delete them.
                 self.offsets.write(cx);
@@ -198,7 +199,8 @@ fn begin_timer_op(
         names.admit(cx)?;
         let change = check_action(cx, op.action)?;
         let topic = match op.action {
-            Action::Cancel => Some(send::topic_to_cancel_in(cx, &op.topic)?),
+            // The cancellation may have overtaken the topic's very first send.
+            Action::Cancel => Some(cx.auto_create_topic(&op.topic)?),
             _ => existing,
         };
         Ok(topic.map(|topic| (topic, change)))

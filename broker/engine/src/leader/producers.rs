@@ -92,6 +92,14 @@ impl Producers {
             .collect()
     }
 
+    pub fn all(&self, now: Duration) -> Vec<Producer> {
+        let describe = |(producer, until): &(Producer, Duration)| Producer {
+            silence: (now + SILENCE_LIMIT).saturating_sub(*until),
+            ..producer.clone()
+        };
+        self.clients.values().map(describe).collect()
+    }
+
     pub fn location(&self, client: &str) -> Option<ClientLocation> {
         Some(self.clients.get(client)?.0.location.clone())
     }

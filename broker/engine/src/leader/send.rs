@@ -1,6 +1,6 @@
 //! Deciding a send: checking its messages, and choosing their queue, offsets and due times.
 
-use tminus_protocol::message::MAX_BODY_BYTES;
+use tminus_protocol::levels::FIRST_RETRY_LEVEL;
 use tminus_protocol::timer_name::PendingName;
 use tminus_protocol::{names, properties};
 use tminus_store::metadata::Due;
@@ -18,8 +18,6 @@ use crate::rules::catalog::{check_group, check_queue_number};
 use crate::space::intake::{Amount, RECORD_BYTES};
 
 const MAX_NEW_TOPIC_QUEUES: u32 = 8;
-/// How many queues stock clients ask for in a new topic.
-const DEFAULT_QUEUES: u32 = 4;
 /// A new message must leave this much of its properties free, for what delays and retries add.
 const BROKER_PROPERTY_BYTES: usize = 1024;
 /// Every message must leave this much of its properties free, for what rescheduling, moving and firing add.
@@ -126,7 +124,7 @@ pub fn check(cx: &Context, send: &mut SendRequest) -> Answer<Checked> {
     // A draining queue still takes sends, since a producer may need 30 s to learn that it is draining.
     check_queue_number(name, queues, queue)?;
 
-    let prepare = |new_message| prepare(cx, new_message, name, queue, is_retry, is_transaction);
+    let prepare = |new_message| prepare(cx, new_message, name, queue, is_transaction);
     let dues = messages.iter_mut().map(prepare).collect::<Answer<Vec<_>>>()?;
     // The name comes after the properties of a delay, and so is never the first.
     if let Some(Naming { name, send, .. }) = naming {
@@ -219,37 +217,35 @@ fn unnameable(what: &str) -> Refusal {
     Refusal::illegal(MessagePart::Other, format!("{what} cannot have a name"))
 }
 
-/// Finds the topic of a cancellation by name. If there is none, it is created as a send would create it, since the
-/// topic's very first send may have been overtaken.
-pub fn topic_to_cancel_in(cx: &mut Context, name: &str) -> Answer<TopicId> {
-    names::check_topic(name)?;
-    if let Some(topic) = cx.proposals.catalog().topic(name) {
-        return Ok(topic.id);
-    }
-    match cx.settings.auto_create_topics && names::retry_group(name).is_none() {
-        true => cx.create_topic(name, DEFAULT_QUEUES, Default::default()),
-        false => Err(Refusal::NoTopic(name.to_owned())),
-    }
-}
-
 /// Checks a message, fixes its due time, and adds the properties that RocketMQ's consumers expect.
 fn prepare(
     cx: &Context,
     new_message: &mut NewMessage,
     topic: &str,
     queue: u32,
-    is_retry: bool,
     is_transaction: bool,
 ) -> Answer<Option<Due>> {
-    check_size(MessagePart::Body, new_message.body.len(), MAX_BODY_BYTES)?;
-    if !is_retry {
+    let retry_group = names::retry_group(topic);
+    // A message that was stored under a higher limit must still be able to come again.
+    let max_body_bytes =
+        if retry_group.is_some() { MAX_BATCH_BYTES } else { cx.settings.max_body_bytes };
+    check_size(MessagePart::Body, new_message.body.len(), max_body_bytes)?;
+    if retry_group.is_none() {
         check_size(
             MessagePart::Properties,
             new_message.properties.len(),
             properties::MAX_BYTES - BROKER_PROPERTY_BYTES,
         )?;
     }
-    let mut due = due_time(cx, new_message.delay)?;
+    let group = retry_group.and_then(|name| cx.proposals.catalog().group(name));
+    let policy = group.and_then(|group| group.settings.retry_policy.as_ref());
+    let mut due = match (new_message.delay, policy) {
+        (Delay::Retry(level), Some(policy)) => {
+            let delay_ms = policy.delay_ms(level.saturating_sub(FIRST_RETRY_LEVEL));
+            Some(Due::at(cx.now.wall_ms_up().saturating_add(delay_ms)))
+        }
+        (delay, _) => due_time(cx, delay)?,
+    };
     let text = &mut new_message.properties;
     if due.is_some() || is_transaction {
         properties::set(text, properties::REAL_TOPIC, topic);

@@ -100,7 +100,7 @@ impl Sessions {
 
     pub fn check_transaction(&self, session: SessionId, message: Bytes) {
         if let Some((session, ..)) = self.producers.get(&session) {
-            session.check_transaction(message);
+            _ = session.check_transaction(message);
         }
     }
 

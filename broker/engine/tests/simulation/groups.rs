@@ -29,8 +29,9 @@ impl Session for Client {
         *self.notices.lock() += 1;
     }
 
-    fn check_transaction(&self, message: Bytes) {
+    fn check_transaction(&self, message: Bytes) -> bool {
         self.checks.lock().push(message);
+        true
     }
 
     fn ask(&self, request: Bytes, reply: Reply<Bytes>) {

@@ -21,7 +21,14 @@ pub fn group_topic() -> GroupTopic {
 
 pub fn ask(count: usize, invisible: &str) -> Receive {
     let (invisible_ms, filter) = (time(invisible).as_millis() as u64, Default::default());
-    Receive { group_topic: group_topic(), count, invisible_ms, renews: false, filter }
+    Receive {
+        group_topic: group_topic(),
+        count,
+        invisible_ms,
+        renews: false,
+        filter,
+        starts_at_first: false,
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -49,6 +49,7 @@ pub fn time(text: &str) -> Duration {
 pub fn settings() -> Settings {
     Settings {
         levels: DelayLevels::default(),
+        max_body_bytes: 4 << 20,
         max_delay_ms: 366 * DAY_MS,
         name_memory_ms: 3_600_000,
         flush: Flush::Sync,

@@ -45,7 +45,7 @@ impl Status {
     }
 }
 
-/// A topic or a group. As on Apache, its namespace means nothing.
+/// A topic or a group. Its namespace is no part of its name.
 #[derive(Clone, PartialEq, Message)]
 pub struct Resource {
     #[prost(string, tag = "1")]

@@ -11,7 +11,6 @@ use tminus_engine::settings::Flush;
 use tminus_protocol::Command;
 use tminus_protocol::codes::version;
 use tminus_protocol::duration::DAY_MS;
-use tminus_protocol::message::MAX_BODY_BYTES;
 use tminus_protocol::names::TRACE_TOPIC;
 
 use crate::remoting::client::Client;
@@ -35,7 +34,7 @@ pub(super) async fn config(frontend: &Frontend, client: &Client) -> Response {
         ("fileReservedTime", &(config.storage.retention_ms as f64 / HOUR.as_millis() as f64)),
         ("flushDiskType", &if config.flush == Flush::Sync { "SYNC_FLUSH" } else { "ASYNC_FLUSH" }),
         ("listenPort", &frontend.broker_port),
-        ("maxMessageSize", &MAX_BODY_BYTES),
+        ("maxMessageSize", &frontend.config.max_body_bytes()),
         ("messageDelayLevel", &levels),
         ("msgTraceTopicName", &TRACE_TOPIC),
         ("namesrvAddr", &config.external_name_servers.join(";")),

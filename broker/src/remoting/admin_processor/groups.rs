@@ -35,6 +35,7 @@ pub(super) async fn update(frontend: &Frontend, request: &Command) -> Response {
         no_broadcast: !config.consume_broadcast_enable,
         max_retries: config.retry_max_times,
         ordered: config.consume_message_orderly,
+        ..GroupSettings::default()
     };
     frontend
         .shared
@@ -64,7 +65,7 @@ fn describe(name: String, settings: GroupSettings) -> GroupConfig {
 
 pub(super) async fn config(frontend: &Frontend, request: &Command) -> Response {
     let name = request.fields.text("group")?;
-    let settings = frontend.engine.group(name, |group| group.settings).await?;
+    let settings = frontend.engine.group(name, |group| group.settings.clone()).await?;
     json(&describe(name.to_owned(), settings.ok_or_else(|| Refusal::NoGroup(name.to_owned()))?))
 }
 

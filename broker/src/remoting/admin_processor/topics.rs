@@ -39,7 +39,7 @@ pub(super) async fn update(frontend: &Frontend, request: &Command) -> Response {
         no_writes: perm & perm::WRITE == 0,
         ordered: fields.optional("order")?.unwrap_or(false),
         message_type: message_type(old, fields.get("attributes").unwrap_or_default())?,
-        max_bytes: None,
+        ..TopicSettings::default()
     };
     frontend.shared.shards.admin(AdminOp::Topic { name, queues, settings }).await?;
     Ok(Command::success())

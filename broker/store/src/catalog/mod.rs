@@ -61,6 +61,8 @@ pub struct Group {
     pub resets: BTreeSet<QueueId>,
     /// The leases of each queue that has any. Such a queue's offset is that of its first lease.
     pub leases: BTreeMap<QueueId, Leases>,
+    /// The offsets that the group is done with, though they lie beyond [`Group::next_unseen`].
+    pub acked_ahead: BTreeMap<QueueId, BTreeSet<u64>>,
 }
 
 /// How far one broadcast consumer has got.
@@ -82,7 +84,34 @@ impl Group {
     /// lag.
     pub fn progress(&self, queue: QueueId) -> Option<u64> {
         let held = self.leases.get(&queue).map_or(0, |it| it.iter().len());
-        Some(self.next_unseen(queue)?.saturating_sub(held as u64))
+        let ahead = self.acked_ahead.get(&queue).map_or(0, BTreeSet::len);
+        Some((self.next_unseen(queue)? + ahead as u64).saturating_sub(held as u64))
+    }
+
+    pub fn is_acked_ahead(&self, queue: QueueId, offset: u64) -> bool {
+        self.acked_ahead.get(&queue).is_some_and(|ahead| ahead.contains(&offset))
+    }
+
+    /// Whether the group has yet to be given a message, and is not done with it.
+    pub fn is_unseen(&self, queue: QueueId, offset: u64) -> bool {
+        offset >= self.next_unseen(queue).unwrap_or(0) && !self.is_acked_ahead(queue, offset)
+    }
+
+    /// Moves the group over the offsets that it has acknowledged ahead and has now reached.
+    fn pass_acked_ahead(&mut self, queue: QueueId) {
+        let Some(mut ahead) = self.acked_ahead.remove(&queue) else { return };
+        let mut next = self.next_unseen(queue).unwrap_or(0);
+        ahead = ahead.split_off(&next);
+        while ahead.remove(&next) {
+            next += 1;
+        }
+        match self.leases.get_mut(&queue) {
+            Some(leases) => leases.next = next,
+            None => drop(self.offsets.insert(queue, next)),
+        }
+        if !ahead.is_empty() {
+            self.acked_ahead.insert(queue, ahead);
+        }
     }
 
     fn change_leases(&mut self, queue: QueueId, change: impl FnOnce(&mut Leases)) {
@@ -93,6 +122,7 @@ impl Group {
         if leases.iter().len() == 0 {
             self.leases.remove(&queue);
         }
+        self.pass_acked_ahead(queue);
     }
 
     fn is_gone(&self) -> bool {
@@ -172,6 +202,13 @@ impl Catalog {
         self.deletions.values().copied().collect()
     }
 
+    /// The offset at which a new topic's queues begin: where those of deleted topics of its name ended.
+    pub fn first_offset_for(&self, topic: &str) -> u64 {
+        let namesakes =
+            self.deletions.values().filter(|it| it.next_offset > 0 && it.may_name(topic));
+        namesakes.map(|deletion| deletion.next_offset).max().unwrap_or(0)
+    }
+
     pub fn has_copied_catalog(&self) -> bool {
         self.has_copied_catalog
     }
@@ -248,12 +285,16 @@ impl Catalog {
                     if group.offsets.insert(queue, offset) != Some(offset) {
                         group.leases.remove(&queue);
                     }
+                    group.pass_acked_ahead(queue);
                 }
             }
             Metadata::Reset { group, offsets } => {
                 let group = self.groups.entry(group).or_default();
                 group.resets.extend(offsets.iter().map(|(queue, _)| queue));
-                offsets.iter().for_each(|(queue, _)| _ = group.leases.remove(queue));
+                for (queue, _) in &offsets {
+                    group.leases.remove(queue);
+                    group.acked_ahead.remove(queue);
+                }
                 group.offsets.extend(offsets);
             }
             Metadata::Leased { group, queue, next, lease, offsets } => {
@@ -270,6 +311,11 @@ impl Catalog {
                         offsets.into_iter().for_each(|it| leases.remove(it))
                     });
                 }
+            }
+            Metadata::AckedAhead { group, queue, offsets } => {
+                let group = self.groups.entry(group).or_default();
+                group.acked_ahead.entry(queue).or_default().extend(offsets);
+                group.pass_acked_ahead(queue);
             }
             Metadata::Joined { group, client, member } => {
                 let group = self.groups.entry(group).or_default();
@@ -331,13 +377,15 @@ impl Catalog {
     fn delete_group(&mut self, name: &str, with_offsets: bool) {
         self.losses.retain(|(_, group), _| group != name);
         self.shrink_group(name, |group| {
-            let Group { members, locks, offsets, resets, leases, .. } = std::mem::take(group);
+            let Group { members, locks, offsets, resets, leases, acked_ahead, .. } =
+                std::mem::take(group);
             group.members = members;
             group.locks = locks;
             if !with_offsets {
                 group.offsets = offsets;
                 group.resets = resets;
                 group.leases = leases;
+                group.acked_ahead = acked_ahead;
             }
         });
     }
@@ -353,6 +401,7 @@ impl Catalog {
             group.resets.retain(|queue| queue.0 != id);
             group.locks.retain(|queue, _| queue.0 != id);
             group.leases.retain(|queue, _| queue.0 != id);
+            group.acked_ahead.retain(|queue, _| queue.0 != id);
             for progress in group.pulled.iter_mut().flat_map(BTreeMap::values_mut) {
                 progress.offsets.retain(|queue, _| queue.0 != id);
             }

@@ -139,7 +139,7 @@ fn pairs(
 }
 
 impl Group {
-    /// States the group's offsets, resets and leases in some queues. Returns how many there were.
+    /// States the group's offsets, resets, leases and acknowledgements in some queues. Returns how many there were.
     fn state_queues(
         &self,
         name: &str,
@@ -166,6 +166,11 @@ impl Group {
                 offsets,
             }));
         }
+        for (&queue, ahead) in self.acked_ahead.range(queues) {
+            items += ahead.len();
+            let offsets = ahead.iter().copied().collect();
+            records.push(Metadata::AckedAhead { group: name.to_owned(), queue, offsets });
+        }
         items
     }
 
@@ -173,7 +178,7 @@ impl Group {
     /// many offsets that progress had.
     fn state_members(&self, name: &str, records: &mut Vec<Metadata>) -> usize {
         // As in `snapshot_slice`, every field is named so that none is left out. `state_queues` has the
-        // last three.
+        // last four.
         let Self {
             exists,
             settings,
@@ -186,6 +191,7 @@ impl Group {
             offsets: _,
             resets: _,
             leases: _,
+            acked_ahead: _,
         } = self;
         let group = || name.to_owned();
         records.extend(members.iter().map(|(client, member)| Metadata::Joined {
@@ -218,7 +224,7 @@ impl Group {
                 name: group(),
                 since: *since,
                 broadcasts: broadcasts.clone(),
-                settings: *settings,
+                settings: settings.clone(),
                 origin: *origin,
             },
             false => Metadata::GroupDeleted { name: group(), with_offsets: false },

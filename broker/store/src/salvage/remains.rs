@@ -137,8 +137,15 @@ impl Remains {
         for (id, (name, queues)) in std::mem::take(&mut self.topics) {
             if self.catalog.topic_by_id(id).is_none() && self.catalog.topic(&name).is_none() {
                 self.report.recreated.push(format!("the topic {name}"));
-                let topic =
-                    Topic { id, name, queues, since, settings: Default::default(), origin: 0 };
+                let topic = Topic {
+                    id,
+                    name,
+                    queues,
+                    since,
+                    settings: Default::default(),
+                    origin: 0,
+                    first_offset: 0,
+                };
                 self.catalog.apply_metadata(Metadata::Topic(topic));
             }
         }

@@ -1,27 +1,55 @@
 //! Admin operations: creating, changing and deleting topics and groups.
 
+use tminus_protocol::duration::DAY_MS;
 use tminus_protocol::names::{self, RETRY_PREFIX, UNRESOLVED_TOPIC};
-use tminus_store::metadata::{Deletion, Metadata, Topic, TopicSettings};
-use tminus_store::{Group, QueueId, RELOCATION_LEVEL, Record};
+use tminus_store::metadata::{
+    Deletion, GroupSettings, Metadata, RetryPolicy, Topic, TopicSettings,
+};
+use tminus_store::{CONSUMER_LEVEL, Group, QueueId, RELOCATION_LEVEL, Record};
 use tracing::info;
 
-use crate::api::{AdminOp, Answer, Refusal};
+use crate::api::{AdminOp, Answer, NAMESPACE_FEATURE, Refusal};
 use crate::leader::context::Context;
 use crate::leader::disk_space::SpaceClass;
 use crate::rules::unread::{Readers, slowest};
 
 const MAX_QUEUES: u32 = 1024;
+const MAX_POP_TOPICS: usize = 256;
+const MAX_RETRY_DELAYS: usize = 256;
+const MAX_RETRY_DELAY_MS: u64 = 366 * DAY_MS;
 /// The room that an admin operation must find, which is more than its records take.
 const ADMIN_OP_BYTES: u64 = 1024;
 
 pub fn decide(cx: &mut Context, op: AdminOp) -> Answer<()> {
     // The other operations need no room, since deleting is how a full disk is mended.
-    if let AdminOp::Topic { .. } | AdminOp::Group { .. } = op {
+    if let AdminOp::Topic { .. }
+    | AdminOp::ClaimTopic { .. }
+    | AdminOp::Group { .. }
+    | AdminOp::ConsumeMode { .. } = op
+    {
         admit(cx)?;
     }
     match op {
         AdminOp::Topic { name, queues, settings } => set_topic(cx, &name, queues, settings)?,
         AdminOp::TopicLimit { name, max_bytes } => set_topic_limit(cx, name, max_bytes)?,
+        AdminOp::TopicNamespace { name, namespace } => set_namespace(cx, name, namespace)?,
+        AdminOp::ClaimTopic { name, namespace } => {
+            names::check_namespace(&namespace)?;
+            let id = cx.auto_create_topic(&name)?;
+            if cx
+                .proposals
+                .catalog()
+                .topic_by_id(id)
+                .is_some_and(|it| it.settings.namespace.is_none())
+            {
+                info!(
+                    topic = name,
+                    namespace, "a topic now serves the namespace that first used it"
+                );
+                set_namespace(cx, name, Some(namespace))?;
+            }
+        }
+        AdminOp::ConsumeMode { group, topic, pops } => set_consume_mode(cx, &group, topic, pops)?,
         AdminOp::DeleteTopic { name } => {
             if name != UNRESOLVED_TOPIC {
                 names::check_topic(&name)?;
@@ -31,7 +59,10 @@ pub fn decide(cx: &mut Context, op: AdminOp) -> Answer<()> {
             });
         }
         AdminOp::Group { name, settings } => {
-            cx.set_group(&name, settings)?;
+            settings.retry_policy.iter().try_for_each(check_retry_policy)?;
+            let old = cx.proposals.catalog().existing_group(&name);
+            let pop_topics = old.map(|old| old.settings.pop_topics.clone()).unwrap_or_default();
+            cx.set_group(&name, GroupSettings { pop_topics, ..settings })?;
             // Admin tools find a group's brokers by the route of its retry topic.
             cx.ensure_topic(&format!("{RETRY_PREFIX}{name}"))?;
         }
@@ -43,7 +74,10 @@ pub fn decide(cx: &mut Context, op: AdminOp) -> Answer<()> {
             });
             if let Some(&Group { exists, since, .. }) = cx.proposals.catalog().group(&name) {
                 if exists {
-                    note_deletion(cx, &name, since, with_offsets);
+                    note_deletion(
+                        cx,
+                        Deletion::new(&name, cx.proposals.next_offset(), since, with_offsets),
+                    );
                 }
                 info!(group = name, with_offsets, "deleting a group");
                 cx.proposals.write_metadata(Metadata::GroupDeleted { name, with_offsets });
@@ -55,12 +89,19 @@ pub fn decide(cx: &mut Context, op: AdminOp) -> Answer<()> {
 
 fn delete_topics(cx: &mut Context, is_chosen: impl Fn(&str) -> bool) {
     let chosen = cx.proposals.catalog().topics().filter(|topic| is_chosen(&topic.name));
-    for Topic { id, name, since, .. } in Vec::from_iter(chosen.cloned()) {
-        note_deletion(cx, &name, since, true);
-        let pending = cx.store.schedule().counts().by_topic.get(&id).unwrap_or(&0);
-        info!(topic = name, pending, "deleting a topic with all its messages");
-        cx.proposals.write_metadata(Metadata::TopicDeleted { id });
+    for topic in Vec::from_iter(chosen.cloned()) {
+        delete_topic(cx, &topic);
     }
+}
+
+pub fn delete_topic(cx: &mut Context, topic: &Topic) {
+    let ends = topic.queue_ids().map(|queue| cx.proposals.catalog().next_offset(queue));
+    let next_offset = ends.max().unwrap_or(0);
+    let deletion = Deletion::new(&topic.name, cx.proposals.next_offset(), topic.since, true);
+    note_deletion(cx, Deletion { next_offset, ..deletion });
+    let pending = cx.store.schedule().counts().by_topic.get(&topic.id).unwrap_or(&0);
+    info!(topic = topic.name, pending, "deleting a topic with all its messages");
+    cx.proposals.write_metadata(Metadata::TopicDeleted { id: topic.id });
 }
 
 pub fn admit(cx: &Context) -> Answer<()> {
@@ -76,11 +117,16 @@ fn set_topic(cx: &mut Context, name: &str, queues: u32, settings: TopicSettings)
     }
     let Some(old) = cx.proposals.catalog().topic(name) else {
         return cx
-            .create_topic(name, queues, TopicSettings { max_bytes: None, ..settings })
+            .create_topic(
+                name,
+                queues,
+                TopicSettings { max_bytes: None, namespace: None, ..settings },
+            )
             .map(drop);
     };
     check_drained(cx, old, queues)?;
-    let settings = TopicSettings { max_bytes: old.settings.max_bytes, ..settings };
+    let TopicSettings { max_bytes, namespace, .. } = old.settings.clone();
+    let settings = TopicSettings { max_bytes, namespace, ..settings };
     change_topic(cx, Topic { queues, settings, ..old.clone() });
     Ok(())
 }
@@ -97,16 +143,65 @@ fn set_topic_limit(cx: &mut Context, name: String, max_bytes: Option<u64>) -> An
     Ok(())
 }
 
+fn set_namespace(cx: &mut Context, name: String, namespace: Option<String>) -> Answer<()> {
+    names::check_topic(&name)?;
+    let mut topic = cx.proposals.catalog().topic(&name).ok_or(Refusal::NoTopic(name))?.clone();
+    if let Some(namespace) = &namespace {
+        names::check_namespace(namespace)?;
+        cx.require_format_level(CONSUMER_LEVEL, NAMESPACE_FEATURE)?;
+    }
+    if topic.settings.namespace != namespace {
+        topic.settings.namespace = namespace;
+        change_topic(cx, topic);
+    }
+    Ok(())
+}
+
+fn set_consume_mode(cx: &mut Context, group: &str, topic: String, pops: bool) -> Answer<()> {
+    names::check_topic(&topic)?;
+    cx.ensure_group(group)?;
+    let mut settings =
+        cx.proposals.catalog().group(group).map(|it| it.settings.clone()).unwrap_or_default();
+    match pops {
+        true => settings.pop_topics.insert(topic),
+        false => settings.pop_topics.remove(&topic),
+    };
+    if settings.pop_topics.len() > MAX_POP_TOPICS {
+        return Err(Refusal::limit(MAX_POP_TOPICS, "topics in POP mode for one group"));
+    }
+    cx.set_group(group, settings)
+}
+
+fn check_retry_policy(policy: &RetryPolicy) -> Answer<()> {
+    let is_delay = |ms: &u64| (1..=MAX_RETRY_DELAY_MS).contains(ms);
+    let cause = match policy {
+        RetryPolicy::Customized(delays) if !(1..=MAX_RETRY_DELAYS).contains(&delays.len()) => {
+            format!("a retry policy has 1 to {MAX_RETRY_DELAYS} delays")
+        }
+        RetryPolicy::Exponential { multiplier: 0, .. } => {
+            "a retry policy's multiplier is at least 1".to_owned()
+        }
+        RetryPolicy::Customized(delays) if delays.iter().all(is_delay) => return Ok(()),
+        RetryPolicy::Exponential { initial_ms, max_ms, .. }
+            if is_delay(initial_ms) && is_delay(max_ms) =>
+        {
+            return Ok(());
+        }
+        _ => "each delay of a retry policy is from 1 ms to 366 days".to_owned(),
+    };
+    Err(Refusal::Invalid(cause))
+}
+
 pub fn change_topic(cx: &mut Context, topic: Topic) {
     let old_queues = cx.proposals.catalog().topic_by_id(topic.id).map_or(0, |old| old.queues);
-    let starts = starts(cx, &topic, old_queues);
-    cx.proposals.write(&Record::Metadata(Metadata::Topic(topic)));
-    starts.into_iter().for_each(|offsets| cx.proposals.write_metadata(offsets));
+    cx.write_topic(&topic);
+    starts(cx, &topic, old_queues)
+        .into_iter()
+        .for_each(|offsets| cx.proposals.write_metadata(offsets));
 }
 
 /// Records a deletion for other shards to copy, in the same entry as the deleting record that follows.
-fn note_deletion(cx: &mut Context, name: &str, since: u64, with_offsets: bool) {
-    let deletion = Deletion::new(name, cx.proposals.next_offset(), since, with_offsets);
+fn note_deletion(cx: &mut Context, deletion: Deletion) {
     cx.proposals.write(&Record::Metadata(Metadata::Deletions(vec![deletion])));
 }
 

@@ -8,12 +8,14 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use tminus_protocol::names;
-use tminus_store::metadata::{Deletion, Metadata, Topic, TopicSettings};
-use tminus_store::{Catalog, RELOCATION_LEVEL};
-use tracing::{info, warn};
+use tminus_store::metadata::{Deletion, GroupSettings, Metadata, Topic, TopicSettings};
+use tminus_store::{CONSUMER_LEVEL, Catalog, RELOCATION_LEVEL};
+use tracing::warn;
 
 use super::admin;
-use crate::api::{Answer, CatalogCopy, CatalogGroup, MissingEntries};
+use crate::api::{
+    Answer, CatalogCopy, CatalogGroup, GROUP_SETTINGS_FEATURE, MissingEntries, NAMESPACE_FEATURE,
+};
 use crate::leader::context::Context;
 
 /// Brings this shard's catalog up to a catalog copy, and returns the entries that the copy is missing.
@@ -64,29 +66,25 @@ fn delete(cx: &mut Context, deletions: &[Deletion]) {
     let catalog = cx.proposals.catalog();
     let by_origin = BTreeMap::from_iter(deletions.iter().map(|it| (it.since, it)));
     let deletion = |name: &str, origin| by_origin.get(&origin).filter(|it| it.may_name(name));
-    let topics =
-        catalog.topics().filter(|it| deletion(&it.name, it.origin).is_some()).map(|topic| {
-            info!(
-                topic = topic.name,
-                "deleting a topic with all its messages, as the first shard has"
-            );
-            Metadata::TopicDeleted { id: topic.id }
-        });
+    let topics = Vec::from_iter(
+        catalog.topics().filter(|it| deletion(&it.name, it.origin).is_some()).cloned(),
+    );
     let groups = catalog.groups().filter_map(|(name, group)| {
         let with_offsets = deletion(name, group.origin)?.with_offsets;
         Some(Metadata::GroupDeleted { name: name.clone(), with_offsets })
     });
-    for record in Vec::from_iter(topics.chain(groups)) {
-        cx.proposals.write_metadata(record);
-    }
+    let groups = Vec::from_iter(groups);
+    topics.iter().for_each(|topic| admin::delete_topic(cx, topic));
+    groups.into_iter().for_each(|record| cx.proposals.write_metadata(record));
 }
 
 fn copy_group(cx: &mut Context, listed: &CatalogGroup) {
-    let CatalogGroup { ref name, since: origin, settings, ref broadcasts, .. } = *listed;
+    let CatalogGroup { ref name, since: origin, ref broadcasts, .. } = *listed;
+    let settings = group_within_level(cx, listed);
     let (since, broadcasts) = match cx.proposals.catalog().existing_group(name) {
         None => (cx.proposals.next_offset(), broadcasts.clone()),
         Some(own)
-            if (own.origin, own.settings) == (origin, settings)
+            if (own.origin, &own.settings) == (origin, &settings)
                 && own.broadcasts.is_superset(broadcasts) =>
         {
             return;
@@ -102,8 +100,21 @@ fn copy_group(cx: &mut Context, listed: &CatalogGroup) {
     });
 }
 
-/// Returns a topic without its `max_bytes` if this shard's format level cannot have one yet. The topic's
-/// other settings must not wait for the level.
+/// Returns a group's settings without those that this shard's format level cannot have yet.
+fn group_within_level(cx: &mut Context, group: &CatalogGroup) -> GroupSettings {
+    let mut settings = group.settings.clone();
+    if settings.needs_consumer_level()
+        && let Err(cause) = cx.require_format_level(CONSUMER_LEVEL, GROUP_SETTINGS_FEATURE)
+    {
+        warn!(group = group.name, "this shard leaves out some of a group's settings: {cause}");
+        settings.retry_policy = None;
+        settings.pop_topics.clear();
+    }
+    settings
+}
+
+/// Returns a topic without the settings that this shard's format level cannot have yet. The topic's other
+/// settings must not wait for the level.
 fn within_level<'a>(cx: &mut Context, topic: &'a Topic) -> Cow<'a, Topic> {
     let mut topic = Cow::Borrowed(topic);
     if topic.settings.max_bytes.is_some()
@@ -111,6 +122,12 @@ fn within_level<'a>(cx: &mut Context, topic: &'a Topic) -> Cow<'a, Topic> {
     {
         warn!(topic = topic.name, "this shard leaves a topic without its limit: {cause}");
         topic.to_mut().settings.max_bytes = None;
+    }
+    if topic.settings.namespace.is_some()
+        && let Err(cause) = cx.require_format_level(CONSUMER_LEVEL, NAMESPACE_FEATURE)
+    {
+        warn!(topic = topic.name, "this shard leaves a topic without its namespace: {cause}");
+        topic.to_mut().settings.namespace = None;
     }
     topic
 }
@@ -120,14 +137,8 @@ fn copy_topic(cx: &mut Context, listed: &Topic) {
     let catalog = cx.proposals.catalog();
     let origin = listed.since;
     let Some(own) = catalog.topic(&listed.name) else {
-        let id = catalog.next_topic();
-        let since = cx.proposals.next_offset();
-        return cx.proposals.write_metadata(Metadata::Topic(Topic {
-            id,
-            since,
-            origin,
-            ..listed.clone()
-        }));
+        cx.write_new_topic(&listed.name, listed.queues, listed.settings.clone(), origin);
+        return;
     };
     // This shard keeps any extra queues of its own, since they may hold messages.
     let (queues, settings) = widened(listed, own.queues);
@@ -168,7 +179,8 @@ pub fn merge(cx: &mut Context, missing: MissingEntries) -> Answer<()> {
     }
     for group in missing.groups {
         if cx.proposals.catalog().existing_group(&group.name).is_none() {
-            cx.set_group(&group.name, group.settings)?;
+            let settings = group_within_level(cx, &group);
+            cx.set_group(&group.name, settings)?;
         }
     }
     for topic in missing.topics {

@@ -144,7 +144,7 @@ pub fn start(cx: &Context, group: &str, queue: QueueId) -> Option<u64> {
     // A group that is older than the topic must not miss what came before it found the queue.
     let is_newer = group.is_some_and(|group| topic.since > group.since);
     let age = cx.store.queue_first_id(queue).map_or(0, |first| cx.store.readable().end - first);
-    (is_newer || (first == 0 && age < YOUNG_QUEUE_BYTES)).then_some(first)
+    (is_newer || (first == topic.first_offset && age < YOUNG_QUEUE_BYTES)).then_some(first)
 }
 
 /// Ends a queue's reset if a consumer pulls from `offset`, and that is where the reset has put the group.

@@ -59,7 +59,7 @@ pub fn acknowledge(
                     token: new_token,
                     attempts,
                     until_ms: 0,
-                    renews: false,
+                    ..Lease::default()
                 }))
             }
             AckAction::DeadLetter => dead_letter(cx, &group_topic, queue, receipt, lease)?,

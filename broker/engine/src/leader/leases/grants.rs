@@ -33,7 +33,7 @@ impl Grants {
         cx.ensure_group(group)?;
         let catalog = cx.proposals.catalog();
         check_reads(catalog, group, topic)?;
-        let settings = catalog.group(group).map(|it| it.settings).unwrap_or_default();
+        let settings = catalog.group(group).map(|it| it.settings.clone()).unwrap_or_default();
         let retries = settings.max_retries.unwrap_or(DEFAULT_MAX_RETRIES).max(0) as u32;
         let mut granted = Granted {
             max_attempts: retries + 1,
@@ -43,7 +43,7 @@ impl Grants {
         let [own, retry] = group_topic.topic_ids(catalog);
         let topics = [own, retry].into_iter().flatten().filter_map(|id| catalog.topic_by_id(id));
         let queues = Vec::from_iter(topics.flat_map(|topic| topic.queue_ids()));
-        fix_starts(cx, group, &queues);
+        fix_starts(cx, group, &queues, receive.starts_at_first);
 
         if self.turns.len() >= MAX_IN_ALL {
             self.turns.clear();
@@ -83,7 +83,8 @@ impl Grants {
                 *turn = at;
             }
             for (attempts, offsets) in by_attempts {
-                let lease = Lease { token, attempts, until_ms, renews: receive.renews };
+                let lease =
+                    Lease { token, attempts, until_ms, renews: receive.renews, ..Lease::default() };
                 write_lease(cx, group, queue, lease, offsets);
             }
             wanted -= picked.len();
@@ -122,11 +123,13 @@ fn ended(
 
 /// Gives a group an offset in each queue where it has none. A group starts where it first asks, and must
 /// not miss what comes before its next receive.
-fn fix_starts(cx: &mut Context, group: &str, queues: &[QueueId]) {
+fn fix_starts(cx: &mut Context, group: &str, queues: &[QueueId], starts_at_first: bool) {
     let known = cx.proposals.catalog().group(group);
     let new = queues.iter().filter(|queue| known.is_none_or(|it| !it.offsets.contains_key(queue)));
-    let start =
-        |queue| offsets::start(cx, group, queue).unwrap_or(cx.store.queue_offsets(queue).end);
+    let start = |queue| match starts_at_first {
+        true => cx.store.queue_offsets(queue).start,
+        false => offsets::start(cx, group, queue).unwrap_or(cx.store.queue_offsets(queue).end),
+    };
     let offsets = Vec::from_iter(new.map(|queue| (*queue, start(*queue))));
     if !offsets.is_empty() {
         cx.proposals.write_metadata(Metadata::Offsets { group: group.to_owned(), offsets });
