@@ -7,6 +7,7 @@ const COMPRESSED: i32 = 0x1;
 const METHOD: i32 = 0x700;
 const LZ4: i32 = 0x100;
 const ZSTD: i32 = 0x200;
+const GZIP_MAGIC: [u8; 2] = [0x1F, 0x8B];
 /// The most that [`expand`] gives. Stock clients refuse a body of over 4 MiB before they compress it, unless
 /// told otherwise.
 pub const MAX_EXPANDED_BYTES: usize = 16 << 20;
@@ -27,8 +28,12 @@ pub fn expand(sys_flag: i32, body: &[u8]) -> Result<Cow<'_, [u8]>, Corrupt> {
     read(reader, MAX_EXPANDED_BYTES).map(Cow::from)
 }
 
+/// Expands a body that a gRPC client calls GZIP. The C++ SDK gives zlib that name.
 pub fn gunzip(body: &[u8], most: usize) -> Result<Vec<u8>, Corrupt> {
-    read(flate2::bufread::GzDecoder::new(body), most)
+    match body.starts_with(&GZIP_MAGIC) {
+        true => read(flate2::bufread::GzDecoder::new(body), most),
+        false => read(flate2::bufread::ZlibDecoder::new(body), most),
+    }
 }
 
 fn read(reader: impl Read, most: usize) -> Result<Vec<u8>, Corrupt> {
@@ -54,6 +59,20 @@ mod tests {
         assert_eq!(expand(0x301, &zlib(10)).unwrap(), &[0; 10][..]);
         let error = expand(COMPRESSED, &zlib(MAX_EXPANDED_BYTES + 1)).unwrap_err();
         assert!(error.to_string().contains("more than"), "{error}");
+    }
+
+    #[test]
+    fn gzip_may_be_zlib_and_both_have_the_limit() {
+        use flate2::read::{GzEncoder, ZlibEncoder};
+        let (plain, level) = (&b"order-42"[..], flate2::Compression::fast());
+        let gzip = read(GzEncoder::new(plain, level), 100).unwrap();
+        let zlib = read(ZlibEncoder::new(plain, level), 100).unwrap();
+        for body in [gzip, zlib] {
+            assert_eq!(gunzip(&body, plain.len()).unwrap(), plain);
+            assert!(gunzip(&body, plain.len() - 1).is_err());
+            assert!(gunzip(&body[..body.len() / 2], 100).is_err());
+        }
+        assert!(gunzip(plain, 100).is_err());
     }
 
     proptest! {
