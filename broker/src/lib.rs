@@ -49,5 +49,5 @@ mod service;
 mod shards;
 mod shared;
 mod tls;
-mod users;
+pub mod users;
 mod watched;

@@ -1,6 +1,7 @@
 //! The parts of a running broker that all of its front ends use.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use tokio_util::task::TaskTracker;
 
@@ -26,4 +27,6 @@ pub struct Shared {
     pub permits: MemoryPermits,
     pub pushbacks: Arc<Pushbacks>,
     pub receives: Arc<WaitingReceives>,
+    /// Whether `mqadmin wipeWritePerm` has made every route read-only.
+    pub is_write_perm_wiped: Arc<AtomicBool>,
 }

@@ -10,7 +10,8 @@ use tminus_protocol::names;
 use tminus_protocol::signature::SecretKey;
 use tracing::info;
 
-use crate::config::yaml::{self, from_yaml};
+use crate::config::document::{from_secret_yaml, unless_apaches};
+use crate::config::yaml;
 use crate::problems::Problems;
 use crate::watched::Watched;
 
@@ -43,7 +44,7 @@ pub struct User {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "`users:` and a list")]
 struct File {
     users: Vec<User>,
 }
@@ -65,10 +66,13 @@ struct Entry {
 
 /// The topics and groups that a right covers. A name that ends in `*` covers all that begin like it.
 #[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+#[serde(expecting = "lists of topics and groups, as in `{topics: [orders]}`")]
 struct Scope {
     topics: Vec<String>,
     groups: Vec<String>,
+    except_topics: Vec<String>,
+    except_groups: Vec<String>,
 }
 
 impl<'de> Deserialize<'de> for User {
@@ -79,7 +83,7 @@ impl<'de> Deserialize<'de> for User {
 
 impl Users {
     /// Reads the users file. Also returns the task that reloads it.
-    pub fn load(
+    pub(crate) fn load(
         path: &Path,
         problems: Problems,
     ) -> anyhow::Result<(Self, impl Future<Output = ()> + use<>)> {
@@ -107,8 +111,7 @@ impl User {
 
     pub fn may(&self, need: Permission) -> bool {
         let Entry { publish, subscribe, admin, monitor, .. } = &self.entry;
-        let topic =
-            |scope: &Scope, name| covers(&scope.topics, name) || covers(&admin.topics, name);
+        let topic = |scope: &Scope, name| scope.has_topic(name) || admin.has_topic(name);
         match need {
             // A group's retries and dead letters come from any topic, and belong to the group.
             Permission::AdminTopic(name) if let Some(group) = names::retry_group(name) => {
@@ -122,13 +125,11 @@ impl User {
             Permission::Publish(name) => topic(publish, name),
             Permission::Subscribe(name) => topic(subscribe, name),
             Permission::Inspect(name) => topic(publish, name) || topic(subscribe, name),
-            Permission::AdminTopic(name) => covers(&admin.topics, name),
-            Permission::Join(name) => {
-                covers(&subscribe.groups, name) || covers(&admin.groups, name)
-            }
-            Permission::AdminGroup(name) => covers(&admin.groups, name),
+            Permission::AdminTopic(name) => admin.has_topic(name),
+            Permission::Join(name) => subscribe.has_group(name) || admin.has_group(name),
+            Permission::AdminGroup(name) => admin.has_group(name),
             Permission::Monitor => *monitor || self.may(Permission::Everything),
-            Permission::Everything => covers(&admin.topics, "") && covers(&admin.groups, ""),
+            Permission::Everything => admin.has_topic("") && admin.has_group(""),
         }
     }
 
@@ -151,6 +152,16 @@ impl User {
     }
 }
 
+impl Scope {
+    fn has_topic(&self, name: &str) -> bool {
+        covers(&self.topics, name) && !covers(&self.except_topics, name)
+    }
+
+    fn has_group(&self, name: &str) -> bool {
+        covers(&self.groups, name) && !covers(&self.except_groups, name)
+    }
+}
+
 fn covers(patterns: &[String], name: &str) -> bool {
     patterns
         .iter()
@@ -159,7 +170,8 @@ fn covers(patterns: &[String], name: &str) -> bool {
 
 /// Parses the users file. No error quotes the file, since a slip can put a secret anywhere in it.
 fn parse(text: &str) -> Result<HashMap<String, Arc<User>>, String> {
-    let file: Option<File> = from_yaml(text).map_err(|cause| unquoted(&cause.to_string()))?;
+    let file: Option<File> =
+        from_secret_yaml(text).map_err(|cause| unless_apaches(text, cause).to_string())?;
     let mut users = HashMap::new();
     for (number, user) in
         (1..).zip(file.ok_or("it is empty; for no users, write `users: []`")?.users)
@@ -171,38 +183,37 @@ fn parse(text: &str) -> Result<HashMap<String, Arc<User>>, String> {
     Ok(users)
 }
 
-fn unquoted(error: &str) -> String {
-    let (cause, place) = error
-        .rsplit_once(" at line ")
-        .map_or((error, String::new()), |(cause, at)| (cause, format!(" at line {at}")));
-    let is_ours = ["missing field `", "duplicate field `"].iter().any(|it| cause.contains(it));
-    match cause.rsplit_once(", expected ") {
-        Some((_, expected)) => format!("expected {expected}{place}"),
-        None if is_ours || !cause.contains(['"', '`']) => error.to_owned(),
-        None => format!("it is malformed{place}"),
+/// Checks a user's keys. The error follows the words "the user".
+pub fn check_keys(access_key: &str, secret_key: &str) -> Result<(), String> {
+    if access_key.is_empty()
+        || access_key.contains(|c: char| c == ':' || c.is_whitespace() || c.is_control())
+    {
+        return Err("needs an accessKey of one word, with no colon".to_owned());
     }
+    if secret_key.trim().chars().count() < MIN_SECRET_CHARS {
+        return Err(format!("needs a secretKey of at least {MIN_SECRET_CHARS} characters"));
+    }
+    Ok(())
 }
 
 fn tidy(mut entry: Entry) -> Result<User, String> {
     entry.access_key = entry.access_key.trim().to_owned();
-    if entry.access_key.is_empty()
-        || entry.access_key.contains(|c: char| c == ':' || c.is_whitespace() || c.is_control())
-    {
-        return Err("needs an accessKey of one word, with no colon".to_owned());
-    }
     let secret = std::mem::take(&mut entry.secret_key);
-    if secret.trim().chars().count() < MIN_SECRET_CHARS {
-        return Err(format!("needs a secretKey of at least {MIN_SECRET_CHARS} characters"));
-    }
-    if !entry.publish.groups.is_empty() {
+    check_keys(&entry.access_key, &secret)?;
+    if !entry.publish.groups.is_empty() || !entry.publish.except_groups.is_empty() {
         return Err("has groups under publish, which needs only topics".to_owned());
+    }
+    // An admin of everything may take a backup, which no exception could be kept out of.
+    if !entry.admin.except_topics.is_empty() || !entry.admin.except_groups.is_empty() {
+        return Err("has exceptions under admin; only publish and subscribe take them".to_owned());
     }
     for (right, scope) in [
         ("publish", &mut entry.publish),
         ("subscribe", &mut entry.subscribe),
         ("admin", &mut entry.admin),
     ] {
-        for pattern in scope.topics.iter_mut().chain(&mut scope.groups) {
+        let Scope { topics, groups, except_topics, except_groups } = scope;
+        for pattern in [topics, groups, except_topics, except_groups].into_iter().flatten() {
             *pattern = pattern.trim().to_owned();
             if pattern != "*"
                 && names::check_group(pattern.strip_suffix('*').unwrap_or(pattern)).is_err()
@@ -269,12 +280,30 @@ mod tests {
     }
 
     #[test]
+    fn an_exception_narrows_only_the_right_that_has_it() {
+        let text = "users:
+  - accessKey: shop
+    secretKey: 12345678
+    publish: {topics: ['*'], exceptTopics: ['pay-*']}
+    subscribe: {topics: ['*'], groups: ['*'], exceptGroups: [audit]}
+";
+        let shop = &parse(text).unwrap()["shop"];
+        let granted = [Publish("orders"), Subscribe("pay-1"), Join("shop")];
+        let denied = [Publish("pay-1"), Join("audit"), Subscribe("%DLQ%audit")];
+        assert_eq!(granted.map(|need| shop.may(need)), [true; 3]);
+        assert_eq!(denied.map(|need| shop.may(need)), [false; 3]);
+    }
+
+    #[test]
     fn a_mistake_is_placed_and_never_quoted() {
         for (user, cause) in [
             ("{accessKey: a, secretKey:hunter22}", "line 2"),
             ("{accessKey: a, hunter22}", "expected one of `accessKey`, `secretKey`"),
             ("hunter22", "line 2"),
-            ("{accessKey: a, secretKey: x, monitor: hunter22}", "expected a boolean at line 2"),
+            ("{accessKey: a, secretKey: x, monitor: hunter22}", "expected true or false at line 2"),
+            ("{accessKey: a, secretKey: x, publish: hunter22}", "expected lists of topics and"),
+            ("{accessKey: a, secretKey: hunter22, admin: {exceptTopics: [a]}}", "exceptions"),
+            ("accessKey: a\n\tsecretKey: hunter22", "line 3 has a tab"),
             ("{accessKey: a, secretKey: *hunter22}", "line 2"),
             ("{accessKey: a, secretKey: \"hunter22}", "line"),
             ("{accessKey: hunter22}", "missing field `secretKey`"),

@@ -14,6 +14,8 @@ const ROCKETMQ_LEVELS: &str = "1s 5s 10s 30s 1m 2m 3m 4m 5m 6m 7m 8m 9m 10m 20m 
 
 /// RocketMQ gives a message's first retry this level, and each further retry the next.
 pub const FIRST_RETRY_LEVEL: u32 = 3;
+/// The key that precedes the levels in RocketMQ's broker.conf.
+const CONF_KEY: &str = "messageDelayLevel";
 /// The label that precedes the retry delays in a table's text.
 const RETRY_LABEL: &str = "retryDelays:";
 
@@ -154,11 +156,18 @@ fn split(text: &str) -> Vec<String> {
     levels
 }
 
-/// Reads `1s 5s 10s`, or `1s 5s 10s; retryDelays: 1m 5m`. A line break will do for the semicolon.
+/// Reads `1s 5s 10s`, or `1s 5s 10s; retryDelays: 1m 5m`. A line break will do for the semicolon, and
+/// the levels may be broker.conf's whole line: `messageDelayLevel=1s 5s 10s`.
 impl FromStr for DelayLevels {
     type Err = LevelsError;
 
     fn from_str(text: &str) -> Result<Self, LevelsError> {
+        let text = match text.split_once('=') {
+            Some((key, levels)) if key.trim_matches(is_blank).eq_ignore_ascii_case(CONF_KEY) => {
+                levels
+            }
+            _ => text,
+        };
         let label = text.to_ascii_lowercase().find(&RETRY_LABEL.to_ascii_lowercase());
         let Some(at) = label else { return Self::from_conf(text) };
         let table = Self::from_conf(text[..at].trim_end_matches(|c| c == ';' || is_blank(c)))?;
@@ -210,6 +219,7 @@ mod tests {
     fn the_revision_follows_values_and_not_spelling() {
         let revision = table("1s 1m 1h30m").revision();
         assert_eq!(table("\u{feff} 1000MS,  60 s\t90m\r\n").revision(), revision);
+        assert_eq!(table("messageDelayLevel = 1s 1m 90m\r\n").revision(), revision);
         assert_ne!(table("1s 1m 1h 30m").revision(), revision);
     }
 

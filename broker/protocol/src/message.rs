@@ -1,12 +1,19 @@
 //! A message as a pull response carries it, and as a batch send does.
 
 use std::net::{IpAddr, SocketAddr, SocketAddrV4};
+use std::ops::RangeInclusive;
 
 use bytes::{Buf, BufMut, TryGetError};
 
 use crate::frame::{put_text, take_sized};
 
-pub const MAX_BODY_BYTES: usize = 4 << 20;
+/// The limit on a body unless the broker is told otherwise, which is RocketMQ's.
+pub const DEFAULT_BODY_BYTES: usize = 4 << 20;
+/// The largest body that any broker takes. With its header it must fit the 16 MiB frame that stock clients
+/// read, and leave other connections room in the broker's 16 MiB budgets for requests and for answers.
+pub const MAX_BODY_BYTES: usize = 12 << 20;
+/// The range of the `maxBodySize` setting.
+pub const BODY_SETTING_BYTES: RangeInclusive<usize> = 1 << 10..=MAX_BODY_BYTES;
 /// The two bits of `sysFlag` that mark a transaction's message. Both together mean a rollback.
 pub const TRANSACTION_FLAGS: i32 = 0xC;
 pub const TRANSACTION_COMMITTED: i32 = 0x8;

@@ -8,6 +8,7 @@
 mod backup;
 mod client;
 mod consume;
+mod convert;
 mod dlq;
 mod groups;
 mod message;
@@ -74,6 +75,8 @@ enum Command {
     Salvage(salvage::Salvage),
     /// After a majority of replicas is lost for good, make one survivor a new group
     Regroup(regroup::Regroup),
+    /// Turn Apache RocketMQ's broker.conf or plain_acl.yml into Tminus's own, and list what has no equivalent
+    Convert(convert::Convert),
     /// Print a shell's completions
     Completions {
         #[arg(ignore_case = true)]
@@ -102,6 +105,7 @@ impl Cli {
             Command::Verify(it) => it.run(),
             Command::Salvage(it) => it.run(),
             Command::Regroup(it) => wait(it.run()),
+            Command::Convert(it) => it.run(),
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Self::command(), "tminus", &mut script);

@@ -147,7 +147,7 @@ fn read_input() -> Result<Vec<u8>> {
     ensure!(!body.is_empty(), "standard input is empty; give a body, or pipe one in");
     ensure!(
         body.len() <= MAX_BODY_BYTES,
-        "a body can have {MAX_BODY_BYTES} bytes; --lines sends a message for each line"
+        "no broker takes a body of over {MAX_BODY_BYTES} bytes; --lines sends a message for each line"
     );
     Ok(body)
 }

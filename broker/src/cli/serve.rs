@@ -1,7 +1,7 @@
 //! `tminus serve`: applying the flags to the configuration, setting the process up, and running the broker.
 
 use std::io::IsTerminal;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 use anyhow::Context;
@@ -11,6 +11,7 @@ use tminus::config::{Config, LogFormat};
 use tminus::server::Server;
 use tminus_engine::peers::{Address, parse_address};
 use tminus_engine::settings::Flush;
+use tminus_protocol::address::Host;
 use tminus_protocol::levels::DelayLevels;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -38,17 +39,20 @@ pub struct Serve {
     #[command(flatten)]
     folder: Folder,
     /// The delay of each level, such as "1s 5s 1h30m" [default: RocketMQ's 18 levels]
-    #[arg(long, value_name = "LEVELS", allow_hyphen_values = true)]
+    #[arg(long, value_name = "LEVELS", allow_hyphen_values = true, value_parser = tminus::config::parse_levels)]
     delay_levels: Option<DelayLevels>,
     /// Acknowledge a send after it is on disk (sync), or before (async) [default: sync]
     #[arg(long, value_name = "sync|async", value_parser = tminus::config::parse_flush)]
     flush: Option<Flush>,
-    /// The address to listen on [default: 127.0.0.1]
+    /// The address to listen on; :: serves IPv6 and IPv4 [default: 127.0.0.1]
     #[arg(long, value_name = "IP")]
     host: Option<IpAddr>,
-    /// The address in routes and message ids [default: the one that the client connected to]
-    #[arg(long, value_name = "IPV4")]
-    advertised_host: Option<Ipv4Addr>,
+    /// The host name or IP address in routes [default: the address that the client connected to]
+    #[arg(long, value_name = "HOST")]
+    advertised_host: Option<Host>,
+    /// The largest body that a message may be sent with, up to 12Mi [default: 4Mi]
+    #[arg(long, value_name = "SIZE", value_parser = tminus::config::parse_body_size)]
+    max_body_size: Option<usize>,
     /// [default: 9876]
     #[arg(long, value_name = "PORT")]
     namesrv_port: Option<u16>,
@@ -120,6 +124,7 @@ impl Serve {
             flush: self.flush.unwrap_or(config.flush),
             host: self.host.unwrap_or(config.host),
             advertised_host: self.advertised_host.or(config.advertised_host),
+            max_body_bytes: self.max_body_size.unwrap_or(config.max_body_bytes),
             namesrv_port: self.namesrv_port.unwrap_or(config.namesrv_port),
             broker_port: self.broker_port.unwrap_or(config.broker_port),
             grpc_port: self.grpc_port.unwrap_or(config.grpc_port),

@@ -1,7 +1,10 @@
 //! The broker's settings, and the YAML file that can hold them.
 //!
-//! This folder imports nothing else from the crate. Start here, at [`Config`]; `yaml.rs` parses the values.
+//! This folder imports nothing else from the crate. Start here, at [`Config`]; `document.rs` reads a file,
+//! `yaml.rs` parses its values, and `apache.rs` recognises the files that must be converted first.
 
+pub mod apache;
+pub mod document;
 pub(crate) mod yaml;
 
 use std::net::{IpAddr, Ipv4Addr};
@@ -11,19 +14,22 @@ use anyhow::{Context, bail};
 use serde::Deserialize;
 use tminus_engine::peers::{Address, Peers};
 use tminus_engine::settings::{Flush, WhenFull};
+use tminus_protocol::address::Host;
 use tminus_protocol::duration::DAY_MS;
 use tminus_protocol::levels::{DelayLevels, RetryDelays};
+use tminus_protocol::message::DEFAULT_BODY_BYTES;
 use tminus_store::Options;
 
-pub use self::yaml::parse_flush;
 use self::yaml::{address, from_yaml, levels, peers, retry_delays, size};
+pub use self::yaml::{parse_body_size, parse_flush, parse_levels};
 use crate::config::yaml::{
-    format_level, milliseconds, name, name_servers, parsed, some_parsed, switch,
+    format_level, milliseconds, name, name_servers, parsed, port, some_parsed, some_port, switch,
 };
 
 /// All of the broker's settings, as the configuration file and the flags give them.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+#[serde(expecting = "settings, as in `key: value`")]
 pub struct Config {
     #[serde(deserialize_with = "name")]
     pub cluster_name: String,
@@ -33,17 +39,17 @@ pub struct Config {
     #[serde(deserialize_with = "parsed")]
     pub host: IpAddr,
     #[serde(deserialize_with = "some_parsed")]
-    pub advertised_host: Option<Ipv4Addr>,
-    #[serde(deserialize_with = "parsed")]
+    pub advertised_host: Option<Host>,
+    #[serde(deserialize_with = "port")]
     pub namesrv_port: u16,
-    #[serde(deserialize_with = "parsed")]
+    #[serde(deserialize_with = "port")]
     pub broker_port: u16,
-    #[serde(deserialize_with = "parsed")]
+    #[serde(deserialize_with = "port")]
     pub grpc_port: u16,
-    #[serde(deserialize_with = "parsed")]
+    #[serde(deserialize_with = "port")]
     pub http_port: u16,
     /// A second HTTP port, which serves only `/metrics`.
-    #[serde(deserialize_with = "some_parsed")]
+    #[serde(deserialize_with = "some_port")]
     pub metrics_port: Option<u16>,
     #[serde(deserialize_with = "yaml::flush")]
     pub flush: Flush,
@@ -54,6 +60,8 @@ pub struct Config {
     pub delay_levels_file: Option<PathBuf>,
     #[serde(rename = "maxDelay", deserialize_with = "milliseconds")]
     pub max_delay_ms: u64,
+    #[serde(rename = "maxBodySize", deserialize_with = "yaml::body_size")]
+    pub max_body_bytes: usize,
     /// How long a name is remembered once its message has fired or been cancelled.
     #[serde(rename = "nameMemory", deserialize_with = "milliseconds")]
     pub name_memory_ms: u64,
@@ -87,16 +95,18 @@ pub struct Config {
 /// A second pair of ports, whose clients are given the shards' external addresses.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[serde(expecting = "a namesrvPort and a brokerPort")]
 pub struct ExternalSection {
-    #[serde(deserialize_with = "parsed")]
+    #[serde(deserialize_with = "port")]
     pub namesrv_port: u16,
-    #[serde(deserialize_with = "parsed")]
+    #[serde(deserialize_with = "port")]
     pub broker_port: u16,
 }
 
 /// The `tls` section: the certificate and its key, and whether clients may still use plain text.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[serde(expecting = "a certFile and a keyFile")]
 pub struct TlsSection {
     pub cert_file: PathBuf,
     pub key_file: PathBuf,
@@ -107,6 +117,7 @@ pub struct TlsSection {
 /// The `replication` section as written, before [`Replication`](crate::replication::Replication) checks it.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+#[serde(expecting = "settings under it, such as `peers` and `secretFile`")]
 pub struct ReplicationSection {
     #[serde(deserialize_with = "address")]
     pub address: Option<Address>,
@@ -119,6 +130,7 @@ pub struct ReplicationSection {
 /// The `storage` section: how much the broker may store, for how long, and what it does when full.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+#[serde(expecting = "settings under it, such as `size: 10Gi`")]
 pub struct Storage {
     /// The most that the data folder may hold, or `None` for all that the file system has.
     #[serde(rename = "size", deserialize_with = "size")]
@@ -156,6 +168,7 @@ impl Default for Config {
             retry_delays: None,
             delay_levels_file: None,
             max_delay_ms: 366 * DAY_MS,
+            max_body_bytes: DEFAULT_BODY_BYTES,
             name_memory_ms: 3_600_000,
             auto_create_topics: true,
             auto_create_groups: true,
@@ -213,7 +226,7 @@ impl Config {
     }
 
     pub(crate) fn max_body_bytes(&self) -> usize {
-        tminus_protocol::message::MAX_BODY_BYTES
+        self.max_body_bytes
     }
 
     pub(crate) fn needs_tls(&self) -> bool {
@@ -264,6 +277,21 @@ mod tests {
     }
 
     #[test]
+    fn a_tab_or_a_no_break_space_is_named_only_where_it_is_the_fault() {
+        let harmless = "flush:\tSync\t# a\u{a0}comment\r\ndelayLevels: 1s\u{a0}5s\r\n";
+        assert!(Config::parse(harmless).is_ok());
+        for (text, beginning) in [
+            ("storage:\n\tsize: 1Gi\n\tretention: 1d", "line 4 has a tab"),
+            ("storage:\n\u{a0}\u{a0}size: 1Gi", "line 4 has a no-break space"),
+            ("httpPort:\u{a0}81\ngrpcPort: 82", "line 3 has a no-break space"),
+            ("flsh: Sync", "unknown field `flsh`"),
+        ] {
+            let error = Config::parse(&format!("{harmless}{text}")).unwrap_err().to_string();
+            assert!(error.starts_with(beginning), "{error}");
+        }
+    }
+
+    #[test]
     fn a_refusal_names_the_key_the_fault_and_the_line() {
         for (text, parts) in [
             ("flsh: Sync", ["unknown field `flsh`", "`flush`"]),
@@ -276,6 +304,14 @@ mod tests {
             ("storage: {retention: 3w}", ["storage.retention", "unknown unit \"w\""]),
             ("replication: {peers: [a:1, b]}", ["replication.peers", "\"b\" is not an address"]),
             ("externalNameServers: a:1;b", ["externalNameServers", "\"b\" is not a host and port"]),
+            ("maxBodySize: 13Mi", ["maxBodySize", "from 1Ki to 12Mi"]),
+            ("httpPort: 80800", ["httpPort", "must be a port"]),
+            ("storage: 10Gi", ["storage", "expected settings under it"]),
+            ("tls: true", ["tls", "expected a certFile"]),
+            ("external: [1]", ["found a list", "expected a namesrvPort"]),
+            ("replication: 3", ["replication", "expected settings under it"]),
+            ("dataDir: [a]", ["dataDir", "expected a path"]),
+            ("flush=Sync", ["`key=value`", "tminus convert"]),
             ("brokerName: a b", ["brokerName", "letters, digits"]),
         ] {
             let error = Config::parse(&format!("host: 0.0.0.0\n{text}")).unwrap_err().to_string();

@@ -1,23 +1,26 @@
-//! Reading YAML as people type it, so that each mistake is named with its key and line.
+//! Reading the values in a YAML file as people type them, so that each mistake is named with its key and line.
 
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
 use bytesize::ByteSize;
-use serde::de::{self, DeserializeOwned, MapAccess, SeqAccess, Visitor};
+use serde::de::{self, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use tminus_engine::peers::{Address, Peers, parse_address};
 use tminus_engine::settings::{Flush, WhenFull};
 use tminus_protocol::duration;
 use tminus_protocol::levels::{DelayLevels, RetryDelays};
+use tminus_protocol::message::BODY_SETTING_BYTES;
 
 use super::LogFormat;
+pub(crate) use super::document::from_yaml;
+use super::document::unless_apaches;
 
 const MIN_SIZE_BYTES: u64 = 64 << 20;
 
-/// Parses a YAML document. Returns `None` for one that has nothing but comments.
-pub(crate) fn from_yaml<T: DeserializeOwned>(text: &str) -> anyhow::Result<Option<T>> {
-    Ok(serde_yaml::from_str(text.trim_start_matches('\u{feff}'))?)
+/// Parses levels from a flag or from a file of their own.
+pub fn parse_levels(text: &str) -> anyhow::Result<DelayLevels> {
+    text.parse::<DelayLevels>().map_err(|cause| unless_apaches(text, cause.into()))
 }
 
 pub fn parse_flush(text: &str) -> Result<Flush, String> {
@@ -106,6 +109,14 @@ pub(super) fn some_parsed<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
     parsed(d).map(Some)
 }
 
+pub(super) fn port<'de, D: Deserializer<'de>>(d: D) -> Result<u16, D::Error> {
+    scalar(d, |text| text.parse().map_err(|_| "must be a port, from 0 to 65535"))
+}
+
+pub(super) fn some_port<'de, D: Deserializer<'de>>(d: D) -> Result<Option<u16>, D::Error> {
+    port(d).map(Some)
+}
+
 pub(super) fn switch<'de, D: Deserializer<'de>>(d: D) -> Result<bool, D::Error> {
     scalar(d, |text| choose(text, [("true", true), ("false", false)]))
 }
@@ -127,6 +138,17 @@ pub(super) fn size<'de, D: Deserializer<'de>>(d: D) -> Result<Option<u64>, D::Er
         Ok(ByteSize(bytes)) if bytes >= MIN_SIZE_BYTES => Ok(Some(bytes)),
         _ => Err("must be a size such as 10Gi or 500M, and at least 64Mi"),
     })
+}
+
+pub(super) fn body_size<'de, D: Deserializer<'de>>(d: D) -> Result<usize, D::Error> {
+    scalar(d, parse_body_size)
+}
+
+pub fn parse_body_size(text: &str) -> Result<usize, &'static str> {
+    let bytes = text.trim().parse().ok().and_then(|ByteSize(bytes)| usize::try_from(bytes).ok());
+    bytes
+        .filter(|bytes| BODY_SETTING_BYTES.contains(bytes))
+        .ok_or("must be a size such as 5Mi, from 1Ki to 12Mi")
 }
 
 pub(super) fn format_level<'de, D: Deserializer<'de>>(d: D) -> Result<Option<u32>, D::Error> {

@@ -1,6 +1,8 @@
 //! Routes and assignments. Both name one queue, at the address that the client dialled: the broker
 //! picks the shard and the queue of each send and receive.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use tminus_engine::api::{ReadCall, Refusal};
 use tminus_protocol::grpc::*;
 use tminus_protocol::names;
@@ -52,10 +54,11 @@ async fn queue(
     let may_come = frontend.config.auto_create_topics || names::retry_group(&name).is_some();
     let settings = found.map(|it| it.settings).or_else(|| may_come.then(Default::default));
     let settings = settings.ok_or(Refusal::NoTopic(name))?;
+    let no_writes = settings.no_writes || frontend.shared.is_write_perm_wiped.load(Relaxed);
     Ok(MessageQueue {
         topic,
         id: 0,
-        permission: match (settings.no_reads, settings.no_writes) {
+        permission: match (settings.no_reads, no_writes) {
             (false, false) => kind::READ_WRITE,
             (false, true) => kind::READ,
             (true, false) => kind::WRITE,

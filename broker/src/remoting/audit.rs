@@ -28,6 +28,8 @@ fn action(request: &Command) -> Option<&'static str> {
         REDRIVE => "redrive",
         UPDATE_CONSUMER_OFFSET if dead_letters_of(request).is_some() => "clear-dead-letters",
         BACKUP => "backup",
+        WIPE_WRITE_PERM_OF_BROKER => "wipe-write-perm",
+        ADD_WRITE_PERM_OF_BROKER => "add-write-perm",
         _ => return None,
     })
 }
@@ -42,7 +44,11 @@ fn dead_letters_of(request: &Command) -> Option<String> {
 }
 
 pub(super) fn is_wanted(client: &Client, request: &Command) -> bool {
-    client.port.service == Service::Broker && action(request).is_some()
+    let service = match request.code {
+        WIPE_WRITE_PERM_OF_BROKER | ADD_WRITE_PERM_OF_BROKER => Service::Names,
+        _ => Service::Broker,
+    };
+    client.port.service == service && action(request).is_some()
 }
 
 pub(super) fn log(frontend: &Frontend, client: &Client, request: &Command, response: &Response) {

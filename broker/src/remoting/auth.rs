@@ -228,7 +228,7 @@ async fn authorize(
         SET_TOPIC_LIMIT => {
             need(AdminTopic(&serde_json::from_slice::<overview::TopicLimit>(body)?.topic))
         }
-        BACKUP => need(Everything),
+        BACKUP | WIPE_WRITE_PERM_OF_BROKER | ADD_WRITE_PERM_OF_BROKER => need(Everything),
 
         COUNT_PENDING
         | OVERVIEW

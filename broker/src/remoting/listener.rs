@@ -39,27 +39,36 @@ impl Frontend {
         let lacks_tls = needs_tls && matches!(stream, Either::Left(_));
         let store_host = self.store_host(port, local).await;
         let (client, outbox) =
-            Client::new(port, remote, store_host, store_host.to_string(), lacks_tls);
+            Client::new(port, remote, store_host, self.route_address(local), lacks_tls);
         connection::serve(&self, &client, stream, outbox).await;
         Ok(())
     }
 
-    /// The broker's address for this client's message ids, which have room only for IPv4. If the
-    /// external name does not resolve here, the inner address is used, which matters only to a client
-    /// that dials what an id says.
+    /// The broker's address in this client's routes, unless a list of shards has that.
+    fn route_address(&self, local: SocketAddr) -> String {
+        let host = self.config.advertised_host.clone().unwrap_or_else(|| local.ip().into());
+        host.with_port(self.broker_port)
+    }
+
+    /// The broker's address for this client's message ids, which have room only for IPv4. If the address that
+    /// the client is told has none, or does not resolve here, a nearer one is used, which matters only to a
+    /// client that dials what an id says.
     async fn store_host(&self, port: Port, local: SocketAddr) -> SocketAddrV4 {
         let external =
             port.is_external.then(|| self.shared.shards.own()?.external_address).flatten();
-        if let Some(address) = external
-            && let Ok(found) = self.shared.resolver.last(&address, LOOKUP_LIMIT).await
-            && let Some(SocketAddr::V4(address)) = found.into_iter().find(SocketAddr::is_ipv4)
-        {
-            return address;
+        let advertised = self.config.advertised_host.as_ref();
+        let advertised = advertised.map(|host| host.with_port(self.broker_port));
+        for address in [external, advertised].into_iter().flatten() {
+            if let Ok(found) = self.shared.resolver.last(&address, LOOKUP_LIMIT).await
+                && let Some(SocketAddr::V4(address)) = found.into_iter().find(SocketAddr::is_ipv4)
+            {
+                return address;
+            }
         }
-        let host = self.config.advertised_host.unwrap_or(match local.ip().to_canonical() {
+        let host = match local.ip().to_canonical() {
             IpAddr::V4(ip) => ip,
             IpAddr::V6(_) => Ipv4Addr::LOCALHOST,
-        });
+        };
         SocketAddrV4::new(host, self.broker_port)
     }
 }

@@ -1,9 +1,10 @@
 //! The built-in name service: routes, and the lists of brokers and topics.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
 
 use serde_json::json;
-use tminus_engine::api::{Answer, ReadCall, Refusal};
+use tminus_engine::api::{Answer, Call, ReadCall, Refusal};
 use tminus_protocol::Command;
 use tminus_protocol::bodies::{BrokerData, ClusterInfo, QueueData, Route};
 use tminus_protocol::codes::{perm, request, response};
@@ -55,9 +56,12 @@ pub(super) async fn serve(frontend: &Frontend, client: &Client, request: &Comman
                 .into()),
             }
         }
-        // No key-value setting is stored, so there is nothing to delete.
-        DELETE_KV_CONFIG => Ok(Command::success()),
-        GET_KV_CONFIG | PUT_KV_CONFIG => order_setting(frontend, client, request).await,
+        GET_KV_CONFIG | PUT_KV_CONFIG | DELETE_KV_CONFIG => {
+            order_setting(frontend, client, request).await
+        }
+        WIPE_WRITE_PERM_OF_BROKER | ADD_WRITE_PERM_OF_BROKER => {
+            set_write_perm(frontend, request).await
+        }
         code => Err(unsupported::refusal(code, "name service")),
     }
 }
@@ -82,9 +86,10 @@ async fn route(frontend: &Frontend, client: &Client, name: &str) -> Response {
         found => found?,
     };
     brokers.retain(|(it, _)| !is_shard || it.broker_name == name);
+    let is_wiped = frontend.shared.is_write_perm_wiped.load(Relaxed);
     let queues = |(broker, is_draining): &(BrokerData, bool)| QueueData {
         broker_name: broker.broker_name.clone(),
-        perm: if *is_draining { topic.perm & !perm::WRITE } else { topic.perm },
+        perm: if *is_draining || is_wiped { topic.perm & !perm::WRITE } else { topic.perm },
         read_queue_nums: topic.read_queue_nums,
         topic_sys_flag: 0,
         write_queue_nums: topic.write_queue_nums,
@@ -98,7 +103,7 @@ async fn route(frontend: &Frontend, client: &Client, name: &str) -> Response {
 }
 
 /// Serves the key-value setting in which `mqadmin updateTopic -o true` also files a topic's queues. Here the
-/// value follows from the topic, so it can be read, and written only as it is.
+/// value follows from the topic, so it can be read, and written only as it is. No other key has a value.
 async fn order_setting(frontend: &Frontend, client: &Client, request: &Command) -> Response {
     let topic = fresh_topic(frontend, request.fields.text("key")?).await?;
     let topic = topic.filter(|it| {
@@ -115,6 +120,11 @@ async fn order_setting(frontend: &Frontend, client: &Client, request: &Command) 
         (request::GET_KV_CONFIG, None) => {
             Err(Failure::new(response::QUERY_NOT_FOUND, "there is no such setting"))
         }
+        (request::DELETE_KV_CONFIG, None) => Ok(Command::success()),
+        (request::DELETE_KV_CONFIG, Some(_)) => Err(Failure::new(
+            response::NO_PERMISSION,
+            "this setting follows from its topic, and goes with `mqadmin updateTopic -o false`",
+        )),
         // Only the count of queues is compared, since with `-b`, `mqadmin` names the broker by its address.
         (_, Some(value))
             if value.rsplit(':').next() == request.fields.text("value")?.rsplit(':').next() =>
@@ -123,6 +133,38 @@ async fn order_setting(frontend: &Frontend, client: &Client, request: &Command) 
         }
         (code, _) => Err(unsupported::refusal(code, "name service")),
     }
+}
+
+/// Serves `mqadmin wipeWritePerm` and `addWritePerm`. As on Apache, a wipe changes only the routes, and lasts
+/// until the broker restarts. It is kept in this process, so it is refused where other processes give routes
+/// too: one address leads to any of them, and most clients would never see the change.
+async fn set_write_perm(frontend: &Frontend, request: &Command) -> Response {
+    let Frontend { engine, config, shared, .. } = frontend;
+    let is_wipe = request.code == request::WIPE_WRITE_PERM_OF_BROKER;
+    let answer = |count: usize| {
+        Ok(Command::success()
+            .field(if is_wipe { "wipeTopicCount" } else { "addTopicCount" }, count))
+    };
+    let name = request.fields.text("brokerName")?;
+    let shards = shared.shards.list();
+    let listed = shards.iter().find(|shard| shard.name == name);
+    if listed.is_none() && name != config.broker_name {
+        return answer(0);
+    }
+    if !is_wipe && listed.is_some_and(|shard| shard.draining) {
+        let remark = format!("{name} is draining, and takes sends once the list of shards says so");
+        return Err(Failure::new(response::NO_PERMISSION, remark));
+    }
+    if is_wipe && (shards.len() > 1 || engine.call(Call::Status, ()).await?.peers.are_several()) {
+        return Err(Failure::new(
+            response::NO_PERMISSION,
+            "this broker has several replicas or shards, each with its own name service. \
+             Replicas restart without it; to stop sends, drain a shard or use `mqadmin updateTopicPerm`",
+        ));
+    }
+    let count = topic_table::all(engine, config).await?.len();
+    shared.is_write_perm_wiped.store(is_wipe, Relaxed);
+    answer(count)
 }
 
 /// The shards at the addresses that suit the client's port, and whether each is draining.

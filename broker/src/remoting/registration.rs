@@ -3,7 +3,7 @@
 //! Only the leader registers. A name server forgets a broker when the connection that registered it closes,
 //! so the connection stays open even after this replica has stopped leading.
 
-use std::net::{SocketAddr, SocketAddrV4};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -40,8 +40,8 @@ pub struct Registration {
     pub resolver: Resolver,
     pub config: Config,
     pub name_server: Address,
-    /// Where clients reach this shard.
-    pub address: SocketAddrV4,
+    /// Where clients reach this shard, as `host:port`.
+    pub address: String,
 }
 
 impl Registration {
@@ -104,7 +104,7 @@ impl Registration {
         let name = &self.config.broker_name;
         let known = connection.cluster().await?.broker_addr_table.remove(name);
         let mut addresses = known.into_iter().flat_map(|broker| broker.broker_addrs.into_values());
-        match addresses.find(|address| *address != self.address.to_string()) {
+        match addresses.find(|address| *address != self.address) {
             Some(address) => bail!("the broker at {address} has the name {name} already"),
             None => Ok(()),
         }
@@ -126,7 +126,7 @@ impl Registration {
             .field("clusterName", &self.config.cluster_name)
             .field("brokerName", &self.config.broker_name)
             .field("brokerId", 0)
-            .field("brokerAddr", self.address)
+            .field("brokerAddr", &self.address)
             .field("haServerAddr", "")
             .field("compressed", false)
             .field("bodyCrc32", crc32fast::hash(&body) & 0x7FFF_FFFF)

@@ -9,8 +9,7 @@ use super::Failure;
 
 pub(super) fn refusal(code: i32, service: &str) -> Failure {
     let reason = match code {
-        // The codes 205 and 327 wipe and add a broker's write permission.
-        UPDATE_BROKER_CONFIG | UPDATE_NAMESRV_CONFIG | PUT_KV_CONFIG | 205 | 327 => {
+        UPDATE_BROKER_CONFIG | UPDATE_NAMESRV_CONFIG | PUT_KV_CONFIG => {
             return Failure::new(
                 NO_PERMISSION,
                 "settings cannot be changed over the wire; edit the Broker or DelayLevelConfig resource, or the configuration file",

@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use rustix::net::sockopt::set_ipv6_v6only;
 use tokio::net::{TcpListener, TcpSocket};
 use tracing::warn;
 
@@ -119,6 +120,10 @@ pub fn listen(address: SocketAddr, setting: &str) -> Result<TcpListener> {
 fn bind(address: SocketAddr, setting: &str) -> Result<TcpSocket> {
     let bind = || {
         let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
+        // Whether `::` also takes IPv4 clients would otherwise depend on the machine's settings.
+        if address.is_ipv6() {
+            set_ipv6_v6only(&socket, false)?;
+        }
         // `SO_REUSEADDR` lets a restart bind without waiting for its old connections to time out. With port 0
         // the option is set after binding, or the port could be one that another starting broker has bound.
         socket.set_reuseaddr(address.port() != 0)?;

@@ -12,6 +12,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4};
 use anyhow::Context;
 use tminus_engine::engine::Fatal;
 use tminus_engine::replica::readiness::Readiness;
+use tminus_protocol::address::Host;
 use tminus_store::Error;
 use tminus_store::disk::OsDisk;
 use tokio::net::TcpListener;
@@ -38,7 +39,7 @@ pub struct Server {
     http: TcpListener,
     metrics: Option<TcpListener>,
     replication: Option<(Replication, TcpListener)>,
-    registered_host: Ipv4Addr,
+    registered_host: Host,
 }
 
 impl Server {
@@ -76,11 +77,16 @@ impl Server {
             startup::start(&config, disk, replication, &mut tasks)?;
         let http_address = http.local_addr()?;
         let (listening, is_listening) = watch::channel(false);
-        let address = SocketAddrV4::new(registered_host, listeners.broker()?.port());
+        let broker_port = listeners.broker()?.port();
+        // A message id has room only for an IPv4 address, and the console's search reads only its offset.
+        let id_host = match registered_host {
+            Host::Ip(IpAddr::V4(ip)) => ip,
+            _ => Ipv4Addr::UNSPECIFIED,
+        };
         let site = http::Site {
             shared: shared.clone(),
             cluster_name: config.cluster_name.clone(),
-            store_host: address,
+            store_host: SocketAddrV4::new(id_host, broker_port),
             needs_tls: config.needs_tls(),
             looks: Semaphore::new(2),
             broker_name: config.broker_name.clone(),
@@ -96,6 +102,7 @@ impl Server {
             let shards = shared.shards.clone();
             let config = config.clone();
             let resolver = shared.resolver.clone();
+            let address = registered_host.with_port(broker_port);
             tasks.spawn(
                 Registration { engine, shards, resolver, config, name_server, address }.run(),
             );
@@ -193,11 +200,13 @@ async fn serve_until(
 
 /// The host to register with external name servers. Their clients need one address, which stays
 /// the same whoever leads.
-fn registered_host(config: &Config) -> anyhow::Result<Ipv4Addr> {
-    match (config.advertised_host, config.host) {
-        (Some(host), _) => Ok(host),
-        (_, IpAddr::V4(host)) if !host.is_unspecified() && config.replication.is_none() => Ok(host),
-        _ if config.external_name_servers.is_empty() => Ok(Ipv4Addr::UNSPECIFIED),
+fn registered_host(config: &Config) -> anyhow::Result<Host> {
+    match &config.advertised_host {
+        Some(host) => Ok(host.clone()),
+        _ if !config.host.is_unspecified() && config.replication.is_none() => {
+            Ok(config.host.into())
+        }
+        _ if config.external_name_servers.is_empty() => Ok(Host::Ip(Ipv4Addr::UNSPECIFIED.into())),
         _ => anyhow::bail!(
             "externalNameServers needs advertisedHost: the address at which clients reach any replica"
         ),

@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::admission::permits::MemoryPermits;
-use crate::config::Config;
+use crate::config::{Config, parse_levels};
 use crate::links::Links;
 use crate::links::siblings::Siblings;
 use crate::problems::Problems;
@@ -49,8 +49,7 @@ pub fn start(
         .unzip();
     reload.map(|task| tasks.spawn(task));
     let levels_file = config.delay_levels_file.clone();
-    let mut levels_file =
-        levels_file.map(|path| Watched::new("delay levels", path, str::parse::<DelayLevels>));
+    let mut levels_file = levels_file.map(|path| Watched::new("delay levels", path, parse_levels));
     let levels = levels_file.as_mut().map_or_else(|| Ok(config.levels()), Watched::read)?;
     let mut shards_file = file::watched(config);
     let list = shards_file.as_mut().map(Watched::read).transpose()?.unwrap_or_default();
@@ -112,6 +111,7 @@ pub fn start(
             permits,
             pushbacks: Arc::default(),
             receives: Arc::default(),
+            is_write_perm_wiped: Arc::default(),
         },
         running,
     ))

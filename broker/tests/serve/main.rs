@@ -3,8 +3,10 @@
 
 mod access;
 mod admin;
+mod bodies;
 mod cli;
 mod consumers;
+mod convert;
 mod grpc;
 mod limits;
 mod mishaps;
@@ -14,6 +16,7 @@ mod process;
 mod replicas;
 mod resends;
 mod restarts;
+mod routes;
 mod sends;
 mod settings;
 mod shards;

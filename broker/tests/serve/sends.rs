@@ -2,7 +2,7 @@
 
 use tminus_client::{Connection, Outgoing, Pull, Queue};
 use tminus_protocol::codes::request;
-use tminus_protocol::message::{BatchItem, MAX_BODY_BYTES};
+use tminus_protocol::message::{BatchItem, DEFAULT_BODY_BYTES};
 use tminus_protocol::{Command, Encoding};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -87,14 +87,14 @@ async fn each_message_of_a_batch_keeps_its_own_delay() {
 async fn a_bad_send_is_refused_with_its_cause_and_stores_nothing() {
     let folder = Folder::new("");
     let broker = folder.start().await;
-    let largest = Outgoing::new("orders", vec![7; MAX_BODY_BYTES]).queue(0);
+    let largest = Outgoing::new("orders", vec![7; DEFAULT_BODY_BYTES]).queue(0);
     broker.client.send(largest.clone()).await.unwrap();
     for (message, code, part) in [
         (Outgoing::new("../x", ""), 29, "a character other than"),
         (Outgoing::new(&"x".repeat(128), ""), 29, "1 to 127"),
         (Outgoing::new("SCHEDULE_TOPIC_XXXX", ""), 29, "reserved"),
         (order("").queue(4), 29, "has 4 queues"),
-        (Outgoing::new("orders", vec![0; MAX_BODY_BYTES + 1]), 13, "bytes of body"),
+        (Outgoing::new("orders", vec![0; DEFAULT_BODY_BYTES + 1]), 13, "bytes of body"),
         (order("").key("k".repeat(32_000)), 13, "bytes of properties"),
         (order("").property("DELAY", "30m"), 13, "DELAY must be a whole number"),
         (order("").property("TIMER_DELAY_SEC", i64::MAX), 13, "longer than the maximum of 366d"),

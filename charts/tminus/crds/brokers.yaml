@@ -163,6 +163,16 @@ spec:
                 - Text
                 - Json
                 type: string
+              maxBodySize:
+                description: The largest body that a message may be sent with, from 1Ki to 12Mi. By default, 4Mi. Clients have limits of their own.
+                maxLength: 24
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: must be a number with Ki, Mi, Gi, Ti, k, M, G or T, such as 5Mi
+                  rule: self.matches(r'^ *[0-9]+(\.[0-9]{1,3})? *(Ki|Mi|Gi|Ti|k|M|G|T)? *$')
+                - message: must be from 1Ki to 12Mi
+                  rule: '!self.matches(r''^ *[0-9]+(\.[0-9]{1,3})? *(Ki|Mi|Gi|Ti|k|M|G|T)? *$'') || !quantity(self.replace('' '', '''')).isLessThan(quantity(''1Ki'')) && !quantity(self.replace('' '', '''')).isGreaterThan(quantity(''12Mi''))'
               maxClockSkew:
                 description: How far a replica's clock may be from the majority's before it stops leading. By default, 1s.
                 maxLength: 32

@@ -118,6 +118,11 @@ pub struct BrokerSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32), extend("x-kubernetes-validations" = rules::duration()))]
     pub name_memory: Option<String>,
+    /// The largest body that a message may be sent with, from 1Ki to 12Mi. By default, 4Mi. Clients
+    /// have limits of their own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 24), extend("x-kubernetes-validations" = rules::body_size()))]
+    pub max_body_size: Option<String>,
     /// How the brokers write their logs.
     pub log_format: LogFormat,
 }
@@ -145,6 +150,7 @@ impl Default for BrokerSpec {
             max_format_level: None,
             max_clock_skew: None,
             name_memory: None,
+            max_body_size: None,
             log_format: LogFormat::Text,
         }
     }

@@ -10,6 +10,7 @@ use tminus_protocol::duration::DAY_MS;
 use tminus_protocol::levels::{
     LEVEL, MAX_LEVEL_CHARS, MAX_LEVEL_MS, MAX_LEVELS, MAX_TABLE_CHARS, RETRY_DELAY,
 };
+use tminus_protocol::message::MAX_BODY_BYTES;
 
 pub const MAX_SHARDS: i32 = 64;
 /// A broker is killed as it starts with much less.
@@ -50,7 +51,7 @@ fn delay_list(noun: &str) -> Schema {
             "type": "string",
             "maxLength": MAX_LEVEL_CHARS,
             "x-kubernetes-validations": [
-                grammar(noun, &well_formed, wording),
+                grammar(noun, &well_formed, wording, ""),
                 rule(format!("!{well_formed} || {short}"), format!("the {noun} is longer than 366d")),
             ],
         },
@@ -71,7 +72,7 @@ pub fn level_text(_: &mut SchemaGenerator) -> Schema {
         "type": "string",
         "maxLength": MAX_TABLE_CHARS,
         "x-kubernetes-validations": [
-            grammar(LEVEL, &well_formed, wording),
+            grammar(LEVEL, &well_formed, wording, "; from a broker.conf, take only what follows the ="),
             rule(format!("!{well_formed} || self.matches('[0-9]')"), "the table has no levels"),
             rule(
                 format!("size(self.findAll(r'({})+')) <= {MAX_LEVELS}", part()),
@@ -211,14 +212,25 @@ pub fn duration() -> Value {
 }
 
 pub fn size() -> Value {
+    size_between("64Mi", "1024Ti", "10Gi")
+}
+
+pub fn body_size() -> Value {
+    size_between("1Ki", &format!("{}Mi", MAX_BODY_BYTES >> 20), "5Mi")
+}
+
+fn size_between(least: &str, most: &str, example: &str) -> Value {
     let well_formed = matches(r"^ *[0-9]+(\.[0-9]{1,3})? *(Ki|Mi|Gi|Ti|k|M|G|T)? *$");
     let size = "quantity(self.replace(' ', ''))";
     let in_range = format!(
-        "!{size}.isLessThan(quantity('64Mi')) && !{size}.isGreaterThan(quantity('1024Ti'))"
+        "!{size}.isLessThan(quantity('{least}')) && !{size}.isGreaterThan(quantity('{most}'))"
     );
     json!([
-        rule(&well_formed, "must be a number with Ki, Mi, Gi, Ti, k, M, G or T, such as 10Gi"),
-        rule(format!("!{well_formed} || {in_range}"), "must be from 64Mi to 1024Ti"),
+        rule(
+            &well_formed,
+            format!("must be a number with Ki, Mi, Gi, Ti, k, M, G or T, such as {example}")
+        ),
+        rule(format!("!{well_formed} || {in_range}"), format!("must be from {least} to {most}")),
     ])
 }
 
@@ -263,13 +275,15 @@ fn faults<'a>() -> impl Iterator<Item = (String, &'a str)> {
     .into_iter()
 }
 
-/// The rule `well_formed`, whose message is that of the first pattern that matches.
+/// The rule `well_formed`, whose message is that of the first pattern that matches. If none does,
+/// the message is a general one that ends with `hint`.
 fn grammar(
     noun: &str,
     well_formed: &str,
     wording: impl Iterator<Item = (String, String)>,
+    hint: &str,
 ) -> Value {
-    let other = format!("a {noun} must be whole numbers with units, such as 90s or 1h30m");
+    let other = format!("a {noun} must be whole numbers with units, such as 90s or 1h30m{hint}");
     let choices: String =
         wording.map(|(re, words)| format!("{} ? {words} : ", matches(&re))).collect();
     json!({"rule": well_formed, "message": other, "messageExpression": format!("{choices}'{other}'")})

@@ -3,6 +3,7 @@
 
 use kube::ResourceExt;
 use tminus_protocol::levels::DelayLevels;
+use tminus_protocol::message::BODY_SETTING_BYTES;
 use tminus_protocol::{address, duration};
 
 use super::observe::Observed;
@@ -23,6 +24,7 @@ pub struct Valid<'a> {
     pub retention_ms: u64,
     pub max_clock_skew_ms: Option<u64>,
     pub name_memory_ms: Option<u64>,
+    pub max_body_bytes: Option<u64>,
     pub cluster_name: String,
     pub name_servers: Vec<String>,
     /// The host that outside clients are given, with any `{shard}` not yet filled in.
@@ -51,6 +53,8 @@ pub fn spec<'a>(broker: &'a Broker, default_image: &'a str) -> Result<Valid<'a>,
     let max_clock_skew_ms = skew.transpose().map_err(invalid)?;
     let memory = spec.name_memory.as_ref().map(|text| milliseconds("nameMemory", text));
     let name_memory_ms = memory.transpose().map_err(invalid)?;
+    let max_body_bytes =
+        spec.max_body_size.as_deref().map(body_bytes).transpose().map_err(invalid)?;
     check_memory_limit(broker).map_err(invalid)?;
     let image = spec.image.as_deref().unwrap_or(default_image);
     let cluster_name = match &spec.cluster_name {
@@ -70,6 +74,7 @@ pub fn spec<'a>(broker: &'a Broker, default_image: &'a str) -> Result<Valid<'a>,
         retention_ms,
         max_clock_skew_ms,
         name_memory_ms,
+        max_body_bytes,
         cluster_name,
         name_servers,
         external_host,
@@ -82,6 +87,12 @@ fn milliseconds(field: &str, text: &str) -> Result<u64, String> {
         Ok(_) => Err(format!("{field} ({text:?}) is not from 1s to 36500d")),
         Err(fault) => Err(format!("{field} ({text:?}) {fault}")),
     }
+}
+
+fn body_bytes(text: &str) -> Result<u64, String> {
+    quantity::parse(text)
+        .filter(|bytes| usize::try_from(*bytes).is_ok_and(|it| BODY_SETTING_BYTES.contains(&it)))
+        .ok_or_else(|| format!("maxBodySize ({text:?}) is not a size from 1Ki to 12Mi"))
 }
 
 fn check_memory_limit(broker: &Broker) -> Result<(), String> {

@@ -251,6 +251,9 @@ fn config(valid: &Valid, shard: &Shard, runtime: &Runtime) -> Value {
     if let Some(memory_ms) = valid.name_memory_ms {
         config["nameMemory"] = json!(duration::format(memory_ms));
     }
+    if let Some(bytes) = valid.max_body_bytes {
+        config["maxBodySize"] = json!(quantity::format(bytes));
+    }
     if !spec.auto_create_topics {
         config["autoCreateTopics"] = json!(false);
     }

@@ -85,6 +85,17 @@ fn joining_an_apache_cluster_changes_only_its_own_keys() {
 }
 
 #[test]
+fn the_largest_body_reaches_the_pods_only_when_it_is_set_and_in_range() {
+    let mut world = World::settled();
+    assert_eq!(config(&mut world).get("maxBodySize"), None);
+    world.broker.spec.max_body_size = Some("13Mi".to_owned());
+    assert!(problem(&world).starts_with(r#"InvalidSpec: maxBodySize ("13Mi") is not"#));
+    world.broker.spec.max_body_size = Some("5242880".to_owned());
+    assert_eq!(world.reconcile(), APPLY);
+    assert_eq!(config(&mut world)["maxBodySize"], "5Mi");
+}
+
+#[test]
 fn a_bad_name_server_or_cluster_name_changes_nothing() {
     let mut world = World::settled();
     world.broker.spec.external_name_servers = vec!["mq".to_owned()];
