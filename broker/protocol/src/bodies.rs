@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::codes::perm;
 
 /// Encodes a body as compact JSON: the Go client splits a route's text by hand, and fails on white space.
 pub fn to_json(body: &impl Serialize) -> Bytes {
@@ -44,6 +47,10 @@ impl Variant {
             Self::Ordinal(own) => *own == ordinal,
         }
     }
+
+    fn is_broadcast(&self) -> bool {
+        self.is("BROADCASTING", 0)
+    }
 }
 
 /// The body of a heartbeat: the client's id, and the groups that it consumes and produces in.
@@ -56,6 +63,8 @@ pub struct Heartbeat {
     pub consumer_data_set: Vec<ConsumerData>,
     #[serde(deserialize_with = "or_default")]
     pub producer_data_set: Vec<ProducerData>,
+    /// Whether the client has left its subscriptions out, as it does for a broker that remembers them.
+    pub without_sub: bool,
 }
 
 /// One producer group in a heartbeat.
@@ -79,7 +88,7 @@ pub struct ConsumerData {
 
 impl ConsumerData {
     pub fn is_broadcast(&self) -> bool {
-        self.message_model.as_ref().is_some_and(|model| model.is("BROADCASTING", 0))
+        self.message_model.as_ref().is_some_and(Variant::is_broadcast)
     }
 
     pub fn polls(&self) -> bool {
@@ -105,6 +114,8 @@ pub struct SubscriptionData {
     #[serde(deserialize_with = "or_default")]
     pub expression_type: String,
     pub sub_version: Option<Variant>,
+    /// Whether `sub_string` names a Java class that is to filter the messages.
+    pub class_filter_mode: bool,
 }
 
 impl SubscriptionData {
@@ -156,6 +167,70 @@ pub struct LockBatch {
 pub struct Locked {
     #[serde(rename = "lockOKMQSet")]
     pub held: Vec<MessageQueue>,
+}
+
+/// The body of a request in which a consumer asks what it is to consume of a topic.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct AssignmentQuery {
+    pub topic: String,
+    pub consumer_group: String,
+    pub client_id: String,
+    pub strategy_name: String,
+    pub message_model: Option<Variant>,
+}
+
+impl AssignmentQuery {
+    pub fn is_broadcast(&self) -> bool {
+        self.message_model.as_ref().is_some_and(Variant::is_broadcast)
+    }
+}
+
+/// How a group consumes a topic, when the broker makes its assignments.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Mode {
+    #[default]
+    Pull,
+    Pop,
+}
+
+/// The body of a request that sets a group's [`Mode`] for one topic.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ConsumeMode {
+    pub topic: String,
+    pub consumer_group: String,
+    pub mode: Mode,
+}
+
+/// The body of a request that acknowledges several popped messages.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BatchAck {
+    pub broker_name: Option<String>,
+    pub acks: Vec<AckRun>,
+}
+
+/// The messages of a [`BatchAck`] whose receipt handles differ only in their offsets.
+#[derive(Clone, Debug, Deserialize)]
+pub struct AckRun {
+    #[serde(rename = "c", alias = "consumerGroup")]
+    pub group: String,
+    #[serde(rename = "t", alias = "topic")]
+    pub topic: String,
+    #[serde(rename = "q", alias = "queueId")]
+    pub queue: u32,
+    #[serde(rename = "so", alias = "startOffset")]
+    pub start_offset: u64,
+    /// A bit for each offset from `start_offset` on, lowest first, in Base64.
+    #[serde(rename = "b", alias = "bitSet")]
+    pub bits: String,
+    #[serde(rename = "pt", alias = "popTime")]
+    pub pop_time: u64,
+    /// The number that a client passes on from a receipt handle without reading it.
+    #[serde(rename = "rq", alias = "reviveQueueId")]
+    pub passed: u32,
 }
 
 /// A topic's route: the brokers that have the topic, and its queues on each.
@@ -220,6 +295,49 @@ pub struct TopicConfig {
     pub attributes: BTreeMap<String, String>,
 }
 
+/// What a tool asks a topic's settings to be. The defaults are RocketMQ's.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct TopicChange {
+    pub topic_name: String,
+    pub read_queue_nums: u32,
+    pub write_queue_nums: u32,
+    pub perm: u8,
+    pub order: bool,
+    pub topic_sys_flag: i32,
+    /// Each key begins with `+` to set an attribute, or with `-` to remove it.
+    #[serde(deserialize_with = "or_default")]
+    pub attributes: BTreeMap<String, String>,
+}
+
+impl Default for TopicChange {
+    fn default() -> Self {
+        Self {
+            topic_name: String::new(),
+            read_queue_nums: 16,
+            write_queue_nums: 16,
+            perm: perm::READ | perm::WRITE,
+            order: false,
+            topic_sys_flag: 0,
+            attributes: BTreeMap::new(),
+        }
+    }
+}
+
+/// The body of a request that sets many topics.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TopicList {
+    pub topic_config_list: Vec<TopicChange>,
+}
+
+/// The body of a request that sets many groups.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct GroupList {
+    pub group_config_list: Vec<GroupConfig>,
+}
+
 /// A group's settings, as RocketMQ's admin requests carry them.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -227,9 +345,24 @@ pub struct GroupConfig {
     pub group_name: String,
     pub consume_enable: bool,
     pub consume_broadcast_enable: bool,
-    pub consume_message_orderly: bool,
-    pub retry_queue_nums: i32,
+    /// `None` keeps what the group has. A group that was never told either way follows its topic's type.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub consume_message_orderly: Option<bool>,
     pub retry_max_times: Option<i32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group_retry_policy: Option<GroupRetryPolicy>,
+
+    // The fields below are read only so that a value which would have no effect can be refused.
+    pub retry_queue_nums: i32,
+    pub broker_id: i64,
+    pub which_broker_when_consume_slowly: i64,
+    pub notify_consumer_ids_changed_enable: bool,
+    pub group_sys_flag: i32,
+    pub consume_timeout_minute: i32,
+    #[serde(deserialize_with = "or_default", skip_serializing)]
+    pub subscription_data_set: Vec<IgnoredAny>,
+    #[serde(deserialize_with = "or_default")]
+    pub attributes: BTreeMap<String, String>,
 }
 
 impl Default for GroupConfig {
@@ -238,9 +371,72 @@ impl Default for GroupConfig {
             group_name: String::new(),
             consume_enable: true,
             consume_broadcast_enable: true,
-            consume_message_orderly: false,
-            retry_queue_nums: 1,
+            consume_message_orderly: None,
             retry_max_times: None,
+            group_retry_policy: None,
+            retry_queue_nums: 1,
+            broker_id: 0,
+            which_broker_when_consume_slowly: 1,
+            notify_consumer_ids_changed_enable: true,
+            group_sys_flag: 0,
+            consume_timeout_minute: 15,
+            subscription_data_set: Vec::new(),
+            attributes: BTreeMap::new(),
         }
+    }
+}
+
+/// How long a group's failed messages wait. `kind` says which of the two sets of delays counts.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct GroupRetryPolicy {
+    #[serde(rename = "type")]
+    pub kind: RetryKind,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub customized_retry_policy: Option<CustomizedDelays>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exponential_retry_policy: Option<ExponentialDelays>,
+}
+
+/// The type of a [`GroupRetryPolicy`].
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum RetryKind {
+    #[default]
+    Customized,
+    Exponential,
+}
+
+/// The wait before each retry, in milliseconds.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct CustomizedDelays {
+    pub next: Vec<u64>,
+}
+
+/// Waits that grow from `initial` to `max` milliseconds. The defaults are RocketMQ's.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+#[serde(default)]
+pub struct ExponentialDelays {
+    pub initial: u64,
+    pub max: u64,
+    pub multiplier: u64,
+}
+
+impl Default for ExponentialDelays {
+    fn default() -> Self {
+        Self { initial: 5000, max: 2 * 3600 * 1000, multiplier: 2 }
+    }
+}
+
+impl From<CustomizedDelays> for GroupRetryPolicy {
+    fn from(delays: CustomizedDelays) -> Self {
+        Self { customized_retry_policy: Some(delays), ..Self::default() }
+    }
+}
+
+impl From<ExponentialDelays> for GroupRetryPolicy {
+    fn from(delays: ExponentialDelays) -> Self {
+        let kind = RetryKind::Exponential;
+        Self { kind, exponential_retry_policy: Some(delays), ..Self::default() }
     }
 }

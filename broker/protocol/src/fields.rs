@@ -82,6 +82,16 @@ impl Fields {
     pub fn required<T: FromStr>(&self, key: &'static str) -> Result<T, FieldError> {
         self.optional(key)?.ok_or(FieldError::Missing(key))
     }
+
+    /// Reads a boolean. Java writes `true`, Python `True`, and the C++ client `1`.
+    pub fn flag(&self, key: &'static str) -> Result<Option<bool>, FieldError> {
+        match self.get(key).unwrap_or_default() {
+            "" => Ok(None),
+            text if text == "0" || text.eq_ignore_ascii_case("false") => Ok(Some(false)),
+            text if text == "1" || text.eq_ignore_ascii_case("true") => Ok(Some(true)),
+            text => Err(FieldError::Invalid(key, text.into())),
+        }
+    }
 }
 
 impl fmt::Debug for Fields {
@@ -97,3 +107,21 @@ impl PartialEq for Fields {
 }
 
 impl Eq for Fields {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_boolean_is_read_in_each_clients_spelling_and_never_guessed() {
+        let read = |text| {
+            let mut fields = Fields::default();
+            fields.push_text("batch", text);
+            fields.flag("batch")
+        };
+        assert_eq!(["1", "true", "True"].map(read), [const { Ok(Some(true)) }; 3]);
+        assert_eq!(["0", "false", "FALSE"].map(read), [const { Ok(Some(false)) }; 3]);
+        assert_eq!(read(""), Ok(None));
+        assert_eq!(read("yes"), Err(FieldError::Invalid("batch", "yes".to_owned())));
+    }
+}

@@ -21,6 +21,8 @@ impl Default for Language {
 }
 
 impl Language {
+    pub const CPP: Self = Self(1);
+
     /// Finds a language by its name, or by its position written in digits.
     pub fn named(name: &str) -> Self {
         Self::at(NAMES.iter().position(|known| *known == name).or_else(|| name.parse().ok()))

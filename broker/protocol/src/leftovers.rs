@@ -39,7 +39,18 @@ pub fn describes_delivery(key: &str) -> bool {
             | "MIN_OFFSET"
             | "RECONSUME_TIME"
             | "MAX_RECONSUME_TIMES"
-    ) || is_pending_only(key)
+            // Only a message that was consumed from an Apache broker has the rest.
+            | "ORIGIN_GROUP"
+            | "TIMER_ROLL_LABEL"
+            | "TIMER_ROLL_TIMES"
+    ) || is_never_resent(key)
+}
+
+/// Whether a property would mislead even a retry of the delivery that it describes.
+pub fn is_never_resent(key: &str) -> bool {
+    matches!(key, POP_CK | "POP_CK_OFFSET" | "INNER_MULTI_QUEUE_OFFSET" | "__CRC32#")
+        || key.starts_with("__RMQ.TRANSIENT.")
+        || is_pending_only(key)
 }
 
 /// Whether a property acts on a pending message's record, so that no other record may have it. A tool that

@@ -103,6 +103,15 @@ impl RetryDelays {
     pub fn from_list<S: AsRef<str>>(items: &[S]) -> Result<Self, LevelsError> {
         read_list(RETRY_DELAY, items).map(Self)
     }
+
+    /// Reads the form that levels have in broker.conf: `10s 1m 1h`.
+    pub fn from_conf(text: &str) -> Result<Self, LevelsError> {
+        read_text(RETRY_DELAY, text).map(Self)
+    }
+
+    pub fn into_ms(self) -> Vec<u64> {
+        self.0
+    }
 }
 
 fn read_list<S: AsRef<str>>(noun: Noun, items: &[S]) -> Result<Vec<u64>, LevelsError> {

@@ -17,6 +17,10 @@ pub const BODY_SETTING_BYTES: RangeInclusive<usize> = 1 << 10..=MAX_BODY_BYTES;
 /// The two bits of `sysFlag` that mark a transaction's message. Both together mean a rollback.
 pub const TRANSACTION_FLAGS: i32 = 0xC;
 pub const TRANSACTION_COMMITTED: i32 = 0x8;
+/// The bits of `sysFlag` that say whether a body is compressed, and how.
+pub const COMPRESSION_FLAGS: i32 = 0x701;
+/// The bits of `sysFlag` that make a consumer's client unpack a body into several messages.
+pub const INNER_BATCH_FLAGS: i32 = 0xC0;
 
 const MAGIC: u32 = 0xDAA3_20A7;
 /// The magic number of a message with a two-byte topic length, for the retry topics of groups with long

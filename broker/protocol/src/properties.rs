@@ -14,6 +14,8 @@ pub const KEYS: &str = "KEYS";
 pub const LITE_TOPIC: &str = "__LITE_TOPIC";
 pub const MSG_REGION: &str = "MSG_REGION";
 pub const ORIGIN_MESSAGE_ID: &str = "ORIGIN_MESSAGE_ID";
+/// A popped message's receipt handle.
+pub const POP_CK: &str = "POP_CK";
 pub const PRIORITY: &str = "_SYS_MSG_PRIORITY_";
 pub const PRODUCER_GROUP: &str = "PGROUP";
 pub const PUSH_REPLY_TIME: &str = "PUSH_REPLY_TIME";
@@ -39,13 +41,13 @@ pub const UNIQ_KEY: &str = "UNIQ_KEY";
 
 /// The properties that gRPC clients neither see nor set among a message's user properties.
 #[rustfmt::skip]
-pub const SYSTEM: [&str; 37] = [
+pub const SYSTEM: [&str; 38] = [
     BORN_HOST, "BORN_TIMESTAMP", CHECK_IMMUNITY_SECONDS, CHECK_TIMES, CLUSTER, "CONSUME_START_TIME",
     DELAY, KEYS, LITE_TOPIC, "MAX_OFFSET", "MAX_RECONSUME_TIMES", "MIN_OFFSET", MSG_REGION,
     ORIGIN_MESSAGE_ID, PRIORITY, PRODUCER_GROUP, REAL_QID, REAL_TOPIC, "RECONSUME_TIME", RETRY_TOPIC,
     SHARDING_KEY, START_DELIVER_TIME, TAGS, TIMER_DELAY_LEVEL, TIMER_DELAY_MS, TIMER_DELAY_SEC,
     TIMER_DELIVER_MS, TIMER_DEQUEUE_MS, TIMER_ENQUEUE_MS, TIMER_OUT_MS, TRACE_CONTEXT, TRACE_ON,
-    TRAN_MSG, UNIQ_KEY, "WAIT", FIRST_POP_TIME, FORMER_IDS,
+    TRAN_MSG, UNIQ_KEY, "WAIT", FIRST_POP_TIME, FORMER_IDS, POP_CK,
 ];
 
 // The properties below are Tminus's own. These two give a delayed message a name.

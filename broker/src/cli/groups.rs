@@ -4,8 +4,9 @@ use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
 use serde_json::json;
 use tminus_client::Error;
-use tminus_protocol::bodies::GroupConfig;
+use tminus_protocol::bodies::{CustomizedDelays, GroupConfig, GroupRetryPolicy};
 use tminus_protocol::codes::{request, response};
+use tminus_protocol::levels::RetryDelays;
 use tminus_protocol::names::{DEAD_LETTER_PREFIX, RETRY_PREFIX};
 use tminus_protocol::overview::{GroupRow, Row};
 
@@ -35,12 +36,15 @@ enum Command {
     Set {
         #[arg(value_parser = trimmed)]
         group: String,
-        /// Whether its gRPC consumers get each queue in order. Running ones must restart
+        /// Whether its gRPC and POP consumers get each queue in order. Running ones must restart
         #[arg(long, value_name = "true|false", value_parser = clap::builder::BoolishValueParser::new())]
         fifo: Option<bool>,
         /// How often a failed message comes again before it is a dead letter
         #[arg(long, value_parser = clap::value_parser!(i32).range(0..))]
         max_retries: Option<i32>,
+        /// The wait before each retry, such as "10s 1m 1h". The last serves for all later ones. With "none", the broker's apply
+        #[arg(long, value_name = "DELAYS|none", value_parser = parse_retry_delays)]
+        retry_delays: Option<GroupRetryPolicy>,
     },
     /// Move a group's offsets in a topic, while its consumers run or not
     Reset {
@@ -78,7 +82,7 @@ impl Groups {
                 return format.print(&groups, || lags(&groups));
             }
             Command::Show { group } => return show(&shards, format, &group).await,
-            Command::Set { group, fifo, max_retries } => {
+            Command::Set { group, fifo, max_retries, retry_delays } => {
                 let shard = shards.any().await?;
                 let mut config = match shard.group(&group).await {
                     Err(Error::Refused {
@@ -86,7 +90,8 @@ impl Groups {
                     }) => GroupConfig { group_name: group.clone(), ..GroupConfig::default() },
                     config => config?,
                 };
-                config.consume_message_orderly = fifo.unwrap_or(config.consume_message_orderly);
+                config.consume_message_orderly = fifo.or(config.consume_message_orderly);
+                config.group_retry_policy = retry_delays.or(config.group_retry_policy);
                 config.retry_max_times = max_retries.or(config.retry_max_times);
                 shard.set_group(&config).await?;
                 (group, "set")
@@ -131,6 +136,13 @@ impl Groups {
         };
         format.print(&json!({"group": group}), || format!("{done} {group}"))
     }
+}
+
+fn parse_retry_delays(text: &str) -> Result<GroupRetryPolicy> {
+    if text.trim().eq_ignore_ascii_case("none") {
+        return Ok(GroupRetryPolicy::default());
+    }
+    Ok(CustomizedDelays { next: RetryDelays::from_conf(text)?.into_ms() }.into())
 }
 
 async fn all(shards: &Shards) -> Result<Vec<GroupRow>> {

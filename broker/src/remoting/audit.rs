@@ -18,9 +18,14 @@ const MAX_DETAILS_BYTES: usize = 512;
 /// The action's name in the audit log, if the request is one that is audited.
 fn action(request: &Command) -> Option<&'static str> {
     Some(match request.code {
-        UPDATE_AND_CREATE_TOPIC | SET_TOPIC_LIMIT | SET_TOPIC_NAMESPACE => "set-topic",
+        UPDATE_AND_CREATE_TOPIC
+        | UPDATE_AND_CREATE_TOPIC_LIST
+        | SET_TOPIC_LIMIT
+        | SET_TOPIC_NAMESPACE => "set-topic",
         DELETE_TOPIC_IN_BROKER => "delete-topic",
-        UPDATE_AND_CREATE_SUBSCRIPTIONGROUP => "set-group",
+        UPDATE_AND_CREATE_SUBSCRIPTIONGROUP
+        | UPDATE_AND_CREATE_SUBSCRIPTIONGROUP_LIST
+        | SET_MESSAGE_REQUEST_MODE => "set-group",
         DELETE_SUBSCRIPTIONGROUP => "delete-group",
         INVOKE_BROKER_TO_RESET_OFFSET => "reset-offsets",
         CHANGE_PENDING => "change-pending",

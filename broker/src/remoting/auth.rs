@@ -3,8 +3,11 @@
 
 use std::sync::Arc;
 
-use tminus_protocol::bodies::{ConsumerData, GroupConfig, LockBatch};
-use tminus_protocol::codes::{request, response, version};
+use tminus_protocol::bodies::{
+    AssignmentQuery, BatchAck, ConsumeMode, ConsumerData, GroupConfig, GroupList, LockBatch,
+    TopicList,
+};
+use tminus_protocol::codes::{request, response};
 use tminus_protocol::message::Message;
 use tminus_protocol::names::{self, DEAD_LETTER_PREFIX, REPLY_SUFFIX, TOOLS_GROUP};
 use tminus_protocol::signature::ACCESS_KEY;
@@ -12,6 +15,7 @@ use tminus_protocol::{Command, MessageId, overview, pending};
 
 use super::admin_processor::groups::named_topics;
 use super::client::Client;
+use super::pop::assignments::is_apaches_retry_topic;
 use super::{Failure, Frontend, Service, send, unsupported};
 use crate::users::Permission::{self, *};
 use crate::users::{User, Users};
@@ -20,29 +24,6 @@ const BROKER_NAME: &str = "bname";
 
 fn denied(remark: impl ToString) -> Failure {
     Failure::new(response::NO_PERMISSION, remark)
-}
-
-pub(super) async fn check(
-    frontend: &Frontend,
-    client: &Client,
-    request: &Command,
-) -> Result<(), Failure> {
-    match admit(frontend, client, request).await {
-        // Older clients would take these two refusals for success, or for having no offset, and skip messages.
-        Err(_)
-            if request.code == request::CONSUMER_SEND_MSG_BACK
-                && request.version <= version::GO_CLIENT =>
-        {
-            Err(Failure::Unanswered)
-        }
-        Err(_)
-            if request.code == request::QUERY_CONSUMER_OFFSET
-                && request.version < version::KNOWS_FAILED_QUERY =>
-        {
-            Err(Failure::Unanswered)
-        }
-        result => result,
-    }
 }
 
 /// The broker that a request names, if that is not this one. Such a request's client has an address that has
@@ -54,7 +35,11 @@ pub(super) fn other_broker<'a>(frontend: &Frontend, request: &'a Command) -> Opt
     named.filter(|name| !name.is_empty() && *name != frontend.config.broker_name)
 }
 
-async fn admit(frontend: &Frontend, client: &Client, request: &Command) -> Result<(), Failure> {
+pub(super) async fn check(
+    frontend: &Frontend,
+    client: &Client,
+    request: &Command,
+) -> Result<(), Failure> {
     if let Some(named) =
         other_broker(frontend, request).filter(|_| client.port.service == Service::Broker)
     {
@@ -160,6 +145,21 @@ async fn authorize(
         PULL_MESSAGE | LITE_PULL_MESSAGE | QUERY_CONSUMER_OFFSET | UPDATE_CONSUMER_OFFSET => {
             join(text("consumerGroup")?).and(need(Subscribe(text("topic")?)))
         }
+        POP_MESSAGE | ACK_MESSAGE | CHANGE_MESSAGE_INVISIBLETIME => {
+            need(Join(text("consumerGroup")?)).and(need(Subscribe(text("topic")?)))
+        }
+        BATCH_ACK_MESSAGE => (serde_json::from_slice::<BatchAck>(body)?.acks.iter())
+            .try_for_each(|run| need(Join(&run.group)).and(need(Subscribe(&run.topic)))),
+        QUERY_ASSIGNMENT => {
+            let AssignmentQuery { consumer_group, topic, .. } = serde_json::from_slice(body)?;
+            need(Join(&consumer_group))?;
+            // Such a topic's assignment is always empty.
+            if is_apaches_retry_topic(&consumer_group, &topic) {
+                Ok(())
+            } else {
+                need(Subscribe(&topic))
+            }
+        }
         LOCK_BATCH_MQ | UNLOCK_BATCH_MQ => {
             let LockBatch { consumer_group, mq_set, .. } = serde_json::from_slice(body)?;
             need(Join(&consumer_group))?;
@@ -207,6 +207,18 @@ async fn authorize(
         UPDATE_AND_CREATE_SUBSCRIPTIONGROUP => {
             need(AdminGroup(serde_json::from_slice::<GroupConfig>(body)?.group_name.trim()))
         }
+        UPDATE_AND_CREATE_TOPIC_LIST => {
+            let list = serde_json::from_slice::<TopicList>(body)?.topic_config_list;
+            list.iter().try_for_each(|change| need(AdminTopic(change.topic_name.trim())))
+        }
+        UPDATE_AND_CREATE_SUBSCRIPTIONGROUP_LIST => {
+            let list = serde_json::from_slice::<GroupList>(body)?.group_config_list;
+            list.iter().try_for_each(|config| need(AdminGroup(config.group_name.trim())))
+        }
+        SET_MESSAGE_REQUEST_MODE => {
+            let ConsumeMode { consumer_group, topic, .. } = serde_json::from_slice(body)?;
+            need(AdminGroup(&consumer_group)).and(need(Subscribe(&topic)))
+        }
         DELETE_SUBSCRIPTIONGROUP => need(AdminGroup(text("groupName")?.trim())),
         INVOKE_BROKER_TO_RESET_OFFSET => {
             need(AdminGroup(text("group")?)).and(need(Subscribe(text("topic")?)))
@@ -237,6 +249,8 @@ async fn authorize(
         | VIEW_BROKER_STATS_DATA
         | GET_ALL_TOPIC_CONFIG
         | GET_ALL_SUBSCRIPTIONGROUP_CONFIG
+        | GET_ALL_PRODUCER_INFO
+        | GET_BROKER_CONSUME_STATS
         | GET_PRODUCER_CONNECTION_LIST
         | GET_SYSTEM_TOPIC_LIST_FROM_BROKER
         | GET_SYSTEM_TOPIC_LIST_FROM_NS

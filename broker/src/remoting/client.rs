@@ -13,9 +13,11 @@ use tminus_protocol::message::{Message, set_store_host};
 use tminus_protocol::names::HALF_TOPIC;
 use tminus_protocol::{Command, MessageId, properties};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio_util::sync::CancellationToken;
 
 use super::Port;
 use super::backup::Transfer;
+use super::failed_queries::FailedQueries;
 use crate::users::{Permission, User, Users};
 
 /// The most that the broker's unsent calls to one client may weigh. A burst of transaction checks should
@@ -54,6 +56,9 @@ pub(super) struct Client {
     pub backup: tokio::sync::Mutex<Option<Transfer>>,
     /// The last action of several requests, such as a backup, that got an audit line, so that it gets no more.
     pub audited: Mutex<Option<String>>,
+    pub failed_queries: FailedQueries,
+    /// Is cancelled when the connection is about to end, so that no more messages are leased to its client.
+    pub leaving: CancellationToken,
     pub disk_reads: Semaphore,
     pub admin_requests: Semaphore,
     outbox: mpsc::UnboundedSender<Posted>,
@@ -83,6 +88,8 @@ impl Client {
             producer_groups: Mutex::default(),
             backup: Default::default(),
             audited: Mutex::default(),
+            failed_queries: FailedQueries::default(),
+            leaving: CancellationToken::new(),
             disk_reads: Semaphore::new(CONCURRENT_DISK_READS),
             admin_requests: Semaphore::new(CONCURRENT_ADMIN_REQUESTS),
             outbox,

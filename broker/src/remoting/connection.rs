@@ -21,7 +21,7 @@ use tracing::warn;
 
 use super::client::{Client, Outbox};
 use super::pressure::Pressure;
-use super::{Failure, Frontend};
+use super::{Failure, Frontend, send};
 use crate::admission::permits::{MemoryPermit, PermitKind};
 use crate::admission::pushbacks::Pushback;
 use crate::tls::{Stream, socket_of};
@@ -50,7 +50,7 @@ const READ_BYTES: std::ops::Range<usize> = 2 << 10..64 << 10;
 const SIP_BYTES: usize = 4 << 10;
 
 pub(super) async fn serve(
-    frontend: &Frontend,
+    frontend: &Arc<Frontend>,
     client: &Arc<Client>,
     stream: Stream,
     mut outbox: Outbox,
@@ -72,7 +72,7 @@ pub(super) async fn serve(
     let mut quiet_waits = None::<u32>;
     let mut last_written = Instant::now();
     let mut is_stalled = false;
-    // `unanswered` leaves out the pulls that have memory permits.
+    // `unanswered` leaves out the pulls and pops that have memory permits.
     let mut pressure = Pressure::new(frontend);
     let mut unanswered = 0;
     let look = sleep(Duration::ZERO);
@@ -115,6 +115,7 @@ pub(super) async fn serve(
             }
             Some((request, _room)) = outbox.recv(), if has_room => request.encode(&mut output),
             () = &mut stopping, if is_reading && quiet_waits.is_none() => {
+                client.leaving.cancel();
                 quiet_waits = Some(0);
                 deadline.as_mut().reset(Instant::now() + QUIET);
             }
@@ -148,10 +149,10 @@ pub(super) async fn serve(
                     match decoded {
                         Ok(Some(response)) if response.is_response() => client.deliver_response(response),
                         Ok(Some(request)) => {
-                            // A pull takes its permit now: it may wait unserved while its client reads nothing.
-                            let is_pull = matches!(request.code, request::PULL_MESSAGE | request::LITE_PULL_MESSAGE);
-                            let permit = is_pull.then(|| frontend.shared.permits.take(PermitKind::Pull)).flatten();
-                            let charge = Charge::of(before - input.len(), is_pull, permit.is_some());
+                            // A pull or a pop takes its permit now: it may wait unserved while its client reads nothing.
+                            let kind = permit_kind(&request);
+                            let permit = kind.and_then(|kind| frontend.shared.permits.take(kind));
+                            let charge = Charge::of(before - input.len(), kind, permit.is_some());
                             in_flight_bytes += charge.own;
                             unanswered += charge.shared;
                             in_flight.push(respond(frontend, client, request, charge, permit));
@@ -198,6 +199,7 @@ pub(super) async fn serve(
             is_reading = false;
             deadline.as_mut().reset(Instant::now() + DRAIN_LIMIT);
             outbox.close();
+            client.leaving.cancel();
             leave_groups(frontend, client);
         }
     }
@@ -214,6 +216,15 @@ pub(super) async fn serve(
     let _ = timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
 }
 
+/// The memory permit that a request needs in order to wait for messages.
+fn permit_kind(request: &Command) -> Option<PermitKind> {
+    match request.code {
+        request::PULL_MESSAGE | request::LITE_PULL_MESSAGE => Some(PermitKind::Pull),
+        request::POP_MESSAGE => Some(PermitKind::Receive),
+        _ => None,
+    }
+}
+
 /// What a request counts as against its connection's limit, and against the broker's.
 #[derive(Clone, Copy)]
 struct Charge {
@@ -222,12 +233,12 @@ struct Charge {
 }
 
 impl Charge {
-    fn of(frame_bytes: usize, is_pull: bool, has_permit: bool) -> Self {
+    fn of(frame_bytes: usize, kind: Option<PermitKind>, has_permit: bool) -> Self {
         let own = REQUEST_BYTES + frame_bytes;
-        let shared = match () {
-            () if has_permit && frame_bytes < READ_BYTES.start => 0,
-            () if is_pull && !has_permit => PermitKind::Pull.bytes() + frame_bytes,
-            () => own,
+        let shared = match kind {
+            _ if has_permit && frame_bytes < READ_BYTES.start => 0,
+            Some(kind) if !has_permit => kind.bytes() + frame_bytes,
+            _ => own,
         };
         Self { own, shared }
     }
@@ -265,7 +276,7 @@ fn leave_groups(frontend: &Frontend, client: &Client) {
 }
 
 async fn respond(
-    frontend: &Frontend,
+    frontend: &Arc<Frontend>,
     client: &Arc<Client>,
     request: Command,
     charge: Charge,
@@ -274,6 +285,7 @@ async fn respond(
     let encoding = request.encoding;
     let opaque = request.opaque;
     let is_one_way = request.is_one_way();
+    let is_one_way_send = is_one_way && send::is_send(&request);
     let response = match frontend.dispatch(client, request, permit.is_some()).await {
         // A client drops the connection that brings it a larger frame.
         Ok(response) if response.body.len() > MAX_FRAME_BYTES - HEADER_BYTES => {
@@ -281,7 +293,13 @@ async fn respond(
                 .remark("the answer is larger than the 16 MiB that a client takes")
         }
         Ok(response) => response,
-        Err(Failure::Refused { code, remark }) => Command::response(code).remark(shortened(remark)),
+        Err(Failure::Refused { code, remark }) => {
+            let remark = shortened(remark);
+            if is_one_way_send {
+                frontend.refused_sends.log(client.address, &remark);
+            }
+            Command::response(code).remark(remark)
+        }
         Err(Failure::Unanswered) => return (charge, None),
     };
     (charge, (!is_one_way).then_some(Command { encoding, opaque, ..response }))

@@ -10,14 +10,14 @@ use tminus_engine::api::{
 use tminus_protocol::bodies::{
     self, CheckClient, ConsumerData, ConsumerList, LockBatch, Locked, to_json,
 };
-use tminus_protocol::codes::{request, response, version};
+use tminus_protocol::codes::{request, response};
 use tminus_protocol::message::Message;
 use tminus_protocol::names::check_group;
 use tminus_protocol::{Command, MessageId};
 use tminus_store::metadata::{ConsumerInfo, Subscription};
-use tracing::warn;
 
 use super::client::Client;
+use super::pop::assignments::is_apaches_retry_topic;
 use super::{Failure, Frontend, Response, auth, queue_of, retry};
 
 const MAX_PRODUCER_GROUPS: usize = 256;
@@ -28,10 +28,14 @@ pub(super) async fn heartbeat(
     request: &Command,
 ) -> Response {
     let mut body: bodies::Heartbeat = serde_json::from_slice(&request.body)?;
-    // One forbidden group must not cost the client its place in the others.
+    if body.without_sub {
+        // Tminus never offers such heartbeats, but a client remembers that Apache did at this address.
+        return Ok(Command::success().field("IS_SUB_CHANGE", true));
+    }
+    // One refused group must not cost the client its place in the others.
     let mut refusal = None;
     body.consumer_data_set
-        .retain(|data| auth::may_join(client, data).map_err(|it| refusal = Some(it)).is_ok());
+        .retain_mut(|data| admit(client, data).map_err(|it| refusal = Some(it)).is_ok());
     client.introduce(request);
     let groups: Vec<_> = body
         .producer_data_set
@@ -62,6 +66,17 @@ pub(super) async fn heartbeat(
         producer.await?;
     }
     refusal.map_or(Ok(Command::success()), Err)
+}
+
+/// Checks one of a heartbeat's groups, and drops the subscriptions that the client has added for Apache's sake.
+fn admit(client: &Client, data: &mut ConsumerData) -> Result<(), Failure> {
+    let ConsumerData { group_name, subscription_data_set: subscriptions, .. } = data;
+    subscriptions.retain(|it| !is_apaches_retry_topic(group_name, &it.topic));
+    if subscriptions.iter().any(|it| it.class_filter_mode) {
+        let cause = "a filter cannot be a Java class; use tags or SQL92";
+        return Err(Refusal::BadFilter(cause.to_owned()).into());
+    }
+    auth::may_join(client, data)
 }
 
 fn consumer_info(data: ConsumerData) -> (String, ConsumerInfo) {
@@ -145,15 +160,13 @@ pub(super) async fn query_offset(frontend: &Frontend, request: &Command) -> Resp
     let query = OffsetQuery {
         group: request.fields.required("consumerGroup")?,
         queue: queue_of(request)?,
-        committed_only: request.fields.optional("setZeroIfNotFound")? == Some(false),
+        committed_only: request.fields.flag("setZeroIfNotFound")? == Some(false),
     };
-    match frontend.engine.call(LeaderCall::QueryOffset, query).await {
-        Ok(Some(offset)) => Ok(Command::success().field("offset", offset)),
-        Ok(None) => {
+    match frontend.engine.call(LeaderCall::QueryOffset, query).await? {
+        Some(offset) => Ok(Command::success().field("offset", offset)),
+        None => {
             Err(Failure::new(response::QUERY_NOT_FOUND, "the group has no offset in this queue"))
         }
-        // Java 4.9 takes any error to mean that there is no offset, and jumps to the queue's end.
-        Err(_) => Err(Failure::Unanswered),
     }
 }
 
@@ -191,17 +204,6 @@ pub(super) async fn lock(frontend: &Frontend, request: &Command) -> Response {
 }
 
 pub(super) async fn send_back(frontend: &Frontend, client: &Client, request: &Command) -> Response {
-    match store_retry(frontend, client, request).await {
-        // The Go client takes any answer for success, and commits past the message.
-        Err(Failure::Refused { remark, .. }) if request.version <= version::GO_CLIENT => {
-            warn!(client = %client.address, "leaving a failed message with its consumer: {remark:?}");
-            Err(Failure::Unanswered)
-        }
-        response => response,
-    }
-}
-
-async fn store_retry(frontend: &Frontend, client: &Client, request: &Command) -> Response {
     let group = request.fields.text("group")?;
     let offset = request.fields.required("offset")?;
     let level = request.fields.optional("delayLevel")?.unwrap_or(0);

@@ -12,15 +12,20 @@ mod backup;
 mod client;
 mod connection;
 mod consumers;
+mod failed_queries;
 mod listener;
 mod name_service;
+mod namespaces;
+mod one_way;
 mod pending;
+mod pop;
 mod pressure;
 mod producers;
 mod pull;
 pub(crate) mod registration;
 mod retry;
 mod send;
+mod skips;
 mod tools;
 mod topic_table;
 mod unsupported;
@@ -33,9 +38,11 @@ use tminus_protocol::bodies::{MessageQueue, to_json};
 use tminus_protocol::codes::{request, response, version};
 use tminus_protocol::message::MessageError;
 use tminus_protocol::{Command, FieldError, MalformedId};
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use self::client::{Client, from_frame, to_frame};
+use self::one_way::RefusedSends;
 use crate::admission::acceptor::Acceptor;
 use crate::admission::budget::Budget;
 use crate::config::Config;
@@ -71,6 +78,9 @@ pub struct Frontend {
     stopping: CancellationToken,
     requests: Arc<Budget>,
     answers: Arc<Budget>,
+    /// The room for send-backs that are still being tried after their clients have gone on.
+    kept_send_backs: Arc<Semaphore>,
+    refused_sends: RefusedSends,
 }
 
 impl Frontend {
@@ -89,6 +99,8 @@ impl Frontend {
             stopping: acceptor.stopping.clone(),
             requests: acceptor.requests.clone(),
             answers: acceptor.answers.clone(),
+            kept_send_backs: Arc::new(Semaphore::new(skips::MAX_KEPT_SEND_BACKS)),
+            refused_sends: RefusedSends::default(),
         })
     }
 
@@ -131,12 +143,20 @@ impl Frontend {
         }
     }
 
-    /// Serves one request. `has_permit` says whether a pull has a memory permit, and so may be held.
-    async fn dispatch(&self, client: &Arc<Client>, command: Command, has_permit: bool) -> Response {
+    /// Serves one request. `has_permit` says whether a pull or a pop has a memory permit, and so may be held.
+    async fn dispatch(
+        self: &Arc<Self>,
+        client: &Arc<Client>,
+        command: Command,
+        has_permit: bool,
+    ) -> Response {
         if self.stopping.is_cancelled() && heeds_go_away(&command) {
             return Err(go_away());
         }
         match command.code {
+            _ if skips::is_at_stake(&command) => {
+                Box::pin(skips::serve(self, client, command)).await
+            }
             _ if audit::is_wanted(client, &command) => {
                 Box::pin(self.serve_audited(client, command)).await
             }
@@ -163,6 +183,9 @@ impl Frontend {
         {
             Box::pin(auth::check(self, client, &command)).await?;
         }
+        if let Some(namespace) = namespaces::named(&command) {
+            Box::pin(namespaces::check(self, &command, namespace)).await?;
+        }
         match command.code {
             GET_HISTORY => Box::pin(tools::history(self, &command)).await,
             code if client.port.service == Service::Names
@@ -174,6 +197,8 @@ impl Frontend {
                 send::send(self, client, command).await
             }
             PULL_MESSAGE | LITE_PULL_MESSAGE => pull::pull(self, client, command, has_permit).await,
+            POP_MESSAGE => Box::pin(pop::pop(self, client, &command, has_permit)).await,
+            ACK_MESSAGE => Box::pin(pop::acks::ack(self, &command)).await,
             // Sends and pulls are nearly all requests, so their futures are kept small.
             _ => Box::pin(self.dispatch_rare(client, &command)).await,
         }
@@ -181,6 +206,7 @@ impl Frontend {
 
     async fn dispatch_rare(&self, client: &Arc<Client>, command: &Command) -> Response {
         use request::*;
+        unsupported::check_lite_topic(command)?;
         match command.code {
             HEART_BEAT => consumers::heartbeat(self, client, command).await,
             UNREGISTER_CLIENT => consumers::unregister(self, client, command).await,
@@ -190,6 +216,10 @@ impl Frontend {
             UPDATE_CONSUMER_OFFSET => consumers::commit_offset(self, command).await,
             CONSUMER_SEND_MSG_BACK => consumers::send_back(self, client, command).await,
             LOCK_BATCH_MQ | UNLOCK_BATCH_MQ => consumers::lock(self, command).await,
+            QUERY_ASSIGNMENT => pop::assignments::query(self, command).await,
+            SET_MESSAGE_REQUEST_MODE => pop::assignments::set_mode(self, command).await,
+            BATCH_ACK_MESSAGE => pop::acks::ack_batch(self, command).await,
+            CHANGE_MESSAGE_INVISIBLETIME => pop::acks::change(self, command).await,
             END_TRANSACTION => producers::end_transaction(self, command).await,
             SEND_REPLY_MESSAGE | SEND_REPLY_MESSAGE_V2 => {
                 producers::reply(self, client, command).await

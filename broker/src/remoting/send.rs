@@ -1,12 +1,11 @@
 //! Sends, single and batch, under their long and their one-letter field names.
 
-use std::borrow::Cow;
 use std::fmt::{self, Display};
 
 use bytes::Bytes;
 use tminus_engine::api::{Delay, NewMessage, Place, Refusal, SendRequest, TimerOp};
 use tminus_protocol::codes::request;
-use tminus_protocol::message::{BatchItem, TRANSACTION_FLAGS};
+use tminus_protocol::message::{BatchItem, INNER_BATCH_FLAGS, TRANSACTION_FLAGS};
 use tminus_protocol::names::{RETRY_PREFIX, retry_group};
 use tminus_protocol::properties::{self, CLUSTER, UNIQ_KEY};
 use tminus_protocol::recall::RecallHandle;
@@ -15,7 +14,7 @@ use tminus_protocol::{Command, FieldError, MessageId};
 
 use super::client::Client;
 use super::{Failure, Frontend, Response, illegal, pending, retry};
-use crate::service::send_options::{RequestedOp, SendOptions};
+use crate::service::send_options::{INNER_BATCH, RequestedOp, SendOptions};
 
 /// Room for what the broker adds to the properties, so that they are allocated once.
 const ADDED_BYTES: usize = 200;
@@ -39,8 +38,10 @@ pub(super) const SHORT_NAMES: [(&str, &str); 9] = [
 enum Parsed {
     Send {
         send: SendRequest,
-        /// The topic and unique key, if the send is of one delayed message and so gets a recall handle.
-        recallable: Option<(String, String)>,
+        /// The id that the producer knows the send by. Only a batch can have none.
+        unique_key: Option<String>,
+        /// The topic, if the send is of one delayed message and so gets a recall handle.
+        recallable: Option<String>,
         max_retries: Option<i32>,
     },
     /// A send that asks for a timer operation, with the queue that it named.
@@ -50,8 +51,8 @@ enum Parsed {
 pub(super) async fn send(frontend: &Frontend, client: &Client, request: Command) -> Response {
     let id = |offset| MessageId { host: client.store_host, offset };
     let is_one_way = request.is_one_way();
-    let (send, recallable) = match parse(frontend, client, request)? {
-        Parsed::Send { mut send, recallable, max_retries } => {
+    let (send, unique_key, recallable) = match parse(frontend, client, request)? {
+        Parsed::Send { mut send, unique_key, recallable, max_retries } => {
             if let Some(group) =
                 retry_group(&send.topic).filter(|_| send.topic.starts_with(RETRY_PREFIX))
             {
@@ -70,7 +71,7 @@ pub(super) async fn send(frontend: &Frontend, client: &Client, request: Command)
                 );
                 return Err(Refusal::Unavailable(remark).into());
             }
-            (send, recallable)
+            (send, unique_key, recallable)
         }
         Parsed::Change(timer_op, queue) => {
             let (offset, _) = pending::apply(frontend, timer_op).await?;
@@ -92,19 +93,30 @@ pub(super) async fn send(frontend: &Frontend, client: &Client, request: Command)
         ids.try_for_each(|(at, id)| if at == 0 { id.fmt(f) } else { write!(f, ",{id}") })
     });
     let first = receipt.messages[0];
-    Ok(match (first.place, recallable) {
-        (Place::Queued { offset }, _) => sent(ids, receipt.queue, offset),
+    let queue_offset = match first.place {
+        Place::Queued { offset } => offset,
         // A delayed message gets its place in the queue when it fires.
-        (Place::Pending { .. }, None) => sent(ids, receipt.queue, 0),
-        (Place::Pending { due_ms }, Some((topic, unique_key))) => {
-            let broker_name = owner.unwrap_or_else(|| frontend.config.broker_name.clone());
-            let unique_key = receipt.unique_key.clone().unwrap_or(unique_key);
-            let handle = RecallHandle { topic, broker_name, due_ms, unique_key, id: first.id };
-            let response = sent(ids, receipt.queue, 0).field("recallHandle", handle);
-            // Stock clients ignore this field, and `tminus send` tells its user.
-            if receipt.is_dropped { response.field("notPending", true) } else { response }
+        Place::Pending { .. } => 0,
+    };
+    let mut response = sent(ids, receipt.queue, queue_offset);
+    let Some(unique_key) = unique_key else { return Ok(response) };
+    response.fields.push_text("transactionId", &unique_key);
+    if let (Place::Pending { due_ms }, Some(topic)) = (first.place, recallable) {
+        let broker_name = owner.unwrap_or_else(|| frontend.config.broker_name.clone());
+        let unique_key = receipt.unique_key.unwrap_or(unique_key);
+        let handle = RecallHandle { topic, broker_name, due_ms, unique_key, id: first.id };
+        response.fields.push("recallHandle", handle);
+        // Stock clients ignore this field, and `tminus send` tells its user.
+        if receipt.is_dropped {
+            response.fields.push("notPending", true);
         }
-    })
+    }
+    Ok(response)
+}
+
+pub(super) fn is_send(request: &Command) -> bool {
+    use request::*;
+    matches!(request.code, SEND_MESSAGE | SEND_MESSAGE_V2 | SEND_BATCH_MESSAGE)
 }
 
 pub(super) fn sent(ids: impl Display, queue: u32, queue_offset: u64) -> Command {
@@ -142,6 +154,9 @@ fn parse(frontend: &Frontend, client: &Client, request: Command) -> Result<Parse
         body: Bytes::new(),
         delay: Delay::None,
     };
+    if template.sys_flag & INNER_BATCH_FLAGS != 0 {
+        return Err(illegal(INNER_BATCH));
+    }
     let header = SendOptions::read(header_properties, &body)?;
     // A committed message keeps its marks, and a client may send it to its retry topic with them.
     let is_transaction = header.is_transactional && template.reconsume_times <= 0;
@@ -154,10 +169,11 @@ fn parse(frontend: &Frontend, client: &Client, request: Command) -> Result<Parse
 
     let queue =
         fields.optional::<i32>(name("e", "queueId"))?.and_then(|queue| queue.try_into().ok());
+    let mut unique_key = header.unique_key.map(str::to_owned);
     let mut recallable = None;
     let mut naming = None;
     let messages = if code == request::SEND_BATCH_MESSAGE
-        || fields.get(name("m", "batch")) == Some("true")
+        || fields.flag(name("m", "batch"))? == Some(true)
     {
         if header.delay != Delay::None {
             return Err(illegal(
@@ -193,18 +209,17 @@ fn parse(frontend: &Frontend, client: &Client, request: Command) -> Result<Parse
             }
             properties::add(&mut text, key, value);
         }
-        let unique_key = header.unique_key.map(Cow::from).unwrap_or_else(|| {
+        let unique_key = unique_key.get_or_insert_with(|| {
             let key = format!(
                 "{:08X}{:024X}",
                 client.store_host.ip().to_bits(),
                 fastrand::u128(..1 << 96)
             );
             properties::set(&mut text, UNIQ_KEY, &key);
-            key.into()
+            key
         });
-        naming = header.naming(&unique_key, &body);
-        recallable =
-            (header.delay != Delay::None).then(|| (topic.clone(), unique_key.into_owned()));
+        naming = header.naming(unique_key, &body);
+        recallable = (header.delay != Delay::None).then(|| topic.clone());
         vec![NewMessage { properties: text, body, delay: header.delay, ..template }]
     };
     let new_topic_queues = fields.optional(name("d", "defaultTopicQueueNums"))?.unwrap_or(4);
@@ -212,6 +227,7 @@ fn parse(frontend: &Frontend, client: &Client, request: Command) -> Result<Parse
     let send = SendRequest { topic, queue, new_topic_queues, messages, is_transaction, naming };
     Ok(Parsed::Send {
         send,
+        unique_key,
         recallable,
         max_retries: fields.optional(name("l", "maxReconsumeTimes"))?,
     })
@@ -232,6 +248,9 @@ fn batch(
         let asked = SendOptions::read(item.properties, item.body)?;
         if asked.name.is_some() {
             return Err(illegal(NAMED_BATCH));
+        }
+        if asked.is_transactional {
+            return Err(illegal("a message in a batch cannot be a transaction; send it alone"));
         }
         let mut text = String::new();
         asked.write_stored(topic, &mut text);

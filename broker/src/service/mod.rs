@@ -4,7 +4,7 @@
 //! This folder may import `runtime`, `admission` and `config`. Start with `receive.rs`, which shows the
 //! pattern: call the engine, read off its thread, and call it again.
 
-mod admin;
+pub(crate) mod admin;
 mod drain;
 mod lookup;
 mod overview;

@@ -22,6 +22,7 @@ const OWN_KEYS: [&str; 9] = [
     RESCHEDULE_KEY,
     RESCHEDULE_NAME,
 ];
+pub const INNER_BATCH: &str = "a batch that is stored as one message is not supported";
 const OWN_PREFIX: &str = "TMINUS_";
 /// Stock clients refuse an empty body, so a timer operation is sent with a body of this size.
 const PLACEHOLDER_BYTES: usize = 1;
@@ -86,6 +87,15 @@ impl<'a> SendOptions<'a> {
                 TRAN_MSG => transaction = Some(value),
                 PRIORITY => return Err(illegal("message priority is not supported")),
                 LITE_TOPIC => return Err(illegal("lite topics are not supported")),
+                "INNER_MULTI_DISPATCH" if !value.trim().is_empty() => {
+                    return Err(illegal("light message queues (LMQ) are not supported"));
+                }
+                "INNER_NUM" | "INNER_BASE" => return Err(illegal(INNER_BATCH)),
+                "TIMER_DEL_UNIQKEY" => {
+                    return Err(illegal(format!(
+                        "{key} is not supported; recall the message, or send {CANCEL_ID} or {CANCEL_KEY}"
+                    )));
+                }
                 _ if leftovers::describes_delivery(key) => {
                     asked.needs_cleaning = true;
                     asked.was_delivered |= key == REAL_TOPIC;
@@ -161,7 +171,7 @@ impl<'a> SendOptions<'a> {
         let is_retry = names::retry_group(topic).is_some();
         for (key, value) in properties::iter(self.text) {
             let is_kept = match leftovers::describes_delivery(key) {
-                true => is_retry && !leftovers::is_pending_only(key),
+                true => is_retry && !leftovers::is_never_resent(key),
                 false if self.was_delivered && leftovers::is_spent(key, value) => is_retry,
                 false => !is_own(key),
             };

@@ -49,7 +49,10 @@ async fn no_request_is_served_without_the_right_to_all_that_it_names() {
         let queues = json!([{"topic": "orders", "brokerName": "tminus-0", "queueId": 0}]);
         let body = json!({"topic": "orders", "key": "k", "action": "cancel", "group": "shop", "queue": 0, "offsets": [0, 1],
             "groupName": group, "consumerGroup": group,
-            "mqSet": queues, "clientID": "c", "consumerDataSet": subscriptions});
+            "mqSet": queues, "clientID": "c", "consumerDataSet": subscriptions,
+            "topicConfigList": [{"topicName": "other"}, {"topicName": "orders"}],
+            "groupConfigList": [{"groupName": "other"}, {"groupName": "shop"}],
+            "acks": [{"c": group, "t": "orders", "q": 0, "so": 0, "pt": 1, "rq": 0, "b": "AQ=="}]});
         let mut request = Command::request(code)
             .field("topic", "orders")
             .field("msgId", &sent.id)
@@ -82,7 +85,7 @@ async fn no_request_is_served_without_the_right_to_all_that_it_names() {
         sign_in(&broker, "other", SECRET_KEY).await,
         sign_in(&broker, "shop", "wrong horse").await,
     );
-    for code in (0..500).chain(27_000..27_010) {
+    for code in (0..500).chain(27_000..27_020).chain(200_050..200_060).chain([BATCH_ACK_MESSAGE]) {
         assert_refused(broker.client.call(request(code, "shop")).await, NO_PERMISSION, "has users");
         assert_refused(
             wrong.call(request(code, "shop")).await,

@@ -1,6 +1,6 @@
 //! Looking messages up, handing one to a consumer, and what tools are refused.
 
-use tminus_client::Outgoing;
+use tminus_client::{Outgoing, Queue};
 use tminus_protocol::Command;
 use tminus_protocol::codes::{request, version};
 use tminus_protocol::message::Message;
@@ -164,6 +164,7 @@ async fn what_would_lose_messages_or_change_settings_is_refused_with_the_reason(
         request.field("readQueueNums", read).field("writeQueueNums", write)
     };
     let group = Command::request(request::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP);
+    let group_with = |field| group.clone().body(format!(r#"{{"groupName":"g",{field}}}"#));
     for (request, code, part) in [
         (update("a", 4, 8), 29, "would never be consumed"),
         (update("a", 0, 0), 29, "1 to 1024 queues"),
@@ -176,9 +177,31 @@ async fn what_would_lose_messages_or_change_settings_is_refused_with_the_reason(
             29,
             "retryQueueNums must be 1",
         ),
-        (group.body("{}"), 29, "a group name must have"),
+        (group_with(r#""attributes":{"+lite.bind.topic":"a"}"#), 29, "no lite topics"),
+        (group_with(r#""notifyConsumerIdsChangedEnable":false"#), 29, "must be true"),
+        (group_with(r#""groupRetryPolicy":{"exponentialRetryPolicy":{}}"#), 29, "not of its type"),
+        (group_with(r#""groupRetryPolicy":{"customizedRetryPolicy":{"next":[]}}"#), 29, "1 to 256"),
+        (group.clone().body("{}"), 29, "a group name must have"),
         (Command::request(request::UPDATE_BROKER_CONFIG), 16, "edit the Broker"),
-        (Command::request(200_050), 3, "no POP consumption"),
+        (Command::request(200_054), 3, "can only pop"),
+        (update("a", 1, 1).field("topicSysFlag", 1), 29, "unit topics"),
+        (ORDERS.request(request::GET_MAX_OFFSET).field("liteTopic", "x"), 29, "lite topics"),
+        (Outgoing::new("a", "x").property("TIMER_DEL_UNIQKEY", "id").into_request(), 13, "recall the message"),
+        (Outgoing::new("a", "x").property("INNER_MULTI_DISPATCH", "%LMQ%b").into_request(), 13, "LMQ"),
+        (Outgoing::new("a", "x").property("INNER_NUM", 2).into_request(), 13, "stored as one message"),
+        (
+            Command::request(request::HEART_BEAT).body(
+                r#"{"consumerDataSet":[{"groupName":"g","subscriptionDataSet":[{"topic":"a","classFilterMode":true}]}]}"#,
+            ),
+            23,
+            "Java class",
+        ),
+        (
+            Command::request(request::UPDATE_AND_CREATE_TOPIC_LIST)
+                .body(r#"{"topicConfigList":[{"topicName":"a"},{"topicName":"b","readQueueNums":1}]}"#),
+            29,
+            r#"0 of the list's entries are set, because of "b""#,
+        ),
         (
             Command::request(request::GET_ROUTEINFO_BY_TOPIC).field("topic", "TBW102"),
             17,
@@ -193,4 +216,34 @@ async fn what_would_lose_messages_or_change_settings_is_refused_with_the_reason(
     ] {
         assert_refused(broker.client.call(request).await, code, part);
     }
+}
+
+#[tokio::test]
+async fn a_groups_retry_delays_time_its_retries_and_outlast_other_changes() {
+    let folder = Folder::new("delayLevels: 1h");
+    let broker = folder.start().await;
+    let set = async |flags| {
+        folder.run(&format!("groups set shop {flags} -n {}", broker.name_server)).await.unwrap();
+        broker.client.group("shop").await.unwrap()
+    };
+    assert_eq!(set("--retry-delays 200ms").await.consume_message_orderly, None);
+    assert_eq!(set("--fifo false").await.consume_message_orderly, Some(false));
+    assert_eq!(set("--max-retries 3").await.consume_message_orderly, Some(false));
+
+    let sent = broker.client.send(Outgoing::new("orders", "failed").queue(0)).await.unwrap();
+    let send_back = Command::request(request::CONSUMER_SEND_MSG_BACK).field("group", "shop");
+    broker.client.call(send_back.field("offset", sent.log_offset)).await.unwrap();
+    let retry = broker.receive(Queue { topic: "%RETRY%shop", number: 0 }, 1).await.remove(0);
+    assert!(retry.store_ms >= broker.receive(ORDERS, 1).await[0].store_ms + 200);
+    assert!(set("--retry-delays none").await.group_retry_policy.is_none());
+}
+
+#[tokio::test]
+async fn a_refused_one_way_send_is_logged() {
+    let folder = Folder::new("");
+    let mut broker = folder.start().await;
+    let send = Outgoing::new("orders", "x").property(PRIORITY, 1).into_request();
+    broker.client.tell(Command { flag: Command::one_way(0).flag, ..send }).await.unwrap();
+    let line = broker.output.wait_for("a one-way send was refused").await;
+    assert!(line.contains("priority is not supported"), "{line}");
 }

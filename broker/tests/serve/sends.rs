@@ -117,7 +117,7 @@ async fn what_is_not_supported_is_refused_and_garbage_closes_only_its_connection
     let folder = Folder::new("");
     let broker = folder.start().await;
     let names = Connection::open(&broker.name_server).await.unwrap();
-    assert_refused(broker.client.call(Command::request(200_050)).await, 3, "200050");
+    assert_refused(broker.client.call(Command::request(200_054)).await, 3, "200054");
     assert_refused(names.send(order("")).await, 3, "name service");
     assert_refused(
         names.call(Command::request(request::UPDATE_NAMESRV_CONFIG)).await,

@@ -4,6 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use tminus_protocol::message::Message;
+use tminus_protocol::names;
+use tminus_protocol::properties::{self, RETRY_TOPIC};
 use tminus_store::{Catalog, Record, TopicId};
 
 const PERIOD: Duration = Duration::from_secs(1);
@@ -20,6 +23,10 @@ pub enum Flow {
     #[serde(rename = "Parked")]
     Delayed,
     Fired,
+    /// The bytes of the messages that enter a topic's queues.
+    StoredBytes(String),
+    /// The failed messages of a group and a topic that become retries or dead letters.
+    SentBack(String, String),
 }
 
 /// One flow's running total, with samples of its past from which rates are worked out.
@@ -63,6 +70,9 @@ pub struct Rates {
     delayed: RateHistory,
     fired: RateHistory,
     by_topic: HashMap<TopicId, RateHistory>,
+    bytes_by_topic: HashMap<TopicId, RateHistory>,
+    /// By group, and by the name of the topic that the message failed in.
+    sent_back: BTreeMap<(String, String), RateHistory>,
     by_group: BTreeMap<String, HashMap<TopicId, RateHistory>>,
     next_sample: Duration,
 }
@@ -70,13 +80,31 @@ pub struct Rates {
 impl Rates {
     pub fn observe(&mut self, record: &Record) {
         match record {
-            Record::Message { topic, ends, .. } => {
+            Record::Message { topic, message, ends } => {
                 self.stored.total += 1;
                 self.fired.total += u64::from(ends.is_some());
                 self.by_topic.entry(*topic).or_default().total += 1;
+                let bytes = message.body.len() + message.properties.len();
+                self.bytes_by_topic.entry(*topic).or_default().total += bytes as u64;
+                if ends.is_none() {
+                    self.count_sent_back(message);
+                }
             }
-            Record::Delayed { ends: None, .. } => self.delayed.total += 1,
+            Record::Delayed { message, ends: None, .. } => {
+                self.delayed.total += 1;
+                self.count_sent_back(message);
+            }
             _ => {}
+        }
+    }
+
+    /// Counts a new message if it is a retry or a dead letter. The copy of an evicted lease is neither.
+    fn count_sent_back(&mut self, message: &Message) {
+        if let Some(group) = names::retry_group(message.topic)
+            && names::lease_retry_source(message.topic).is_none()
+            && let Some(topic) = properties::get(message.properties, RETRY_TOPIC)
+        {
+            self.sent_back.entry((group.to_owned(), topic.to_owned())).or_default().total += 1;
         }
     }
 
@@ -91,7 +119,12 @@ impl Rates {
         }
         self.next_sample = now + PERIOD;
         self.by_group.retain(|group, _| catalog.group(group).is_some());
-        for topics in self.by_group.values_mut().chain([&mut self.by_topic]) {
+        self.sent_back.retain(|(group, topic), history| {
+            history.sample(now);
+            catalog.group(group).is_some() && catalog.topic(topic).is_some()
+        });
+        let of_shard = [&mut self.by_topic, &mut self.bytes_by_topic];
+        for topics in self.by_group.values_mut().chain(of_shard) {
             topics.retain(|id, _| catalog.topic_by_id(*id).is_some());
             topics.values_mut().for_each(|history| history.sample(now));
         }
@@ -107,6 +140,8 @@ impl Rates {
             Flow::Stored(None) => Some(&self.stored),
             Flow::Consumed(None) => Some(&self.consumed),
             Flow::Stored(Some(topic)) => self.by_topic.get(&catalog.topic(topic)?.id),
+            Flow::StoredBytes(topic) => self.bytes_by_topic.get(&catalog.topic(topic)?.id),
+            Flow::SentBack(group, topic) => self.sent_back.get(&(group.clone(), topic.clone())),
             Flow::Consumed(Some((group, topic))) => {
                 self.by_group.get(group)?.get(&catalog.topic(topic)?.id)
             }

@@ -12,6 +12,7 @@ use tminus_protocol::Command;
 use tminus_protocol::codes::version;
 use tminus_protocol::duration::DAY_MS;
 use tminus_protocol::names::TRACE_TOPIC;
+use tminus_store::CONSUMER_LEVEL;
 
 use crate::remoting::client::Client;
 use crate::remoting::{Frontend, Response, json, now_ms};
@@ -110,22 +111,40 @@ pub(super) async fn status(frontend: &Frontend) -> Response {
 pub(super) async fn rates(frontend: &Frontend, request: &Command) -> Response {
     let name = request.fields.text("statsName")?;
     let key = request.fields.text("statsKey")?;
-    let flow = match (name, key.split_once('@')) {
-        ("TOPIC_PUT_NUMS", _) => Flow::Stored(Some(key.to_owned())),
-        ("GROUP_GET_NUMS", Some((topic, group))) => {
-            Flow::Consumed(Some((group.to_owned(), topic.to_owned())))
+    let history = async |flow| frontend.engine.call(LeaderCall::RateHistory, flow).await;
+    let unknown = || Refusal::NotFound(format!("there are no statistics {name:?} for {key:?}"));
+    if matches!(name, "TOPIC_PUT_SIZE" | "GROUP_GET_SIZE" | "SNDBCK_PUT_NUMS") {
+        check_leader_knows(frontend, name).await?;
+    }
+    let pair = key.split_once('@').map(|(topic, group)| (group.to_owned(), topic.to_owned()));
+    // `each` is what one counted thing adds to the figure.
+    let (flow, each) = match (name, pair) {
+        ("TOPIC_PUT_NUMS", _) => (Flow::Stored(Some(key.to_owned())), 1),
+        ("TOPIC_PUT_SIZE", _) => (Flow::StoredBytes(key.to_owned()), 1),
+        ("GROUP_GET_NUMS", Some(pair)) => (Flow::Consumed(Some(pair)), 1),
+        // The leader sees only offsets advance, so it goes by the mean size of the messages that it has stored.
+        ("GROUP_GET_SIZE", Some((group, topic))) => {
+            let bytes = history(Flow::StoredBytes(topic.clone())).await?.total;
+            let count = history(Flow::Stored(Some(topic.clone()))).await?.total;
+            (Flow::Consumed(Some((group, topic))), bytes.checked_div(count).ok_or_else(unknown)?)
         }
-        ("BROKER_PUT_NUMS", _) => Flow::Stored(None),
-        ("BROKER_GET_NUMS", _) => Flow::Consumed(None),
-        _ => {
-            return Err(
-                Refusal::NotFound(format!("there are no statistics {name:?} for {key:?}")).into()
-            );
-        }
+        ("SNDBCK_PUT_NUMS", Some((group, topic))) => (Flow::SentBack(group, topic), 1),
+        ("BROKER_PUT_NUMS", _) => (Flow::Stored(None), 1),
+        ("BROKER_GET_NUMS", _) => (Flow::Consumed(None), 1),
+        _ => return Err(unknown().into()),
     };
-    let history = frontend.engine.call(LeaderCall::RateHistory, flow).await?;
-    let over = |period| json!({"sum": history.last(period), "tps": history.per_second(period)});
+    let history = history(flow).await?;
+    let over = |period| {
+        let sum = history.last(period).saturating_mul(each);
+        json!({"sum": sum, "tps": history.per_second(period) * each as f64})
+    };
     json(&json!({"statsMinute": over(MINUTE), "statsHour": over(HOUR), "statsDay": over(DAY)}))
+}
+
+/// Checks that every replica is new enough for a figure, since an older leader would leave its call unanswered.
+pub(super) async fn check_leader_knows(frontend: &Frontend, figure: &str) -> Answer<()> {
+    let format = frontend.engine.call(LeaderCall::Describe, ()).await?.format;
+    format.check(CONSUMER_LEVEL, figure).map_err(Refusal::Invalid)
 }
 
 /// The `dataVersion` of a table of topics or groups. Tools compare it between pages, and there

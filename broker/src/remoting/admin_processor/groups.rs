@@ -3,70 +3,42 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use bytes::Bytes;
 use serde_json::Value;
 use serde_json::json;
 use tminus_engine::api::{
-    AdminOp, ClientLocation, Consumer, Filter, LeaderCall, OffsetReset, Origin, Queue, Refusal,
+    AdminOp, Answer, ClientLocation, Consumer, Filter, LeaderCall, OffsetReset, Origin, Queue,
+    Refusal,
 };
 use tminus_engine::metrics::rates::Flow;
-use tminus_engine::rules::catalog::DEFAULT_MAX_RETRIES;
 use tminus_protocol::Command;
-use tminus_protocol::bodies::{GroupConfig, offset_table};
+use tminus_protocol::bodies::{offset_table, to_json};
 use tminus_protocol::codes::response;
 use tminus_protocol::names::TOOLS_GROUP;
 use tminus_protocol::signature::CREDENTIALS;
 use tminus_store::metadata::{GroupSettings, Subscription};
 
-use crate::remoting::{Failure, Frontend, Response, json};
+use super::settings::describe_group;
+use crate::remoting::client::Client;
+use crate::remoting::{Failure, Frontend, Response, json, now_ms};
+use crate::service::admin::QueueState;
 
 const MAX_NAMED: usize = 1000;
 
-pub(super) async fn update(frontend: &Frontend, request: &Command) -> Response {
-    let config: GroupConfig = serde_json::from_slice(&request.body)?;
-    // On Apache, a `retryQueueNums` of 0 silently drops every failed message.
-    if config.retry_queue_nums != 1 {
-        return Err(Refusal::Invalid(
-            "retryQueueNums must be 1; for more, update the group's %RETRY% topic".to_owned(),
-        )
-        .into());
-    }
-    let settings = GroupSettings {
-        no_reads: !config.consume_enable,
-        no_broadcast: !config.consume_broadcast_enable,
-        max_retries: config.retry_max_times,
-        ordered: config.consume_message_orderly,
-        ..GroupSettings::default()
-    };
-    frontend
-        .shared
-        .shards
-        .admin(AdminOp::Group { name: config.group_name.trim().to_owned(), settings })
-        .await?;
-    Ok(Command::success())
-}
-
 pub(super) async fn delete(frontend: &Frontend, request: &Command) -> Response {
     let name = request.fields.text("groupName")?.trim().to_owned();
-    let with_offsets = request.fields.optional("cleanOffset")?.unwrap_or(false);
+    let with_offsets = request.fields.flag("cleanOffset")?.unwrap_or(false);
     frontend.shared.shards.admin(AdminOp::DeleteGroup { name, with_offsets }).await?;
     Ok(Command::success())
-}
-
-fn describe(name: String, settings: GroupSettings) -> GroupConfig {
-    GroupConfig {
-        group_name: name,
-        consume_enable: !settings.no_reads,
-        consume_broadcast_enable: !settings.no_broadcast,
-        consume_message_orderly: settings.ordered,
-        retry_max_times: settings.max_retries.or(Some(DEFAULT_MAX_RETRIES)),
-        ..GroupConfig::default()
-    }
 }
 
 pub(super) async fn config(frontend: &Frontend, request: &Command) -> Response {
     let name = request.fields.text("group")?;
     let settings = frontend.engine.group(name, |group| group.settings.clone()).await?;
-    json(&describe(name.to_owned(), settings.ok_or_else(|| Refusal::NoGroup(name.to_owned()))?))
+    json(&describe_group(
+        name.to_owned(),
+        settings.ok_or_else(|| Refusal::NoGroup(name.to_owned()))?,
+    ))
 }
 
 pub(super) async fn all(frontend: &Frontend) -> Response {
@@ -75,7 +47,7 @@ pub(super) async fn all(frontend: &Frontend) -> Response {
         .into_iter()
         .chain(frontend.engine.groups().await?);
     let table: BTreeMap<_, _> =
-        groups.map(|(name, settings)| (name.clone(), describe(name, settings))).collect();
+        groups.map(|(name, settings)| (name.clone(), describe_group(name, settings))).collect();
     json(
         &json!({"subscriptionGroupTable": table, "dataVersion": super::broker::data_version(frontend).await?}),
     )
@@ -87,7 +59,6 @@ pub fn named_topics(request: &Command) -> impl Iterator<Item = &str> {
 }
 
 pub(super) async fn progress(frontend: &Frontend, request: &Command) -> Response {
-    let engine = &frontend.engine;
     let group = request.fields.text("consumerGroup")?;
     let named: Vec<_> = named_topics(request).take(MAX_NAMED + 1).map(str::to_owned).collect();
     if named.len() > MAX_NAMED {
@@ -95,7 +66,44 @@ pub(super) async fn progress(frontend: &Frontend, request: &Command) -> Response
             Refusal::Invalid(format!("a request can name {MAX_NAMED} topics at most")).into()
         );
     }
-    let queues = engine.progress(group.to_owned(), named).await?;
+    let queues = frontend.engine.progress(group.to_owned(), named).await?;
+    Ok(Command::success().body(progress_table(frontend, group, queues).await?))
+}
+
+/// Answers with every group's progress, or with `isOrder` only that in ordered topics.
+pub(super) async fn progress_of_all(
+    frontend: &Frontend,
+    client: &Client,
+    request: &Command,
+) -> Response {
+    let engine = &frontend.engine;
+    let wants_ordered = request.fields.flag("isOrder")?.unwrap_or(false);
+    let topics = engine.topics().await?.into_iter();
+    let ordered = BTreeSet::from_iter(topics.filter(|it| it.settings.ordered).map(|it| it.name));
+    let mut lag = 0;
+    let mut tables = Vec::new();
+    for (group, _) in engine.groups().await? {
+        let mut queues = match engine.progress(group.clone(), Vec::new()).await {
+            Err(Refusal::NoGroup(_)) => continue,
+            queues => queues?,
+        };
+        queues.retain(|state| !wants_ordered || ordered.contains(&state.queue.topic));
+        lag += queues.iter().map(|state| state.bounds.end - state.offset).sum::<u64>();
+        let table = progress_table(frontend, &group, queues).await?;
+        tables.push([b"{", &to_json(&group)[..], b":[", &table, b"]}"].concat());
+    }
+    // The tables are not JSON, so the body is put together by hand.
+    let address = json!(client.route_address);
+    let start = format!(r#"{{"brokerAddr":{address},"totalDiff":{lag},"consumeStatsList":["#);
+    Ok(Command::success().body([start.as_bytes(), &tables.join(&b','), b"]}"].concat()))
+}
+
+async fn progress_table(
+    frontend: &Frontend,
+    group: &str,
+    queues: Vec<QueueState>,
+) -> Answer<Bytes> {
+    let engine = &frontend.engine;
     let mut rate = 0.0;
     for topic in BTreeSet::from_iter(queues.iter().map(|state| &state.queue.topic)) {
         let flow = Flow::Consumed(Some((group.to_owned(), topic.clone())));
@@ -111,7 +119,7 @@ pub(super) async fn progress(frontend: &Frontend, request: &Command) -> Response
         });
         (frontend.message_queue(state.queue), row)
     });
-    Ok(Command::success().body(offset_table(rows, Some(("consumeTps", rate)))))
+    Ok(offset_table(rows, Some(("consumeTps", rate))))
 }
 
 pub(super) async fn reset(frontend: &Frontend, request: &Command) -> Response {
@@ -147,7 +155,7 @@ pub(super) async fn reset(frontend: &Frontend, request: &Command) -> Response {
         return Err(Refusal::Invalid(format!("the topic {topic} has no queue {number}")).into());
     }
     // The tools send `isForce` false along with a single queue, whichever way it is to move.
-    let may_skip = number.is_some() || fields.optional("isForce")?.unwrap_or(true);
+    let may_skip = number.is_some() || fields.flag("isForce")?.unwrap_or(true);
     let reset = OffsetReset {
         group: fields.required("group")?,
         topic: topic.to_owned(),
@@ -221,6 +229,27 @@ pub(super) async fn producers(frontend: &Frontend, request: &Command) -> Respons
         }
         connections => json(&json!({"connectionSet": connections})),
     }
+}
+
+pub(super) async fn all_producers(frontend: &Frontend) -> Response {
+    super::broker::check_leader_knows(frontend, "the list of all producers").await?;
+    let mut by_group = BTreeMap::<_, Vec<_>>::new();
+    for producer in frontend.engine.call(LeaderCall::AllProducers, ()).await? {
+        let Some(Origin { address, language, version }) = producer.location.origin else {
+            continue;
+        };
+        let row = json!({
+            "clientId": producer.client,
+            "remoteIP": address,
+            "language": language,
+            "version": version,
+            "lastUpdateTimestamp": now_ms().saturating_sub(producer.silence.as_millis() as u64),
+        });
+        for group in producer.groups {
+            by_group.entry(group).or_default().push(row.clone());
+        }
+    }
+    json(&json!({"data": by_group}))
 }
 
 /// Passes a request to the consumer that it names, and its response back untouched.

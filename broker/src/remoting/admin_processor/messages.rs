@@ -18,6 +18,10 @@ pub(super) async fn by_key(frontend: &Frontend, client: &Client, request: &Comma
     if fields.get("indexType") == Some("T") {
         return Err(Refusal::Invalid("messages cannot be looked up by tag".to_owned()).into());
     }
+    if fields.get("lastKey").is_some_and(|key| !key.is_empty()) {
+        let cause = "a look-up has one page; to see more, narrow its times";
+        return Err(Refusal::Invalid(cause.to_owned()).into());
+    }
     let time =
         |key, absent| fields.optional(key).map(|ms| i64::max(ms.unwrap_or(absent), 0) as u64);
     let store_ms = time("beginTimestamp", 0)?..=time("endTimestamp", i64::MAX)?;

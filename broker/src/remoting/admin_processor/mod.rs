@@ -6,6 +6,7 @@
 mod broker;
 pub(super) mod groups;
 mod messages;
+mod settings;
 mod topics;
 
 use tminus_protocol::Command;
@@ -21,7 +22,8 @@ pub(super) async fn serve(frontend: &Frontend, client: &Client, request: &Comman
         GET_BROKER_RUNTIME_INFO => broker::status(frontend).await,
         VIEW_BROKER_STATS_DATA => broker::rates(frontend, request).await,
 
-        UPDATE_AND_CREATE_TOPIC => topics::update(frontend, request).await,
+        UPDATE_AND_CREATE_TOPIC => settings::set_topic(frontend, request).await,
+        UPDATE_AND_CREATE_TOPIC_LIST => settings::set_topics(frontend, request).await,
         DELETE_TOPIC_IN_BROKER => topics::delete(frontend, request).await,
         GET_TOPIC_CONFIG => topics::config(frontend, request).await,
         GET_ALL_TOPIC_CONFIG => topics::all(frontend).await,
@@ -32,14 +34,17 @@ pub(super) async fn serve(frontend: &Frontend, client: &Client, request: &Comman
         GET_EARLIEST_MSG_STORETIME => topics::oldest_time(frontend, request).await,
         SEARCH_OFFSET_BY_TIMESTAMP => topics::offset_at_time(frontend, request).await,
 
-        UPDATE_AND_CREATE_SUBSCRIPTIONGROUP => groups::update(frontend, request).await,
+        UPDATE_AND_CREATE_SUBSCRIPTIONGROUP => settings::set_group(frontend, request).await,
+        UPDATE_AND_CREATE_SUBSCRIPTIONGROUP_LIST => settings::set_groups(frontend, request).await,
         DELETE_SUBSCRIPTIONGROUP => groups::delete(frontend, request).await,
         GET_SUBSCRIPTIONGROUP_CONFIG => groups::config(frontend, request).await,
         GET_ALL_SUBSCRIPTIONGROUP_CONFIG => groups::all(frontend).await,
         GET_CONSUME_STATS => groups::progress(frontend, request).await,
+        GET_BROKER_CONSUME_STATS => groups::progress_of_all(frontend, client, request).await,
         INVOKE_BROKER_TO_RESET_OFFSET => groups::reset(frontend, request).await,
         GET_CONSUMER_CONNECTION_LIST => groups::consumers(frontend, request).await,
         GET_PRODUCER_CONNECTION_LIST => groups::producers(frontend, request).await,
+        GET_ALL_PRODUCER_INFO => groups::all_producers(frontend).await,
         GET_CONSUMER_RUNNING_INFO => groups::call_consumer(frontend, request.clone()).await,
 
         QUERY_MESSAGE => messages::by_key(frontend, client, request).await,

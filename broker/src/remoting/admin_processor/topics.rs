@@ -4,68 +4,15 @@ use std::ops::Range;
 use std::time::Duration;
 
 use serde_json::json;
-use tminus_engine::api::{AdminOp, Answer, LeaderCall, Queue, ReadCall, Refusal};
+use tminus_engine::api::{AdminOp, LeaderCall, Queue, ReadCall, Refusal};
 use tminus_engine::metrics::rates::Flow;
 use tminus_protocol::Command;
 use tminus_protocol::bodies::offset_table;
-use tminus_protocol::codes::{perm, request};
+use tminus_protocol::codes::request;
 use tminus_protocol::names::SCHEDULE_TOPIC;
-use tminus_store::metadata::TopicSettings;
 
-use crate::remoting::topic_table::{self, MESSAGE_TYPE};
+use crate::remoting::topic_table;
 use crate::remoting::{Frontend, Response, json, queue_of};
-
-const MESSAGE_TYPES: [&str; 5] = ["UNSPECIFIED", "NORMAL", "FIFO", "DELAY", "TRANSACTION"];
-/// Attributes that are taken and ignored. They are Apache's defaults, which exported metadata can name.
-const ONLY_VALUES: [&str; 2] = ["+queue.type=SimpleCQ", "+cleanup.policy=DELETE"];
-
-pub(super) async fn update(frontend: &Frontend, request: &Command) -> Response {
-    let fields = &request.fields;
-    let name = request.fields.text("topic")?.trim().to_owned();
-    let queues: u32 = fields.required("readQueueNums")?;
-    let written: u32 = fields.required("writeQueueNums")?;
-    let draining = queues.checked_sub(written).ok_or_else(|| {
-        Refusal::Invalid(format!("with {written} write queues and {queues} read queues, some messages would never be consumed"))
-    })?;
-    let perm: u8 = fields.required("perm")?;
-    let old = frontend
-        .engine
-        .call(ReadCall::Topic, name.clone())
-        .await?
-        .and_then(|old| old.settings.message_type);
-    let settings = TopicSettings {
-        draining,
-        no_reads: perm & perm::READ == 0,
-        no_writes: perm & perm::WRITE == 0,
-        ordered: fields.optional("order")?.unwrap_or(false),
-        message_type: message_type(old, fields.get("attributes").unwrap_or_default())?,
-        ..TopicSettings::default()
-    };
-    frontend.shared.shards.admin(AdminOp::Topic { name, queues, settings }).await?;
-    Ok(Command::success())
-}
-
-/// Applies changes of attributes, such as `+message.type=DELAY,+queue.type=SimpleCQ`, to a topic's message type.
-fn message_type(mut kind: Option<String>, changes: &str) -> Answer<Option<String>> {
-    for change in changes.split(',').map(str::trim).filter(|change| !change.is_empty()) {
-        let (key, value) =
-            change.split_once('=').map_or((change, ""), |(key, value)| (key.trim(), value.trim()));
-        match key.strip_suffix(MESSAGE_TYPE) {
-            Some("-") => kind = None,
-            Some("+") if MESSAGE_TYPES.contains(&&*value.to_uppercase()) => {
-                kind = Some(value.to_uppercase())
-            }
-            _ if ONLY_VALUES.contains(&change) => {}
-            _ => {
-                let kinds = MESSAGE_TYPES.join(", ");
-                return Err(Refusal::Invalid(format!(
-                    "the attribute {change:?} is not supported; +{MESSAGE_TYPE} can be {kinds}"
-                )));
-            }
-        }
-    }
-    Ok(kind)
-}
 
 pub(super) async fn delete(frontend: &Frontend, request: &Command) -> Response {
     frontend
@@ -165,28 +112,4 @@ pub(super) async fn offset_at_time(frontend: &Frontend, request: &Command) -> Re
         frontend.engine.offset_at_time(queue, time_ms).await?
     };
     Ok(Command::success().field("offset", offset))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn attributes_change_the_message_type_or_are_refused() {
-        let changed = |changes| message_type(Some("FIFO".to_owned()), changes);
-        assert_eq!(changed(""), Ok(Some("FIFO".to_owned())));
-        assert_eq!(
-            changed(" +message.type = delay ,+queue.type=SimpleCQ"),
-            Ok(Some("DELAY".to_owned()))
-        );
-        assert_eq!(changed("-message.type"), Ok(None));
-        for refused in [
-            "+message.type=PRIORITY",
-            "+message.type=LITE",
-            "message.type=DELAY",
-            "+cleanup.policy=COMPACTION",
-        ] {
-            assert!(changed(refused).unwrap_err().to_string().contains(refused));
-        }
-    }
 }
