@@ -1,8 +1,9 @@
 # The programs in tests/clients that drive stock clients, each with its linter, and the Apache broker.
 
-.PHONY: java-driver sdk-drivers python-driver node-programs go-driver scenarios-programs
+.PHONY: java-driver sdk-drivers python-driver node-programs go-driver cpp-program scenarios-programs
 
 JAVA = tests/clients/java
+CPP = tests/clients/cpp
 PYTHON = tests/clients/python
 PYTHON_BIN = target/venv/bin
 NODE = tests/clients/node
@@ -26,8 +27,9 @@ $(CLASSPATH_4): $(JAVA)/pom.xml
 		-DexcludeGroupIds=ch.qos.logback -Dmdep.outputFile=$(abspath $@) -Dmdep.regenerateFile
 
 scenarios-programs:
-	@$(provide_java) && $(provide_go) || { echo "$@ needs a JDK, Maven and Go" >&2; exit 1; }
-	@$(MAKE) java-driver $(CLASSPATH_4) lint-go
+	@$(provide_java) && $(provide_go) && $(call provide,python3,python3-venv) \
+		|| { echo "$@ needs a JDK, Maven, Go and Python" >&2; exit 1; }
+	@$(MAKE) java-driver $(CLASSPATH_4) lint-go cpp-program
 	mvn -B -q -f tests/clients/spring/pom.xml compile
 	$(GO) build $(GO_QUICKLY) -o target/ ./scenarios
 
@@ -48,6 +50,15 @@ $(PYTHON)/$(PYTHON_BIN)/mypy: $(PYTHON)/requirements.txt
 
 python-driver: $(PYTHON)/$(PYTHON_BIN)/mypy
 	cd $(PYTHON) && $(PYTHON_BIN)/ruff check -q *.py && $(PYTHON_BIN)/ruff format -q --diff *.py && $(PYTHON_BIN)/mypy *.py
+
+# The C++ client's package has the same name as the Python SDK's, so it gets a folder of its own.
+$(CPP)/target/packages: $(CPP)/requirements.txt | $(PYTHON)/$(PYTHON_BIN)/mypy
+	$(PYTHON)/$(PYTHON_BIN)/pip install -q --disable-pip-version-check --upgrade --target $@ -r $<
+	touch $@
+
+cpp-program: $(CPP)/target/packages
+	cd $(PYTHON) && $(PYTHON_BIN)/ruff check -q --config pyproject.toml ../cpp/*.py \
+		&& $(PYTHON_BIN)/ruff format -q --diff --config pyproject.toml ../cpp/*.py && $(PYTHON_BIN)/mypy --no-site-packages ../cpp/*.py
 
 $(NODE)/node_modules: $(NODE)/package.json
 	cd $(NODE) && npm install --silent --no-package-lock --no-audit --no-fund --ignore-scripts

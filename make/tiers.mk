@@ -62,7 +62,8 @@ test-clients: ## The Java client and the gRPC SDKs; the console, the alerts and 
 test-scenarios: ## The remoting clients and mqadmin, against one replica and through a follower
 	@PATH=$$PATH:/usr/sbin; $(call provide,ip,iproute2) && $(call provide,curl,curl) && tests/scenarios/run check \
 		|| $(call skip,test-scenarios,it needs curl and ip and the right to make Linux namespaces); \
-	$(provide_java) && $(provide_go) || $(call skip,test-scenarios,it needs a JDK and Maven and Go); \
+	$(provide_java) && $(provide_go) && $(call provide,python3,python3-venv) \
+		|| $(call skip,test-scenarios,it needs a JDK and Maven and Go and Python); \
 	$(MAKE) scenarios-programs && $(BUILD_ALL) || exit; \
 	export TMINUS="$(CARGO_OUT)/debug/tminus"; \
 	tests/scenarios/run single $(PROGRAMS) & tests/scenarios/run follower $(PROGRAMS); \

@@ -88,6 +88,7 @@ brokerIP1=127.0.0.1
 namesrvAddr=127.0.0.1:9876
 messageDelayLevel=$LEVELS
 mappedFileSizeCommitLog=67108864
+enableMixedMessageType=true
 enablePropertyFilter=true
 recallMessageEnable=true
 traceTopicEnable=true

@@ -34,9 +34,9 @@ final class TopicCommands {
         status(stage);
         update(stage, "-c CLUSTER -t TOPIC -r 1 -w 1");
         stage.awaitRoute(stage.topic, 1, 6);
-        stage.send(0, "e");
+        long first = stage.send(0, "e").getQueueOffset();
         status(stage);
-        stage.note("a pull gets " + puller.pull(0, 0, 32));
+        stage.note("a pull gets " + puller.pull(0, first, 32));
         stage.mqadmin("topicList -c").keep(" " + stage.topic + "( |$)").show();
 
         update(stage, "-c CLUSTER -t TOPIC-ordered -r 1 -w 1 -o true");

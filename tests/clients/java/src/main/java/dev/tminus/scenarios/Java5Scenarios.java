@@ -2,16 +2,10 @@ package dev.tminus.scenarios;
 
 import java.util.HashMap;
 import java.util.List;
-import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.TimeUnit;
-import org.apache.rocketmq.client.consumer.PopCallback;
-import org.apache.rocketmq.client.consumer.PopResult;
 import org.apache.rocketmq.common.compression.CompressionType;
 import org.apache.rocketmq.common.message.Message;
 import org.apache.rocketmq.common.message.MessageAccessor;
 import org.apache.rocketmq.common.message.MessageConst;
-import org.apache.rocketmq.remoting.protocol.header.PopMessageRequestHeader;
-import org.apache.rocketmq.remoting.protocol.heartbeat.MessageModel;
 
 /** The program java-5: the common scenarios, and what only the newer client can do. */
 public final class Java5Scenarios {
@@ -19,7 +13,10 @@ public final class Java5Scenarios {
 
     public static void main(String[] args) {
         var scenarios = new HashMap<>(Scenarios.COMMON);
+        scenarios.put("assigned", Pops::assigned);
         scenarios.put("compression", Java5Scenarios::codecs);
+        scenarios.put("pop", Pops::pushConsumer);
+        scenarios.put("pop-handles", Pops::handles);
         scenarios.put("recall", Recalls::recall);
         scenarios.put("timers", Java5Scenarios::timerSetters);
         scenarios.put("unsupported", Java5Scenarios::unsupported);
@@ -51,8 +48,6 @@ public final class Java5Scenarios {
         }
     }
 
-    /** A push consumer only logs a failed POP request, so those are made through the client's own API. */
-    @SuppressWarnings("deprecation")
     private static void unsupported(Stage stage) throws Exception {
         var producer = stage.open();
         Message urgent = stage.message("urgent");
@@ -61,29 +56,12 @@ public final class Java5Scenarios {
         Message lite = stage.message("lite");
         MessageAccessor.putProperty(lite, MessageConst.PROPERTY_LITE_TOPIC, "session-1");
         stage.note("a lite topic is %s", Stage.outcome(() -> producer.send(lite)));
-
-        var client = producer.getDefaultMQProducerImpl().getMqClientFactory();
-        stage.note("rebalancing by the broker is %s", Stage.outcome(
-            () -> client.queryAssignment(stage.topic, stage.topic, "AVG", MessageModel.BROADCASTING, Stage.PATIENCE_MS)));
-        var pop = new PopMessageRequestHeader();
-        pop.setConsumerGroup(stage.topic);
-        pop.setTopic(stage.topic);
-        pop.setMaxMsgNums(1);
-        pop.setInvisibleTime(60_000);
-        pop.setBornTime(System.currentTimeMillis());
-        var popped = new CompletableFuture<PopResult>();
-        client.getMQClientAPIImpl().popMessageAsync(
-            "broker-a", client.findBrokerAddressInPublish("broker-a"), pop, Stage.PATIENCE_MS, new PopCallback() {
-                @Override
-                public void onSuccess(PopResult result) {
-                    popped.complete(result);
-                }
-
-                @Override
-                public void onException(Throwable e) {
-                    popped.completeExceptionally(e);
-                }
-            });
-        stage.note("POP is %s", Stage.outcome(() -> popped.get(Stage.PATIENCE_MS, TimeUnit.MILLISECONDS)));
+        Message dispatched = stage.message("dispatched");
+        MessageAccessor.putProperty(dispatched, MessageConst.PROPERTY_INNER_MULTI_DISPATCH, "%LMQ%session-1");
+        stage.note("a light message queue is %s", Stage.outcome(() -> producer.send(dispatched)));
+        Message tombstone = stage.message("tombstone");
+        tombstone.setDelayTimeSec(3600);
+        MessageAccessor.putProperty(tombstone, MessageConst.PROPERTY_TIMER_DEL_UNIQKEY, "an-id");
+        stage.note("deleting a timer by property is %s", Stage.outcome(() -> producer.send(tombstone)));
     }
 }

@@ -43,7 +43,9 @@ public final class Sends {
     static void kinds(Stage stage) throws Exception {
         var producer = stage.open();
         var inbox = Stage.listen(stage.member());
-        noteSend(stage, "sync", producer.send(labelled(stage, "sync")), inbox, 1);
+        SendResult sync = producer.send(labelled(stage, "sync"));
+        noteSend(stage, "sync", sync, inbox, 1);
+        stage.note("its transaction id is its id: %b", sync.getMsgId().equals(sync.getTransactionId()));
         var callback = new Callback();
         producer.send(labelled(stage, "async"), callback);
         noteSend(stage, "async", callback.await(), inbox, 1);

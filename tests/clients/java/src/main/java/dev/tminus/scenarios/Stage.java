@@ -30,6 +30,8 @@ public final class Stage {
     public static final int HEARTBEAT_MS = 2000;
     /** The message that creates a topic, at offset 0 of queue 0. Readers leave it out. */
     public static final String OPENER = "opener";
+    /** ResponseCode is in another package in 4.9. */
+    private static final int TOPIC_NOT_EXIST = 17;
 
     public final String topic;
     final List<String> notes = new ArrayList<>();
@@ -164,13 +166,19 @@ public final class Stage {
 
     /** A client's exception, which is how it reports a missing route, counts as "not yet". */
     public static void await(String what, Callable<Boolean> condition) throws Exception {
-        MQClientException last = null;
+        Exception last = null;
         for (long end = System.currentTimeMillis() + PATIENCE_MS; System.currentTimeMillis() < end; Thread.sleep(200)) {
             try {
                 if (condition.call()) {
                     return;
                 }
             } catch (MQClientException e) {
+                last = e;
+            } catch (MQBrokerException e) {
+                // The trace topic has a route before its first message creates it.
+                if (e.getResponseCode() != TOPIC_NOT_EXIST) {
+                    throw e;
+                }
                 last = e;
             }
         }
