@@ -23,16 +23,17 @@ async fn each_client_gets_a_route_in_its_own_family_of_addresses() {
     if std::net::TcpListener::bind("[::1]:0").is_err() {
         return eprintln!("skipped: this machine has no IPv6");
     }
-    let folder = Folder::new("host: '::'");
-    let broker = folder.start().await;
-    for host in ["[::1]", "127.0.0.1"] {
+    // Under `::` a socket sees an IPv4 client at the second address. These two open no port to other machines.
+    for (bound, host) in [("::1", "[::1]"), ("::ffff:127.0.0.1", "127.0.0.1")] {
+        let folder = Folder::new(&format!("host: '{bound}'"));
+        let broker = folder.start().await;
         let address = address_from(&broker, host).await;
         assert_eq!(address, format!("{host}:{}", port(&broker.address)));
         let client = Connection::open(&address).await.unwrap();
-        client.send(Outgoing::new("orders", host).queue(0)).await.unwrap();
+        client.send(Outgoing::new("orders", "hello").queue(0)).await.unwrap();
+        let command = format!("consume orders -n {host}:{}", port(&broker.name_server));
+        assert!(folder.run(&command).await.unwrap().contains("hello"));
     }
-    let read = folder.run(&format!("consume orders -n [::1]:{}", port(&broker.name_server))).await;
-    assert!(read.as_ref().is_ok_and(|text| text.contains("[::1]")), "{read:?}");
 }
 
 #[tokio::test]
