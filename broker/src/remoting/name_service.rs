@@ -66,8 +66,11 @@ pub(super) async fn serve(frontend: &Frontend, client: &Client, request: &Comman
     }
 }
 
+/// A topic as it is after every change that has been answered, on any shard or replica.
 async fn fresh_topic(frontend: &Frontend, name: &str) -> Answer<Option<Topic>> {
     frontend.shared.shards.try_to_copy_catalog().await;
+    // The empty inspection is a read barrier. Without it a follower answers from its own copy of the topic.
+    frontend.engine.inspect(|_| ()).await?;
     frontend.engine.call(ReadCall::Topic, name.to_owned()).await
 }
 
