@@ -121,6 +121,8 @@ impl Collector for Figures {
         page.each((Counter, "queued_messages", "Messages that have entered a topic's queues"), ["topic"], topics.iter().map(|it| ([&*it.name], it.total)))?;
         page.each((Gauge, "consumer_offset_messages", "The sum of a group's offsets in a topic"), ["group", "topic"], group_topics().map(|(labels, it)| (labels, it.consumed)))?;
         page.each((Gauge, "consumer_lag_messages", "Queued messages that a group has yet to consume"), ["group", "topic"], group_topics().map(|(labels, it)| (labels, it.lag)))?;
+        page.each((Gauge, "consumer_hidden_messages", "Those of them that a consumer has made invisible for a time"), ["group", "topic"], group_topics().map(|(labels, it)| (labels, it.hidden)))?;
+        page.each((Gauge, "consumer_disagreements", "Topics on which a group's members have different filters, plus client ids that two connections use"), ["group"], groups.iter().map(|it| ([&*it.name], it.disagreements.len() as u64)))?;
         page.each((Gauge, "dead_letter_messages", "A group's dead letters that were neither redriven nor cleared"), ["group"], groups.iter().map(|it| ([&*it.name], it.dead_letters)))?;
         page.one(Gauge, "connections", "Clients' open connections", self.connections as u64)?;
         page.each((Counter, "pushbacks", "Times that a client was held back or closed to spare memory or descriptors"), ["reason"], self.pushbacks.by_reason().map(|(reason, count)| ([reason], count)))?;

@@ -1,11 +1,13 @@
 //! The admin requests, which inspect a shard and change its topics and groups.
 
+use std::collections::BTreeSet;
+
 use bytes::Bytes;
 use tminus_protocol::Command;
 use tminus_protocol::bodies::{GroupConfig, to_json};
 use tminus_protocol::codes::request::*;
 use tminus_protocol::codes::response::REQUEST_CODE_NOT_SUPPORTED;
-use tminus_protocol::overview::{Overview, Redrive, TopicLimit};
+use tminus_protocol::overview::{Overview, Redrive, TopicLimit, TopicNamespace};
 
 use crate::{Connection, Error, Queue, Received, Result};
 
@@ -47,6 +49,15 @@ impl Connection {
     /// Redrives the first few dead letters in the range, and returns the offset to go on from.
     pub async fn redrive(&self, redrive: &Redrive) -> Result<u64> {
         self.call_json(REDRIVE, redrive).await
+    }
+
+    /// Returns the offsets in the range whose dead letters have been redriven singly.
+    pub async fn redriven(&self, range: &Redrive) -> Result<BTreeSet<u64>> {
+        match self.call_json(LIST_REDRIVEN, range).await {
+            // A replica that has yet to be upgraded notes none.
+            Err(Error::Refused { code: REQUEST_CODE_NOT_SUPPORTED, .. }) => Ok(BTreeSet::new()),
+            redriven => redriven,
+        }
     }
 
     /// Returns the next piece of this connection's backup, and how many bytes follow it.
@@ -109,6 +120,10 @@ impl Connection {
 
     pub async fn set_topic_limit(&self, limit: &TopicLimit) -> Result<()> {
         self.call_json(SET_TOPIC_LIMIT, limit).await
+    }
+
+    pub async fn set_topic_namespace(&self, namespace: &TopicNamespace) -> Result<()> {
+        self.call_json(SET_TOPIC_NAMESPACE, namespace).await
     }
 
     pub async fn delete_topic(&self, name: &str) -> Result<()> {

@@ -126,6 +126,9 @@ pub struct TopicRow {
     /// The topic's limit on its live data, which applies on each shard.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_bytes: Option<u64>,
+    /// The namespace that the topic serves.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
 }
 
 /// The messages of a topic that were deleted before a group had consumed them.
@@ -154,7 +157,11 @@ pub struct GroupRow {
     pub name: String,
     pub fifo: bool,
     pub max_retries: i32,
+    /// How long each retry waits, if the group has a retry policy.
+    pub retry_delays: Vec<String>,
     pub members: Vec<String>,
+    /// What the members disagree on, and which client ids two connections use, in a sentence each.
+    pub disagreements: Vec<String>,
     /// How many dead letters have been neither redriven nor cleared.
     pub dead_letters: u64,
     /// The bytes that the group has yet to consume, by topic, with its dead letters and what it reads by
@@ -170,8 +177,11 @@ pub struct Progress {
     pub topic: String,
     /// The sum of the group's offsets in the topic's queues.
     pub consumed: u64,
-    /// How many messages in the topic's queues the group has not consumed.
+    /// How many of the topic's messages the group has not consumed, with those that it has received by lease and not
+    /// acknowledged.
     pub lag: u64,
+    /// How many of those are invisible for a time that a consumer has asked for, such as the wait before a retry.
+    pub hidden: u64,
 }
 
 /// A topic that holds live data, and the groups that it is kept for.
@@ -271,6 +281,9 @@ impl Row for GroupRow {
         self.members.extend(other.members);
         self.members.sort();
         self.members.dedup();
+        self.disagreements.extend(other.disagreements);
+        self.disagreements.sort();
+        self.disagreements.dedup();
         self.dead_letters += other.dead_letters;
         self.unread_bytes =
             self.unread_bytes.take().zip(other.unread_bytes).map(|(mut own, more)| {
@@ -289,6 +302,7 @@ impl Row for Progress {
     fn add(&mut self, other: Self) {
         self.consumed += other.consumed;
         self.lag += other.lag;
+        self.hidden += other.hidden;
     }
 }
 

@@ -1,6 +1,7 @@
 //! `tminus dlq`: listing, redriving and clearing dead letters. A group's own offset in its dead-letter topic
 //! marks how far the dead letters have been dealt with.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
@@ -39,7 +40,7 @@ enum Command {
     Redrive {
         #[arg(value_parser = trimmed)]
         group: String,
-        /// Only this one, which stays listed
+        /// Only this one
         #[arg(long)]
         id: Option<String>,
     },
@@ -56,9 +57,19 @@ struct Part<'a> {
     shard: Connection,
     queue: Queue<'a>,
     offsets: Range<u64>,
+    /// Those of the offsets that have been redriven singly.
+    redriven: BTreeSet<u64>,
 }
 
 impl Part<'_> {
+    fn count(&self) -> u64 {
+        self.offsets.end - self.offsets.start - self.redriven.len() as u64
+    }
+
+    fn has(&self, offset: u64) -> bool {
+        self.offsets.contains(&offset) && !self.redriven.contains(&offset)
+    }
+
     /// Pulls once as the group. After a reset of its offsets, commits are ignored until the group
     /// has pulled from there.
     async fn end_reset(&self, group: &str) -> Result<()> {
@@ -82,7 +93,14 @@ async fn parts<'a>(shards: &'a Shards, group: &str, topic: &'a str) -> Result<Ve
                 .unwrap_or(0)
                 .max(shard.min_offset(queue).await?);
             let offsets = first..shard.max_offset(queue).await?.max(first);
-            parts.push(Part { shard_name, shard: shard.clone(), queue, offsets });
+            let range = Redrive {
+                group: group.to_owned(),
+                queue: queue.number,
+                offsets: offsets.clone(),
+                is_chosen: false,
+            };
+            let redriven = shard.redriven(&range).await?;
+            parts.push(Part { shard_name, shard: shard.clone(), queue, offsets, redriven });
         }
     }
     Ok(parts)
@@ -90,11 +108,12 @@ async fn parts<'a>(shards: &'a Shards, group: &str, topic: &'a str) -> Result<Ve
 
 async fn list(parts: &[Part<'_>], limit: usize) -> Result<Vec<Shown>> {
     let mut found = Vec::new();
-    for Part { shard_name, shard, queue, offsets } in parts {
+    for Part { shard_name, shard, queue, offsets, redriven } in parts {
         let mut offset = offsets.start;
         while offset < offsets.end && found.len() < limit {
             let pulled = shard.pull(Pull::new(TOOLS_GROUP, *queue, offset)).await?;
-            found.extend(pulled.messages.iter().map(|it| Shown::new(shard_name, it)));
+            let listed = pulled.messages.iter().filter(|it| !redriven.contains(&it.queue_offset));
+            found.extend(listed.map(|it| Shown::new(shard_name, it)));
             offset = pulled.next_offset.max(offset + 1);
         }
     }
@@ -111,8 +130,9 @@ impl Dlq {
         | Command::Redrive { group, .. }
         | Command::Clear { group }) = &self.command;
         let topic = format!("{DEAD_LETTER_PREFIX}{group}");
-        let parts = parts(&shards, group, &topic).await?;
-        let total = parts.iter().map(|it| it.offsets.end - it.offsets.start).sum();
+        let read_parts = || parts(&shards, group, &topic);
+        let parts = read_parts().await?;
+        let total = parts.iter().map(Part::count).sum();
         let redrive =
             |queue, offsets| Redrive { group: group.clone(), queue, offsets, is_chosen: false };
         let (count, done) = match &self.command {
@@ -124,22 +144,33 @@ impl Dlq {
                 return format.print(&found, || Shown::table(&found));
             }
             Command::Redrive { id: Some(id), .. } => {
-                let (_, shard, message) = locate(&shards, id).await?;
+                let (shard_name, shard, message) = locate(&shards, id).await?;
                 ensure!(
                     message.topic() == topic,
                     "that is no dead letter of {group}; `tminus dlq list` gives their ids"
                 );
+                let offset = message.queue_offset;
                 shard
-                    .redrive(&redrive(
-                        message.queue,
-                        message.queue_offset..message.queue_offset + 1,
-                    ))
+                    .redrive(&Redrive {
+                        is_chosen: true,
+                        ..redrive(message.queue, offset..offset + 1)
+                    })
                     .await?;
+                let is_listed = |it: &Part| {
+                    it.shard_name == shard_name
+                        && it.queue.number == message.queue
+                        && it.has(offset)
+                };
+                if read_parts().await?.iter().any(is_listed) {
+                    eprintln!(
+                        "The broker could not note this, so the dead letter stays listed. `tminus status` shows whether the format level is held back."
+                    );
+                }
                 (1, "redrove")
             }
             Command::Redrive { id: None, .. } => {
                 let bar = progress("{pos}/{len}");
-                bar.set_length(total);
+                bar.set_length(parts.iter().map(|it| it.offsets.end - it.offsets.start).sum());
                 for part in parts {
                     part.end_reset(group).await?;
                     let Part { shard, queue, mut offsets, .. } = part;

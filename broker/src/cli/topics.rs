@@ -6,7 +6,7 @@ use clap::{Args, Subcommand};
 use serde_json::json;
 use tminus_client::Error;
 use tminus_protocol::codes::{perm, request, response};
-use tminus_protocol::overview::{Row, TopicLimit, TopicRow};
+use tminus_protocol::overview::{Row, TopicLimit, TopicNamespace, TopicRow};
 
 use super::output::{size, table};
 use super::{Client, trimmed};
@@ -31,14 +31,21 @@ enum Command {
         /// On each shard
         #[arg(long, default_value_t = 4)]
         queues: u32,
+        /// Give each message group to gRPC consumers in order, unless their group has --fifo false
+        #[arg(long)]
+        fifo: bool,
     },
     /// Change a topic
+    #[command(group = clap::ArgGroup::new("changes").required(true).multiple(true))]
     Set {
         #[arg(value_parser = trimmed)]
         topic: String,
         /// The most that its pending and unread messages may take on each shard, such as 1Gi; or none
-        #[arg(long, value_name = "SIZE", value_parser = parse_limit)]
-        max_bytes: Limit,
+        #[arg(long, value_name = "SIZE", value_parser = parse_limit, group = "changes")]
+        max_bytes: Option<Limit>,
+        /// The namespace whose clients it serves. With "", the next client that names one decides
+        #[arg(long, value_parser = trimmed, group = "changes")]
+        namespace: Option<String>,
     },
     /// Delete a topic, with all its messages, pending ones too
     Delete {
@@ -82,16 +89,17 @@ impl Topics {
                         it.pending.to_string(),
                         size(it.live_bytes),
                         it.max_bytes.map_or("-".to_owned(), |bytes| ByteSize(bytes).to_string()),
+                        it.namespace.clone().unwrap_or("-".to_owned()),
                     ]
                 };
                 format.print(&topics, || {
                     table(
-                        ["TOPIC", "QUEUES", "RETAINED", "PENDING", "LIVE", "MAX"],
+                        ["TOPIC", "QUEUES", "RETAINED", "PENDING", "LIVE", "MAX", "NAMESPACE"],
                         topics.iter().map(row),
                     )
                 })
             }
-            Command::Create { topic, queues } => {
+            Command::Create { topic, queues, fifo } => {
                 let shard = shards.any().await?;
                 match shard.route(&topic).await {
                     Err(Error::Refused { code: response::TOPIC_NOT_EXIST, .. }) => {}
@@ -101,13 +109,26 @@ impl Topics {
                 let create = tminus_protocol::Command::request(request::UPDATE_AND_CREATE_TOPIC)
                     .field("topic", &topic);
                 let create = create.field("readQueueNums", queues).field("writeQueueNums", queues);
+                let create =
+                    create.field("attributes", if fifo { "+message.type=FIFO" } else { "" });
                 shard.call(create.field("perm", perm::READ | perm::WRITE)).await?;
                 format.print(&json!({"topic": topic}), || format!("created {topic}"))
             }
-            Command::Set { topic, max_bytes: Limit(max_bytes) } => {
-                let limit = TopicLimit { topic, max_bytes };
-                shards.any().await?.set_topic_limit(&limit).await?;
-                format.print(&limit, || format!("set {}", limit.topic))
+            Command::Set { topic, max_bytes, namespace } => {
+                let shard = shards.any().await?;
+                let mut changed = json!({"topic": topic});
+                if let Some(Limit(max_bytes)) = max_bytes {
+                    shard.set_topic_limit(&TopicLimit { topic: topic.clone(), max_bytes }).await?;
+                    changed["maxBytes"] = json!(max_bytes);
+                }
+                if let Some(namespace) = namespace {
+                    let namespace = Some(namespace).filter(|it| !it.is_empty());
+                    changed["namespace"] = json!(namespace);
+                    shard
+                        .set_topic_namespace(&TopicNamespace { topic: topic.clone(), namespace })
+                        .await?;
+                }
+                format.print(&changed, || format!("set {topic}"))
             }
             Command::Delete { topic, yes } => {
                 let shard = shards.any().await?;

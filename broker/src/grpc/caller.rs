@@ -12,7 +12,8 @@ use tminus_protocol::grpc::{Resource, code};
 use tminus_protocol::{Language, names};
 
 use super::Frontend;
-use super::connection::{Client, Connection};
+use super::client::Client;
+use super::connection::Connection;
 use super::failure::{Failure, Handled};
 use crate::admission::permits::{MemoryPermit, NO_PERMIT, PermitKind};
 use crate::shards::namespaces::TopicUse;
@@ -155,6 +156,10 @@ impl Caller {
         group: Option<Resource>,
         topic: Option<Resource>,
     ) -> Handled<GroupTopic> {
+        // A lite consumer would get the ordinary messages of its parent topic.
+        if self.client.profile.lock().is_lite {
+            return Err(Failure::no_lite_topics());
+        }
         let group_topic = GroupTopic { group: group_name(group)?, topic: topic_name(topic)? };
         if names::lease_retry_source(&group_topic.topic).is_some() {
             let cause = "a group receives its retries from the topic that they were sent to";

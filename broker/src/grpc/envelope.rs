@@ -61,7 +61,8 @@ pub(super) fn body(
 pub(super) fn properties(envelope: &Envelope, system: &SystemProperties) -> Handled<String> {
     // The Python SDK gives every message that it receives a priority of 0, and sends that on.
     let is_plain = system.priority.unwrap_or(0) == 0
-        && system.lite_topic.as_ref().is_none_or(String::is_empty);
+        && system.lite_topic.as_ref().is_none_or(String::is_empty)
+        && matches!(system.message_type, 0..=kind::TRANSACTION | kind::PRIORITY);
     require(is_plain, code::UNSUPPORTED, "message priority and lite topics are not supported")?;
     let user = &envelope.user_properties;
     let id = &system.message_id;

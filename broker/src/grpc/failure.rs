@@ -13,6 +13,13 @@ impl Failure {
     pub fn new(code: i32, cause: impl ToString) -> Self {
         Self(Status::new(code, cause))
     }
+
+    pub fn no_lite_topics() -> Self {
+        Self::new(
+            code::UNSUPPORTED,
+            "lite topics are not supported; use a simple or a push consumer",
+        )
+    }
 }
 
 impl From<Refusal> for Failure {

@@ -76,7 +76,7 @@ impl Frontend {
         let serve = async {
             tokio::select! {
                 result = &mut serving => result,
-                never = connection.keep_leases(&self) => never,
+                never = connection.tend(&self) => never,
                 () = connection.unsent.stall() => {
                     warn!(client = %remote, "closing a connection: it has stopped reading its answers");
                     self.shared.pushbacks.count(Pushback::Stall);

@@ -8,11 +8,14 @@
 //! connection around that.
 
 mod caller;
+mod client;
 mod codec;
 mod connection;
 mod envelope;
 mod failure;
 mod flow;
+mod held;
+mod interests;
 mod listener;
 mod receipts;
 mod receive;
@@ -29,7 +32,7 @@ use futures::stream;
 use http_body_util::Full;
 use hyper::body::Incoming;
 use parking_lot::Mutex;
-use tminus_protocol::grpc::{Outcome, SERVICE, Status};
+use tminus_protocol::grpc::{Done, Outcome, SERVICE, Status};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tonic::body::Body;
@@ -163,6 +166,9 @@ async fn dispatch_rare(caller: Handled<Caller>, request: Request) -> hyper::Resp
         "EndTransaction" => unary(caller, request, transactions::end_transaction).await,
         "ChangeInvisibleDuration" => unary(caller, request, receipts::change).await,
         "ForwardMessageToDeadLetterQueue" => unary(caller, request, receipts::dead_letter).await,
+        "SyncLiteSubscription" => {
+            unary(caller, request, async |_, ()| Err::<Done, _>(Failure::no_lite_topics())).await
+        }
         _ => {
             let cause = "Tminus serves simple and push consumers, and no pull or lite ones";
             tonic::Status::unimplemented(cause).into_http()

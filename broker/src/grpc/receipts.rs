@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use tminus_engine::api::{
-    AckAction, AckOutcome, Answer, GroupTopic, LeaseAcks, ReceiptHandle, Refusal,
+    AckAction, AckOutcome, Answer, GroupTopic, LeaseAcks, MAX_HIDE_MS, ReceiptHandle, Refusal,
 };
 use tminus_protocol::grpc::*;
 
@@ -12,9 +12,6 @@ use super::caller::Caller;
 use super::failure::{Failure, Handled};
 
 pub(super) const MAX_INVISIBLE_MS: u64 = 12 * 3600 * 1000;
-/// The longest invisible time that a change can set. A push consumer's retry is such a change, and a delay
-/// level can be this long.
-const MAX_CHANGE_MS: u64 = 366 * tminus_protocol::duration::DAY_MS;
 const MAX_ENTRIES: usize = 1024;
 
 pub(super) fn handle(shard: &str, receipt: ReceiptHandle) -> String {
@@ -71,11 +68,11 @@ async fn acknowledge(
             .frontend
             .shared
             .shards
-            .acknowledge(shard, LeaseAcks { group_topic: group_topic.clone(), actions })
+            .acknowledge(shard, LeaseAcks::new(group_topic.clone(), actions))
             .await;
         let answers = answers.unwrap_or_else(|refusal| vec![Err(refusal); receipts.len()]);
         let settled = receipts.iter().zip(&answers).filter(|(_, answer)| answer.is_ok());
-        caller.client.let_go(shard, group_topic, settled.map(|((_, receipt), _)| *receipt));
+        caller.client.held.let_go(shard, group_topic, settled.map(|((_, receipt), _)| *receipt));
         for ((at, _), answer) in receipts.into_iter().zip(answers) {
             statuses[at] = status(action, answer);
         }
@@ -113,7 +110,7 @@ pub(super) async fn change(caller: Caller, request: ChangeRequest) -> Handled<Ch
         if suspend {
             return Err(invalid("suspending a message is not supported"));
         }
-        let ms = invisible_duration.and_then(Time::ms).filter(|ms| *ms <= MAX_CHANGE_MS);
+        let ms = invisible_duration.and_then(Time::ms).filter(|ms| *ms <= MAX_HIDE_MS);
         let ms = ms.ok_or_else(|| {
             Failure::new(
                 code::ILLEGAL_INVISIBLE_TIME,

@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
-use tminus_engine::api::{Delivery, FilterText, Receive};
+use tminus_engine::api::{Delivery, FilterText, RENEWED_MS, Receive};
 use tminus_protocol::grpc::*;
 use tminus_protocol::message::Message;
 use tminus_protocol::sql;
 use tokio::time::Instant;
 
 use super::caller::Caller;
-use super::connection::RENEWED_MS;
 use super::failure::{Failure, Handled};
 use super::receipts::{self, MAX_INVISIBLE_MS};
 use super::{Frontend, envelope};
@@ -24,6 +23,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(30);
 /// How long before the caller's deadline a receive stops waiting. Messages that are leased as the caller
 /// gives up are hidden for nothing.
 const MARGIN: Duration = Duration::from_millis(500);
+const DEFAULT_REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
 /// The shortest invisible time. Apache wants 10 s. Anything shorter than this would be over before the
 /// message could be acknowledged.
 const MIN_INVISIBLE_MS: u64 = 1000;
@@ -52,7 +52,10 @@ async fn serve(caller: &mut Caller, mut request: ReceiveRequest) -> Handled<Vec<
     caller.note_namespace(request.group.as_ref());
     caller.note_namespace(request.message_queue.as_ref().and_then(|queue| queue.topic.as_ref()));
     let asked = request.long_polling_timeout.map(|it| Duration::from_millis(it.ms().unwrap_or(0)));
-    let time_limit = caller.time_limit.map(|it| it.saturating_sub(MARGIN));
+    // An SDK that names no wait has added its request timeout to the wait that it wants, to make its deadline.
+    let timeout = caller.client.profile.lock().request_timeout.unwrap_or(DEFAULT_REQUEST_TIMEOUT);
+    let margin = if asked.is_some() { MARGIN } else { timeout.max(MARGIN) };
+    let time_limit = caller.time_limit.map(|it| it.saturating_sub(margin));
     let wait = [asked, time_limit].into_iter().flatten().fold(LONGEST_WAIT, Duration::min);
     if caller.frontend.answers.is_pressed() {
         return Err(caller.frontend.shared.pushbacks.busy(OVER_BUDGET).into());
@@ -61,14 +64,24 @@ async fn serve(caller: &mut Caller, mut request: ReceiveRequest) -> Handled<Vec<
     let attempt = request.attempt_id.take().filter(|id| (1..=128).contains(&id.len()));
     let receive = parse(caller, request)?;
     if let Some(attempt) = &attempt {
-        Box::pin(caller.client.take_back(&caller.frontend, &receive.group_topic, attempt)).await;
+        Box::pin(caller.client.held.take_back(
+            &caller.frontend.shared.shards,
+            &receive.group_topic,
+            attempt,
+        ))
+        .await;
     }
-    caller.client.subscribe(&caller.frontend, &receive)?;
-    let Some((shard, deliveries)) = wait_for(caller, &receive, Instant::now() + wait).await? else {
+    let deadline = Instant::now() + wait;
+    let received = wait_for(caller, &receive, deadline).await;
+    // Nothing must be reserved for a consumer that may not have it.
+    if matches!(&received, Err(Failure(status)) if status.code == code::FORBIDDEN) {
+        caller.client.interests.lock().forget(&receive.group_topic);
+    }
+    let Some((shard, deliveries)) = received? else {
         return Ok(Vec::new());
     };
     if receive.renews {
-        caller.client.hold(&shard, &receive.group_topic, attempt, &deliveries);
+        caller.client.held.hold(&shard, &receive.group_topic, attempt, &deliveries);
     }
     let wrap = |Delivery { receipt, attempt, message: bytes }| {
         let message = Message::decode(&mut &bytes[..])
@@ -101,7 +114,20 @@ fn parse(caller: &Caller, request: ReceiveRequest) -> Handled<Receive> {
     let count = count.ok_or_else(|| {
         Failure::new(code::BAD_REQUEST, "a receive must ask for at least one message")
     })?;
-    let FilterExpression { kind, expression } = request.filter_expression.unwrap_or_default();
+    let count = count.min(MAX_MESSAGES);
+    let filter = filter_text(request.filter_expression)?;
+    Ok(Receive {
+        group_topic,
+        count,
+        invisible_ms,
+        renews: request.auto_renew,
+        filter,
+        starts_at_first: false,
+    })
+}
+
+pub(super) fn filter_text(filter: Option<FilterExpression>) -> Handled<FilterText> {
+    let FilterExpression { kind, expression } = filter.unwrap_or_default();
     if expression.len() > sql::MAX_BYTES {
         return Err(Failure::new(
             code::ILLEGAL_FILTER,
@@ -118,16 +144,7 @@ fn parse(caller: &Caller, request: ReceiveRequest) -> Handled<Receive> {
             ));
         }
     };
-    let count = count.min(MAX_MESSAGES);
-    let filter = FilterText { language: language.to_owned(), expression };
-    Ok(Receive {
-        group_topic,
-        count,
-        invisible_ms,
-        renews: request.auto_renew,
-        filter,
-        starts_at_first: false,
-    })
+    Ok(FilterText { language: language.to_owned(), expression })
 }
 
 /// Receives messages, waiting for some until `deadline`. Also returns the shard that they are from.
@@ -137,6 +154,10 @@ async fn wait_for(
     deadline: Instant,
 ) -> Handled<Option<(String, Vec<Delivery>)>> {
     let Frontend { shared, stopping, .. } = &*caller.frontend;
+    caller.check_namespace(&receive.group_topic.topic, TopicUse::Other).await?;
+    if caller.client.interests.lock().note(receive)? {
+        caller.client.announce(&caller.frontend).await;
+    }
     let wait = Wait { until: deadline, stopping, asks_other_shards: shared.shards.are_several() };
     let ask = || async {
         // The caller may have lost a right while it waited.

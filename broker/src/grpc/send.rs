@@ -10,8 +10,8 @@ use tminus_protocol::recall::RecallHandle;
 use tminus_protocol::timer_name::{self, IfExists};
 
 use super::caller::{Caller, topic_name};
-use super::connection::MAX_TOPICS;
 use super::failure::{Failure, Handled};
+use super::interests::MAX_TOPICS;
 use super::{envelope, transactions};
 use crate::service::send_options::SendOptions;
 use crate::shards::namespaces::TopicUse;

@@ -1,5 +1,7 @@
 //! The stream on which a client gets its settings, and a producer its transactions' checks.
 
+use std::time::Duration;
+
 use futures::{Stream, stream};
 use tminus_engine::api::Call;
 use tminus_engine::rules::catalog::DEFAULT_MAX_RETRIES;
@@ -9,10 +11,12 @@ use tokio::sync::mpsc;
 use tonic::Streaming;
 
 use super::caller::{Caller, group_name, topic_name};
-use super::connection::MAX_TOPICS;
+use super::client::Profile;
 use super::failure::{Failure, Handled};
-use super::receive::MAX_MESSAGES;
+use super::interests::MAX_TOPICS;
+use super::receive::{MAX_MESSAGES, filter_text};
 use crate::admission::permits::PermitKind;
+use crate::shards::namespaces::TopicUse;
 use crate::users::Permission;
 
 const QUEUED_COMMANDS: usize = 4;
@@ -27,16 +31,20 @@ pub(super) fn open(
     let (sender, mut commands) = mpsc::channel(QUEUED_COMMANDS);
     tokio::spawn(async move {
         let serve = async {
-            let caller = caller?;
+            let mut caller = caller?;
             let _permit = caller.permit(PermitKind::Telemetry)?;
             caller.client.publisher.lock().stream =
                 Some((sender.downgrade(), caller.signature.clone()));
-            let stopping = &caller.frontend.stopping;
-            while let Some(Ok(Some(request))) =
-                stopping.run_until_cancelled(requests.message()).await
-            {
+            loop {
+                let request = tokio::select! {
+                request = requests.message() => request.ok().flatten(),
+                () = caller.frontend.stopping.cancelled() => None,
+                () = caller.client.forgotten.cancelled() => None,
+                };
+                let Some(request) = request else { break };
+                caller.client.hear();
                 if let Some(own) = request.settings {
-                    let settings = Some(settings(&caller, own).await?);
+                    let settings = Some(settings(&mut caller, own).await?);
                     let command = TelemetryCommand {
                         status: Some(Status::ok()),
                         settings,
@@ -56,17 +64,25 @@ pub(super) fn open(
     stream::poll_fn(move |cx| commands.poll_recv(cx).map(|command| command.map(Ok)))
 }
 
-async fn settings(caller: &Caller, own: Settings) -> Handled<Settings> {
+async fn settings(caller: &mut Caller, own: Settings) -> Handled<Settings> {
+    let is_lite =
+        matches!(own.client_type, Some(kind::LITE_PUSH_CONSUMER | kind::LITE_SIMPLE_CONSUMER));
+    let request_timeout = own.request_timeout.and_then(Time::ms).map(Duration::from_millis);
+    // An SDK shows no refusal on this stream, so a lite consumer is refused at its next call.
+    *caller.client.profile.lock() = Profile { is_lite, request_timeout };
     let basics = Settings {
         client_type: own.client_type,
         metric: Some(Metric { on: false }),
         ..Settings::default()
     };
-    let Some(subscription) = own.subscription else {
+    let Some(mut subscription) = own.subscription else {
         let topics = own.publishing.unwrap_or_default().topics;
         let names =
             topics.iter().take(MAX_TOPICS).filter_map(|topic| topic_name(Some(topic.clone())).ok());
-        caller.client.publisher.lock().listed = names.collect();
+        caller.note_namespace(topics.first());
+        let mut publisher = caller.client.publisher.lock();
+        publisher.listed = names.collect();
+        publisher.namespace.clone_from(&caller.namespace);
         let exponential = Some(ExponentialBackoff {
             initial: Some(Time::from_ms(10)),
             max: Some(Time::from_ms(1000)),
@@ -83,19 +99,27 @@ async fn settings(caller: &Caller, own: Settings) -> Handled<Settings> {
         });
     };
     let name = group_name(subscription.group.clone())?;
+    caller.note_namespace(subscription.group.as_ref());
     let shared = &caller.frontend.shared;
     caller.check(&[Permission::Join(&name)])?;
     // The catalog is copied first: whether a consumer is FIFO is fixed when it starts, and its group
     // may be only just made.
     shared.shards.try_to_copy_catalog().await;
+    if !is_lite {
+        let is_push = own.client_type == Some(kind::PUSH_CONSUMER);
+        join(caller, &name, is_push, std::mem::take(&mut subscription.subscriptions)).await;
+    }
     let group =
         shared.engine.group(&name, |group| group.settings.clone()).await?.unwrap_or_default();
     let retries = group.max_retries.unwrap_or(DEFAULT_MAX_RETRIES).max(0);
     let levels = shared.engine.call(Call::Status, ()).await?.levels;
     // Apache's gRPC consumers start at the first level, where its remoting ones start at the third.
     let first = if levels.retry_delays.is_some() { FIRST_RETRY_LEVEL } else { 1 };
-    let delays_ms =
-        Vec::from_iter((first..).take(retries.clamp(1, 256) as usize).map(|it| levels.retry(it).1));
+    let delay_ms = |earlier| match &group.retry_policy {
+        Some(policy) => policy.delay_ms(earlier),
+        None => levels.retry(first + earlier).1,
+    };
+    let delays_ms = Vec::from_iter((0..retries.clamp(1, 256) as u32).map(delay_ms));
     let mut policy =
         RetryPolicy { max_attempts: retries.saturating_add(1), ..RetryPolicy::default() };
     let language = own.user_agent.unwrap_or_default().language;
@@ -118,6 +142,22 @@ async fn settings(caller: &Caller, own: Settings) -> Handled<Settings> {
         backoff_policy: Some(policy),
         ..basics
     })
+}
+
+/// Makes a consumer a member of its group before its start returns, so that from then on no other member passes what it
+/// wants. A subscription that it may not have is left out, and refused when it receives.
+async fn join(caller: &Caller, group: &str, is_push: bool, entries: Vec<SubscriptionEntry>) {
+    let mut listed = Vec::new();
+    for SubscriptionEntry { topic, expression } in entries.into_iter().take(MAX_TOPICS) {
+        if let (Ok(topic), Ok(filter)) = (topic_name(topic), filter_text(expression))
+            && caller.check(&[Permission::Subscribe(&topic)]).is_ok()
+            && caller.check_namespace(&topic, TopicUse::Other).await.is_ok()
+        {
+            listed.push((topic, filter));
+        }
+    }
+    caller.client.interests.lock().list(group, is_push, listed);
+    caller.client.announce(&caller.frontend).await;
 }
 
 /// The retry delays for Node's SDK, which knows only a growing delay, and reads its seconds as milliseconds.

@@ -14,6 +14,8 @@ use tminus_protocol::grpc::*;
 use tminus_protocol::message::Message;
 use tminus_protocol::names::{FETCHED_CHECKS_PREFIX, HALF_TOPIC};
 use tminus_protocol::pending::UNKNOWN_ID;
+use tminus_protocol::properties::{self, CHECK_TIMES};
+use tminus_store::CONSUMER_LEVEL;
 use tminus_store::Outcome::Delivered;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
@@ -21,6 +23,7 @@ use tokio::time::{sleep, timeout};
 use super::caller::{Caller, topic_name};
 use super::failure::{Failure, Handled};
 use super::{Frontend, envelope, send};
+use crate::shards::Shards;
 use crate::shards::namespaces::TopicUse;
 use crate::users::Permission;
 
@@ -72,9 +75,16 @@ pub(super) async fn end_transaction(
     Ok(Done::default())
 }
 
-/// The streams that can take each producer group's checks, each with whether its client has sent a
-/// transaction to that topic.
-type Streams = BTreeMap<String, Vec<(bool, mpsc::Sender<TelemetryCommand>)>>;
+/// A producer that can take the checks of one topic.
+struct Checker {
+    stream: mpsc::Sender<TelemetryCommand>,
+    namespace: String,
+    /// Whether the producer has sent a transaction to the topic, and does not only list it.
+    has_used: bool,
+}
+
+/// The producers that can take each producer group's checks.
+type Streams = BTreeMap<String, Vec<Checker>>;
 
 pub(super) async fn pass_on(frontend: Arc<Frontend>) {
     loop {
@@ -83,9 +93,20 @@ pub(super) async fn pass_on(frontend: Arc<Frontend>) {
         if !streams.is_empty() {
             let fetch = async |shard: String| {
                 let groups = streams.keys().cloned().collect();
-                let checks = frontend.shared.shards.ask(&shard, LeaderCall::TakeChecks, groups);
+                let shards = &frontend.shared.shards;
+                let checks = shards.ask(&shard, LeaderCall::TakeChecks, groups);
+                let mut reached = Vec::new();
                 for (group, message) in checks.await.unwrap_or_default() {
-                    ask(&streams, &group, &shard, &message).await;
+                    reached.extend(ask(shards, &streams, &group, &shard, &message).await);
+                }
+                // A check that is not reported does not count, and is only made again.
+                if !reached.is_empty()
+                    && shards
+                        .check_shard_level(&shard, CONSUMER_LEVEL, "counting checks")
+                        .await
+                        .is_ok()
+                {
+                    let _ = shards.ask(&shard, LeaderCall::ChecksReached, reached).await;
                 }
             };
             join_all(frontend.shared.shards.names().into_iter().map(fetch)).await;
@@ -105,25 +126,41 @@ fn streams(frontend: &Frontend) -> Streams {
         };
         for topic in publisher.listed.union(&publisher.used).filter(may) {
             if let Some(stream) = stream.upgrade() {
-                streams
-                    .entry(producer_group(topic))
-                    .or_default()
-                    .push((publisher.used.contains(topic), stream));
+                streams.entry(producer_group(topic)).or_default().push(Checker {
+                    stream,
+                    namespace: publisher.namespace.clone(),
+                    has_used: publisher.used.contains(topic),
+                });
             }
         }
     }
     streams
 }
 
-/// Sends a check to one producer of the group. A check that finds no room on the stream comes round again.
-async fn ask(streams: &Streams, group: &str, shard: &str, bytes: &Bytes) -> Option<()> {
-    // A producer that has sent a transaction is preferred, since one that only lists the
-    // topic may have no checker.
-    let (_, stream) =
-        streams.get(group)?.iter().max_by_key(|(has_used, _)| (*has_used, fastrand::u32(..)))?;
+/// Sends a check to one producer of the group, and returns the id of its message. A check that finds no room on the
+/// stream comes round again.
+async fn ask(
+    shards: &Shards,
+    streams: &Streams,
+    group: &str,
+    shard: &str,
+    bytes: &Bytes,
+) -> Option<u64> {
     let half = Message::decode(&mut &bytes[..]).ok()?;
+    let mut checkers = Vec::new();
+    for checker in streams.get(group)? {
+        let is_allowed =
+            shards.check_namespace(half.topic, &checker.namespace, TopicUse::Other).await.is_ok();
+        checkers.extend(is_allowed.then_some(checker));
+    }
+    // A producer that has sent a transaction is preferred, since one that only lists the topic may have no checker.
+    let Checker { stream, .. } =
+        checkers.into_iter().max_by_key(|it| (it.has_used, fastrand::u32(..)))?;
+    let mut message = envelope::wrap(half.topic, &half, bytes.slice_ref(half.body));
+    let number = properties::get(half.properties, CHECK_TIMES).unwrap_or("1");
+    message.user_properties.insert(CHECK_TIMES.to_owned(), number.to_owned());
     let check = TransactionCheck {
-        message: Some(envelope::wrap(half.topic, &half, bytes.slice_ref(half.body))),
+        message: Some(message),
         transaction_id: transaction_id(shard, half.log_offset),
     };
     let command = TelemetryCommand {
@@ -131,5 +168,5 @@ async fn ask(streams: &Streams, group: &str, shard: &str, bytes: &Bytes) -> Opti
         recover_orphaned_transaction: Some(check),
         settings: None,
     };
-    timeout(PERIOD / 10, stream.send(command)).await.ok()?.ok()
+    timeout(PERIOD / 10, stream.send(command)).await.ok()?.ok().map(|()| half.log_offset)
 }

@@ -19,6 +19,9 @@ use crate::admission::budget::{OVER_BUDGET, SMALL_BYTES};
 use crate::admission::permits::NO_PERMIT;
 use crate::runtime::handle::Handle;
 
+/// How often a pull looks whether its group's members have come to agree on their filter.
+const DISAGREEMENT_PAUSE: Duration = Duration::from_secs(1);
+
 pub(super) async fn pull(
     frontend: &Frontend,
     client: &Client,
@@ -32,6 +35,7 @@ pub(super) async fn pull(
         pull.hold = Duration::ZERO;
     }
     let asked = pull.offset;
+    let hold = pull.hold;
     let mut pulled = frontend.engine.call(ReadCall::Pull, pull).await;
     while let Ok(Pulled { found: Found::Reset, .. }) = pulled {
         pulled = Box::pin(follow_reset(&frontend.engine, parse(client, &request)?)).await;
@@ -64,6 +68,18 @@ pub(super) async fn pull(
                 }
             }
             match frontend.engine.fetch(fetch).await? {
+                // The next message is for another member. The client would ask again at once, so the answer waits.
+                Fetched { messages, next_offset }
+                    if messages.is_empty() && next_offset == asked =>
+                {
+                    drop((share, _permit));
+                    if lacks_permit {
+                        return Err(frontend.shared.pushbacks.busy(NO_PERMIT).into());
+                    }
+                    let _ =
+                        timeout(hold.min(DISAGREEMENT_PAUSE), frontend.stopping.cancelled()).await;
+                    (Command::response(response::PULL_NOT_FOUND), next_offset)
+                }
                 Fetched { messages, next_offset } if messages.is_empty() => {
                     (Command::response(response::PULL_RETRY_IMMEDIATELY), next_offset)
                 }

@@ -9,11 +9,13 @@ use tminus_engine::api::{
     Answer, Backlog, Holdings, LeaderCall, LocalCall, ReadCall, ShardView, Target, own_keys,
 };
 use tminus_engine::rules::catalog::DEFAULT_MAX_RETRIES;
+use tminus_engine::rules::filters::disagreements;
+use tminus_engine::rules::progress::progress;
 use tminus_protocol::message::Message;
 use tminus_protocol::names::{self, DEAD_LETTER_PREFIX};
 use tminus_protocol::overview::*;
 use tminus_protocol::properties::{self, TAGS};
-use tminus_protocol::{MessageId, compression};
+use tminus_protocol::{MessageId, compression, duration};
 use tminus_store::metadata::Topic;
 use tminus_store::{Group, QueueId, Result, StoreView};
 
@@ -25,6 +27,7 @@ use crate::runtime::handle::Handle;
 const MAX_IN_TIMELINE: usize = 500_000;
 const MAX_STEPS: usize = 1000;
 const MAX_HITS: usize = 50;
+const MAX_SHOWN_DELAYS: i32 = 256;
 const BODY_BYTES: usize = 2000;
 
 /// What an overview is counted from.
@@ -55,11 +58,12 @@ impl OverviewSource {
                 pending: pending.by_topic.get(&topic.id).copied().unwrap_or(0),
                 live_bytes,
                 max_bytes: topic.settings.max_bytes,
+                namespace: topic.settings.namespace.clone(),
             };
             let end = QueueId(topic.id, topic.queues);
             while let Some((queue, offsets)) = queues.next_if(|(queue, _)| *queue < end) {
                 if queue.0 == topic.id {
-                    row.total += offsets.end;
+                    row.total += offsets.end.saturating_sub(topic.first_offset);
                     row.retained += offsets.count() as u64;
                 }
             }
@@ -79,7 +83,7 @@ impl OverviewSource {
         }
         let row = |(name, group): (&String, &Group)| GroupRow {
             unread_bytes: self.holdings.as_ref().map(|_| unread.remove(name).unwrap_or_default()),
-            ..group_row(&self.view, name, group)
+            ..group_row(&self.view, name, group, self.backlog.now_ms)
         };
         catalog.groups().filter(|(_, group)| group.exists).map(row).collect()
     }
@@ -114,29 +118,36 @@ impl OverviewSource {
     }
 }
 
-fn group_row(view: &StoreView, name: &str, group: &Group) -> GroupRow {
+fn group_row(view: &StoreView, name: &str, group: &Group, now_ms: u64) -> GroupRow {
     let catalog = &view.catalog;
-    let progress = |topic: &Topic| {
-        let mut sum = Progress { topic: topic.name.clone(), ..Progress::default() };
-        for queue in topic.queue_ids() {
-            let bounds = view.queue_offsets(queue);
-            // Retention lowers the lag of a group that has stopped, but is not its progress.
-            let offset = group.progress(queue).unwrap_or(0).min(bounds.end);
-            sum.consumed += offset;
-            sum.lag += bounds.end - offset.max(bounds.start);
-        }
-        sum
-    };
+    let progress = |topic: &Topic| progress(view, name, group, topic, now_ms);
     let dead = format!("{DEAD_LETTER_PREFIX}{name}");
     // Each broadcast consumer has its own offsets, so the group has no lag in such a topic.
-    let topics = topics_of(catalog, group)
+    let topics =
+        topics_of(catalog, group).into_iter().map(|topic| match names::lease_retry_source(topic) {
+            Some((owner, source)) if owner == name => source,
+            _ => topic,
+        });
+    let topics = BTreeSet::from_iter(topics)
         .into_iter()
         .filter(|it| *it != dead && !group.broadcasts.contains(*it));
     let topics = topics.filter_map(|topic| catalog.topic(topic)).map(progress);
+    let max_retries = group.settings.max_retries.unwrap_or(DEFAULT_MAX_RETRIES);
+    let retry_delays = group.settings.retry_policy.iter().flat_map(|policy| {
+        (0..max_retries.clamp(1, MAX_SHOWN_DELAYS) as u32)
+            .map(|earlier| duration::format(policy.delay_ms(earlier)))
+    });
+    let mut retry_delays = Vec::from_iter(retry_delays);
+    // The last delay stands for all later retries.
+    while retry_delays.last_chunk().is_some_and(|[a, b]| a == b) {
+        retry_delays.pop();
+    }
     GroupRow {
         name: name.to_owned(),
         fifo: group.settings.ordered,
-        max_retries: group.settings.max_retries.unwrap_or(DEFAULT_MAX_RETRIES),
+        max_retries,
+        retry_delays,
+        disagreements: disagreements(group),
         members: group.members.keys().cloned().collect(),
         dead_letters: catalog.topic(&dead).map_or(0, |topic| progress(topic).lag),
         unread_bytes: None,

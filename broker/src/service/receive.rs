@@ -2,14 +2,17 @@
 //! filters their messages outside the engine.
 
 use tminus_engine::api::{
-    AckOutcome, Answer, Filter, LeaderCall, LeaseAcks, LeaseFetched, LeasedRead,
-    MAX_LEASES_PER_RECEIVE, ReadCall, Receive, Received,
+    AckAction, AckOutcome, Answer, CopyStep, GroupTopic, LeaderCall, LeaseAcks, LeaseFetched,
+    LeasedRead, MAX_LEASES_PER_RECEIVE, ReadCall, ReceiptHandle, Receive, Received, Refusal,
+    TimerOpResult,
 };
 
 use crate::runtime::handle::Handle;
 
 /// The most grants that one receive makes with nothing to deliver, before it returns to its caller.
 const MAX_ROUNDS: usize = 8;
+/// How often an ack action looks for a copy, which may fire between the search and the action.
+const MAX_SEARCHES: usize = 4;
 
 impl Handle {
     /// Leases and reads the messages that are there, without waiting for more. A large or slow
@@ -19,7 +22,7 @@ impl Handle {
         receive: Receive,
         turn: impl Fn() -> Turn,
     ) -> Answer<Received> {
-        let filter = Filter::parse(&receive.filter.language, &receive.filter.expression)?;
+        let filter = receive.filter.parse()?;
         let mut count = receive.count;
         for _ in 0..MAX_ROUNDS {
             let granted =
@@ -42,7 +45,7 @@ impl Handle {
                 let _ = self
                     .call(
                         LeaderCall::AckLeases,
-                        LeaseAcks { group_topic: receive.group_topic.clone(), actions },
+                        LeaseAcks::new(receive.group_topic.clone(), actions),
                     )
                     .await;
             }
@@ -56,17 +59,39 @@ impl Handle {
         Ok(Received { deliveries: Vec::new(), wait_ms: Some(0) })
     }
 
-    /// Applies ack actions to leases. If a lease is absent, it may have been evicted, so its action is tried
-    /// as a timer operation on the message's delayed copy.
+    /// Applies ack actions to leases, whether or not they have been evicted.
     pub async fn acknowledge(&self, acks: LeaseAcks) -> Answer<Vec<Answer<AckOutcome>>> {
         let mut answers = self.call(LeaderCall::AckLeases, acks.clone()).await?;
-        for (answer, (receipt, action)) in answers.iter_mut().zip(&acks.actions) {
-            if let (Ok(AckOutcome::Absent), Some(timer_op)) =
-                (&answer, acks.timer_op(*receipt, *action))
-            {
-                *answer = self.call(LeaderCall::TimerOp, timer_op).await.map(AckOutcome::from);
+        for (answer, (receipt, action)) in answers.iter_mut().zip(acks.actions) {
+            if *answer == Ok(AckOutcome::Absent) && action.is_consumers() {
+                *answer = Box::pin(self.acknowledge_copy(&acks.group_topic, receipt, action)).await;
             }
         }
         Ok(answers)
+    }
+
+    /// Applies an ack action to the copy of a lease's message, if the lease has been evicted.
+    async fn acknowledge_copy(
+        &self,
+        group_topic: &GroupTopic,
+        receipt: ReceiptHandle,
+        action: AckAction,
+    ) -> Answer<AckOutcome> {
+        for _ in 0..MAX_SEARCHES {
+            let search = self.call(ReadCall::Copies, group_topic.clone()).await?;
+            let outcome = match self.read(move || search.run(receipt, action)).await? {
+                CopyStep::Answer(outcome) => Some(outcome),
+                CopyStep::ChangeTimer(timer_op) => {
+                    let result = self.call(LeaderCall::TimerOp, timer_op).await?;
+                    matches!(result, TimerOpResult::Applied { .. }).then_some(AckOutcome::Done)
+                }
+                CopyStep::Ask(ack) => self.call(LeaderCall::AckCopy, ack).await?,
+                CopyStep::SearchAgain => None,
+            };
+            if let Some(outcome) = outcome {
+                return Ok(outcome);
+            }
+        }
+        Err(Refusal::Busy("other calls keep changing this message; try again".to_owned()))
     }
 }

@@ -1,14 +1,20 @@
 //! Giving dead letters back to their group.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::Bytes;
-use tminus_engine::api::{Answer, Delay, NewMessage, Queue, QueueRange, ReadCall, SendRequest};
+use tminus_engine::api::{
+    Answer, Delay, LeaderCall, NewMessage, OffsetCommit, OffsetQuery, Queue, QueueRange, ReadCall,
+    SendRequest,
+};
+use tminus_engine::rules::catalog::leased_topics;
 use tminus_protocol::message::Message;
 use tminus_protocol::names::{self, DEAD_LETTER_PREFIX, RETRY_PREFIX};
 use tminus_protocol::overview::Redrive;
 use tminus_protocol::properties::{self, DELAY, FIRST_POP_TIME, RETRY_TOPIC};
-use tminus_store::{QueueId, Record};
+use tminus_store::{CONSUMER_LEVEL, QueueId, Record};
 
 use crate::runtime::handle::Handle;
 
@@ -31,22 +37,73 @@ impl Handle {
 
     /// Sends the first few dead letters in `offsets` to where the group reads its retries, with no attempts
     /// used. Returns the offset to go on from.
-    pub async fn redrive(&self, Redrive { group, queue, offsets, .. }: Redrive) -> Answer<u64> {
-        let queue = Queue { topic: format!("{DEAD_LETTER_PREFIX}{group}"), number: queue };
+    pub async fn redrive(&self, redrive: Redrive) -> Answer<u64> {
+        let Redrive { group, offsets, .. } = &redrive;
+        let queue = Queue { topic: format!("{DEAD_LETTER_PREFIX}{group}"), number: redrive.queue };
+        if redrive.is_chosen {
+            let offset = offsets.start;
+            let next = self
+                .send_again(
+                    group,
+                    queue.clone(),
+                    offset..offset.saturating_add(1),
+                    &BTreeSet::new(),
+                )
+                .await?;
+            // The dead letter has gone in any case. If that cannot be noted it stays listed, and the caller sees so.
+            if next > offset
+                && self
+                    .call(LeaderCall::Describe, ())
+                    .await
+                    .is_ok_and(|it| it.format.supported >= CONSUMER_LEVEL)
+            {
+                let _ = self
+                    .call(
+                        LeaderCall::AckAhead,
+                        OffsetCommit { group: group.clone(), queue, offset, wait: true },
+                    )
+                    .await;
+            }
+            return Ok(next);
+        }
+        let redriven = self.redriven(&redrive).await?;
+        // The caller's last commit may have taken the group past some that were redriven singly.
+        let query =
+            OffsetQuery { group: group.clone(), queue: queue.clone(), committed_only: true };
+        let start =
+            self.call(LeaderCall::QueryOffset, query).await?.unwrap_or(0).max(offsets.start);
+        self.send_again(group, queue, start..offsets.end.max(start), &redriven).await
+    }
+
+    async fn send_again(
+        &self,
+        group: &str,
+        queue: Queue,
+        offsets: Range<u64>,
+        skipped: &BTreeSet<u64>,
+    ) -> Answer<u64> {
         let wanted = offsets.start..offsets.end.min(offsets.start.saturating_add(BATCH));
         let reader =
             self.call(ReadCall::Queue, QueueRange { queue, offsets: wanted.clone() }).await?;
         let log = self.call(ReadCall::Snapshot, ()).await?.log;
         let retained = reader.offsets();
         let entries = self.read(move || reader.entries()).await?;
+        let leased =
+            self.group(group, |group| BTreeSet::from_iter(leased_topics(group).map(str::to_owned)));
+        let leased = Arc::new(leased.await?.unwrap_or_default());
         let first = retained.start;
         let listed_end = retained.start + entries.len() as u64;
-        for (entry, offset) in entries.into_iter().zip(first..) {
+        for (entry, offset) in
+            entries.into_iter().zip(first..).filter(|(_, offset)| !skipped.contains(offset))
+        {
             let log = log.clone();
-            let group = group.clone();
+            let group = group.to_owned();
+            let leased = leased.clone();
             let send = self.read(move || {
                 let bytes = log.read(entry.location, entry.size as usize)?;
-                Ok(Record::decode(entry.location, &bytes)?.message().map(|it| again(&group, it)))
+                Ok(Record::decode(entry.location, &bytes)?
+                    .message()
+                    .map(|it| again(&group, &leased, it)))
             });
             let sent = async {
                 let Some(send) = send.await? else { return Ok(()) };
@@ -63,11 +120,13 @@ impl Handle {
     }
 }
 
-fn again(group: &str, message: Message) -> SendRequest {
+/// The send that gives a dead letter back to a group, whose members receive the topics in `leased` by lease.
+fn again(group: &str, leased: &BTreeSet<String>, message: Message) -> SendRequest {
     let mut text = message.properties.to_owned();
-    let topic = match [RETRY_TOPIC, FIRST_POP_TIME].map(|key| properties::get(&text, key)) {
-        [Some(topic), Some(_)] => names::lease_retry_topic(group, topic),
-        _ => format!("{RETRY_PREFIX}{group}"),
+    // If the group's next consumers are of the other kind, the leader moves the message on.
+    let topic = match properties::get(&text, RETRY_TOPIC).filter(|topic| leased.contains(*topic)) {
+        Some(topic) => names::lease_retry_topic(group, topic),
+        None => format!("{RETRY_PREFIX}{group}"),
     };
     [DELAY, FIRST_POP_TIME].into_iter().for_each(|key| properties::remove(&mut text, key));
     let Message { flag, sys_flag, born_ms, born_host, .. } = message;

@@ -35,12 +35,7 @@ impl Shards {
     }
 
     /// Checks that one shard's log can have `level`.
-    pub(super) async fn check_shard_level(
-        &self,
-        shard: &str,
-        level: u32,
-        feature: &str,
-    ) -> Answer<()> {
+    pub async fn check_shard_level(&self, shard: &str, level: u32, feature: &str) -> Answer<()> {
         let check = self.format_of(shard).await?.check(level, feature);
         // A refusal is not remembered, so that an upgrade counts from the moment that it is complete.
         check.map_err(|cause| {

@@ -4,11 +4,12 @@
 //! Start here, at [`Shards`]. `file.rs` reads the list of shards, `copying.rs` keeps their catalogs alike,
 //! and `spread.rs` spreads sends and receives over them. `names.rs` and `timer_ops.rs` find the shards that a call
 //! on pending messages is for, and `moving.rs` moves names and messages between shards. `namespaces.rs` keeps
-//! each topic to one namespace.
+//! each topic to one namespace, and `members.rs` tells every shard of a gRPC consumer.
 
 mod copying;
 pub(crate) mod file;
 mod format_levels;
+mod members;
 mod moving;
 mod names;
 pub(crate) mod namespaces;

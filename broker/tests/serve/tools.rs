@@ -187,7 +187,10 @@ async fn a_redriven_dead_letter_returns_to_its_group_alone() {
     assert_eq!((shell.json("dlq list shop").await, fail_all().await), (json!([]), 2));
     let id = shell.json("dlq list shop").await[1]["id"].as_str().unwrap().to_owned();
     shell.text(&format!("dlq redrive shop --id {id}")).await;
-    assert_eq!((fail_all().await, shell.json("dlq clear shop").await), (1, json!({"count": 3})));
+    assert_eq!(shell.json("dlq list shop").await.as_array().unwrap().len(), 1);
+    assert_eq!(shell.json("groups show shop").await["deadLetters"], 1);
+    assert_eq!(shell.json("dlq redrive shop").await, json!({"count": 1}));
+    assert_eq!((fail_all().await, shell.json("dlq clear shop").await), (2, json!({"count": 2})));
     assert_eq!(
         (&shell.json("groups").await[0]["deadLetters"], shell.bodies("orders").await.len()),
         (&json!(0), 2)
@@ -195,8 +198,8 @@ async fn a_redriven_dead_letter_returns_to_its_group_alone() {
 
     shell.text("groups reset shop %DLQ%shop --to earliest").await;
     shell.text("consume %DLQ%shop --group audit").await;
-    assert_eq!(shell.json("groups show shop").await["deadLetters"], 5);
-    for count in [5, 0] {
+    assert_eq!(shell.json("groups show shop").await["deadLetters"], 6);
+    for count in [6, 0] {
         assert_eq!(shell.json("dlq redrive shop").await, json!({"count": count}));
     }
 }

@@ -61,7 +61,8 @@ groups:
       - alert: TminusGroupStalled
         expr: >-
           max by (namespace, broker, shard, group, topic)
-          (min_over_time(tminus_consumer_lag_messages[10m]) > 0 and changes(tminus_consumer_offset_messages[10m]) == 0)
+          (min_over_time(tminus_consumer_lag_messages[10m]) > 0 and changes(tminus_consumer_offset_messages[10m]) == 0
+          unless tminus_consumer_lag_messages <= tminus_consumer_hidden_messages)
         for: 5m
         labels: {severity: warning}
         annotations:

@@ -26,6 +26,7 @@ use super::clients::{
 };
 use super::declare::{calls, remote_calls};
 use super::error::{Answer, Refusal};
+use super::evicted::{CopyAck, CopySearch};
 use super::lease_fetch::LeaseFetch;
 use super::leases::{AckOutcome, Granted, GroupTopic, LeaseAcks, LeasedRead, Receive, Received};
 use super::moves::{MoveStep, Offer};
@@ -74,6 +75,13 @@ remote_calls! {
         GrantLeases(Receive) -> Granted { wire: "Grant", idempotent: false, needs_disk: true }
         AckLeases(LeaseAcks) -> Vec<Answer<AckOutcome>> { wire: "Verdicts", idempotent: true, needs_disk: true }
 
+        /// Carries out an ack action on an evicted lease's copy. Gives `None` if the copy is no longer where it was found.
+        AckCopy(CopyAck) -> Option<AckOutcome>
+            { wire: "AckCopy", idempotent: true, needs_disk: true }
+        /// Has a group pass a message that it has not reached yet, such as a dead letter that was redriven singly.
+        AckAhead(OffsetCommit) -> ()
+            { wire: "AckAhead", idempotent: true, needs_disk: true }
+
         /// Passes a consumer's heartbeat on, which joins it to its groups or keeps it in them.
         JoinGroups(JoinGroups) -> () { wire: "Join", idempotent: true, needs_disk: false }
         /// Tells a new leader where a replica's consumers are.
@@ -83,6 +91,9 @@ remote_calls! {
         AnnounceProducers(Vec<Producer>) -> () { wire: "Produce", idempotent: true, needs_disk: false }
         /// Takes the transaction checks that wait for these producer groups, each with its group.
         TakeChecks(Vec<String>) -> Vec<(String, Bytes)> { wire: "Checks", idempotent: true, needs_disk: false }
+        /// Says which of the checks that were taken have reached a producer, by their messages' ids.
+        ChecksReached(Vec<u64>) -> ()
+            { wire: "ChecksReached", idempotent: true, needs_disk: false }
         LocateConsumer(Consumer) -> Option<ClientLocation> { wire: "Seat", idempotent: true, needs_disk: false }
         /// Finds a client that has a producer, by its id.
         LocateProducer(String) -> Option<ClientLocation> { wire: "Producer", idempotent: true, needs_disk: false }
@@ -142,6 +153,7 @@ calls! {
         /// Gives a reader for the part of a range of offsets that the queue still retains.
         Queue(QueueRange) -> QueueReader;
         Leased(LeasedRead) -> LeaseFetch;
+        Copies(GroupTopic) -> CopySearch;
         Snapshot(()) -> Snapshot;
         Backlog(()) -> Backlog;
         /// Runs a short look at the store, on the engine's thread.

@@ -12,6 +12,8 @@ const SCAN_BYTES: usize = 1 << 20;
 #[derive(Clone)]
 pub struct Limits {
     pub filter: Filter,
+    /// The filters of the group's members, if those disagree. The pull stops before a message that only they want.
+    pub disputed: Vec<Filter>,
     pub messages: usize,
     pub bytes: usize,
 }
@@ -23,6 +25,12 @@ pub struct Picked {
 }
 
 impl Limits {
+    /// Whether the queue entries are enough to choose the messages. Pull clients check the tag itself, as they do
+    /// with RocketMQ.
+    fn goes_by_entries(&self) -> bool {
+        self.filter.selector.is_none() && self.disputed.is_empty()
+    }
+
     fn room_for(&self, entries: &[(u64, QueueEntry)]) -> usize {
         let mut sizes = entries.iter().take(self.messages).map(|(_, entry)| entry.size as usize);
         sizes.next().map_or(0, |first| (first + sizes.sum::<usize>()).min(self.bytes.max(first)))
@@ -31,12 +39,13 @@ impl Limits {
     pub fn pick(&self, first_offset: u64, entries: &[QueueEntry]) -> Picked {
         let mut picked = Picked { entries: Vec::new(), next_offset: first_offset };
         let mut bytes = 0;
-        let (most_messages, most_bytes) = match self.filter.selector {
-            Some(_) => (usize::MAX, SCAN_BYTES),
-            None => (self.messages, self.bytes),
+        let (most_messages, most_bytes) = match self.goes_by_entries() {
+            true => (self.messages, self.bytes),
+            false if self.filter.selector.is_some() => (usize::MAX, SCAN_BYTES),
+            false => (self.messages, SCAN_BYTES),
         };
         for entry in entries {
-            if self.filter.takes(entry.tag_hash) {
+            if [&self.filter].into_iter().chain(&self.disputed).any(|it| it.takes(entry.tag_hash)) {
                 bytes += entry.size as usize;
                 // The first message goes whatever its size.
                 if picked.entries.len() == most_messages
@@ -80,6 +89,7 @@ pub struct Fetch {
 pub struct Fetched {
     /// The encoded messages, back to back, with `storeHost` still empty. There may be none.
     pub messages: Vec<u8>,
+    /// Where the next pull starts. That is where this one did, if its first message is for another member.
     pub next_offset: u64,
 }
 
@@ -92,7 +102,7 @@ impl Fetch {
             }
             Source::Stored(queue) => queue.written_at().is_some_and(|at| self.log.is_recent(at)),
         };
-        is_recent && self.limits.filter.selector.is_none()
+        is_recent && self.limits.goes_by_entries()
     }
 
     pub fn is_picked(&self) -> bool {
@@ -120,10 +130,8 @@ impl Fetch {
         let Picked { entries, next_offset } = self.source.pick(&self.limits)?;
         let mut messages = Vec::with_capacity(self.limits.room_for(&entries));
         let mut count = 0;
-        let passes = |mut message: &[u8]| {
-            self.limits.filter.selector.as_ref().is_none_or(|selector| {
-                Message::decode(&mut message).is_ok_and(|it| selector.matches(it.properties))
-            })
+        let passes = |filter: &Filter, mut message: &[u8]| {
+            Message::decode(&mut message).is_ok_and(|it| filter.passes(it.properties))
         };
         for (at, &(offset, QueueEntry { location, size, .. })) in entries.iter().enumerate() {
             let is_full =
@@ -131,19 +139,22 @@ impl Fetch {
             if count > 0 && is_full {
                 return Ok(Fetched { messages, next_offset: offset });
             }
-            let copied = self.log.read(location, size as usize).and_then(|bytes| {
-                if let Some(message) =
-                    Record::queued_bytes(location, &bytes)?.filter(|it| passes(it))
-                {
+            let is_for_another = self.log.read(location, size as usize).and_then(|bytes| {
+                let Some(message) = Record::queued_bytes(location, &bytes)? else {
+                    return Ok(false);
+                };
+                if self.limits.goes_by_entries() || passes(&self.limits.filter, message) {
                     messages.extend_from_slice(message);
                     count += 1;
+                    return Ok(false);
                 }
-                Ok(())
+                Ok(self.limits.disputed.iter().any(|filter| passes(filter, message)))
             });
-            match copied {
-                // The messages before the damage are served. The next pull reports the damage.
-                Err(_) if at > 0 => return Ok(Fetched { messages, next_offset: offset }),
-                copied => copied?,
+            match is_for_another {
+                Ok(false) => {}
+                Err(damage) if at == 0 => return Err(damage),
+                // The messages before any damage are served. The next pull reports the damage.
+                Ok(true) | Err(_) => return Ok(Fetched { messages, next_offset: offset }),
             }
         }
         Ok(Fetched { messages, next_offset })

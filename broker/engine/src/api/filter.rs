@@ -1,9 +1,10 @@
 //! Filters, which say which of a queue's messages a consumer wants.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tminus_protocol::properties::tag_hash;
+use tminus_protocol::properties::{self, TAGS, tag_hash};
 use tminus_protocol::sql::Selector;
 
 use super::error::{Answer, Refusal};
@@ -11,9 +12,8 @@ use super::error::{Answer, Refusal};
 /// A parsed tag expression or SQL92 expression. The default filter takes every message.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
-    /// The wanted tags' hashes, sorted, or none to take every tag. Pull clients check the tag itself, as
-    /// they do with RocketMQ.
-    tag_hashes: Vec<i32>,
+    /// The wanted tags, sorted by their hashes, or none to take every tag.
+    tags: Vec<(i32, String)>,
     /// The SQL92 expression, which is tested on the messages themselves as they are read.
     pub selector: Option<Arc<Selector>>,
 }
@@ -32,9 +32,10 @@ impl Filter {
                 "{language:?} filters are not supported; use TAG or SQL92"
             )));
         }
-        let mut tag_hashes: Vec<_> = Self::tags(expression).map(tag_hash).collect();
-        tag_hashes.sort_unstable();
-        Ok(Self { tag_hashes, selector: None })
+        let mut tags =
+            Vec::from_iter(Self::tags(expression).map(|tag| (tag_hash(tag), tag.to_owned())));
+        tags.sort_unstable();
+        Ok(Self { tags, selector: None })
     }
 
     pub fn is_sql(language: &str) -> bool {
@@ -50,11 +51,22 @@ impl Filter {
     }
 
     pub fn takes_all(&self) -> bool {
-        self.tag_hashes.is_empty() && self.selector.is_none()
+        self.tags.is_empty() && self.selector.is_none()
     }
 
+    /// Whether the filter may want a message, as far as its queue entry shows.
     pub fn takes(&self, tag_hash: i32) -> bool {
-        self.tag_hashes.is_empty() || self.tag_hashes.binary_search(&tag_hash).is_ok()
+        self.tags.is_empty() || self.tags.binary_search_by_key(&tag_hash, |(hash, _)| *hash).is_ok()
+    }
+
+    /// Whether the filter wants a message. Two tags can have one hash, so only the properties decide that.
+    pub fn passes(&self, text: &str) -> bool {
+        match &self.selector {
+            Some(selector) => selector.matches(text),
+            None if self.tags.is_empty() => true,
+            None => properties::get(text, TAGS)
+                .is_some_and(|own| self.tags.iter().any(|(_, tag)| tag == own)),
+        }
     }
 }
 
@@ -64,6 +76,26 @@ impl Filter {
 pub struct FilterText {
     pub language: String,
     pub expression: String,
+}
+
+impl FilterText {
+    pub fn parse(&self) -> Answer<Filter> {
+        Filter::parse(&self.language, &self.expression)
+    }
+
+    /// One spelling for all the ways to write a filter: `b||a` and `a || b` are the same.
+    pub fn canonical(&self) -> String {
+        if Filter::is_sql(&self.language) {
+            return format!("SQL92 {}", self.expression.trim());
+        }
+        let tags = Vec::from_iter(BTreeSet::from_iter(Filter::tags(&self.expression)));
+        if tags.is_empty() { "*".to_owned() } else { tags.join(" || ") }
+    }
+
+    /// The number by which a lease is reserved for the consumers that have this filter.
+    pub fn id(&self) -> u32 {
+        crc32fast::hash(self.canonical().as_bytes())
+    }
 }
 
 impl From<(String, String)> for FilterText {

@@ -2,11 +2,11 @@
 
 use tminus_protocol::compression;
 use tminus_protocol::message::Message;
-use tminus_protocol::properties::{self, TAGS};
 use tminus_store::{Error, LogReader, QueueEntry, QueueId, QueueReader, Record, Store};
 use tracing::warn;
 
-use super::filter::Filter;
+use super::evicted::encode_as_first_leased;
+use super::filter::{Filter, FilterText};
 use super::leases::{AckAction, Delivery, Granted, ReceiptHandle, Receive, attempts};
 
 /// The most that one receive delivers. The first message goes whatever its size, so a large one goes alone.
@@ -16,6 +16,8 @@ const MAX_BYTES: usize = 4 << 20;
 pub struct LeaseFetch {
     receive: Receive,
     max_attempts: u32,
+    other_filters: Vec<FilterText>,
+    is_ordered: bool,
     /// The leases in runs of neighbouring offsets, each run with a reader for its queue entries.
     runs: Vec<(QueueReader, Vec<(ReceiptHandle, u32)>)>,
     log: LogReader,
@@ -51,7 +53,8 @@ impl LeaseFetch {
             Some((store.queue(queue, offset..offset + run.len() as u64), run.to_vec()))
         };
         let runs = granted.receipts.chunk_by(follows).filter_map(run).collect();
-        Self { receive, max_attempts: granted.max_attempts, runs, log: store.applied_log() }
+        let Granted { max_attempts, other_filters, is_ordered, .. } = granted;
+        Self { receive, max_attempts, other_filters, is_ordered, runs, log: store.applied_log() }
     }
 
     /// Whether [`LeaseFetch::run`] has little to do, and is unlikely to wait for the disk.
@@ -59,32 +62,46 @@ impl LeaseFetch {
         let is_quick = |entry: &QueueEntry| entry.size < 4096 && self.log.is_recent(entry.location);
         let runs = self.runs.iter().map(|(reader, _)| reader.in_memory());
         !Filter::is_sql(&self.receive.filter.language)
+            && self.other_filters.is_empty()
             && runs.into_iter().all(|entries| entries.is_some_and(|it| it.iter().all(is_quick)))
     }
 
     pub fn run(self, filter: &Filter) -> LeaseFetched {
         let mut fetched = LeaseFetched::default();
         let mut bytes = 0;
+        // A member whose filter is malformed wants nothing.
+        let others = Vec::from_iter(
+            self.other_filters.iter().filter_map(|text| Some((text.id(), text.parse().ok()?))),
+        );
+        let is_wanted = |entry: &QueueEntry| {
+            filter.takes(entry.tag_hash)
+                || others.iter().any(|(_, other)| other.takes(entry.tag_hash))
+        };
+        // In an ordered batch, nothing may overtake a message that is held back.
+        let mut is_blocked = false;
         for (reader, receipts) in &self.runs {
             let entries = match reader.entries() {
                 // A trim has just deleted or relocated these messages. The next reader will see that.
-                Ok(entries) if entries.len() < reader.offsets().count() => continue,
+                Ok(entries) if entries.len() < reader.offsets().count() => {
+                    is_blocked = self.is_ordered;
+                    continue;
+                }
                 Ok(entries) => entries,
                 Err(fault) => {
                     fetched.fault = Some(fault);
+                    is_blocked = self.is_ordered;
                     continue;
                 }
             };
-            // Nothing may overtake a message that is held back.
-            let mut is_blocked = false;
+            is_blocked &= self.is_ordered;
             for &(receipt, attempts) in receipts {
                 let at = receipt.offset.checked_sub(reader.offsets().start);
                 let is_full = fetched.deliveries.len() >= self.receive.count || bytes >= MAX_BYTES;
                 let outcome = match at.and_then(|at| entries.get(at as usize)) {
                     None => Ok(Fate::Skip(AckAction::Ack)),
-                    Some(entry) if !filter.takes(entry.tag_hash) => Ok(Fate::Skip(AckAction::Ack)),
+                    Some(entry) if !is_wanted(entry) => Ok(Fate::Skip(AckAction::Ack)),
                     Some(_) if is_full || is_blocked => Ok(Fate::Skip(AckAction::GiveBack)),
-                    Some(entry) => self.read(entry, filter, receipt, attempts),
+                    Some(entry) => self.read(entry, filter, &others, receipt, attempts),
                 };
                 match outcome {
                     Ok(Fate::Deliver(delivery))
@@ -97,7 +114,10 @@ impl LeaseFetch {
                         bytes += delivery.message.len();
                         fetched.deliveries.push(delivery);
                     }
-                    Ok(Fate::Skip(action)) => fetched.actions.push((receipt, action)),
+                    Ok(Fate::Skip(action)) => {
+                        is_blocked |= self.is_ordered && matches!(action, AckAction::HandOver(_));
+                        fetched.actions.push((receipt, action));
+                    }
                     Err(fault) => {
                         fetched.fault = Some(fault);
                         is_blocked = true;
@@ -112,6 +132,7 @@ impl LeaseFetch {
         &self,
         entry: &QueueEntry,
         filter: &Filter,
+        others: &[(u32, Filter)],
         receipt: ReceiptHandle,
         lease_attempts: u32,
     ) -> Result<Fate, Error> {
@@ -119,18 +140,15 @@ impl LeaseFetch {
         let Some(message) = Record::decode(entry.location, &bytes)?.queued(entry.location)? else {
             return Ok(Fate::Skip(AckAction::Ack));
         };
-        // gRPC clients do not check the tag themselves, and two tags can have one hash.
-        let tag = properties::get(message.properties, TAGS);
-        let passes = match &filter.selector {
-            Some(selector) => selector.matches(message.properties),
-            None => {
-                filter.takes_all()
-                    || Filter::tags(&self.receive.filter.expression).any(|it| Some(it) == tag)
-            }
-        };
+        if !filter.passes(message.properties) {
+            let wanted_by = others.iter().find(|(_, other)| other.passes(message.properties));
+            return Ok(Fate::Skip(
+                wanted_by.map_or(AckAction::Ack, |(id, _)| AckAction::HandOver(*id)),
+            ));
+        }
         let attempt = attempts(&message, receipt.is_retry, lease_attempts);
-        if !passes || attempt > self.max_attempts {
-            return Ok(Fate::Skip(if passes { AckAction::DeadLetter } else { AckAction::Ack }));
+        if attempt > self.max_attempts {
+            return Ok(Fate::Skip(AckAction::DeadLetter));
         }
         let body = match compression::expand(message.sys_flag, message.body) {
             Ok(body) => body,
@@ -142,7 +160,11 @@ impl LeaseFetch {
             }
         };
         let mut encoded = Vec::with_capacity(bytes.len());
-        Message { body: &body, ..message }.encode(&mut encoded);
+        let message = Message { body: &body, ..message };
+        match receipt.is_retry {
+            true => encode_as_first_leased(message, &mut encoded),
+            false => message.encode(&mut encoded),
+        }
         Ok(Fate::Deliver(Delivery { receipt, attempt, message: encoded.into() }))
     }
 }

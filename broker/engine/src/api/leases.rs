@@ -5,20 +5,22 @@ use std::str::FromStr;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use tminus_protocol::duration::DAY_MS;
 use tminus_protocol::message::Message;
 use tminus_protocol::names;
-use tminus_protocol::properties::{self, KEYS};
 use tminus_store::{Catalog, TopicId};
 
 use super::filter::FilterText;
-use super::send::Delay;
-use super::timers::{Action, Target, TimerOp, TimerOpResult};
-
-/// The prefix of the key by which a receipt handle finds its message's copy in the retry topic.
-const KEY_PREFIX: &str = "TMINUS_LEASE_";
 
 /// The most leases that one receive is granted.
 pub const MAX_LEASES_PER_RECEIVE: usize = 1024;
+/// The longest time of an [`AckAction::HideMs`]. A push consumer's retry is such an action, and a delay level can be
+/// this long.
+pub const MAX_HIDE_MS: u64 = 366 * DAY_MS;
+/// The invisible time of a push consumer's leases. Push consumers never renew them. As on Apache, the broker does,
+/// a minute at a time for three hours.
+pub const RENEWED_MS: u64 = 60_000;
+pub const RENEWAL_LIMIT_MS: u64 = 3 * 3600 * 1000;
 
 /// A topic, as one group consumes it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -60,6 +62,12 @@ pub struct Granted {
     pub applied: u64,
     /// How long until a lease ends, which is when to ask again if nothing was granted.
     pub wait_ms: Option<u64>,
+    /// The different filters of the group's other members. A message that only those want is handed over.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_filters: Vec<FilterText>,
+    /// Whether the leases are a batch of one queue, in which no message may overtake another.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_ordered: bool,
 }
 
 /// Names one lease: one delivery of one message, within a [`GroupTopic`].
@@ -71,13 +79,6 @@ pub struct ReceiptHandle {
     pub offset: u64,
     /// Tells this lease from earlier and later leases of the same message.
     pub token: u64,
-}
-
-impl ReceiptHandle {
-    /// The key of the message's copy, if its lease has been evicted.
-    pub fn key(&self) -> String {
-        format!("{KEY_PREFIX}{self}")
-    }
 }
 
 impl fmt::Display for ReceiptHandle {
@@ -129,6 +130,9 @@ pub struct LeaseAcks {
     pub group_topic: GroupTopic,
     #[serde(rename = "verdicts")]
     pub actions: Vec<(ReceiptHandle, AckAction)>,
+    /// The client id of the push consumer that the leases are renewed for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub holder: Option<String>,
 }
 
 /// What is to be done with a lease.
@@ -143,6 +147,8 @@ pub enum AckAction {
     DeadLetter,
     /// Releases a message that was leased and not delivered, so that this attempt does not count.
     GiveBack,
+    /// Gives a message back, and reserves it for the members whose filter has this [id](FilterText::id).
+    HandOver(u32),
 }
 
 /// What came of one [`AckAction`].
@@ -151,19 +157,9 @@ pub enum AckOutcome {
     Done,
     /// The lease ran out, and the message has been offered again.
     Superseded,
-    /// The message has no lease: the lease was ended before, or evicted.
+    /// The message has no lease, because it has been dealt with. From the leader, this may also mean that the lease
+    /// was evicted.
     Absent,
-}
-
-/// The keys that a message's sender gave it.
-pub fn own_keys(text: &str) -> impl Iterator<Item = &str> {
-    let keys = properties::keys(properties::get(text, KEYS).unwrap_or_default());
-    keys.filter(|key| !is_lease_key(key))
-}
-
-/// Whether a key is one that the broker gave a message whose lease it evicted.
-pub fn is_lease_key(key: &str) -> bool {
-    key.starts_with(KEY_PREFIX)
 }
 
 /// Counts a message's delivery attempts. Those before its lease count only in the group's own retry topic,
@@ -185,29 +181,7 @@ impl GroupTopic {
 }
 
 impl LeaseAcks {
-    /// The timer operation that carries out an ack action on an evicted lease, if there is one.
-    pub fn timer_op(&self, receipt: ReceiptHandle, action: AckAction) -> Option<TimerOp> {
-        let action = match action {
-            AckAction::Ack => Action::Cancel,
-            AckAction::HideMs(ms) => Action::Reschedule(Delay::AfterMs(ms)),
-            AckAction::RenewMs(_) | AckAction::DeadLetter | AckAction::GiveBack => return None,
-        };
-        Some(TimerOp {
-            topic: self.group_topic.retry_topic(),
-            target: Target::Key(receipt.key()),
-            action,
-        })
-    }
-}
-
-impl From<TimerOpResult> for AckOutcome {
-    fn from(result: TimerOpResult) -> Self {
-        match result {
-            TimerOpResult::Applied { .. } => Self::Done,
-            TimerOpResult::AlreadySettled { outcome: tminus_store::Outcome::Delivered, .. } => {
-                Self::Superseded
-            }
-            TimerOpResult::AlreadySettled { .. } | TimerOpResult::Unknown => Self::Absent,
-        }
+    pub fn new(group_topic: GroupTopic, actions: Vec<(ReceiptHandle, AckAction)>) -> Self {
+        Self { group_topic, actions, holder: None }
     }
 }

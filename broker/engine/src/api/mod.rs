@@ -1,6 +1,6 @@
 //! The engine's interface: every call that it takes, with the types of their requests, answers and
-//! refusals. The reads that a caller finishes outside the engine, [`Fetch`] and [`LeaseFetch`], are here
-//! too.
+//! refusals. The reads that a caller finishes outside the engine, [`Fetch`], [`LeaseFetch`] and
+//! [`CopySearch`], are here too.
 //!
 //! This folder may import `metrics`, `settings`, `expiry`, `peers` and `clock`. Read `calls.rs` first.
 
@@ -9,6 +9,7 @@ mod catalog;
 mod clients;
 mod declare;
 mod error;
+mod evicted;
 mod fetch;
 mod filter;
 mod lease_fetch;
@@ -27,6 +28,7 @@ pub use self::calls::*;
 pub use self::catalog::*;
 pub use self::clients::*;
 pub use self::error::*;
+pub use self::evicted::*;
 pub use self::fetch::*;
 pub use self::filter::*;
 pub use self::lease_fetch::*;

@@ -48,13 +48,17 @@ impl Request {
             | Self::Receive(Receive { group_topic, filter, .. }) => {
                 item(&[&group_topic.group, &group_topic.topic, &filter.expression])
             }
-            Self::AckLeases(LeaseAcks { group_topic, actions })
-            | Self::Ack(LeaseAcks { group_topic, actions }) => {
-                item(&[&group_topic.group, &group_topic.topic]) + 96 * actions.len()
+            Self::AckLeases(LeaseAcks { group_topic, actions, holder })
+            | Self::Ack(LeaseAcks { group_topic, actions, holder }) => {
+                let holder = holder.as_deref().unwrap_or_default();
+                item(&[&group_topic.group, &group_topic.topic, holder]) + 96 * actions.len()
             }
+            Self::AckCopy(ack) => item(&[&ack.group_topic.group, &ack.group_topic.topic]),
+            Self::ChecksReached(ids) => item(&[]) + 16 * ids.len(),
             Self::TakeChecks(groups) => groups.iter().map(|name| item(&[name])).sum(),
             Self::CommitOffset(OffsetCommit { group, queue, .. })
             | Self::QueryOffset(OffsetQuery { group, queue, .. })
+            | Self::AckAhead(OffsetCommit { group, queue, .. })
             | Self::EndReset(OffsetCommit { group, queue, .. }) => item(&[group, &queue.topic]),
             Self::PullProgress(it) => consumer(&it.consumer) + it.queue.topic.len(),
             Self::Lock(lock) | Self::Unlock(lock) => {

@@ -6,12 +6,14 @@ use tminus_store::{NAME_LEVEL, Result};
 use super::catalog::admin;
 use super::clients::offsets;
 use super::context::{Context, Decided, Env};
-use super::leases::acks;
+use super::leases::{acks, copies};
 use super::moves::arrivals;
 use super::schedule::names::{NameCalls, Request, check_owner};
 use super::schedule::timer_ops::{TimerOps, check_action};
 use super::{Leader, describe};
-use crate::api::{Action, ClosedSession, LeaderCall, Reply, Target, TimerOp, TimerOpResult};
+use crate::api::{
+    Action, ClosedSession, GroupTopic, LeaderCall, Reply, Target, TimerOp, TimerOpResult,
+};
 
 impl Leader {
     /// Decides a call: checks it, proposes its records, and arranges for its answer.
@@ -68,7 +70,15 @@ impl Leader {
             }
             LeaderCall::QueryOffset(query, reply) => reply.send(Ok(self.offsets.query(cx, &query))),
             LeaderCall::ResetOffsets(reset, reply) => {
+                let group_topic =
+                    GroupTopic { group: reset.group.clone(), topic: reset.topic.clone() };
+                let queues =
+                    cx.proposals.catalog().topic(&reset.topic).map(|it| it.queues as usize);
+                let is_whole = reset.may_skip && queues == Some(reset.offsets.len());
                 let offsets = self.offsets.reset(cx, reset);
+                if is_whole && offsets.is_ok() {
+                    copies::drop_all(cx, &group_topic);
+                }
                 cx.answer_when_applied(reply, offsets);
             }
             LeaderCall::EndReset(commit, reply) => {
@@ -102,6 +112,16 @@ impl Leader {
                 cx.answer_when_applied(reply, Ok(answers));
             }
 
+            LeaderCall::AckCopy(ack, reply) => {
+                let outcome = copies::acknowledge(cx, &mut self.timer_ops, &ack)?;
+                cx.answer_when_applied(reply, outcome);
+            }
+            LeaderCall::AckAhead(commit, reply) => {
+                self.offsets.write(cx);
+                let done = copies::acknowledge_ahead(cx, &commit);
+                cx.answer_when_applied(reply, done);
+            }
+
             LeaderCall::JoinGroups(join, reply) => {
                 let decision = self.consumers.heartbeat(cx, join);
                 cx.answer(reply, decision);
@@ -125,7 +145,11 @@ impl Leader {
                 reply.send(Ok(()));
             }
             LeaderCall::TakeChecks(groups, reply) => {
-                reply.send(Ok(cx.producers.take_checks(groups, cx.now.steady)))
+                reply.send(Ok(cx.producers.take_checks(groups)))
+            }
+            LeaderCall::ChecksReached(ids, reply) => {
+                ids.into_iter().for_each(|id| cx.producers.note_reached(id, cx.now.steady));
+                reply.send(Ok(()));
             }
             LeaderCall::LocateConsumer(consumer, reply) => {
                 reply.send(Ok(self.consumers.location(&consumer)))

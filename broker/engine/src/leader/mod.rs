@@ -44,6 +44,8 @@ use self::format_level::Support;
 use self::jobs::{LeaderDone, LeaderJob};
 use self::leases::eviction::Evictor;
 use self::leases::grants::Grants;
+use self::leases::renewal::Renewer;
+use self::leases::retries::RetryMover;
 use self::moves::departures::Departures;
 use self::proposals::Proposals;
 use self::retention::{Retention, Waiters};
@@ -78,6 +80,8 @@ pub struct Leader {
     locks: Locks,
     grants: Grants,
     evictor: Evictor,
+    renewer: Renewer,
+    retry_mover: RetryMover,
     rates: Rates,
     catalog_version: CatalogVersion,
 }
@@ -134,6 +138,8 @@ impl Leader {
             offsets: Offsets::default(),
             grants: Grants::default(),
             evictor: Evictor::default(),
+            renewer: Renewer::default(),
+            retry_mover: RetryMover::default(),
             rates: Rates::default(),
             catalog_version: CatalogVersion::new(store),
             locks: Locks::new(store.catalog(), now),
@@ -219,7 +225,12 @@ impl Leader {
         }
         if !writes_paused && !cx.proposals.is_backed_up() {
             self.schedule.fire(cx, &mut self.timer_ops, &self.names)?;
+            self.renewer.step(cx);
             self.evictor.step(cx)?;
+            if self.retry_mover.is_due(cx.now.steady) {
+                self.offsets.write(cx);
+                self.retry_mover.step(cx, &self.grants)?;
+            }
             self.broadcasts.sweep(cx);
             raise_level_for_relocation(cx);
             let copying_at = self.peers.copying_at;
@@ -293,6 +304,11 @@ impl Leader {
         self.common.checks.drain(..).filter_map(move |check| producers.assign(check, now.steady))
     }
 
+    /// Notes that a check of the transaction whose message has this id has reached a producer.
+    pub fn note_check_reached(&mut self, id: u64, now: Now) {
+        self.common.producers.note_reached(id, now.steady);
+    }
+
     /// Takes the log offset of a record that the leader has found unreadable.
     pub fn take_damage(&mut self) -> Option<u64> {
         self.common.unreadable.damaged_at.take()
@@ -345,8 +361,12 @@ impl Leader {
     /// When the leader next has something to do, on the steady clock.
     pub fn deadline(&self, now: Now, may_propose: bool, writes_paused: bool) -> Duration {
         let unproposed = self.common.proposals.has_entries().then_some(Duration::ZERO);
-        let own_work =
-            [self.schedule.deadline(now), self.retention.deadline(), self.evictor.deadline()];
+        let own_work = [
+            self.schedule.deadline(now),
+            self.retention.deadline(),
+            self.evictor.deadline(),
+            self.retry_mover.deadline(),
+        ];
         let own_work = own_work
             .into_iter()
             .filter(|_| !writes_paused && !self.common.proposals.is_backed_up());

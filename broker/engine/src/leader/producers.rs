@@ -2,7 +2,7 @@
 //! knowing a producer, so producers are not in the log: the replicas announce them again to each new
 //! leader.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -14,6 +14,8 @@ use crate::rules::clients::{GRACE, MAX_CLIENTS, SILENCE_LIMIT};
 /// A check that nobody fetches within this time is dropped, and the transaction's next check replaces it.
 const CHECK_LIMIT: Duration = Duration::from_secs(20);
 const CHECK_BYTES: usize = 16 << 20;
+/// How long a check is remembered to have reached a producer, which is well past the transaction's next check.
+const REACHED_MEMORY: Duration = Duration::from_secs(120);
 
 /// The producers that the replicas have announced, and the transaction checks that wait to be fetched.
 #[derive(Default)]
@@ -25,8 +27,8 @@ pub struct Producers {
     /// The checks that wait to be fetched, each with its producer group and the time at which it was made.
     checks: VecDeque<(String, Bytes, Duration)>,
     check_bytes: usize,
-    /// When a front end last asked for each producer group's checks. It asks while it has such a producer.
-    fetched_at: BTreeMap<String, Duration>,
+    /// The transactions whose last check has reached a producer, by their messages' ids, and when it did.
+    reached: HashMap<u64, Duration>,
     next_expiry: Duration,
 }
 
@@ -71,7 +73,7 @@ impl Producers {
             self.next_expiry = now + Duration::from_secs(1);
             let gone = self.clients.iter().filter(|(_, (_, until))| *until <= now);
             let gone: Vec<_> = gone.map(|(client, _)| client.clone()).collect();
-            self.fetched_at.retain(|_, at| now < *at + CHECK_LIMIT);
+            self.reached.retain(|_, at| now < *at + REACHED_MEMORY);
             gone.iter().for_each(|client| self.remove(client));
             while let Some((_, old, _)) =
                 self.checks.pop_front_if(|(.., at)| *at + CHECK_LIMIT <= now)
@@ -104,9 +106,13 @@ impl Producers {
         Some(self.clients.get(client)?.0.location.clone())
     }
 
-    /// Whether a check would reach any producer of this producer group.
-    pub fn can_ask(&self, group: &str) -> bool {
-        self.in_group(group).next().is_some() || self.fetched_at.contains_key(group)
+    pub fn note_reached(&mut self, id: u64, now: Duration) {
+        self.reached.insert(id, now);
+    }
+
+    /// Whether a transaction's last check has reached a producer. A new leader does not know, and so asks once more.
+    pub fn take_reached(&mut self, id: u64) -> bool {
+        self.reached.remove(&id).is_some()
     }
 
     /// Chooses the producer to ask, unless the check is to be kept for [`Producers::take_checks`].
@@ -125,8 +131,7 @@ impl Producers {
         None
     }
 
-    pub fn take_checks(&mut self, groups: Vec<String>, now: Duration) -> Vec<(String, Bytes)> {
-        self.fetched_at.extend(groups.iter().map(|group| (group.clone(), now)));
+    pub fn take_checks(&mut self, groups: Vec<String>) -> Vec<(String, Bytes)> {
         let groups = BTreeSet::from_iter(groups);
         let taken: VecDeque<_>;
         (taken, self.checks) =

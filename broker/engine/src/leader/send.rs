@@ -1,6 +1,7 @@
 //! Deciding a send: checking its messages, and choosing their queue, offsets and due times.
 
 use tminus_protocol::levels::FIRST_RETRY_LEVEL;
+use tminus_protocol::message::MAX_BODY_BYTES;
 use tminus_protocol::timer_name::PendingName;
 use tminus_protocol::{names, properties};
 use tminus_store::metadata::Due;
@@ -228,7 +229,7 @@ fn prepare(
     let retry_group = names::retry_group(topic);
     // A message that was stored under a higher limit must still be able to come again.
     let max_body_bytes =
-        if retry_group.is_some() { MAX_BATCH_BYTES } else { cx.settings.max_body_bytes };
+        if retry_group.is_some() { MAX_BODY_BYTES } else { cx.settings.max_body_bytes };
     check_size(MessagePart::Body, new_message.body.len(), max_body_bytes)?;
     if retry_group.is_none() {
         check_size(

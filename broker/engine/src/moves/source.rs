@@ -1,6 +1,6 @@
 //! What the mover reads of its own shard.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use tminus_store::metadata::{Cargo, Due, SlotPlace, Topic};
@@ -10,7 +10,7 @@ use tminus_store::{
 };
 
 use crate::api::MovedMessage;
-use crate::rules::moves::movable_dead_letters;
+use crate::rules::moves::{dead_letter_group, movable_dead_letters};
 
 /// How many messages one move holds, at most.
 pub(super) const MOVE_MESSAGES: usize = 256;
@@ -28,6 +28,8 @@ pub struct Source {
     pub(super) schedule: ScheduleIndex,
     /// The dead letters that are held, or else the next that a drain can move.
     pub(super) dead_letters: Option<(QueueId, QueueReader)>,
+    /// Those of the dead letters that have been redriven singly, and so stay behind.
+    redriven: BTreeSet<u64>,
     /// An upper estimate of how many names the shard has, pending or remembered.
     pub(super) most_names: u64,
     pub(super) now_ms: u64,
@@ -49,6 +51,9 @@ impl Source {
             }
             Some(Cargo::Pending(_)) | None => None,
         };
+        let redriven = dead_letters.as_ref().and_then(|(queue, _)| {
+            dead_letter_group(catalog, queue.0)?.1.acked_ahead.get(queue).cloned()
+        });
         let name_bytes = store.segment_stats().iter().map(|it| it.remembered_names(now_ms).bytes);
         Self {
             format_level: catalog.shard().format,
@@ -58,6 +63,7 @@ impl Source {
             log: store.applied_log(),
             schedule: if is_draining { store.schedule().clone() } else { ScheduleIndex::default() },
             dead_letters: dead_letters.map(|(queue, offsets)| (queue, store.queue(queue, offsets))),
+            redriven: redriven.unwrap_or_default(),
             most_names: store.schedule().counts().messages
                 + name_bytes.sum::<u64>() / NAME_RECORD_BYTES,
             now_ms,
@@ -88,7 +94,9 @@ impl Source {
             if entries.len() < reader.offsets().count() {
                 return Ok(None);
             }
-            records.extend(entries.iter().map(|entry| (entry.location, entry.size, None)));
+            let left =
+                reader.offsets().zip(entries).filter(|(offset, _)| !self.redriven.contains(offset));
+            records.extend(left.map(|(_, entry)| (entry.location, entry.size, None)));
         }
         if records.iter().any(|(location, ..)| *location >= self.log.end()) {
             return Ok(None);

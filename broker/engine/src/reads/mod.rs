@@ -24,8 +24,8 @@ use self::pulls::Pulls;
 use self::sessions::Sessions;
 use self::wakeups::Wakeups;
 use crate::api::{
-    Answer, LeaderCall, LeaseFetch, LeasedRead, QueueRange, ReadCall, Refusal, Reply, Snapshot,
-    backlog,
+    Answer, CopySearch, LeaderCall, LeaseFetch, LeasedRead, QueueRange, ReadCall, Refusal, Reply,
+    Snapshot, backlog,
 };
 use crate::clock::Now;
 use crate::rules::catalog::find_queue;
@@ -129,6 +129,9 @@ impl Reads {
             }
             ReadCall::Leased(LeasedRead { receive, granted }, reply) => {
                 reply.send(Ok(LeaseFetch::new(store, receive, granted)))
+            }
+            ReadCall::Copies(group_topic, reply) => {
+                reply.send(Ok(CopySearch::new(store, group_topic)))
             }
             ReadCall::Snapshot((), reply) => {
                 let readable = store.readable();

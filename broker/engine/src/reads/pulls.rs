@@ -7,7 +7,7 @@ use tminus_store::metadata::Metadata;
 use tminus_store::{QueueId, Record, Store};
 
 use super::sessions::Sessions;
-use super::subscriptions::Subscriptions;
+use super::subscriptions::{Access, Subscriptions};
 use crate::api::{Answer, Fetch, Found, Limits, Pull, Pulled, Refusal, Reply, Source};
 use crate::rules::catalog::{find_queue, is_new_to, reset_offset};
 
@@ -49,7 +49,8 @@ impl Cursor {
         access: &mut Subscriptions,
     ) -> Answer<Found> {
         let offset = self.pull.offset;
-        let (queue, filter) = access.check(store.catalog(), sessions, &self.pull)?;
+        let Access { queue, filter, disputed } =
+            access.check(store.catalog(), sessions, &self.pull)?;
         if queue != self.queue {
             return Err(Refusal::NoTopic(self.pull.queue.topic.clone()));
         }
@@ -69,7 +70,7 @@ impl Cursor {
         let bytes = self.pull.max_bytes.min(MAX_BYTES);
         let window = if filter.takes_all() { messages as u64 } else { FILTER_WINDOW };
         let queue = store.queue(self.queue, offset..offset + window);
-        let limits = Limits { filter, messages, bytes };
+        let limits = Limits { filter, disputed, messages, bytes };
         let source = match queue.in_memory().map(|entries| limits.pick(offset, entries)) {
             _ if offset == bounds.end => return Ok(Found::NothingBefore(offset)),
             Some(picked) if picked.entries.is_empty() => {
@@ -97,7 +98,7 @@ impl Pulls {
     /// Whether the store has the pull's queue, offset and subscription, and lets it read.
     pub fn knows(&mut self, store: &Store, sessions: &Sessions, pull: &Pull) -> bool {
         let checked = self.access.check(store.catalog(), sessions, pull);
-        checked.is_ok_and(|(queue, _)| pull.offset <= store.queue_offsets(queue).end)
+        checked.is_ok_and(|access| pull.offset <= store.queue_offsets(access.queue).end)
     }
 
     pub fn pull(

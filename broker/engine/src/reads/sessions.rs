@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use tminus_protocol::message::Message;
 use tminus_store::metadata::{ConsumerInfo, Metadata};
 use tminus_store::{Catalog, Record};
 
@@ -53,12 +54,12 @@ impl Sessions {
     /// Notes a heartbeat, and returns what the leader is to be told of it.
     pub fn heartbeat(
         &mut self,
-        Heartbeat { session, client, groups }: Heartbeat,
+        Heartbeat { session, client, mut groups }: Heartbeat,
         replica: &Address,
         catalog: &Catalog,
         now: Duration,
     ) -> JoinGroups {
-        for (group, _) in &groups {
+        for (group, member) in &mut groups {
             let key = (session.id(), Consumer { group: group.clone(), client: client.clone() });
             let is_new = !self.consumers.contains_key(&key);
             // The leader checks the heartbeat too, and gives the refusal.
@@ -67,6 +68,11 @@ impl Sessions {
             {
                 continue;
             }
+            let is_twin = |other: &Arc<dyn Session>| {
+                other.id() != session.id()
+                    && self.consumers.contains_key(&(other.id(), key.1.clone()))
+            };
+            member.shares_id = !member.leases && self.in_group(group).any(is_twin);
             // The client may have missed a notice to rebalance while it had no connection.
             if is_new && catalog.group(group).is_some_and(|it| it.members.contains_key(&client)) {
                 session.rebalance(group);
@@ -98,10 +104,10 @@ impl Sessions {
         Some(Producer { groups: Vec::new(), ..self.producers.remove(&session)?.1 })
     }
 
-    pub fn check_transaction(&self, session: SessionId, message: Bytes) {
-        if let Some((session, ..)) = self.producers.get(&session) {
-            _ = session.check_transaction(message);
-        }
+    /// Passes a check to a producer. Returns the id of the transaction's message if the check has reached one.
+    pub fn check_transaction(&self, session: SessionId, message: Bytes) -> Option<u64> {
+        let id = Message::decode(&mut &message[..]).ok()?.log_offset;
+        self.producers.get(&session)?.0.check_transaction(message).then_some(id)
     }
 
     fn on_session(&self, session: SessionId) -> impl Iterator<Item = &Consumer> {

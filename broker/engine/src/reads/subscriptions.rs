@@ -2,12 +2,14 @@
 
 use std::collections::HashMap;
 
+use tminus_protocol::names;
 use tminus_store::metadata::Subscription;
 use tminus_store::{Catalog, QueueId};
 
 use super::sessions::Sessions;
 use crate::api::{Answer, Filter, Pull, Refusal, Selection};
 use crate::rules::catalog::{check_group, check_reads, find_queue};
+use crate::rules::filters::disputed_filters;
 
 const MAX_PARSED: usize = 1024;
 
@@ -19,13 +21,16 @@ pub struct Subscriptions {
     parsed: HashMap<String, Filter>,
 }
 
+/// What a pull may read.
+pub struct Access {
+    pub queue: QueueId,
+    pub filter: Filter,
+    /// See [`Limits::disputed`](crate::api::Limits::disputed).
+    pub disputed: Vec<Filter>,
+}
+
 impl Subscriptions {
-    pub fn check(
-        &mut self,
-        catalog: &Catalog,
-        sessions: &Sessions,
-        pull: &Pull,
-    ) -> Answer<(QueueId, Filter)> {
+    pub fn check(&mut self, catalog: &Catalog, sessions: &Sessions, pull: &Pull) -> Answer<Access> {
         let queue = find_queue(catalog, &pull.queue)?;
         let Pull { group: name, .. } = pull;
         check_group(catalog, name, self.auto_create_groups)?;
@@ -37,13 +42,22 @@ impl Subscriptions {
                 "the group {name} may not consume by broadcast"
             )));
         }
+        let group = catalog.group(name).filter(|_| !names::is_tool_group(name));
+        let disputed =
+            group.map(|group| disputed_filters(group, &pull.queue.topic)).unwrap_or_default();
         let filter = match pull.selection {
             Selection::Given(ref filter) => filter.clone(),
             Selection::Subscribed { version } => {
-                self.parse(subscription(catalog, sessions, pull, version)?)?
+                self.parse(subscription(catalog, sessions, pull, version, disputed.is_empty())?)?
             }
         };
-        Ok((queue, filter))
+        // A member whose filter is malformed wants nothing.
+        let disputed = disputed
+            .into_iter()
+            .filter(|_| !filter.takes_all())
+            .filter_map(|it| self.parse(it).ok())
+            .collect();
+        Ok(Access { queue, filter, disputed })
     }
 
     fn parse(
@@ -69,6 +83,7 @@ fn subscription<'a>(
     sessions: &Sessions,
     pull: &Pull,
     version: i64,
+    do_members_agree: bool,
 ) -> Answer<&'a Subscription> {
     let group = catalog.group(&pull.group).ok_or(Refusal::NoSubscription)?;
     let own =
@@ -77,6 +92,10 @@ fn subscription<'a>(
     let any = || group.members.values().filter_map(|member| member.subscription(&pull.queue.topic));
     let subscription = own.and_then(|member| member.subscription(&pull.queue.topic));
     let subscription = subscription.filter(|own| own.version >= version);
+    // A client drops what its own filter does not want, so it must not be given another member's.
+    if subscription.is_none() && !do_members_agree {
+        return Err(Refusal::StaleSubscription);
+    }
     match subscription.or_else(|| any().max_by_key(|subscription| subscription.version)) {
         None => Err(Refusal::NoSubscription),
         Some(subscription) if subscription.version < version => Err(Refusal::StaleSubscription),

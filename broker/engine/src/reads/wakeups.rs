@@ -8,6 +8,7 @@ use tminus_store::{Catalog, Record};
 use tokio::sync::watch;
 
 use crate::api::GroupTopic;
+use crate::rules::catalog::keeps_order;
 
 /// The channels that waiting receives listen to: one for each topic, and one for each group.
 #[derive(Default)]
@@ -42,8 +43,8 @@ impl Wakeups {
                 wake(self.by_topic.get(message.topic));
                 names::lease_retry_source(message.topic).map(|(group, _)| group)
             }
-            Record::Metadata(Metadata::Acked { group, .. }) => {
-                catalog.group(group).filter(|it| it.settings.ordered).map(|_| &**group)
+            Record::Metadata(Metadata::Acked { group, queue, .. }) => {
+                catalog.group(group).filter(|it| keeps_order(catalog, it, *queue)).map(|_| &**group)
             }
             // The record wakes the group only if it gives an existing lease a new end.
             Record::Metadata(Metadata::Leased { group, queue, offsets, .. }) => {

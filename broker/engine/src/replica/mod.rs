@@ -357,10 +357,14 @@ impl ActiveReplica {
             leadership.leader.work(env, writes_paused || !self.clocks.is_compared())?;
             leadership.leader.take_proposals().for_each(|records| self.consensus.propose(records));
         }
-        for (ClientLocation { replica, session, .. }, message) in leadership.leader.take_checks(now)
-        {
+        let checks = Vec::from_iter(leadership.leader.take_checks(now));
+        for (ClientLocation { replica, session, .. }, message) in checks {
             match replica == host.settings.address {
-                true => self.sessions.check_transaction(session, message),
+                true => {
+                    if let Some(id) = self.sessions.check_transaction(session, message) {
+                        leadership.leader.note_check_reached(id, now);
+                    }
+                }
                 false => {
                     self.sender.send(&replica, PeerMessage::CheckTransaction { session, message })
                 }

@@ -292,7 +292,14 @@ impl ActiveReplica {
                 self.sessions.ask_own(session, request, Reply::callback(reply));
             }
             PeerMessage::CheckTransaction { session, message } => {
-                self.sessions.check_transaction(session, message)
+                if let Some(id) = self.sessions.check_transaction(session, message) {
+                    self.sender.send(from, PeerMessage::CheckReached { id });
+                }
+            }
+            PeerMessage::CheckReached { id } => {
+                if let Some(leadership) = &mut self.leadership {
+                    leadership.leader.note_check_reached(id, now);
+                }
             }
             PeerMessage::ClientAnswer { id, answer } => self.sessions.answered(id, answer),
             PeerMessage::JoinRequest(_)

@@ -56,6 +56,43 @@ pub fn reset_offset(catalog: &Catalog, store: &Store, group: &str, queue: QueueI
     Some(store.queue_offsets(queue).start.max(*group.offsets.get(&queue)?))
 }
 
+/// How a group's leases keep the order of a queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    Any,
+    /// A FIFO group gets one batch at a time, which its consumer works through in order.
+    Batches,
+    /// Any other group gets one message of a FIFO topic at a time, since its consumer would work on a batch's
+    /// messages all at once.
+    Singly,
+}
+
+/// The order in which a group receives a topic, and its retries from that topic.
+pub fn order_of(catalog: &Catalog, group: &Group, topic: &str) -> Order {
+    let topic = names::lease_retry_source(topic).map_or(topic, |(_, source)| source);
+    if group.settings.ordered {
+        Order::Batches
+    } else if !group.settings.unordered
+        && catalog.topic(topic).is_some_and(|it| it.settings.is_fifo())
+    {
+        Order::Singly
+    } else {
+        Order::Any
+    }
+}
+
+pub fn keeps_order(catalog: &Catalog, group: &Group, queue: QueueId) -> bool {
+    catalog
+        .topic_by_id(queue.0)
+        .is_some_and(|topic| order_of(catalog, group, &topic.name) != Order::Any)
+}
+
+/// The topics that a group's members receive by lease.
+pub fn leased_topics(group: &Group) -> impl Iterator<Item = &str> {
+    let members = group.members.values().filter(|member| member.leases);
+    members.flat_map(|member| &member.subscriptions).map(|subscription| subscription.topic.as_str())
+}
+
 pub fn is_broadcasting(group: &Group, client: &str) -> bool {
     group.members.get(client).is_some_and(|member| member.broadcast)
 }

@@ -4,7 +4,9 @@
 //! This folder may import `api` and the layers below it, but not `transport`. Read `catalog.rs` first.
 
 pub mod catalog;
-pub(crate) mod clients;
+pub mod clients;
 pub mod drain;
+pub mod filters;
 pub(crate) mod moves;
+pub mod progress;
 pub(crate) mod unread;

@@ -90,6 +90,10 @@ pub enum PeerMessage {
         session: SessionId,
         message: Bytes,
     },
+    /// Tells the leader that a check of the transaction whose message has this id has reached a producer.
+    CheckReached {
+        id: u64,
+    },
     /// `tminus regroup` asks the receiver to become a new Raft group of one.
     Regroup,
     Regrouped(Answer<()>),

@@ -83,7 +83,7 @@ fn nothing_of_a_deleted_topic_reaches_the_next_of_its_name() {
         assert_eq!((world.pending(), resume(&mut world)), (1, None));
         world.run_for("10s");
         assert_eq!((world.numbers("a"), world.numbers("b")), (vec![2000], vec![0]));
-        assert_eq!(world.bounds(queue("a", 0)), 0..1);
+        assert_eq!(world.bounds(queue("a", 0)), 10..11);
     }
 }
 
@@ -139,7 +139,8 @@ fn a_group_starts_at_the_first_message_of_an_added_queue_however_old() {
 
 #[test]
 fn a_running_consumer_and_an_open_transaction_carry_nothing_over_to_a_new_topic() {
-    let mut world = World::new(settings());
+    // At format level 1 the new topic's offsets begin at zero.
+    let mut world = World::new(Settings { max_format_level: 1, ..settings() });
     world.send("a", 0..10, Delay::None);
     world.commit("reader", "a", 10);
     let send = transactions::half(send_of("a", 0, vec![new_message(99, 8, Delay::None)]));

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use tminus_engine::api::{
-    AckAction, AckOutcome, AdminOp, Delay, Delivery, Filter, FilterText, GroupTopic, LeaderCall,
-    LeaseAcks, LeaseFetched, LeasedRead, OffsetReset, ReadCall, ReceiptHandle, Receive, own_keys,
+    AckAction, AckOutcome, AdminOp, CopyStep, Delay, Delivery, FilterText, GroupTopic, LeaderCall,
+    LeaseAcks, LeaseFetched, LeasedRead, OffsetReset, ReadCall, ReceiptHandle, Receive,
+    TimerOpResult,
 };
 use tminus_engine::settings::Settings;
 use tminus_protocol::message::Message;
@@ -32,51 +33,63 @@ pub fn ask(count: usize, invisible: &str) -> Receive {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-struct Got {
-    number: u64,
-    attempt: u32,
-    receipt: ReceiptHandle,
+pub struct Got {
+    pub number: u64,
+    pub attempt: u32,
+    pub receipt: ReceiptHandle,
 }
 
 /// The steps of `Handle::receive`, which needs a runtime.
-fn receive(world: &mut World, receive: Receive) -> Vec<Got> {
+pub fn deliveries(world: &mut World, receive: Receive) -> Vec<Delivery> {
     loop {
         let granted = world.call(LeaderCall::GrantLeases, receive.clone()).unwrap();
         let is_all = granted.receipts.is_empty();
         let reading =
             world.call(ReadCall::Leased, LeasedRead { receive: receive.clone(), granted }).unwrap();
-        let LeaseFetched { deliveries, actions, fault } = reading
-            .run(&Filter::parse(&receive.filter.language, &receive.filter.expression).unwrap());
+        let LeaseFetched { deliveries, actions, fault } =
+            reading.run(&receive.filter.parse().unwrap());
         assert!(fault.is_none(), "{fault:?}");
-        world
-            .call(LeaderCall::AckLeases, LeaseAcks { group_topic: group_topic(), actions })
-            .unwrap();
-        let got = |Delivery { receipt, attempt, message }| {
-            let message = Message::decode(&mut &message[..]).unwrap();
-            let number = u64::from_be_bytes(*message.body.first_chunk().unwrap());
-            assert_eq!(Vec::from_iter(own_keys(message.properties)), [format!("order-{number}")]);
-            Got { number, attempt, receipt }
-        };
+        world.call(LeaderCall::AckLeases, LeaseAcks::new(group_topic(), actions)).unwrap();
         if is_all || !deliveries.is_empty() {
-            return deliveries.into_iter().map(got).collect();
+            return deliveries;
         }
     }
+}
+
+pub fn receive(world: &mut World, receive: Receive) -> Vec<Got> {
+    let got = |Delivery { receipt, attempt, message }| {
+        let message = Message::decode(&mut &message[..]).unwrap();
+        let number = u64::from_be_bytes(*message.body.first_chunk().unwrap());
+        assert_eq!(
+            properties::get(message.properties, properties::KEYS),
+            Some(&*format!("order-{number}"))
+        );
+        Got { number, attempt, receipt }
+    };
+    deliveries(world, receive).into_iter().map(got).collect()
 }
 
 fn settle(world: &mut World, got: Got, action: AckAction) -> AckOutcome {
     settle_ticket(world, got.receipt, action)
 }
 
-/// The steps of `Handle::settle`.
+/// The steps of `Handle::acknowledge`.
 pub fn settle_ticket(world: &mut World, receipt: ReceiptHandle, action: AckAction) -> AckOutcome {
-    let settle = LeaseAcks { group_topic: group_topic(), actions: vec![(receipt, action)] };
-    let answer = world.call(LeaderCall::AckLeases, settle.clone()).unwrap().remove(0);
-    match (answer.unwrap(), settle.timer_op(receipt, action)) {
-        (AckOutcome::Absent, Some(change)) => {
-            world.call(LeaderCall::TimerOp, change).unwrap().into()
-        }
-        (settled, _) => settled,
+    let acks = LeaseAcks::new(group_topic(), vec![(receipt, action)]);
+    let outcome = world.call(LeaderCall::AckLeases, acks).unwrap().remove(0).unwrap();
+    if outcome != AckOutcome::Absent || !action.is_consumers() {
+        return outcome;
     }
+    match world.call(ReadCall::Copies, group_topic()).unwrap().run(receipt, action).unwrap() {
+        CopyStep::Answer(outcome) => Some(outcome),
+        CopyStep::ChangeTimer(timer_op) => {
+            let result = world.call(LeaderCall::TimerOp, timer_op).unwrap();
+            matches!(result, TimerOpResult::Applied { .. }).then_some(AckOutcome::Done)
+        }
+        CopyStep::Ask(ack) => world.call(LeaderCall::AckCopy, ack).unwrap(),
+        CopyStep::SearchAgain => None,
+    }
+    .unwrap_or_else(|| settle_ticket(world, receipt, action))
 }
 
 /// Each one's number and attempt.
@@ -84,7 +97,7 @@ pub fn take(world: &mut World, count: usize, invisible: &str) -> Vec<(u64, u32)>
     receive(world, ask(count, invisible)).iter().map(|got| (got.number, got.attempt)).collect()
 }
 
-fn set_group(world: &mut World, settings: GroupSettings) {
+pub fn set_group(world: &mut World, settings: GroupSettings) {
     edit(world, AdminOp::Group { name: "shop".to_owned(), settings }).unwrap();
 }
 

@@ -99,6 +99,7 @@ impl Promises {
             {
                 *fact = None;
                 let settle = LeaseAcks {
+                    holder: None,
                     group_topic: group_topic(),
                     actions: vec![(receipt, AckAction::Ack)],
                 };

@@ -119,6 +119,6 @@ fn a_topic_that_is_deleted_at_any_step_of_its_relocation_stays_deleted() {
         world.run_for("5s");
         world.rebuild_indexes();
         assert!(world.store().start().offset > 0 && world.store().view().queue_ids().len() == 0);
-        assert_eq!(world.send("a", 0..1, Delay::None)[0].place, Place::Queued { offset: 0 });
+        assert_eq!(world.send("a", 0..1, Delay::None)[0].place, Place::Queued { offset: 5 });
     }
 }

@@ -52,6 +52,11 @@ pub mod kind {
     pub const FIFO: i32 = 2;
     pub const DELAY: i32 = 3;
     pub const TRANSACTION: i32 = 4;
+    pub const PRIORITY: i32 = 6;
+
+    pub const PUSH_CONSUMER: i32 = 2;
+    pub const LITE_PUSH_CONSUMER: i32 = 5;
+    pub const LITE_SIMPLE_CONSUMER: i32 = 6;
 
     pub const NO_ACCESS: i32 = 1;
     pub const READ: i32 = 2;

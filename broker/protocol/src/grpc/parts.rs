@@ -181,6 +181,8 @@ pub struct Settings {
     pub client_type: Option<i32>,
     #[prost(message, optional, tag = "3")]
     pub backoff_policy: Option<RetryPolicy>,
+    #[prost(message, optional, tag = "4")]
+    pub request_timeout: Option<Time>,
     #[prost(message, optional, tag = "5")]
     pub publishing: Option<Publishing>,
     #[prost(message, optional, tag = "6")]
@@ -236,12 +238,23 @@ pub struct Publishing {
 pub struct Subscription {
     #[prost(message, optional, tag = "1")]
     pub group: Option<Resource>,
+    #[prost(message, repeated, tag = "2")]
+    pub subscriptions: Vec<SubscriptionEntry>,
     #[prost(bool, optional, tag = "3")]
     pub fifo: Option<bool>,
     #[prost(int32, optional, tag = "4")]
     pub receive_batch_size: Option<i32>,
     #[prost(message, optional, tag = "5")]
     pub long_polling_timeout: Option<Time>,
+}
+
+/// A topic that a consumer subscribes to, and its filter.
+#[derive(Clone, PartialEq, Message)]
+pub struct SubscriptionEntry {
+    #[prost(message, optional, tag = "1")]
+    pub topic: Option<Resource>,
+    #[prost(message, optional, tag = "2")]
+    pub expression: Option<FilterExpression>,
 }
 
 /// What an SDK says about itself, of which the broker reads only the language.

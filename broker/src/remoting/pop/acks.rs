@@ -5,19 +5,16 @@ use std::collections::BTreeMap;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use tminus_engine::api::{
-    AckAction, AckOutcome, GroupTopic, LeaseAcks, ReadCall, ReceiptHandle, Refusal,
+    AckAction, AckOutcome, GroupTopic, LeaseAcks, MAX_HIDE_MS, ReadCall, ReceiptHandle, Refusal,
 };
 use tminus_protocol::Command;
 use tminus_protocol::bodies::{AckRun, BatchAck};
 use tminus_protocol::codes::response;
-use tminus_protocol::duration::DAY_MS;
 
 use super::handle::{self, Stamp};
 use super::{group_topic, invalid};
 use crate::remoting::{Failure, Frontend, Response, now_ms, unsupported};
 
-/// The longest invisible time that a change can set, which is the longest that a delay level can be.
-const MAX_CHANGE_MS: u64 = 366 * DAY_MS;
 const MAX_IN_BATCH: usize = 1024;
 
 fn foreign_handle() -> Failure {
@@ -74,7 +71,7 @@ pub async fn change(frontend: &Frontend, request: &Command) -> Response {
         return Err(invalid("suspending a message is not supported"));
     }
     let invisible_ms = u64::try_from(request.fields.required::<i64>("invisibleTime")?).ok();
-    let invisible_ms = (invisible_ms.filter(|ms| *ms <= MAX_CHANGE_MS))
+    let invisible_ms = (invisible_ms.filter(|ms| *ms <= MAX_HIDE_MS))
         .ok_or_else(|| invalid("the invisible time must be from 0 to 366 days"))?;
     let stamp = Stamp::new(receipt, now_ms() + invisible_ms);
     let action = AckAction::HideMs(invisible_ms);
@@ -95,7 +92,7 @@ async fn apply(
 ) -> Result<(), Failure> {
     let topic = group_topic.topic.clone();
     let actions = receipts.iter().map(|receipt| (*receipt, action)).collect();
-    let answers = frontend.shared.shards.acknowledge(shard, LeaseAcks { group_topic, actions });
+    let answers = frontend.shared.shards.acknowledge(shard, LeaseAcks::new(group_topic, actions));
     let outcomes = answers.await?.into_iter().collect::<Result<Vec<_>, _>>()?;
     let ended = |remark| Err(Failure::new(response::NO_MESSAGE, remark));
     if outcomes.contains(&AckOutcome::Superseded) {

@@ -216,7 +216,7 @@ async fn withhold(
 ) {
     if !receipts.is_empty() {
         let actions = receipts.into_iter().map(|receipt| (receipt, action)).collect();
-        let acks = LeaseAcks { group_topic: receive.group_topic.clone(), actions };
+        let acks = LeaseAcks::new(receive.group_topic.clone(), actions);
         let _ = frontend.engine.acknowledge(acks).await;
     }
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tminus_protocol::names::RETRY_PREFIX;
-use tminus_store::Catalog;
 use tminus_store::metadata::{ConsumerInfo, Metadata};
+use tminus_store::{Catalog, Group};
 use tracing::warn;
 
 use super::broadcasts;
@@ -14,6 +14,7 @@ use crate::clock::Now;
 use crate::leader::context::{Context, Decided};
 use crate::leader::disk_space::SpaceClass;
 use crate::rules::clients::{GRACE, MAX_CLIENTS, SILENCE_LIMIT, check_names};
+use crate::rules::filters::disagreements;
 
 const MAX_SUBSCRIPTION_BYTES: usize = 64 << 10;
 
@@ -23,9 +24,14 @@ pub struct ConsumerRegistry {
     next_expiry: Duration,
 }
 
+#[derive(Default)]
 struct Presence {
     location: Option<ClientLocation>,
     deadline: Duration,
+    /// The session that the consumer had before its present one.
+    former_session: Option<SessionId>,
+    /// Until when the client id counts as shared, because its heartbeats have gone back to the former session.
+    shared_until: Duration,
 }
 
 impl ConsumerRegistry {
@@ -34,7 +40,10 @@ impl ConsumerRegistry {
         for (name, group) in catalog.groups() {
             for client in group.members.keys() {
                 let consumer = Consumer { group: name.clone(), client: client.clone() };
-                present.insert(consumer, Presence { location: None, deadline: now.steady + GRACE });
+                present.insert(
+                    consumer,
+                    Presence { deadline: now.steady + GRACE, ..Presence::default() },
+                );
             }
         }
         Self { present, next_expiry: now.steady }
@@ -45,9 +54,15 @@ impl ConsumerRegistry {
         let mut must_wait = false;
         let mut refusal = None;
         for (group, mut member) in groups {
-            member.subscriptions.sort_by(|a, b| a.topic.cmp(&b.topic));
-            must_wait |= !is_recorded(cx.store.catalog(), &group, &client, &member);
             let consumer = Consumer { group, client: client.clone() };
+            if member.leases
+                && self.location(&consumer).is_none_or(|old| old.session != location.session)
+            {
+                keep_subscriptions(cx.proposals.catalog(), &consumer, &mut member);
+            }
+            member.subscriptions.sort_by(|a, b| a.topic.cmp(&b.topic));
+            member.shares_id |= !member.leases && self.is_shared(&consumer, &location, cx.now);
+            must_wait |= !is_recorded(cx.store.catalog(), &consumer.group, &client, &member);
             // One bad group must not cost the client its place in the others.
             match self.join(cx, &consumer, member) {
                 Ok(()) => self.attach(consumer, location.clone(), cx.now.steady + SILENCE_LIMIT),
@@ -60,6 +75,16 @@ impl ConsumerRegistry {
             }
         }
         refusal.map_or(Ok(Decided::waiting_if(must_wait, ())), Err)
+    }
+
+    /// Whether two connections take turns with a consumer's heartbeats. A replica sees that by itself only if it has
+    /// both. A client that merely reconnects never goes back to an old session.
+    fn is_shared(&mut self, consumer: &Consumer, location: &ClientLocation, now: Now) -> bool {
+        let Some(presence) = self.present.get_mut(consumer) else { return false };
+        if presence.former_session == Some(location.session) {
+            presence.shared_until = now.steady + GRACE;
+        }
+        now.steady < presence.shared_until
     }
 
     fn join(&mut self, cx: &mut Context, consumer: &Consumer, member: ConsumerInfo) -> Answer<()> {
@@ -76,6 +101,7 @@ impl ConsumerRegistry {
         if !member.broadcast {
             cx.ensure_topic(&format!("{RETRY_PREFIX}{group}"))?;
         }
+        log_new_disagreements(cx.proposals.catalog(), consumer, &member);
         cx.proposals.write_metadata(Metadata::Joined {
             group: group.clone(),
             client: client.clone(),
@@ -108,7 +134,13 @@ impl ConsumerRegistry {
     }
 
     fn attach(&mut self, consumer: Consumer, location: ClientLocation, deadline: Duration) {
-        self.present.insert(consumer, Presence { location: Some(location), deadline });
+        let presence = self.present.entry(consumer).or_default();
+        presence.deadline = deadline;
+        let session = location.session;
+        if let Some(old) = presence.location.replace(location).filter(|old| old.session != session)
+        {
+            presence.former_session = Some(old.session);
+        }
     }
 
     pub fn leave(&mut self, cx: &mut Context, consumer: Consumer) {
@@ -155,6 +187,35 @@ impl ConsumerRegistry {
         members
             .filter_map(|(consumer, it)| Some((consumer.client.clone(), it.location.clone()?)))
             .collect()
+    }
+}
+
+/// Adds the subscriptions that a gRPC consumer had on its last connection. It names them one by one on a new one, and
+/// meanwhile the other members must not pass what it wants.
+fn keep_subscriptions(catalog: &Catalog, consumer: &Consumer, member: &mut ConsumerInfo) {
+    let old = catalog.group(&consumer.group).and_then(|group| group.members.get(&consumer.client));
+    for subscription in old.into_iter().flat_map(|old| &old.subscriptions) {
+        if member.subscription(&subscription.topic).is_none() {
+            member.subscriptions.push(subscription.clone());
+        }
+    }
+}
+
+/// Logs what a consumer that is about to join, or to change, disagrees on with the rest of its group.
+fn log_new_disagreements(catalog: &Catalog, consumer: &Consumer, member: &ConsumerInfo) {
+    let Some(group) = catalog.group(&consumer.group) else { return };
+    // One other member is enough, since any that differs from that one has been logged already.
+    let other =
+        group.members.iter().find(|(client, it)| **client != consumer.client && !it.broadcast);
+    let beside_other = |own: &ConsumerInfo| {
+        let other = other
+            .map(|(client, it)| (client.clone(), ConsumerInfo { shares_id: false, ..it.clone() }));
+        let members = other.into_iter().chain([(consumer.client.clone(), own.clone())]).collect();
+        disagreements(&Group { members, ..Group::default() })
+    };
+    let known = group.members.get(&consumer.client).map(beside_other).unwrap_or_default();
+    for disagreement in beside_other(member).into_iter().filter(|it| !known.contains(it)) {
+        warn!(group = consumer.group, "{disagreement}");
     }
 }
 

@@ -6,11 +6,13 @@ use tminus_protocol::message::Message;
 use tminus_protocol::names::DEAD_LETTER_PREFIX;
 use tminus_protocol::properties::{self, FIRST_POP_TIME, RETRY_TOPIC};
 use tminus_store::metadata::Lease;
-use tminus_store::{Error, QueueId, Record, Result};
+use tminus_store::{Error, QueueId, Result};
 
-use super::records::{leases_of, set_keys, with_queued, write_acked, write_lease};
+use super::records::{leases_of, with_queued, write_acked, write_lease, write_queued};
+use super::renewal;
 use crate::api::{
     AckAction, AckOutcome, Answer, GroupTopic, LeaseAcks, ReceiptHandle, Refusal, attempts,
+    own_properties,
 };
 use crate::leader::context::Context;
 use crate::leader::disk_space::SpaceClass;
@@ -28,7 +30,7 @@ enum Effect {
 pub fn acknowledge(
     cx: &mut Context,
     rates: &mut Rates,
-    LeaseAcks { group_topic, actions }: LeaseAcks,
+    LeaseAcks { group_topic, actions, holder }: LeaseAcks,
 ) -> Result<Vec<Answer<AckOutcome>>> {
     let group = &group_topic.group;
     let topics = group_topic.topic_ids(cx.proposals.catalog());
@@ -37,12 +39,18 @@ pub fn acknowledge(
     // The offsets to write, by queue and by their new lease.
     let mut records = BTreeMap::<_, Vec<u64>>::new();
     let new_token = cx.proposals.next_offset();
+    let new_holder = holder.map(|client| renewal::holder(&client, cx.now));
     for (receipt, action) in actions {
         let queue = topics[usize::from(receipt.is_retry)].map(|id| QueueId(id, receipt.queue));
         let lease = queue.and_then(|queue| leases_of(cx, group, queue)?.get(receipt.offset));
         let Some((queue, lease)) = queue.zip(lease).filter(|_| !done.contains(&receipt)) else {
             answers.push(Ok(AckOutcome::Absent));
             continue;
+        };
+        let given_back = Lease {
+            token: new_token,
+            attempts: lease.attempts.saturating_sub(1),
+            ..Lease::default()
         };
         let effect = match action {
             _ if lease.token != receipt.token => Effect::Answer(Ok(AckOutcome::Superseded)),
@@ -51,16 +59,12 @@ pub fn acknowledge(
             AckAction::HideMs(ms) | AckAction::RenewMs(ms) => {
                 let until_ms = if ms == 0 { 0 } else { cx.now.wall_ms_up().saturating_add(ms) };
                 let renews = matches!(action, AckAction::RenewMs(_));
-                Effect::Write(Some(Lease { until_ms, renews, ..lease }))
+                let holder = lease.holder.or(new_holder).filter(|_| renews && ms > 0);
+                Effect::Write(Some(Lease { until_ms, renews, holder, ..lease }))
             }
-            AckAction::GiveBack => {
-                let attempts = lease.attempts.saturating_sub(1);
-                Effect::Write(Some(Lease {
-                    token: new_token,
-                    attempts,
-                    until_ms: 0,
-                    ..Lease::default()
-                }))
+            AckAction::GiveBack => Effect::Write(Some(given_back)),
+            AckAction::HandOver(filter) => {
+                Effect::Write(Some(Lease { reserved_for: Some(filter), ..given_back }))
             }
             AckAction::DeadLetter => dead_letter(cx, &group_topic, queue, receipt, lease)?,
         };
@@ -118,30 +122,25 @@ fn dead_letter(
     })
 }
 
-fn write_dead_letter(
+/// Proposes a dead letter. What ends its source must follow in the same entry.
+pub(super) fn write_dead_letter(
     cx: &mut Context,
     group_topic: &GroupTopic,
     attempts: u32,
     message: Message,
 ) -> Answer<()> {
     let name = format!("{DEAD_LETTER_PREFIX}{}", group_topic.group);
-    let mut text = message.properties.to_owned();
-    set_keys(&mut text, None);
+    let mut text = own_properties(&message);
     properties::set(&mut text, FIRST_POP_TIME, cx.now.wall_ms());
     properties::set(&mut text, RETRY_TOPIC, &group_topic.topic);
     let properties = if text.len() <= properties::MAX_BYTES { &text } else { message.properties };
     cx.admit((message.body.len() + properties.len()) as u64, SpaceClass::Retry)?;
     let topic = cx.ensure_topic(&name)?;
-    let message = Message {
-        topic: &name,
-        queue_id: 0,
-        queue_offset: cx.proposals.catalog().next_offset(QueueId(topic, 0)),
-        log_offset: cx.proposals.next_offset(),
-        store_ms: cx.now.wall_ms(),
-        reconsume_times: attempts.try_into().unwrap_or(i32::MAX),
-        properties,
-        ..message
-    };
-    cx.proposals.write(&Record::Message { topic, message, ends: None });
+    let reconsume_times = attempts.try_into().unwrap_or(i32::MAX);
+    write_queued(
+        cx,
+        QueueId(topic, 0),
+        Message { topic: &name, reconsume_times, properties, ..message },
+    );
     Ok(())
 }

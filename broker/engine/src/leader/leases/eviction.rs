@@ -2,30 +2,29 @@
 //!
 //! The message becomes a delayed one in the retry topic of its group and topic. It is due when the lease
 //! would have ended, and has a key that its receipt handle names. So it outlasts its queue's start, and can
-//! still be acknowledged. A FIFO group's leases are never evicted, since they hold its queues in order.
+//! still be acknowledged. Leases that hold a queue in order are never evicted.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use tminus_protocol::message::Message;
 use tminus_protocol::names;
-use tminus_protocol::properties::{self, RETRY_TOPIC};
-use tminus_store::metadata::{Lease, Metadata};
-use tminus_store::{Error, Leases, QueueId, Record, Result};
+use tminus_protocol::properties;
+use tminus_store::metadata::Lease;
+use tminus_store::{Error, Leases, QueueId, Result};
 
 use super::grants::{MAX_IN_ALL, MAX_IN_QUEUE, MAX_IN_QUEUE_WHEN_FULL};
-use super::records::{set_keys, with_queued, write_acked};
-use crate::api::{ReceiptHandle, Refusal, attempts};
+use super::records::{ensure_retry_queue, with_queued, write_acked, write_delayed};
+use crate::api::{GroupTopic, ReceiptHandle, Refusal, attempts, copy_properties};
 use crate::budget::Budget;
 use crate::leader::context::Context;
 use crate::leader::disk_space::SpaceClass;
+use crate::rules::catalog::keeps_order;
 
 const PERIOD: Duration = Duration::from_secs(1);
 /// How many periods a lease may stay while there is room for it.
 const LINGER_PERIODS: usize = 30;
 const MAX_PER_STEP: usize = 1024;
-/// A copy must leave this much of its properties free, for what firing adds.
-const FIRING_PROPERTY_BYTES: usize = 128;
 
 /// Evicts the leases that have lingered, a batch at a time, and sooner where a queue has many.
 #[derive(Default)]
@@ -61,9 +60,12 @@ impl Evictor {
         let has_more = evict(cx, |_, leases| {
             let age = if leases.iter().len() > roomy { 1 } else { LINGER_PERIODS };
             let before = self.marks.get(age).copied().unwrap_or(0);
-            // A lease that is being renewed stays, or its message would be copied again at each renewal.
+            // A lease that is being renewed stays, or its message would be copied again at each renewal. So does a
+            // reserved one, which would only come straight back.
             move |_, lease: Lease| {
-                lease.token < before && (!lease.renews || lease.until_ms <= now_ms)
+                lease.token < before
+                    && lease.reserved_for.is_none()
+                    && (!lease.renews || lease.until_ms <= now_ms)
             }
         })?;
         self.next_step = if has_more { cx.now.steady + PERIOD / 1000 } else { self.next_mark };
@@ -88,8 +90,11 @@ fn evict<Test: Fn(u64, Lease) -> bool>(
     test_for: impl Fn(QueueId, &Leases) -> Test,
 ) -> Result<bool> {
     let mut chosen = Vec::new();
-    for (name, group) in cx.proposals.catalog().groups().filter(|(_, it)| !it.settings.ordered) {
-        for (queue, leases) in &group.leases {
+    let catalog = cx.proposals.catalog();
+    for (name, group) in catalog.groups() {
+        for (queue, leases) in
+            group.leases.iter().filter(|(queue, _)| !keeps_order(catalog, group, **queue))
+        {
             let test = test_for(*queue, leases);
             let some = leases.iter().filter(|(offset, lease)| test(*offset, *lease));
             let some = some.take(MAX_PER_STEP - chosen.len());
@@ -127,38 +132,23 @@ fn evict<Test: Fn(u64, Lease) -> bool>(
 fn copy_to_retry_topic(cx: &mut Context, group: &str, lease: Lease, message: Message) -> bool {
     let source = names::lease_retry_source(message.topic).filter(|(owner, _)| *owner == group);
     let is_retry = source.is_some();
-    let source = source.map_or(message.topic, |(_, topic)| topic);
-    let name = names::lease_retry_topic(group, source);
-    let queue = message.queue_id;
-    let offset = message.queue_offset;
-    let mut text = message.properties.to_owned();
-    set_keys(&mut text, Some(&ReceiptHandle { is_retry, queue, offset, token: lease.token }.key()));
-    if properties::get(&text, RETRY_TOPIC).is_none() {
-        properties::set(&mut text, RETRY_TOPIC, source);
-    }
-    if text.len() + FIRING_PROPERTY_BYTES > properties::MAX_BYTES {
+    let topic = source.map_or(message.topic, |(_, topic)| topic).to_owned();
+    let group_topic = GroupTopic { group: group.to_owned(), topic };
+    let receipt = ReceiptHandle {
+        is_retry,
+        queue: message.queue_id,
+        offset: message.queue_offset,
+        token: lease.token,
+    };
+    let properties = &copy_properties(&message, receipt);
+    if properties.len() > properties::MAX_BYTES {
         return false;
     }
-    let Ok(topic) = cx.ensure_topic(&name) else { return false };
-    // With an offset there, the group counts as the retry topic's reader even while it is away.
-    let queue = QueueId(topic, 0);
-    if cx.proposals.catalog().group(group).is_some_and(|it| !it.offsets.contains_key(&queue)) {
-        let offsets = vec![(queue, cx.store.queue_offsets(queue).start)];
-        cx.proposals.write_metadata(Metadata::Offsets { group: group.to_owned(), offsets });
-    }
-    let message = Message {
-        topic: &name,
-        queue_id: 0,
-        queue_offset: 0,
-        log_offset: cx.proposals.next_offset(),
-        store_ms: cx.now.wall_ms(),
-        reconsume_times: attempts(&message, is_retry, lease.attempts)
-            .try_into()
-            .unwrap_or(i32::MAX),
-        properties: &text,
-        ..message
-    };
-    let due_ms = lease.until_ms.max(cx.now.wall_ms());
-    cx.proposals.write(&Record::Delayed { topic, due_ms, level: 0, message, ends: None });
+    let Ok(queue) = ensure_retry_queue(cx, &group_topic) else { return false };
+    let reconsume_times =
+        attempts(&message, is_retry, lease.attempts).try_into().unwrap_or(i32::MAX);
+    let copy =
+        Message { topic: &group_topic.retry_topic(), reconsume_times, properties, ..message };
+    write_delayed(cx, queue, lease.until_ms, copy);
     true
 }

@@ -4,10 +4,14 @@
 //! acknowledgement ends it. Both are in the log before they are answered, so a new leader neither repeats
 //! an acknowledged message nor shows a hidden one early.
 //!
-//! This folder may import the leader's `context`, `disk_space` and `clients`, and the layers below
-//! `leader`. Read `grants.rs` first, and then `acks.rs`.
+//! This folder may import the leader's `context`, `disk_space`, `clients` and `schedule`, and the layers
+//! below `leader`. Read `grants.rs` first, and then `acks.rs`. `eviction.rs` moves the leases that linger out of
+//! memory, and `copies.rs` acts on those.
 
 pub(crate) mod acks;
+pub(crate) mod copies;
 pub(crate) mod eviction;
 pub(crate) mod grants;
 mod records;
+pub(crate) mod renewal;
+pub(crate) mod retries;

@@ -1,20 +1,43 @@
-//! What grants, acknowledgements and eviction share: proposing lease records, and reading a leased message.
+//! What this folder's files share: proposing their records, and reading a leased message.
 
 use tminus_protocol::message::Message;
-use tminus_protocol::properties::{self, KEYS};
 use tminus_store::metadata::{Lease, Metadata};
 use tminus_store::{Leases, QueueId, Record, Result};
 
-use crate::api::own_keys;
+use crate::api::{Answer, GroupTopic};
 use crate::leader::context::Context;
 
-/// Sets the keys in a copy's properties to those that its sender gave it, plus `extra`.
-pub fn set_keys(text: &mut String, extra: Option<&str>) {
-    let keys = Vec::from_iter(own_keys(text).chain(extra)).join(" ");
-    match keys.is_empty() {
-        true => properties::remove(text, KEYS),
-        false => properties::set(text, KEYS, keys),
+/// Finds the one queue of a group's retries from a topic, or creates it.
+pub fn ensure_retry_queue(cx: &mut Context, group_topic: &GroupTopic) -> Answer<QueueId> {
+    let queue = QueueId(cx.ensure_topic(&group_topic.retry_topic())?, 0);
+    // With an offset there, the group counts as the retry topic's reader even while it is away.
+    let group = &group_topic.group;
+    if cx.proposals.catalog().group(group).is_some_and(|it| !it.offsets.contains_key(&queue)) {
+        let offsets = vec![(queue, cx.store.queue_offsets(queue).start)];
+        cx.proposals.write_metadata(Metadata::Offsets { group: group.clone(), offsets });
     }
+    Ok(queue)
+}
+
+/// Proposes a message as the next of a queue. What ends its source must follow in the same entry.
+pub fn write_queued(cx: &mut Context, queue: QueueId, message: Message) {
+    let message = Message {
+        queue_id: queue.1,
+        queue_offset: cx.proposals.catalog().next_offset(queue),
+        log_offset: cx.proposals.next_offset(),
+        store_ms: cx.now.wall_ms(),
+        ..message
+    };
+    cx.proposals.write(&Record::Message { topic: queue.0, message, ends: None });
+}
+
+/// Proposes a delayed message for a retry queue. What ends its source must follow in the same entry.
+pub fn write_delayed(cx: &mut Context, queue: QueueId, due_ms: u64, message: Message) {
+    let log_offset = cx.proposals.next_offset();
+    let store_ms = cx.now.wall_ms();
+    let message = Message { queue_id: queue.1, queue_offset: 0, log_offset, store_ms, ..message };
+    let due_ms = due_ms.max(store_ms);
+    cx.proposals.write(&Record::Delayed { topic: queue.0, due_ms, level: 0, message, ends: None });
 }
 
 pub fn leases_of<'a>(cx: &'a Context, group: &str, queue: QueueId) -> Option<&'a Leases> {

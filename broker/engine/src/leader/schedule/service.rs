@@ -16,7 +16,7 @@ use tracing::error;
 
 use super::names::NameCalls;
 use super::timer_ops::{Met, Room, TimerOps};
-use super::timers::{RETRY, deliver, settle_name, with_pending};
+use super::timers::{RETRY, deliver, is_lease_copy, settle_name, with_pending};
 use super::transactions;
 use super::windows::{WindowLoads, Windows};
 use crate::budget::Budget;
@@ -242,7 +242,7 @@ fn fire(cx: &mut Context, timer: Timer, pending: Message) {
     let name = PendingName::of(pending.properties).filter(|it| timer_name::is_given(it.name));
     name.inspect(|it| properties::set(&mut text, properties::FIRED_NAME, it.name));
     // A handler may send this message again under its name, and the time tells that from a retry of its send.
-    if timer.level == 0 || name.is_some() {
+    if (timer.level == 0 || name.is_some()) && !is_lease_copy(&pending) {
         properties::set(&mut text, properties::TIMER_DEQUEUE_MS, cx.now.wall_ms());
     }
     deliver(cx, timer.topic, timer, Message { properties: &text, ..pending });

@@ -6,10 +6,10 @@ use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tminus_protocol::duration;
 use tminus_protocol::message::Message;
 use tminus_protocol::properties::{self, DELAY, FORMER_IDS, KEYS, TIMER_OUT_MS};
 use tminus_protocol::timer_name::{self, Fingerprint, PendingName};
+use tminus_protocol::{duration, names};
 use tminus_store::metadata::Due;
 use tminus_store::{Error, Outcome, QueueId, Record, Result, Settled, Timer, TopicId};
 use tracing::error;
@@ -158,9 +158,17 @@ pub fn rewrite_timer(
 /// Ends a timer with a copy that is due at another time.
 pub fn reschedule(cx: &mut Context, timer: Timer, message: Message, due: Due, shifts: &Shifts) {
     let mut text = message.properties.to_owned();
-    set_due(&mut text, due);
+    if !is_lease_copy(&message) {
+        set_due(&mut text, due);
+    }
     shifts.add_to(&mut text);
     rewrite_timer(cx, timer.topic, timer, due, Message { properties: &text, ..message });
+}
+
+/// Whether a pending message is the copy of an evicted lease. Its timer is no delay of its own, so its consumer must see
+/// nothing of that.
+pub fn is_lease_copy(pending: &Message) -> bool {
+    names::lease_retry_source(pending.topic).is_some()
 }
 
 /// Makes a message's properties tell its consumer of a new due time.

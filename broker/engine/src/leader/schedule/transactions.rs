@@ -80,10 +80,12 @@ pub fn check(cx: &mut Context, timer: Timer, half: Message) {
     let has_room = cx.admit(timer.size.into(), SpaceClass::Retry).is_ok();
     let checks = number(half.properties, CHECK_TIMES).unwrap_or(0);
     let group = properties::get(half.properties, PRODUCER_GROUP).unwrap_or_default().to_owned();
-    // An outage of the producers can last longer than all the checks. So a check that can reach no producer
-    // does not count, until the transaction is as old as the retention time.
-    let counts = cx.producers.can_ask(&group) || cx.expiry.is_expired(half.store_ms);
+    // An outage of the producers can last longer than all the checks. So a check that has reached no producer
+    // is made again under the same number, until the transaction is as old as the retention time.
+    let last_counts =
+        cx.producers.take_reached(timer.id) || checks == 0 || cx.expiry.is_expired(half.store_ms);
     if checks >= MAX_CHECKS
+        && last_counts
         && has_room
         && let Ok(topic) = cx.ensure_topic(UNRESOLVED_TOPIC)
     {
@@ -98,7 +100,7 @@ pub fn check(cx: &mut Context, timer: Timer, half: Message) {
         return deliver(cx, topic, timer, message);
     }
     let mut text = half.properties.to_owned();
-    properties::set(&mut text, CHECK_TIMES, checks + u64::from(counts));
+    properties::set(&mut text, CHECK_TIMES, checks + u64::from(last_counts));
     let message = Message { properties: &text, ..half };
 
     if has_room {
@@ -112,5 +114,9 @@ pub fn check(cx: &mut Context, timer: Timer, half: Message) {
     }
     let mut bytes = Vec::new();
     Message { properties: &for_clients(&message), ..message }.encode(&mut bytes);
-    cx.checks.push(Check { group, turn: timer.id + checks, message: bytes });
+    cx.checks.push(Check {
+        group,
+        turn: timer.id + cx.now.wall_ms() / CHECK_PERIOD_MS,
+        message: bytes,
+    });
 }

@@ -38,6 +38,7 @@ impl Receivers {
         for receipt in std::mem::take(&mut self.unacked) {
             if shard.rng.u8(..4) > 0 {
                 let settle = LeaseAcks {
+                    holder: None,
                     group_topic: group_topic(),
                     actions: vec![(receipt, AckAction::Ack)],
                 };

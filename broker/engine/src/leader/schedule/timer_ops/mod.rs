@@ -16,8 +16,8 @@ mod waiting;
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use tminus_protocol::duration;
 use tminus_protocol::message::Message;
+use tminus_protocol::{duration, names};
 use tminus_store::metadata::{Due, LoggedOp, Metadata, OpId};
 use tminus_store::{Error, LOGGED_OP_LEVEL, NAME_LEVEL, Record, Result, Store, Timer, TopicId};
 
@@ -26,7 +26,9 @@ pub use self::meet::{GROWTH_BYTES, Met, Room};
 pub use self::waiting::Change;
 use self::waiting::{Op, WaitingOps};
 use super::timers::{EndedTimers, due_time, with_pending};
-use crate::api::{Action, Answer, MessagePart, Refusal, Reply, Target, TimerOp, TimerOpResult};
+use crate::api::{
+    Action, Answer, Delay, MAX_HIDE_MS, MessagePart, Refusal, Reply, Target, TimerOp, TimerOpResult,
+};
 use crate::budget::{BATCH_BYTES, Budget};
 use crate::leader::context::Context;
 use crate::leader::disk_space::SpaceClass;
@@ -76,7 +78,7 @@ impl TimerOps {
         reply: Reply<TimerOpResult>,
     ) {
         let TimerOp { topic, target, action } = timer_op;
-        let change = match self.admit(cx, action) {
+        let change = match self.admit(cx, &topic, action) {
             Ok(change) => change,
             Err(refusal) => return reply.send(Err(refusal)),
         };
@@ -100,11 +102,19 @@ impl TimerOps {
         self.behind_sends.extend(behind_send.map(|number| (number, id)));
     }
 
-    fn admit(&self, cx: &mut Context, action: Action) -> Answer<Change> {
+    fn admit(&self, cx: &mut Context, topic: &str, action: Action) -> Answer<Change> {
         if self.waiting.len() >= MAX_WAITING {
             return Err(Refusal::Busy(format!("{MAX_WAITING} changes are waiting already")));
         }
-        check_action(cx, action)
+        match action {
+            // An evicted lease gets its new invisible time this way, and `maxDelay` does not bound that.
+            Action::Reschedule(Delay::AfterMs(ms @ 1..=MAX_HIDE_MS))
+                if names::lease_retry_source(topic).is_some() =>
+            {
+                Ok(Change::Reschedule(Due::at(cx.now.wall_ms_up() + ms)))
+            }
+            action => check_action(cx, action),
+        }
     }
 
     /// Has the operations that arrived after the named send `number` act on its message, whose record has just been
