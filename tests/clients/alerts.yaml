@@ -60,6 +60,10 @@ tests:
     input_series:
       - {series: 'tminus_consumer_lag_messages{namespace="n", broker="shop", shard="0", pod="p0", group="g", topic="t"}', values: '7x100'}
       - {series: 'tminus_consumer_offset_messages{namespace="n", broker="shop", shard="0", pod="p0", group="g", topic="t"}', values: '0+1x40 40x60'}
+      - {series: 'tminus_consumer_hidden_messages{namespace="n", broker="shop", shard="0", pod="p0", group="g", topic="t"}', values: '6x100'}
+      - {series: 'tminus_consumer_lag_messages{namespace="n", broker="shop", shard="0", pod="p0", group="retrying", topic="t"}', values: '7x100'}
+      - {series: 'tminus_consumer_offset_messages{namespace="n", broker="shop", shard="0", pod="p0", group="retrying", topic="t"}', values: '40x100'}
+      - {series: 'tminus_consumer_hidden_messages{namespace="n", broker="shop", shard="0", pod="p0", group="retrying", topic="t"}', values: '7x100'}
     promql_expr_test:
       - {eval_time: 39m, expr: 'count(count_over_time(ALERTS{alertstate="firing"}[1h]))'}
       - {eval_time: 80m, expr: 'count(ALERTS{alertname="TminusGroupStalled", alertstate="firing"})', exp_samples: [{labels: '{}', value: 1}]}
