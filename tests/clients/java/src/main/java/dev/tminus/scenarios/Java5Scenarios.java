@@ -20,6 +20,10 @@ public final class Java5Scenarios {
         scenarios.put("recall", Recalls::recall);
         scenarios.put("timers", Java5Scenarios::timerSetters);
         scenarios.put("unsupported", Java5Scenarios::unsupported);
+        if (!"apache".equals(System.getenv("BROKER"))) {
+            scenarios.put("changed-filter", Changes::filter);
+            scenarios.put("changed-topic", Changes::topicMadeAgain);
+        }
         Program.play("java-5", args[0], scenarios);
     }
 
