@@ -184,6 +184,23 @@ async fn a_consumer_joins_the_groups_that_it_may_and_never_sees_an_admins_signat
 }
 
 #[tokio::test]
+async fn a_consumer_needs_no_right_to_the_retry_topic_that_its_client_adds_for_apache() {
+    let (_folder, broker) = guarded().await;
+    let shop = sign_in(&broker, "shop", SECRET_KEY).await;
+    shop.send(Outgoing::new("orders", "x")).await.unwrap();
+    let added = "%RETRY%shop_orders";
+    let group = json!({"groupName": "shop", "subscriptionDataSet": [{"topic": "orders"}, {"topic": added}]});
+    let heartbeat = json!({"clientID": "c", "consumerDataSet": [group]});
+    shop.call(Command::request(HEART_BEAT).body(heartbeat.to_string())).await.unwrap();
+    for (topic, queues) in [("orders", 4), (added, 0)] {
+        let query = json!({"topic": topic, "consumerGroup": "shop", "clientId": "c", "strategyName": "AVG"});
+        let answer = shop.call(Command::request(QUERY_ASSIGNMENT).body(query.to_string())).await;
+        let answer: serde_json::Value = serde_json::from_slice(&answer.unwrap().body).unwrap();
+        assert_eq!(answer["messageQueueAssignments"].as_array().unwrap().len(), queues);
+    }
+}
+
+#[tokio::test]
 async fn a_changed_secret_applies_at_once_even_to_a_held_pull_and_a_bad_file_does_not() {
     let (folder, mut broker) = guarded().await;
     let (old, new) = (

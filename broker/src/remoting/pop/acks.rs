@@ -40,10 +40,15 @@ pub async fn ack_batch(frontend: &Frontend, request: &Command) -> Response {
     for run in acks {
         let receipts = receipts(&run, MAX_IN_BATCH + 1 - count)?;
         count += receipts.len();
-        if receipts.is_empty() || count > MAX_IN_BATCH {
-            return Err(invalid(format!("an acknowledgement has 1 to {MAX_IN_BATCH} messages")));
+        if count > MAX_IN_BATCH {
+            break;
         }
-        by_topic.entry((run.group, run.topic)).or_default().extend(receipts);
+        if !receipts.is_empty() {
+            by_topic.entry((run.group, run.topic)).or_default().extend(receipts);
+        }
+    }
+    if !(1..=MAX_IN_BATCH).contains(&count) {
+        return Err(invalid(format!("an acknowledgement has 1 to {MAX_IN_BATCH} messages")));
     }
     // One lease that has ended must not keep the others from being acknowledged.
     let mut response = Ok(Command::success());

@@ -33,7 +33,8 @@ final class Pops {
 
     static void pushConsumer(Stage stage) throws Exception {
         var producer = stage.open();
-        new Popper(stage, producer).setMode(MessageRequestMode.POP);
+        var popper = new Popper(stage, producer);
+        popper.setMode(MessageRequestMode.POP);
         var consumer = stage.subscribe(new DefaultMQPushConsumer(stage.topic), MessageSelector.byTag("wanted"));
         consumer.setClientRebalance(false);
         var inbox = Stage.listen(consumer);
@@ -58,6 +59,18 @@ final class Pops {
             stage.note("%s comes on %s after %d retries, with the tag %s, the keys %s and the same id: %b", delivery.body(),
                 message.getTopic(), delivery.retries(), message.getTags(), message.getKeys(), message.getMsgId().equals(id));
         }
+
+        popper.setMode(MessageRequestMode.PULL);
+        // This rebalances before it returns.
+        consumer.resume();
+        Stage.await("a queue to pull", () -> Groups.held(stage, consumer).size() == 1);
+        producer.send(tagged(stage, "wanted", "pulled"));
+        // A pop that was waiting can take the message too, and the consumer then drops that copy.
+        var pulled = inbox.next();
+        while (!pulled.body().equals("pulled")) {
+            pulled = inbox.next();
+        }
+        stage.note("back in PULL mode, a message has a receipt handle: %b", Popper.handle(pulled.message()) != null);
     }
 
     private static Message tagged(Stage stage, String tag, String body) {
