@@ -48,7 +48,7 @@ pub fn describes_delivery(key: &str) -> bool {
 
 /// Whether a property would mislead even a retry of the delivery that it describes.
 pub fn is_never_resent(key: &str) -> bool {
-    matches!(key, POP_CK | "POP_CK_OFFSET" | "INNER_MULTI_QUEUE_OFFSET" | "__CRC32#")
+    matches!(key, POP_CK | LEASED_FROM | "POP_CK_OFFSET" | "INNER_MULTI_QUEUE_OFFSET" | "__CRC32#")
         || key.starts_with("__RMQ.TRANSIENT.")
         || is_pending_only(key)
 }

@@ -170,11 +170,17 @@ async fn show(shards: &Shards, format: Format, name: &str) -> Result<()> {
     shards.any().await?.group(name).await?;
     let group = all(shards).await?.into_iter().find(|group| group.name == name).unwrap_or_default();
     format.print(&group, || {
+        let retry_delays = match group.retry_delays.is_empty() {
+            true => "-".to_owned(),
+            false => group.retry_delays.join(" "),
+        };
         let settings = table(
-            ["FIFO", "MAX RETRIES"],
-            [[group.fifo.to_string(), group.max_retries.to_string()]],
+            ["FIFO", "MAX RETRIES", "RETRY DELAYS"],
+            [[group.fifo.to_string(), group.max_retries.to_string(), retry_delays]],
         );
         let members = table(["MEMBER"], group.members.iter().map(|it| [it.clone()]));
-        format!("{}\n\n{settings}\n\n{members}", lags(std::slice::from_ref(&group)))
+        let warnings = group.disagreements.iter().map(|it| format!("warning: {it}"));
+        let parts = [lags(std::slice::from_ref(&group)), settings, members];
+        Vec::from_iter(parts.into_iter().chain(warnings)).join("\n\n")
     })
 }

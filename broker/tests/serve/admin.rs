@@ -235,6 +235,8 @@ async fn a_groups_retry_delays_time_its_retries_and_outlast_other_changes() {
     broker.client.call(send_back.field("offset", sent.log_offset)).await.unwrap();
     let retry = broker.receive(Queue { topic: "%RETRY%shop", number: 0 }, 1).await.remove(0);
     assert!(retry.store_ms >= broker.receive(ORDERS, 1).await[0].store_ms + 200);
+    let shown = folder.run(&format!("groups show shop -n {}", broker.name_server)).await.unwrap();
+    assert!(shown.contains("RETRY DELAYS") && shown.contains("200ms"), "{shown}");
     assert!(set("--retry-delays none").await.group_retry_policy.is_none());
 }
 

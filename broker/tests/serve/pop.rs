@@ -122,6 +122,25 @@ async fn any_shard_assigns_every_shards_queues_and_takes_any_shards_handle() {
 }
 
 #[tokio::test]
+async fn a_pop_leaves_what_only_another_member_wants_and_the_group_shows_why() {
+    let folder = Folder::new("");
+    let broker = folder.start().await;
+    let tagged = Outgoing::new("orders", "for the new one").property(properties::TAGS, "b");
+    broker.client.send(tagged).await.unwrap();
+    let (old, _inbox) = broker.consumer("old", "a", version::CURRENT).await;
+    let (new, _inbox) = broker.consumer("new", "a || b", version::CURRENT).await;
+    let with_tags = |tags| Command::request(POP_MESSAGE).field("exp", tags);
+    let at_once = pop_request(with_tags("a").field("pollTime", 0));
+    assert_eq!(old.exchange(at_once).await.unwrap().code, POLLING_TIMEOUT);
+    let body = new.call(pop_request(with_tags("a || b"))).await.unwrap().body;
+    let message = Message::decode(&mut &body[..]).unwrap();
+    assert_eq!((message.body, message.reconsume_times), (&b"for the new one"[..], 0));
+
+    let shown = folder.run(&format!("groups show shop -n {}", broker.name_server)).await.unwrap();
+    assert!(shown.contains("warning: the members disagree"), "{shown}");
+}
+
+#[tokio::test]
 async fn a_waiting_pop_gets_a_new_message_and_is_sent_away_when_the_broker_stops() {
     let folder = Folder::new("");
     let broker = folder.start().await;

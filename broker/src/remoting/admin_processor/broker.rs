@@ -143,8 +143,8 @@ pub(super) async fn rates(frontend: &Frontend, request: &Command) -> Response {
 
 /// Checks that every replica is new enough for a figure, since an older leader would leave its call unanswered.
 pub(super) async fn check_leader_knows(frontend: &Frontend, figure: &str) -> Answer<()> {
-    let format = frontend.engine.call(LeaderCall::Describe, ()).await?.format;
-    format.check(CONSUMER_LEVEL, figure).map_err(Refusal::Invalid)
+    let shard = &frontend.config.broker_name;
+    frontend.shared.shards.check_shard_level(shard, CONSUMER_LEVEL, figure).await
 }
 
 /// The `dataVersion` of a table of topics or groups. Tools compare it between pages, and there
