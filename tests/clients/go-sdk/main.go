@@ -47,7 +47,7 @@ func emit(kind string, value any) {
 // TLS is on, as it is by default.
 func config(group string) *sdk.Config {
 	keys := credentials.SessionCredentials{AccessKey: os.Getenv("ACCESS_KEY"), AccessSecret: os.Getenv("SECRET_KEY")}
-	return &sdk.Config{Endpoint: os.Args[1], ConsumerGroup: group, Credentials: &keys}
+	return &sdk.Config{Endpoint: os.Args[1], NameSpace: os.Getenv("NAMESPACE"), ConsumerGroup: group, Credentials: &keys}
 }
 
 func started[T interface{ Start() error }](all map[string]T, name string, create func() (T, error)) (client T, err error) {
@@ -182,6 +182,16 @@ func run(c command) (any, error) {
 			listener := sdk.WithPushMessageListener(&sdk.FuncMessageListener{Consume: consume})
 			return sdk.NewPushConsumer(config(c.Group), listener, sdk.WithPushSubscriptionExpressions(subscription(c)))
 		})
+		return true, err
+	case "lite":
+		listener := sdk.WithPushMessageListener(&sdk.FuncMessageListener{Consume: consume})
+		lite, err := sdk.NewLitePushConsumer(config(c.Group), sdk.NewLitePushConsumerConfig(c.Topic, time.Minute), listener)
+		if err == nil {
+			err = lite.Start()
+		}
+		if err == nil {
+			err = lite.SubscribeLite("cart")
+		}
 		return true, err
 	case "stop":
 		defer delete(pushing, c.Group)

@@ -1,7 +1,7 @@
 // Lets a test drive the stock Node.js SDK. tests/clients/src/sdk.rs describes the commands.
 
 import { createInterface } from 'node:readline';
-import { ConsumeResult, FilterExpression, MessageView, Producer, PushConsumer, SimpleConsumer } from 'rocketmq-client-nodejs';
+import { ConsumeResult, FilterExpression, LitePushConsumerBuilder, MessageView, Producer, PushConsumer, SimpleConsumer } from 'rocketmq-client-nodejs';
 import { FilterType, TransactionResolution } from 'rocketmq-client-nodejs/proto/apache/rocketmq/v2/definition_pb';
 
 interface Command {
@@ -26,7 +26,7 @@ interface Command {
 const { ACCESS_KEY: accessKey, SECRET_KEY: accessSecret } = process.env;
 const options = {
   endpoints: process.argv[2],
-  namespace: '',
+  namespace: process.env.NAMESPACE ?? '',
   sslEnabled: false,
   requestTimeout: 10_000,
   sessionCredentials: accessKey && accessSecret ? { accessKey, accessSecret } : undefined,
@@ -116,6 +116,12 @@ async function run(command: Command): Promise<unknown> {
     case 'push':
       await started(pushing, command.group, () => new PushConsumer({ ...consumerOptions(command), messageListener: { consume } }));
       return true;
+    case 'lite': {
+      const lite = await new LitePushConsumerBuilder().setClientConfiguration(options).setConsumerGroup(command.group)
+        .bindTopic(command.topic).setMessageListener({ consume }).build();
+      await lite.subscribeLite('cart');
+      return true;
+    }
     case 'stop':
       await pushing.get(command.group)?.shutdown();
       return pushing.delete(command.group);

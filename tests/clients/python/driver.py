@@ -15,6 +15,7 @@ Json = dict[str, Any]
 CONFIG = rocketmq.ClientConfiguration(
     sys.argv[1],
     rocketmq.Credentials(os.environ.get("ACCESS_KEY", ""), os.environ.get("SECRET_KEY", "")),
+    namespace=os.environ.get("NAMESPACE", ""),
     request_timeout=10,
 )
 output = threading.Lock()
@@ -125,6 +126,10 @@ def run(command: Json) -> object:
             group = command["group"]
             push = rocketmq.PushConsumer(CONFIG, group, Listener(), subscription(command))
             consumers[group] = started(push)
+        case "lite":
+            group, topic = command["group"], command["topic"]
+            lite = started(rocketmq.LitePushConsumer(CONFIG, group, topic, Listener()))
+            lite.subscribe_lite("cart")
         case "stop":
             consumers.pop(command["group"]).shutdown()
         case unknown:

@@ -7,6 +7,7 @@
 //! - `ack` and `change`: the `ref` of a received message, and for the second, `ms`.
 //! - `resend`, in Python only, where a received message can be sent: its `ref`, and optionally `dueMs`.
 //! - `push` starts a push consumer, which fails each body that starts with `fail`. `stop` ends it.
+//! - `lite` starts a lite push consumer for `group`, bound to `topic`, and subscribes it to a lite topic.
 
 use std::collections::BTreeMap;
 use std::process::Command;
@@ -54,6 +55,15 @@ pub struct Sdk {
 impl Sdk {
     /// `user` is an access key and its secret key.
     pub fn start(language: Language, endpoint: &str, user: Option<(&str, &str)>) -> Self {
+        let keys = user.map(|(name, secret)| [("ACCESS_KEY", name), ("SECRET_KEY", secret)]);
+        Self::spawn(language, endpoint, keys.as_ref().map_or(&[], |keys| keys))
+    }
+
+    pub fn in_namespace(language: Language, endpoint: &str, namespace: &str) -> Self {
+        Self::spawn(language, endpoint, &[("NAMESPACE", namespace)])
+    }
+
+    fn spawn(language: Language, endpoint: &str, variables: &[(&str, &str)]) -> Self {
         let (home, tests) = (tempfile::tempdir().unwrap(), repository().join("tests/clients"));
         let (mut command, script) = match language {
             Language::Python => (
@@ -71,10 +81,7 @@ impl Sdk {
         for proxy in ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"] {
             command.env_remove(proxy);
         }
-        command.envs(
-            user.into_iter()
-                .flat_map(|(name, secret)| [("ACCESS_KEY", name), ("SECRET_KEY", secret)]),
-        );
+        command.envs(variables.iter().copied());
         Self { driver: Driver::spawn(&mut command), _home: home }
     }
 

@@ -34,6 +34,12 @@ impl Stage<'_> {
         self.sdk.receive(&self.consumer(), count, MINUTE)
     }
 
+    /// What one receive gives, which may be nothing.
+    fn try_receive(&self, mut consumer: Value, count: usize) -> Result<Vec<View>, String> {
+        (consumer["count"], consumer["invisibleMs"]) = (json!(count), json!(MINUTE));
+        self.sdk.try_call("receive", consumer)
+    }
+
     #[track_caller]
     fn dead_letters(&self, count: usize) -> Vec<View> {
         let consumer =
@@ -50,10 +56,13 @@ impl Stage<'_> {
         String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
     }
 
+    /// Repeats a change until it is made, since `mqadmin` gives up after 5 s, which a busy machine can take.
+    fn change(&self, arguments: &str) {
+        wait_for(arguments, || self.mqadmin(arguments), |printed| printed.contains("success"));
+    }
+
     fn set_group(&self, flags: &str) {
-        let printed =
-            self.mqadmin(&format!("updateSubGroup -c DefaultCluster -g {} {flags}", self.name));
-        assert!(printed.contains("success"), "{printed}");
+        self.change(&format!("updateSubGroup -c DefaultCluster -g {} {flags}", self.name));
     }
 }
 
@@ -141,9 +150,8 @@ fn filters(stage: &Stage) {
         bodies(&stage.sdk.receive(&consumer("by-sql", "total < 100", true), 2, MINUTE)),
         ["Aa", "BB"].into()
     );
-    let mut bad = consumer("by-junk", "total <", true);
-    (bad["count"], bad["invisibleMs"]) = (json!(1), json!(MINUTE));
-    assert!(stage.sdk.try_call::<Value>("receive", bad).unwrap_err().contains("SQL92"));
+    let refusal = stage.try_receive(consumer("by-junk", "total <", true), 1).unwrap_err();
+    assert!(refusal.contains("SQL92"));
 }
 
 fn invisibility(stage: &Stage) {
@@ -239,10 +247,62 @@ fn both_families(stage: &Stage) {
     }
 }
 
+fn lite(stage: &Stage) {
+    stage.send("ordinary", json!({}));
+    let refusal = stage.sdk.try_call::<Value>("lite", stage.consumer()).unwrap_err();
+    assert!(refusal.to_lowercase().contains("lite"), "{refusal}");
+    // The lite consumer still runs, in the same group, and must leave the message to this one.
+    assert_eq!((stage.receive(1)[0].attempt, stage.sdk.pushed(stage.name)), (1, Vec::new()));
+}
+
+/// During a deployment, the old member of a group wants fewer tags than the new one.
+fn changing_filters(old: &Stage, new: &Stage) {
+    let wanting = |filter| json!({"group": old.name, "topic": old.name, "filter": filter});
+    assert_eq!(old.try_receive(wanting("a"), 32), Ok(Vec::new()));
+    assert_eq!(new.try_receive(wanting("a || b"), 32), Ok(Vec::new()));
+    let sent = Vec::from_iter((0..40).map(|at| format!("b{at}")));
+    sent.iter().for_each(|body| drop(old.send(body, json!({"tag": "b"}))));
+    assert_eq!(old.try_receive(wanting("a"), 32), Ok(Vec::new()));
+    let views = new.sdk.receive(&wanting("a || b"), sent.len(), MINUTE);
+    assert_eq!(bodies(&views), sent.iter().map(String::as_str).collect());
+}
+
+/// Nobody has told the group to be FIFO.
+fn fifo_topic(one: &Stage, two: &Stage) {
+    one.change(&format!("updateTopic -c DefaultCluster -t {} -a +message.type=FIFO", one.name));
+    let next = |member: &Stage| member.try_receive(member.consumer(), 1).unwrap();
+    assert_eq!([next(one), next(two)], [[], []]);
+    ["paid", "shipped"].into_iter().for_each(|body| drop(one.send(body, json!({"group": "x"}))));
+    let held = wait_for("the first", || next(one), |views| !views.is_empty());
+    assert_eq!((bodies(&held), next(two)), (["paid"].into(), Vec::new()));
+    one.sdk.call("ack", json!({"ref": held[0].r#ref}));
+    assert_eq!(bodies(&two.receive(1)), ["shipped"].into());
+}
+
+fn namespaces(live: &Stage, test: &Stage) {
+    // This client has the topic's route before the topic has a namespace.
+    assert_eq!(test.try_receive(test.consumer(), 1), Ok(Vec::new()));
+    live.send("now", json!({}));
+    live.send("later", json!({"dueMs": now_ms() + 10 * MINUTE, "keys": ["order-42"]}));
+    let cancel = |stage: &Stage| {
+        let properties = json!({"TMINUS_CANCEL_KEY": "order-42"});
+        let command = json!({"topic": stage.name, "body": "-", "properties": properties});
+        stage.sdk.try_call::<Value>("send", command)
+    };
+    let refusal = test.try_receive(test.consumer(), 1).unwrap_err();
+    assert!(refusal.contains("serves the namespace"), "{refusal}");
+    cancel(test).unwrap_err();
+    assert_eq!(live.broker.pending(live.name).len(), 1);
+    assert_eq!(bodies(&live.receive(1)), ["now"].into());
+    cancel(live).unwrap();
+}
+
 fn play(language: Language) {
     let broker = Broker::start(json!({"retryDelays": "1s"}));
-    let sdk = Sdk::start(language, &broker.grpc(), None);
+    let [sdk, second] = [(); 2].map(|()| Sdk::start(language, &broker.grpc(), None));
+    let [live, test] = ["live", "test"].map(|it| Sdk::in_namespace(language, &broker.grpc(), it));
     type Scenario = fn(&Stage);
+    type Duet = fn(&Stage, &Stage);
     let scenarios: [(_, Scenario); _] = [
         ("fields", fields),
         ("delays", delays),
@@ -253,12 +313,22 @@ fn play(language: Language) {
         ("push", push),
         ("fifo", fifo),
         ("both", both_families),
+        ("lite", lite),
     ];
+    let duets: [(_, Duet, _); _] = [
+        ("changing", changing_filters, [&sdk, &second]),
+        ("fifo-topic", fifo_topic, [&sdk, &second]),
+        ("namespaces", namespaces, [&live, &test]),
+    ];
+    let thread = |name| std::thread::Builder::new().name(format!("{language:?} {name}"));
     std::thread::scope(|scope| {
         for (name, scenario) in scenarios {
             let stage = Stage { sdk: &sdk, broker: &broker, name };
-            let thread = std::thread::Builder::new().name(format!("{language:?} {name}"));
-            thread.spawn_scoped(scope, move || scenario(&stage)).unwrap();
+            thread(name).spawn_scoped(scope, move || scenario(&stage)).unwrap();
+        }
+        for (name, duet, sdks) in duets {
+            let [one, two] = sdks.map(|sdk| Stage { sdk, broker: &broker, name });
+            thread(name).spawn_scoped(scope, move || duet(&one, &two)).unwrap();
         }
     });
     wait_for(
@@ -327,4 +397,34 @@ fn python_can_send_a_received_message_on_as_it_is_or_with_a_new_time() {
     );
     let pending = broker.pending("again");
     assert_eq!(Vec::from_iter(pending.iter().map(|it| &it["dueMs"])), [&json!(due_ms); 2]);
+}
+
+#[test]
+#[ignore = "needs Python and the Java client: make test-clients"]
+fn retries_follow_a_group_from_remoting_to_grpc_and_back() {
+    let broker = Broker::start(json!({"retryDelays": "5s"}));
+    let sdk = Sdk::start(Language::Python, &broker.grpc(), None);
+    let java = Java::start(&broker.name_server());
+    let [there, back] = ["there", "back"].map(|name| Stage { sdk: &sdk, broker: &broker, name });
+    // A lease is evicted only after 30 s, so the other move happens meanwhile.
+    back.send("leased", json!({}));
+    sdk.receive(&back.consumer(), 1, 35_000);
+    sdk.call("stop", back.consumer());
+
+    there.send("failed", json!({}));
+    let failing: String =
+        java.call("consume", json!({"group": "there", "topic": "there", "fail": true}));
+    wait_for("a failure", || java.received(&failing), |it| !it.is_empty());
+    java.stop(&failing);
+    wait_for(
+        "the retry, over gRPC",
+        || sdk.receive(&there.consumer(), 1, MINUTE),
+        |views| views.iter().any(|it| it.body == "failed" && it.attempt > 1),
+    );
+
+    let committed = || java.try_call::<u64>("committed", back.consumer()).ok();
+    wait_for("the eviction to move the offset on", committed, |sum| *sum == Some(1));
+    let client = java.consume("back", "back");
+    let had = wait_for("the retry, over remoting", || java.received(&client), |it| !it.is_empty());
+    assert_eq!((&*had[0].body, &*had[0].topic), ("leased", "back"));
 }

@@ -43,7 +43,7 @@ public final class SdkDriver {
         if (System.getenv("ACCESS_KEY") != null) {
             builder.setCredentialProvider(new StaticSessionCredentialsProvider(System.getenv("ACCESS_KEY"), System.getenv("SECRET_KEY")));
         }
-        config = builder.build();
+        config = builder.setNamespace(System.getenv().getOrDefault("NAMESPACE", "")).build();
     }
 
     public static void main(String[] args) throws IOException {
@@ -82,6 +82,8 @@ public final class SdkDriver {
             case "change" -> held.consumer.changeInvisibleDuration(held.view, Duration.ofMillis(command.getLongValue("ms")));
             case "push" -> pushing.put(group, sdk.newPushConsumerBuilder().setClientConfiguration(config).setConsumerGroup(group)
                 .setSubscriptionExpressions(subscription(command)).setMessageListener(SdkDriver::consume).build());
+            case "lite" -> sdk.newLitePushConsumerBuilder().setClientConfiguration(config).setConsumerGroup(group)
+                .bindTopic(topic).setMessageListener(SdkDriver::consume).build().subscribeLite("cart");
             case "stop" -> pushing.remove(group).close();
             default -> throw new IllegalArgumentException("unknown command " + command);
         }
