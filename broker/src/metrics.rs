@@ -104,7 +104,14 @@ impl Collector for Figures {
         let group_topics = || groups.iter().flat_map(|group| group.topics.iter().map(|it| ([&*group.name, &*it.topic], it)));
 
         page.each((Gauge, "pending_messages", "Delayed messages that have not fired"), ["topic"], topics.iter().map(|it| ([&*it.name], it.pending)))?;
-        page.one(Gauge, "overdue_messages", "Pending messages whose due time has passed, counted up to 100000", overview.overdue)?;
+        page.one(Gauge, "overdue_messages", "Pending messages whose due time has passed and that nothing holds back, counted up to 100000", overview.overdue)?;
+        let controlled = || topics.iter().filter(|it| it.paused || it.fire_rate.is_some() || it.held > 0);
+        page.each((Gauge, "held_messages", "Due messages that a pause or a fire rate holds back, counted up to 500000 in all"), ["topic"], controlled().map(|it| ([&*it.name], it.held)))?;
+        page.each((Gauge, "topic_paused", "1 while a topic is paused"), ["topic"], controlled().map(|it| ([&*it.name], it.paused.into())))?;
+        page.each((Gauge, "topic_fire_rate", "The most of a topic's messages that fire in a second, on all shards together"), ["topic"], topics.iter().filter_map(|it| Some(([&*it.name], it.fire_rate?.into()))))?;
+        page.each((Gauge, "topic_jitter_seconds", "The jitter of a topic's delayed messages, rounded up"), ["topic"], topics.iter().filter_map(|it| Some(([&*it.name], it.jitter_ms?.div_ceil(1000)))))?;
+        page.each((Gauge, "group_paused", "1 while a group is paused"), ["group"], groups.iter().filter(|it| it.paused).map(|it| ([&*it.name], 1)))?;
+        page.one(Gauge, "firing_held", "1 while all firing is held", overview.firing_held.into())?;
         let help = "How long the most overdue message has been due";
         page.0.encode_descriptor("oldest_overdue_seconds", help, None, Gauge)?.encode_gauge(&(overview.late_ms as f64 / 1e3))?;
         page.histogram("lateness_seconds", "From a message's due time until it is committed to its queue", &metrics.lateness)?;

@@ -8,6 +8,7 @@ mod admin;
 mod connection;
 mod dialer;
 #[cfg(feature = "grpc")]
+mod firing;
 pub mod grpc;
 mod messages;
 mod pending;

@@ -24,7 +24,7 @@
 //! | 6 | [`api`] | The calls that the engine takes, with their answers and refusals |
 //! | 7 | [`metrics`] | Counters, histograms and message rates |
 //! | 7 | [`settings`] | The engine's part of the configuration |
-//! | 8 | [`expiry`] | Which stored data has outlived the retention time |
+//! | 8 | [`expiry`], [`firing`] | Which stored data has outlived the retention time; what holds a topic's due messages back |
 //! | 9 | [`peers`] | The configured addresses of a shard's replicas |
 //! | 10 | [`clock`] | Wall time and steady time, as a parameter |
 //! | 10 | [`budget`] | How much of each kind of work a turn may do |
@@ -35,6 +35,7 @@ pub mod clock;
 mod consensus;
 pub mod engine;
 pub mod expiry;
+pub mod firing;
 mod leader;
 pub mod metrics;
 pub mod moves;

@@ -25,6 +25,8 @@ pub struct Settings {
     pub when_full: WhenFull,
     pub max_format_level: u32,
     pub max_clock_skew_ms: u64,
+    /// When the program started, if it was to start with all firing held.
+    pub started_held_ms: Option<u64>,
     pub store: Options,
     /// This replica's own address. Without replication, both `address` and `peers` are empty.
     pub address: Address,

@@ -18,7 +18,7 @@ const ENGINE_LAYERS: [&[&str]; 10] = [
     &["transport", "rules"],
     &["api"],
     &["metrics", "settings"],
-    &["expiry"],
+    &["expiry", "firing"],
     &["peers"],
     &["clock", "budget"],
 ];

@@ -348,6 +348,10 @@ pub struct GroupConfig {
     /// `None` keeps what the group has. A group that was never told either way follows its topic's type.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub consume_message_orderly: Option<bool>,
+    /// Tminus's own: whether the group needs no order even in a FIFO topic. The field above cannot say that, since
+    /// RocketMQ's tools send it as false whenever it is not given.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tminus_unordered: Option<bool>,
     pub retry_max_times: Option<i32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub group_retry_policy: Option<GroupRetryPolicy>,
@@ -372,6 +376,7 @@ impl Default for GroupConfig {
             consume_enable: true,
             consume_broadcast_enable: true,
             consume_message_orderly: None,
+            tminus_unordered: None,
             retry_max_times: None,
             group_retry_policy: None,
             retry_queue_nums: 1,

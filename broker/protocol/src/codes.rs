@@ -86,6 +86,10 @@ pub mod request {
     pub const GET_HISTORY: i32 = 27009;
     pub const SET_TOPIC_NAMESPACE: i32 = 27010;
     pub const LIST_REDRIVEN: i32 = 27011;
+    pub const SET_TOPIC_FIRING: i32 = 27012;
+    pub const PAUSE_GROUP: i32 = 27013;
+    pub const HOLD_FIRING: i32 = 27014;
+    pub const ADVANCE_CLOCK: i32 = 27015;
 }
 
 pub mod response {

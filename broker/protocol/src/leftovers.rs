@@ -6,6 +6,7 @@
 //! them so. A send thus shows what the application has just set, even if that is the same value again.
 
 use crate::properties::{self, *};
+use crate::schedule;
 
 /// The properties that ask for a delay. The first that is above zero wins.
 pub const DELAY_KEYS: [&str; 6] = [
@@ -33,6 +34,7 @@ pub fn describes_delivery(key: &str) -> bool {
             | FIRST_POP_TIME
             | CHECK_TIMES
             | FIRED_NAME
+| SCHEDULED_MS
             | FORMER_IDS
             | "CONSUME_START_TIME"
             | "MAX_OFFSET"
@@ -71,7 +73,7 @@ pub fn for_delivery(pending: &str) -> String {
     let mut text = String::with_capacity(pending.len() + 96);
     for (key, value) in properties::iter(pending) {
         match key {
-            _ if is_pending_only(key) => {}
+            _ if is_pending_only(key) || schedule::KEYS.contains(&key) => {}
             TRAN_MSG if value.eq_ignore_ascii_case("true") => {
                 properties::add(&mut text, key, SPENT_TRANSACTION)
             }

@@ -14,8 +14,10 @@ use crate::status::ReplicaStatus;
 pub struct Overview {
     pub lead: LeaderOverview,
     pub pending: u64,
-    /// How many pending messages are past their due time, counted up to [`MAX_OVERDUE`].
+    /// How many pending messages are past their due time and not held back, counted up to [`MAX_OVERDUE`].
     pub overdue: u64,
+    /// Whether all of the shard's firing is held.
+    pub firing_held: bool,
     /// How long the most overdue message has been due.
     pub late_ms: u64,
     pub topics: Vec<TopicRow>,
@@ -24,6 +26,8 @@ pub struct Overview {
 }
 
 pub const MAX_OVERDUE: u64 = 100_000;
+/// How many of a shard's held messages are counted.
+pub const MAX_HELD: u64 = 500_000;
 
 /// The part of an overview that only the leader knows.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -120,6 +124,16 @@ pub struct TopicRow {
     pub total: u64,
     pub retained: u64,
     pub pending: u64,
+    /// How many pending messages are due, and held back by a pause or a fire rate.
+    pub held: u64,
+    /// Whether more are held than were counted.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub holds_more: bool,
+    pub paused: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fire_rate: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub jitter_ms: Option<u64>,
     /// The bytes that the topic's pending and unread messages take. `None` until the replica has counted
     /// them.
     pub live_bytes: Option<u64>,
@@ -156,6 +170,7 @@ impl DeletedUnread {
 pub struct GroupRow {
     pub name: String,
     pub fifo: bool,
+    pub paused: bool,
     pub max_retries: i32,
     /// How long each retry waits, if the group has a retry policy.
     pub retry_delays: Vec<String>,
@@ -268,6 +283,8 @@ impl Row for TopicRow {
         self.total += other.total;
         self.retained += other.retained;
         self.pending += other.pending;
+        self.held += other.held;
+        self.holds_more |= other.holds_more;
         self.live_bytes = self.live_bytes.zip(other.live_bytes).map(|(own, more)| own + more);
     }
 }

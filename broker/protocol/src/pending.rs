@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::schedule::ScheduleView;
+
 /// The delayed messages of one topic that a request is about.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -135,14 +137,20 @@ pub struct Delayed {
     pub tag: Option<String>,
     /// When the message was delivered or discarded.
     pub settled_ms: Option<u64>,
+    /// How a pending message recurs, if it is a schedule.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub schedule: Option<ScheduleView>,
 }
 
 /// How many messages of one topic or one level are pending.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Count {
     pub pending: u64,
-    /// The part of `pending` whose due time has passed.
+    /// The part of `pending` whose due time has passed, and that nothing holds back.
     pub overdue: u64,
+    /// The part whose due time has passed, and that a pause or a fire rate holds back.
+    #[serde(default)]
+    pub held: u64,
 }
 
 /// The counts for each topic and each level that has pending messages. Level 0 stands for messages that were

@@ -54,6 +54,14 @@ pub const SYSTEM: [&str; 38] = [
 pub const NAME: &str = "TMINUS_NAME";
 pub const IF_EXISTS: &str = "TMINUS_IF_EXISTS";
 
+// These make a named message a [schedule](crate::schedule). Any delayed message can have the last.
+pub const CRON: &str = "TMINUS_CRON";
+pub const TIME_ZONE: &str = "TMINUS_TIME_ZONE";
+pub const EVERY: &str = "TMINUS_EVERY";
+pub const UNTIL_MS: &str = "TMINUS_UNTIL_MS";
+pub const IF_MISSED: &str = "TMINUS_IF_MISSED";
+pub const JITTER: &str = "TMINUS_JITTER";
+
 // A send that has one of these is a timer operation on pending messages, and is not itself stored.
 pub const CANCEL_ID: &str = "TMINUS_CANCEL_ID";
 pub const CANCEL_KEY: &str = "TMINUS_CANCEL_KEY";
@@ -67,6 +75,8 @@ pub const SHIFT_MS: &str = "TMINUS_SHIFT_MS";
 // Only the broker writes these.
 /// The name that a delivered message had while it was pending.
 pub const FIRED_NAME: &str = "TMINUS_FIRED_NAME";
+/// The time of a schedule's occurrence, before any jitter. In the schedule's own record, that of its next one.
+pub const SCHEDULED_MS: &str = "TMINUS_SCHEDULED_MS";
 /// The ids that a message had on the shards that it has moved from, each in the form of [`id_key`].
 pub const FORMER_IDS: &str = "TMINUS_FORMER_IDS";
 /// The tokens of the last shifts of a pending message's time, so that none is made twice.

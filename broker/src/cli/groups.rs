@@ -6,13 +6,14 @@ use serde_json::json;
 use tminus_client::Error;
 use tminus_protocol::bodies::{CustomizedDelays, GroupConfig, GroupRetryPolicy};
 use tminus_protocol::codes::{request, response};
+use tminus_protocol::firing::GroupPause;
 use tminus_protocol::levels::RetryDelays;
 use tminus_protocol::names::{DEAD_LETTER_PREFIX, RETRY_PREFIX};
 use tminus_protocol::overview::{GroupRow, Row};
 
 use super::client::Shards;
 use super::output::{Format, table};
-use super::{Client, times, trimmed};
+use super::{Client, parse_switch, times, trimmed};
 
 // The arguments of `tminus groups`.
 #[derive(Args)]
@@ -37,7 +38,7 @@ enum Command {
         #[arg(value_parser = trimmed)]
         group: String,
         /// Whether its gRPC and POP consumers get each queue in order. Running ones must restart
-        #[arg(long, value_name = "true|false", value_parser = clap::builder::BoolishValueParser::new())]
+        #[arg(long, value_name = "true|false", value_parser = parse_switch)]
         fifo: Option<bool>,
         /// How often a failed message comes again before it is a dead letter
         #[arg(long, value_parser = clap::value_parser!(i32).range(0..))]
@@ -45,6 +46,9 @@ enum Command {
         /// The wait before each retry, such as "10s 1m 1h". The last serves for all later ones. With "none", the broker's apply
         #[arg(long, value_name = "DELAYS|none", value_parser = parse_retry_delays)]
         retry_delays: Option<GroupRetryPolicy>,
+        /// Whether its consumers get nothing, and its retries wait
+        #[arg(long, value_name = "true|false", value_parser = parse_switch)]
+        paused: Option<bool>,
     },
     /// Move a group's offsets in a topic, while its consumers run or not
     Reset {
@@ -82,8 +86,12 @@ impl Groups {
                 return format.print(&groups, || lags(&groups));
             }
             Command::Show { group } => return show(&shards, format, &group).await,
-            Command::Set { group, fifo, max_retries, retry_delays } => {
+            Command::Set { group, fifo, max_retries, retry_delays, paused } => {
                 let shard = shards.any().await?;
+                // A pause is for an incident, so a misspelt name must not pause a new group instead.
+                if let Some(paused) = paused {
+                    shard.pause_group(&GroupPause { group: group.clone(), paused }).await?;
+                }
                 let mut config = match shard.group(&group).await {
                     Err(Error::Refused {
                         code: response::SUBSCRIPTION_GROUP_NOT_EXIST, ..
@@ -91,6 +99,7 @@ impl Groups {
                     config => config?,
                 };
                 config.consume_message_orderly = fifo.or(config.consume_message_orderly);
+                config.tminus_unordered = fifo.map(|fifo| !fifo);
                 config.group_retry_policy = retry_delays.or(config.group_retry_policy);
                 config.retry_max_times = max_retries.or(config.retry_max_times);
                 shard.set_group(&config).await?;
@@ -174,10 +183,13 @@ async fn show(shards: &Shards, format: Format, name: &str) -> Result<()> {
             true => "-".to_owned(),
             false => group.retry_delays.join(" "),
         };
-        let settings = table(
-            ["FIFO", "MAX RETRIES", "RETRY DELAYS"],
-            [[group.fifo.to_string(), group.max_retries.to_string(), retry_delays]],
-        );
+        let settings = [
+            group.fifo.to_string(),
+            group.max_retries.to_string(),
+            retry_delays,
+            group.paused.to_string(),
+        ];
+        let settings = table(["FIFO", "MAX RETRIES", "RETRY DELAYS", "PAUSED"], [settings]);
         let members = table(["MEMBER"], group.members.iter().map(|it| [it.clone()]));
         let warnings = group.disagreements.iter().map(|it| format!("warning: {it}"));
         let parts = [lags(std::slice::from_ref(&group)), settings, members];

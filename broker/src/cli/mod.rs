@@ -7,13 +7,16 @@
 
 mod backup;
 mod client;
+mod clock;
 mod consume;
 mod convert;
 mod dlq;
+mod firing;
 mod groups;
 mod message;
 mod output;
 mod pending;
+mod recurrence;
 mod regroup;
 mod salvage;
 mod send;
@@ -63,6 +66,10 @@ enum Command {
     Groups(groups::Groups),
     /// List a group's dead letters, and give them back to it
     Dlq(dlq::Dlq),
+    /// Hold all firing, or let it go on
+    Firing(firing::Firing),
+    /// Skip time on a broker that has a test clock
+    Clock(clock::Clock),
     /// Show the delay levels
     Levels(status::Levels),
     /// Copy a running shard's log to a file
@@ -99,6 +106,8 @@ impl Cli {
             Command::Topics(it) => wait(it.run()),
             Command::Groups(it) => wait(it.run()),
             Command::Dlq(it) => wait(it.run()),
+            Command::Firing(it) => wait(it.run()),
+            Command::Clock(it) => wait(it.run()),
             Command::Levels(it) => wait(it.run()),
             Command::Backup(it) => wait(it.run()),
             Command::Restore(it) => it.run(),
@@ -127,6 +136,15 @@ enum Finding {
 /// Parses a name as people type it, with any spaces around it.
 fn trimmed(text: &str) -> Result<String, std::convert::Infallible> {
     Ok(text.trim().to_owned())
+}
+
+/// Parses `true` or `false` as people type them.
+fn parse_switch(text: &str) -> Result<bool, &'static str> {
+    match &*text.trim().to_ascii_lowercase() {
+        "true" | "t" | "yes" | "y" | "on" | "1" => Ok(true),
+        "false" | "f" | "no" | "n" | "off" | "0" => Ok(false),
+        _ => Err("give true or false"),
+    }
 }
 
 pub fn report(error: &anyhow::Error) -> ExitCode {

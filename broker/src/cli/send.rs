@@ -4,21 +4,23 @@ use std::io::{self, IsTerminal, Read};
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use clap::Args;
+use clap::{ArgGroup, Args};
 use indicatif::ProgressBar;
 use serde_json::{Value, json};
 use tminus_client::{Connection, Outgoing};
 use tminus_protocol::message::MAX_BODY_BYTES;
-use tminus_protocol::properties;
 use tminus_protocol::timer_name::{self, IfExists};
+use tminus_protocol::{duration, properties};
 
 use super::Client;
 use super::client::Shards;
 use super::output::counted;
-use super::times::When;
+use super::recurrence::Recurrence;
+use super::times::{self, When};
 
 // The arguments of `tminus send`.
 #[derive(Args)]
+#[command(group(ArgGroup::new("timing").args(["delay", "level", "at", "cron", "every"]).multiple(true)))]
 pub struct Send {
     topic: String,
     /// [default: all of standard input]
@@ -32,13 +34,18 @@ pub struct Send {
     #[arg(long, value_parser = parse_text)]
     tag: Option<String>,
     /// A name, of which the topic has one pending message at most
-    #[arg(long, value_parser = timer_name::parse, requires = "when", conflicts_with = "lines")]
+    #[arg(long, value_parser = timer_name::parse, requires = "timing", conflicts_with = "lines")]
     name: Option<String>,
-    /// What to do if the name is known: keep, replace or later [default: keep]
+    /// What to do if the name is known: keep, replace or later [default: keep, and for a schedule replace]
     #[arg(long, value_name = "MODE", requires = "name")]
     if_exists: Option<IfExists>,
     #[command(flatten)]
     when: When,
+    #[command(flatten)]
+    recurrence: Recurrence,
+    /// Up to this much later, by an amount that its name fixes
+    #[arg(long, value_name = "DURATION", value_parser = times::parse_jitter, requires = "timing")]
+    jitter: Option<u64>,
     #[command(flatten)]
     client: Client,
 }
@@ -68,9 +75,13 @@ impl Send {
             message = message.tag(tag);
         }
         if let Some(name) = &self.name {
-            message = message
-                .name(name)
-                .property(properties::IF_EXISTS, self.if_exists.unwrap_or_default());
+            message = self.recurrence.add_to(message.name(name));
+        }
+        if let Some(if_exists) = self.if_exists {
+            message = message.property(properties::IF_EXISTS, if_exists);
+        }
+        if let Some(jitter_ms) = self.jitter {
+            message = message.property(properties::JITTER, duration::format(jitter_ms));
         }
         match self.when {
             When { delay: Some(delay_ms), .. } => message.delay_ms(delay_ms.min(i64::MAX as u64)),
@@ -81,6 +92,7 @@ impl Send {
     }
 
     pub async fn run(self) -> Result<()> {
+        self.recurrence.check()?;
         let shards = self.client.shards().await?;
         if self.lines {
             return self.send_lines(&shards).await;
@@ -92,7 +104,9 @@ impl Send {
         if self.name.is_some() {
             answer["stored"] = sent.is_stored.into();
         }
-        if !sent.is_stored {
+        if !sent.is_stored && self.recurrence.is_given() && self.if_exists != Some(IfExists::Keep) {
+            eprintln!("Nothing has changed: the schedule is there already.");
+        } else if !sent.is_stored {
             eprintln!("Nothing was stored: the name is cancelled, or another message keeps it.");
         }
         // A name that was cancelled before it had a message has no id.

@@ -70,6 +70,12 @@ pub struct Serve {
     metrics_port: Option<u16>,
     #[arg(long, env = "TMINUS_DATA_LOSS_FILE", hide = true)]
     data_loss_file: Option<PathBuf>,
+    /// Fire nothing until `tminus firing resume`
+    #[arg(long)]
+    hold_firing: bool,
+    /// For an application's tests: let `tminus clock advance` skip time. It needs a data folder of its own
+    #[arg(long)]
+    test_clock: bool,
     /// [default: text]
     #[arg(long, value_name = "text|json")]
     log_format: Option<LogFormat>,
@@ -131,6 +137,8 @@ impl Serve {
             http_port: self.http_port.unwrap_or(config.http_port),
             metrics_port: self.metrics_port.or(config.metrics_port),
             data_loss_file: self.data_loss_file,
+            hold_firing: self.hold_firing,
+            test_clock: self.test_clock,
             ..config
         })
     }

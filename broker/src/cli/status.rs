@@ -7,10 +7,13 @@ use futures::future::join_all;
 use serde_json::json;
 use tminus::runtime::clock;
 use tminus_protocol::duration;
-use tminus_protocol::overview::{DeletedUnread, Holder, LeaderOverview, MAX_OVERDUE, Overview};
+use tminus_protocol::overview::{
+    DeletedUnread, Holder, LeaderOverview, MAX_OVERDUE, Overview, TopicRow,
+};
 use tminus_protocol::status::ReplicaStatus;
 
 use super::output::{size, table};
+use super::topics::{describe_firing, describe_held};
 use super::{Client, Finding};
 
 /// The lateness at which a shard counts as unhealthy. A healthy broker is milliseconds late.
@@ -37,11 +40,22 @@ fn holders(shard: &Overview) -> Vec<Holder> {
     Holder::largest(&shard.topics, &shard.groups, MAX_ROWS)
 }
 
-/// Two tables: what holds each shard's space, and what each has deleted unread. An empty table is left out.
-fn space_tables(shards: &[(&str, &Overview)]) -> String {
+fn controlled_topics(shard: &Overview) -> Vec<&TopicRow> {
+    shard.topics.iter().filter(|topic| topic.held > 0 || describe_firing(topic).is_some()).collect()
+}
+
+/// Three tables: what each shard holds back, what holds its space, and what it has deleted unread. An empty table is left out.
+fn topic_tables(shards: &[(&str, &Overview)]) -> String {
     let mut held = Vec::new();
     let mut deleted = Vec::new();
+    let mut controlled = Vec::new();
     for &(name, shard) in shards {
+        for topic in controlled_topics(shard) {
+            let firing = describe_firing(topic).unwrap_or(
+                if shard.firing_held { "all held" } else { "its group is paused" }.to_owned(),
+            );
+            controlled.push([name.to_owned(), topic.name.clone(), describe_held(topic), firing]);
+        }
         for Holder { topic, live_bytes, pending, groups } in holders(shard) {
             let groups =
                 groups.iter().map(|it| format!("{} ({})", it.group, ByteSize(it.unread_bytes)));
@@ -70,6 +84,7 @@ fn space_tables(shards: &[(&str, &Overview)]) -> String {
         }
     }
     let tables = [
+        (controlled.is_empty(), table(["SHARD", "TOPIC", "HELD", "FIRING"], controlled)),
         (held.is_empty(), table(["SHARD", "TOPIC", "LIVE", "PENDING", "UNREAD BY"], held)),
         (deleted.is_empty(), table(["SHARD", "TOPIC", "GROUP", "DELETED UNREAD", "LAST"], deleted)),
     ];
@@ -82,12 +97,13 @@ fn space_tables(shards: &[(&str, &Overview)]) -> String {
 
 /// All that is wrong with a shard, in one line.
 fn problem(shard: &Result<Overview>) -> Option<String> {
-    let Overview { lead, late_ms, deleted_unread, .. } = match shard {
+    let Overview { lead, late_ms, deleted_unread, firing_held, .. } = match shard {
         Ok(overview) => overview,
         Err(cause) => return Some(format!("{cause:#}")),
     };
     let findings = [
         (*late_ms >= LATE_MS, "messages are late"),
+        (*firing_held, "all firing is held, until `tminus firing resume`"),
         (lead.disk.is_full(), "its disk is full"),
         (
             deleted_unread.iter().any(|it| it.is_recent(now_ms())),
@@ -120,7 +136,7 @@ impl Status {
                 "name": name, "problem": problem(shard), "leader": lead.leader, "replicas": lead.replicas,
                 "pending": pending, "overdue": overdue, "lateMs": late_ms, "disk": lead.disk,
                 "delayLevelsRevision": lead.levels.revision, "format": lead.format,
-                "holders": holders(overview), "deletedUnread": overview.deleted_unread,
+                "firingHeld": overview.firing_held, "controlledTopics": controlled_topics(overview), "holders": holders(overview), "deletedUnread": overview.deleted_unread,
             }),
         };
         let row = |(name, shard): &(&str, Result<Overview>)| {
@@ -150,7 +166,7 @@ impl Status {
         self.client.output.print(&Vec::from_iter(all.iter().map(describe)), || {
             let answered =
                 all.iter().filter_map(|(name, shard)| Some((*name, shard.as_ref().ok()?)));
-            table(header, all.iter().map(row)) + &space_tables(&Vec::from_iter(answered))
+            table(header, all.iter().map(row)) + &topic_tables(&Vec::from_iter(answered))
         })?;
         let problems =
             all.iter().filter_map(|(name, shard)| Some(format!("{name}: {}", problem(shard)?)));

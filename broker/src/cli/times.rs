@@ -2,7 +2,8 @@
 
 use clap::Args;
 use jiff::Timestamp;
-use tminus_protocol::duration;
+use jiff::tz::{TimeZone, TimeZoneDatabase};
+use tminus_protocol::{duration, schedule};
 
 // The flags that say when a message is due, of which at most one can be given.
 #[derive(Args)]
@@ -19,8 +20,15 @@ pub struct When {
     pub at: Option<u64>,
 }
 
-fn parse_duration(text: &str) -> Result<u64, String> {
+pub fn parse_duration(text: &str) -> Result<u64, String> {
     duration::parse(text).map_err(|cause| format!("it {cause}"))
+}
+
+pub fn parse_jitter(text: &str) -> Result<u64, String> {
+    match text.trim().eq_ignore_ascii_case("none") {
+        true => Ok(0),
+        false => schedule::parse_jitter(text).map_err(|error| format!("it {}", error.cause)),
+    }
 }
 
 /// Parses a duration that may have a sign.
@@ -32,7 +40,7 @@ pub fn parse_shift(text: &str) -> Result<i64, String> {
 }
 
 /// Parses a time to milliseconds since 1970, rounded up so that nothing is early.
-fn parse_time(text: &str) -> Result<u64, String> {
+pub fn parse_time(text: &str) -> Result<u64, String> {
     match text.trim().parse::<Timestamp>() {
         Ok(time) => Ok((time.as_nanosecond().max(0) as u128).div_ceil(1_000_000) as u64),
         Err(_) => {
@@ -71,6 +79,14 @@ fn now_ms() -> u64 {
 pub fn show(time_ms: u64) -> String {
     Timestamp::from_millisecond(time_ms as i64)
         .map_or_else(|_| time_ms.to_string(), |time| format!("{time:.3}"))
+}
+
+/// Formats a time to the second, as the clocks of a time zone show it.
+pub fn show_in(time_ms: u64, zone: Option<&str>) -> String {
+    let zone =
+        zone.and_then(|name| TimeZoneDatabase::bundled().get(name).ok()).unwrap_or(TimeZone::UTC);
+    let time = Timestamp::from_millisecond(time_ms as i64).map(|time| time.to_zoned_datetime(zone));
+    time.map_or_else(|_| time_ms.to_string(), |time| time.strftime("%FT%T%:z").to_string())
 }
 
 /// Formats a time relative to the present, such as `in 29m58s` or `3s ago`.

@@ -6,10 +6,12 @@ use clap::{Args, Subcommand};
 use serde_json::json;
 use tminus_client::Error;
 use tminus_protocol::codes::{perm, request, response};
+use tminus_protocol::duration;
+use tminus_protocol::firing::TopicFiring;
 use tminus_protocol::overview::{Row, TopicLimit, TopicNamespace, TopicRow};
 
 use super::output::{size, table};
-use super::{Client, trimmed};
+use super::{Client, parse_switch, times, trimmed};
 
 // The arguments of `tminus topics`.
 #[derive(Args)]
@@ -46,6 +48,15 @@ enum Command {
         /// The namespace whose clients it serves. With "", the next client that names one decides
         #[arg(long, value_parser = trimmed, group = "changes")]
         namespace: Option<String>,
+        /// Whether none of its messages fire. They can still be sent and changed
+        #[arg(long, value_name = "true|false", value_parser = parse_switch, group = "changes")]
+        paused: Option<bool>,
+        /// The most of its messages that fire in a second, on all shards together; or none
+        #[arg(long, value_name = "RATE", value_parser = parse_rate, group = "changes")]
+        fire_rate: Option<u32>,
+        /// Have each message that is sent from now on fire up to this much later, such as 10m; or none
+        #[arg(long, value_name = "DURATION", value_parser = times::parse_jitter, group = "changes")]
+        jitter: Option<u64>,
     },
     /// Delete a topic, with all its messages, pending ones too
     Delete {
@@ -73,6 +84,31 @@ fn parse_limit(text: &str) -> Result<Limit, &'static str> {
     }
 }
 
+/// Parses a fire rate, where zero stands for none. A typed zero could mean a pause as well.
+fn parse_rate(text: &str) -> Result<u32, &'static str> {
+    match text.trim().parse() {
+        _ if text.trim().eq_ignore_ascii_case("none") => Ok(0),
+        Ok(rate @ 1..) => Ok(rate),
+        _ => Err(
+            "give a whole number of messages a second, or none; to fire nothing, use --paused true",
+        ),
+    }
+}
+
+/// How a topic's firing is controlled, in a few words.
+pub fn describe_firing(topic: &TopicRow) -> Option<String> {
+    let parts = [
+        topic.paused.then(|| "paused".to_owned()),
+        topic.fire_rate.map(|rate| format!("{rate}/s")),
+        topic.jitter_ms.map(|ms| format!("jitter {}", duration::format(ms))),
+    ];
+    Some(Vec::from_iter(parts.into_iter().flatten()).join(", ")).filter(|it| !it.is_empty())
+}
+
+pub fn describe_held(topic: &TopicRow) -> String {
+    format!("{}{}", topic.held, if topic.holds_more { "+" } else { "" })
+}
+
 impl Topics {
     pub async fn run(self) -> Result<()> {
         let shards = self.client.shards().await?;
@@ -90,11 +126,23 @@ impl Topics {
                         size(it.live_bytes),
                         it.max_bytes.map_or("-".to_owned(), |bytes| ByteSize(bytes).to_string()),
                         it.namespace.clone().unwrap_or("-".to_owned()),
+                        describe_held(it),
+                        describe_firing(it).unwrap_or("-".to_owned()),
                     ]
                 };
                 format.print(&topics, || {
                     table(
-                        ["TOPIC", "QUEUES", "RETAINED", "PENDING", "LIVE", "MAX", "NAMESPACE"],
+                        [
+                            "TOPIC",
+                            "QUEUES",
+                            "RETAINED",
+                            "PENDING",
+                            "LIVE",
+                            "MAX",
+                            "NAMESPACE",
+                            "HELD",
+                            "FIRING",
+                        ],
                         topics.iter().map(row),
                     )
                 })
@@ -114,9 +162,19 @@ impl Topics {
                 shard.call(create.field("perm", perm::READ | perm::WRITE)).await?;
                 format.print(&json!({"topic": topic}), || format!("created {topic}"))
             }
-            Command::Set { topic, max_bytes, namespace } => {
+            Command::Set { topic, max_bytes, namespace, paused, fire_rate, jitter } => {
                 let shard = shards.any().await?;
                 let mut changed = json!({"topic": topic});
+                if paused.is_some() || fire_rate.is_some() || jitter.is_some() {
+                    shard
+                        .set_topic_firing(&TopicFiring {
+                            topic: topic.clone(),
+                            paused,
+                            fire_rate,
+                            jitter_ms: jitter,
+                        })
+                        .await?;
+                }
                 if let Some(Limit(max_bytes)) = max_bytes {
                     shard.set_topic_limit(&TopicLimit { topic: topic.clone(), max_bytes }).await?;
                     changed["maxBytes"] = json!(max_bytes);

@@ -88,6 +88,12 @@ pub struct Config {
     /// through the environment, because an older broker ignores an unknown variable.
     #[serde(skip)]
     pub data_loss_file: Option<PathBuf>,
+    /// Whether to start with all firing held. Only a flag says so, since it is meant for one start.
+    #[serde(skip)]
+    pub hold_firing: bool,
+    /// Whether the clock can be advanced. Only a flag says so, so that no copied file brings it to a real broker.
+    #[serde(skip)]
+    pub test_clock: bool,
     #[serde(deserialize_with = "parsed")]
     pub log_format: LogFormat,
 }
@@ -182,6 +188,8 @@ impl Default for Config {
             tls: None,
             users_file: None,
             data_loss_file: None,
+            hold_firing: false,
+            test_clock: false,
             log_format: LogFormat::Text,
         }
     }

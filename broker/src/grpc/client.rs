@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tminus_engine::api::{
-    ClosedSession, Consumer, Heartbeat, Origin, Refusal, Reply, Session, SessionId,
+    ClosedSession, Consumer, Heartbeat, LeaderCall, Origin, Refusal, Reply, Session, SessionId,
 };
 use tminus_protocol::Language;
 use tminus_protocol::codes::version;
@@ -102,7 +102,23 @@ impl Client {
         }
     }
 
-    /// Forgets a client that has gone for good. What it was given and has not consumed goes to the rest of its group.
+    /// Forgets a client that has gone silent here. Behind a proxy it may have moved to another connection, and then keeps
+    /// its leases.
+    pub async fn forget(&self, frontend: &Frontend) {
+        self.forgotten.cancel();
+        let groups = self.interests.lock().describe();
+        self.leave(frontend).await;
+        let engine = &frontend.shared.engine;
+        for (group, _) in groups {
+            let consumer = Consumer { group, client: self.name.clone() };
+            if !matches!(engine.call(LeaderCall::LocateConsumer, consumer).await, Ok(None)) {
+                return;
+            }
+        }
+        self.held.release_all(&frontend.shared.shards).await;
+    }
+
+    /// Forgets a client that has shut down. What it was given and has not consumed goes to the rest of its group.
     pub async fn end(&self, frontend: &Frontend) {
         self.forgotten.cancel();
         self.held.release_all(&frontend.shared.shards).await;

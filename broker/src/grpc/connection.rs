@@ -71,7 +71,7 @@ impl Connection {
     pub async fn tend<T>(&self, frontend: &Frontend) -> T {
         loop {
             sleep(TEND_PERIOD).await;
-            join_all(self.take_silent(Instant::now()).iter().map(|client| client.end(frontend)))
+            join_all(self.take_silent(Instant::now()).iter().map(|client| client.forget(frontend)))
                 .await;
             join_all(self.clients().iter().map(|client| client.renew_leases(frontend))).await;
         }

@@ -1,4 +1,4 @@
-//! What a consumer wants. Its settings list that, but not every SDK sends them again when it changes, so each receive
+//! What a consumer wants. Its settings list that, but an SDK may send them again only every few minutes, so each receive
 //! counts too.
 
 use std::collections::BTreeMap;

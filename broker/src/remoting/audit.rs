@@ -21,7 +21,8 @@ fn action(request: &Command) -> Option<&'static str> {
         UPDATE_AND_CREATE_TOPIC
         | UPDATE_AND_CREATE_TOPIC_LIST
         | SET_TOPIC_LIMIT
-        | SET_TOPIC_NAMESPACE => "set-topic",
+        | SET_TOPIC_NAMESPACE
+        | SET_TOPIC_FIRING => "set-topic",
         DELETE_TOPIC_IN_BROKER => "delete-topic",
         UPDATE_AND_CREATE_SUBSCRIPTIONGROUP
         | UPDATE_AND_CREATE_SUBSCRIPTIONGROUP_LIST
@@ -30,6 +31,8 @@ fn action(request: &Command) -> Option<&'static str> {
         INVOKE_BROKER_TO_RESET_OFFSET => "reset-offsets",
         CHANGE_PENDING => "change-pending",
         CONSUME_MESSAGE_DIRECTLY => "consume-directly",
+        PAUSE_GROUP => "set-group",
+        HOLD_FIRING => "hold-firing",
         REDRIVE => "redrive",
         UPDATE_CONSUMER_OFFSET if dead_letters_of(request).is_some() => "clear-dead-letters",
         BACKUP => "backup",

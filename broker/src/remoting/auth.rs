@@ -8,6 +8,7 @@ use tminus_protocol::bodies::{
     TopicList,
 };
 use tminus_protocol::codes::{request, response};
+use tminus_protocol::firing::{GroupPause, TopicFiring};
 use tminus_protocol::message::Message;
 use tminus_protocol::names::{self, DEAD_LETTER_PREFIX, REPLY_SUFFIX, TOOLS_GROUP};
 use tminus_protocol::signature::ACCESS_KEY;
@@ -237,6 +238,9 @@ async fn authorize(
         SET_TOPIC_NAMESPACE => {
             need(AdminTopic(&serde_json::from_slice::<overview::TopicNamespace>(body)?.topic))
         }
+        SET_TOPIC_FIRING => need(AdminTopic(&serde_json::from_slice::<TopicFiring>(body)?.topic)),
+        PAUSE_GROUP => need(AdminGroup(&serde_json::from_slice::<GroupPause>(body)?.group)),
+        HOLD_FIRING | ADVANCE_CLOCK => need(Everything),
         SET_TOPIC_LIMIT => {
             need(AdminTopic(&serde_json::from_slice::<overview::TopicLimit>(body)?.topic))
         }

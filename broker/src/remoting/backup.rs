@@ -30,6 +30,12 @@ async fn begin(frontend: &Frontend) -> Answer<Backup> {
 /// Answers with the backup's next piece, and begins a backup if the connection has none. A piece is empty
 /// while damage is being mended.
 pub(super) async fn next_piece(frontend: &Frontend, client: &Client) -> Response {
+    if frontend.config.test_clock {
+        return Err(Refusal::Invalid(
+            "a broker with a test clock has no backups, since its times are not real".to_owned(),
+        )
+        .into());
+    }
     let mut slot = client.backup.lock().await;
     let mut transfer = match slot.take() {
         Some(transfer) => transfer,

@@ -13,6 +13,7 @@ mod client;
 mod connection;
 mod consumers;
 mod failed_queries;
+mod firing;
 mod listener;
 mod name_service;
 mod namespaces;
@@ -231,6 +232,9 @@ impl Frontend {
             COUNT_PENDING => pending::count(self, client).await,
             OVERVIEW => tools::overview(self, client).await,
             REDRIVE => tools::redrive(self, client, command).await,
+            SET_TOPIC_FIRING | PAUSE_GROUP | HOLD_FIRING | ADVANCE_CLOCK => {
+                firing::serve(self, command).await
+            }
             LIST_REDRIVEN => tools::redriven(self, command).await,
             SET_TOPIC_NAMESPACE => tools::set_topic_namespace(self, command).await,
             SET_TOPIC_LIMIT => tools::set_topic_limit(self, command).await,

@@ -116,6 +116,7 @@ pub(super) async fn find(frontend: &Frontend, client: &Client, request: &Command
                     keys: Vec::new(),
                     tag: None,
                     settled_ms: None,
+                    schedule: None,
                 }));
             }
             page.messages.iter_mut().for_each(|message| message.name = Some(name.clone()));
@@ -147,7 +148,7 @@ pub(super) async fn count(frontend: &Frontend, client: &Client) -> Response {
 }
 
 fn show(client: &Client, topic: &str, delayed: DelayedMessage) -> pending::Delayed {
-    let DelayedMessage { timer, outcome, keys, tag, name, settled_ms, .. } = delayed;
+    let DelayedMessage { timer, outcome, keys, tag, name, settled_ms, schedule, .. } = delayed;
     pending::Delayed {
         id: Some(MessageId { host: client.store_host, offset: timer.id }.to_string()),
         topic: topic.to_owned(),
@@ -158,6 +159,7 @@ fn show(client: &Client, topic: &str, delayed: DelayedMessage) -> pending::Delay
         keys: properties::keys(&keys).map(Into::into).collect(),
         tag,
         settled_ms,
+        schedule,
     }
 }
 

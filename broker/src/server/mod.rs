@@ -48,6 +48,7 @@ impl Server {
         let replication = Replication::from_config(&config)?;
         let registered_host = registered_host(&config)?;
         let disk = OsDisk::open(&config.data_dir).with_context(|| unusable(&config))?;
+        crate::service::test_clock::open(&config)?;
         let disk = disk.with_cache_limit(MemoryLimit::of_this_process().bytes_for_cache());
         let listen = |port, flag| listeners::listen(SocketAddr::new(config.host, port), flag);
         let replication = replication

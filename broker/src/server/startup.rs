@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use tminus_engine::settings::Settings;
 use tminus_engine::transport::network::{Network, NoNetwork};
+use tminus_protocol::duration;
 use tminus_protocol::levels::DelayLevels;
 use tminus_protocol::problem::{Problem, ProblemKind};
 use tminus_store::disk::OsDisk;
@@ -22,6 +23,7 @@ use crate::links::siblings::Siblings;
 use crate::problems::Problems;
 use crate::replication::Replication;
 use crate::resolver::Resolver;
+use crate::runtime::clock;
 use crate::runtime::threads::{self, Running};
 use crate::shards::{Shards, file};
 use crate::shared::Shared;
@@ -85,6 +87,7 @@ pub fn start(
     tasks.spawn(shards.clone().keep_copying());
     tasks.spawn(shards.clone().keep_moving());
     tasks.spawn(shards.clone().keep_adopting());
+    tasks.spawn(shards.clone().keep_sharing_rates());
     if let Some(file) = shards_file {
         let shards = shards.clone();
         tasks.spawn(file.watch(problems.clone(), move |list| shards.set(list)));
@@ -149,11 +152,18 @@ fn engine_settings(
         copies_catalog,
         flush: config.flush,
         size_bytes: config.storage.size_bytes.unwrap_or(u64::MAX),
-        retention_ms: config.storage.retention_ms,
+        // A test that skips a month still wants to see what fired in its first days.
+        retention_ms: if config.test_clock {
+            *duration::SETTING_MS.end()
+        } else {
+            config.storage.retention_ms
+        },
         keep_unread: config.storage.keep_unread,
         when_full: config.storage.when_full,
         max_format_level: config.max_format_level.unwrap_or(u32::MAX),
-        max_clock_skew_ms: config.max_clock_skew_ms,
+        // A test clock steps all the time.
+        max_clock_skew_ms: if config.test_clock { u64::MAX } else { config.max_clock_skew_ms },
+        started_held_ms: config.hold_firing.then(clock::wall_ms),
         address: replication.map(|it| it.address.clone()).unwrap_or_default(),
         peers: replication.map(|it| it.peers.clone()).unwrap_or_default(),
         store: config.store_options(disk_bytes),

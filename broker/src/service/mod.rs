@@ -13,5 +13,6 @@ mod receive;
 mod redrive;
 pub(crate) mod send_options;
 mod shard_calls;
+pub(crate) mod test_clock;
 mod twins;
 pub(crate) mod waiting;

@@ -17,7 +17,7 @@ use tminus_protocol::overview::*;
 use tminus_protocol::properties::{self, TAGS};
 use tminus_protocol::{MessageId, compression, duration};
 use tminus_store::metadata::Topic;
-use tminus_store::{Group, QueueId, Result, StoreView};
+use tminus_store::{Group, QueueId, Result, StoreView, TopicId};
 
 use super::admin::topics_of;
 use super::pending::{DelayedMessage, state};
@@ -59,6 +59,11 @@ impl OverviewSource {
                 live_bytes,
                 max_bytes: topic.settings.max_bytes,
                 namespace: topic.settings.namespace.clone(),
+                held: 0,
+                holds_more: false,
+                paused: topic.settings.firing.pause.is_on,
+                fire_rate: topic.settings.firing.rate,
+                jitter_ms: Some(topic.settings.firing.jitter_ms).filter(|ms| *ms > 0),
             };
             let end = QueueId(topic.id, topic.queues);
             while let Some((queue, offsets)) = queues.next_if(|(queue, _)| *queue < end) {
@@ -100,22 +105,38 @@ impl OverviewSource {
             topics: self.topic_rows(),
             groups: self.group_rows(),
             deleted_unread: deleted_unread.collect(),
+            firing_held: catalog.shard().hold.is_on,
+            late_ms: self.backlog.lateness_ms()?,
             ..Overview::default()
         };
-        let Backlog { index, reader, topics: ids, now_ms, .. } = self.backlog;
-        for (id, _) in ids {
-            reader.by_due(id, index.floor(id).unwrap_or_default(), now_ms, |timer| {
-                all.late_ms = all.late_ms.max(now_ms - timer.due_ms);
-                all.overdue = MAX_OVERDUE.min(all.overdue + 1);
-                if all.overdue < MAX_OVERDUE {
-                    ControlFlow::Continue(())
-                } else {
-                    ControlFlow::Break(())
-                }
-            })?;
+        let backlog = &self.backlog;
+        let (held, free): (Vec<_>, Vec<_>) =
+            backlog.topics.iter().partition(|(id, _)| backlog.control(*id).holds_back());
+        for (id, _) in free {
+            all.overdue += count_due(backlog, *id, MAX_OVERDUE - all.overdue)?;
+        }
+        let mut rows =
+            BTreeMap::from_iter(catalog.topics().map(|topic| topic.id).zip(&mut all.topics));
+        let mut room = MAX_HELD;
+        for (done, (id, _)) in held.iter().enumerate() {
+            let Some(row) = rows.remove(id) else { continue };
+            let most = room / (held.len() - done) as u64;
+            row.held = count_due(backlog, *id, most)?;
+            row.holds_more = row.held == most && row.held < row.pending;
+            room -= row.held;
         }
         Ok(all)
     }
+}
+
+/// Counts a topic's messages whose due time has passed, up to `most`.
+fn count_due(backlog: &Backlog, topic: TopicId, most: u64) -> Result<u64> {
+    let mut count = 0;
+    backlog.for_each_due(topic, |_| {
+        count += 1;
+        if count < most { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    })?;
+    Ok(count.min(most))
 }
 
 fn group_row(view: &StoreView, name: &str, group: &Group, now_ms: u64) -> GroupRow {
@@ -145,6 +166,7 @@ fn group_row(view: &StoreView, name: &str, group: &Group, now_ms: u64) -> GroupR
     GroupRow {
         name: name.to_owned(),
         fifo: group.settings.ordered,
+        paused: group.settings.pause.is_on,
         max_retries,
         retry_delays,
         disagreements: disagreements(group),

@@ -6,6 +6,7 @@ use tminus_engine::api::{Answer, Backlog, ReadCall, Refusal, Snapshot, Target, i
 use tminus_protocol::names::RETRY_PREFIX;
 use tminus_protocol::pending::{Counts, State};
 use tminus_protocol::properties::{self, FIRED_NAME, RETRY_TOPIC, TAGS};
+use tminus_protocol::schedule::ScheduleView;
 use tminus_protocol::timer_name::{self, PendingName};
 use tminus_store::metadata::SlotPlace;
 use tminus_store::{Error, LogReader, NameState, Outcome, Record, Result, Timer, TimerKey};
@@ -29,6 +30,7 @@ pub struct DelayedMessage {
     pub settled_ms: Option<u64>,
     /// The offset in the message's id as a consumer gets it, once the message is delivered.
     pub queued_id: Option<u64>,
+    pub schedule: Option<ScheduleView>,
 }
 
 pub fn state(outcome: Outcome) -> State {
@@ -162,21 +164,9 @@ impl Handle {
         self.read(move || backlog.counts()).await
     }
 
-    /// How long the most overdue message has been due.
     pub async fn lateness_ms(&self) -> Answer<u64> {
-        let Backlog { index, reader, topics, now_ms, .. } =
-            self.call(ReadCall::Backlog, ()).await?;
-        self.read(move || {
-            let mut first_ms = now_ms;
-            for (id, _) in topics {
-                reader.by_due(id, index.floor(id).unwrap_or_default(), first_ms, |timer| {
-                    first_ms = timer.due_ms;
-                    ControlFlow::Break(())
-                })?;
-            }
-            Ok(now_ms - first_ms)
-        })
-        .await
+        let backlog = self.call(ReadCall::Backlog, ()).await?;
+        self.read(move || backlog.lateness_ms()).await
     }
 
     async fn describe(&self, found: Vec<(Timer, Outcome)>, limit: usize) -> Answer<Page> {
@@ -221,6 +211,7 @@ fn describe(log: &LogReader, timer: Timer, outcome: Outcome) -> Result<DelayedMe
         first_topic: None,
         settled_ms: None,
         queued_id: None,
+        schedule: None,
     };
     let read = log.read(timer.location, timer.size as usize).and_then(|bytes| {
         let record = Record::decode(timer.location, &bytes)?;
@@ -230,6 +221,7 @@ fn describe(log: &LogReader, timer: Timer, outcome: Outcome) -> Result<DelayedMe
         let text = record.message().map_or("", |message| message.properties);
         let name = PendingName::of(text).map(|it| it.name).or(properties::get(text, FIRED_NAME));
         delayed.name = name.filter(|name| timer_name::is_given(name)).map(Into::into);
+        delayed.schedule = ScheduleView::of(text);
         delayed.tag = properties::get(text, TAGS).map(Into::into);
         delayed.first_topic = properties::get(text, RETRY_TOPIC).map(Into::into);
         match record {

@@ -6,14 +6,21 @@ use tminus_engine::api::{Action, Delay, MessagePart, Naming, Refusal, Target, ow
 use tminus_protocol::leftovers::{self, DELAY_KEYS};
 use tminus_protocol::pending::By;
 use tminus_protocol::properties::{self, *};
+use tminus_protocol::schedule::{self, Schedule};
 use tminus_protocol::timer_name::{self, Fingerprint, IfExists};
-use tminus_protocol::{MessageId, names};
+use tminus_protocol::{MessageId, duration, names};
 use tminus_store::metadata::Shift;
 
 /// The properties of Tminus's own that a send can have.
-const OWN_KEYS: [&str; 9] = [
+const OWN_KEYS: [&str; 15] = [
     NAME,
     IF_EXISTS,
+    CRON,
+    TIME_ZONE,
+    EVERY,
+    UNTIL_MS,
+    IF_MISSED,
+    JITTER,
     SHIFT_MS,
     CANCEL_ID,
     CANCEL_KEY,
@@ -36,6 +43,9 @@ pub struct SendOptions<'a> {
     pub delay: Delay,
     pub timer_op: Option<RequestedOp>,
     pub name: Option<(String, IfExists)>,
+    /// How the message recurs. Its delay is then its start, or zero.
+    schedule: Option<Box<Schedule>>,
+    jitter_ms: Option<u64>,
     pub is_transactional: bool,
     /// Whether the message has the properties that a front end adds, because it was consumed and is being sent again.
     pub is_stamped: bool,
@@ -51,6 +61,10 @@ pub struct SendOptions<'a> {
 struct OwnValues<'a>([Option<&'a str>; OWN_KEYS.len()]);
 
 impl<'a> OwnValues<'a> {
+    fn get(&self, key: &str) -> Option<&'a str> {
+        self.0[OWN_KEYS.iter().position(|own| *own == key)?]
+    }
+
     fn add(&mut self, key: &str, value: &'a str) -> Result<(), Refusal> {
         let at = OWN_KEYS.iter().position(|own| own.eq_ignore_ascii_case(key.trim()));
         let unknown =
@@ -70,6 +84,8 @@ impl<'a> SendOptions<'a> {
             delay: Delay::None,
             timer_op: None,
             name: None,
+            schedule: None,
+            jitter_ms: None,
             is_transactional: false,
             is_stamped: false,
             unique_key: None,
@@ -124,8 +140,9 @@ impl<'a> SendOptions<'a> {
         Ok(asked)
     }
 
-    fn read_own(&mut self, OwnValues(values): OwnValues, body_bytes: usize) -> Result<(), Refusal> {
-        let [name, if_exists, shift_ms, ops @ ..] = values;
+    fn read_own(&mut self, own: OwnValues, body_bytes: usize) -> Result<(), Refusal> {
+        self.read_timing(&own)?;
+        let [name, if_exists, _, _, _, _, _, _, shift_ms, ops @ ..] = own.0;
         let shift = shift_ms
             .map(|by_ms| whole_number(SHIFT_MS, by_ms).map(|by_ms| self.shift(by_ms)))
             .transpose()?;
@@ -141,9 +158,17 @@ impl<'a> SendOptions<'a> {
             }
             (Some(name), None, _) => {
                 let name = timer_name::parse(name).map_err(illegal)?;
-                let if_exists = if_exists.map_or(Ok(IfExists::Keep), str::parse);
+                // An application declares its schedules at each start.
+                let default =
+                    if self.schedule.is_some() { IfExists::Replace } else { IfExists::Keep };
+                let if_exists = if_exists.map_or(Ok(default), str::parse);
                 let if_exists =
                     if_exists.map_err(|cause| illegal(format!("{IF_EXISTS}: {cause}")))?;
+                if self.schedule.is_some() && if_exists == IfExists::Later {
+                    return Err(illegal(format!(
+                        "{IF_EXISTS} can be keep or replace for a schedule"
+                    )));
+                }
                 self.name = Some((name, if_exists));
                 Ok(())
             }
@@ -151,9 +176,37 @@ impl<'a> SendOptions<'a> {
                 let op =
                     op.map(|(key, value)| requested_op(key, value, self.delay, shift, body_bytes));
                 self.timer_op = op.transpose()?;
+                if self.timer_op.is_some() && self.jitter_ms.is_some() {
+                    return Err(illegal(format!(
+                        "{JITTER} is for a new message, and not for a change"
+                    )));
+                }
                 Ok(())
             }
         }
+    }
+
+    /// Reads a schedule, and a jitter.
+    fn read_timing(&mut self, own: &OwnValues) -> Result<(), Refusal> {
+        self.schedule = Schedule::parse(|key| own.get(key)).map_err(illegal)?.map(Box::new);
+        self.jitter_ms =
+            own.get(JITTER).map(schedule::parse_jitter).transpose().map_err(illegal)?;
+        match (&self.schedule, self.delay) {
+            (Some(_), _) if own.get(NAME).is_none() => {
+                return Err(illegal(format!("a schedule needs {NAME}")));
+            }
+            (Some(_), Delay::Level(_)) => {
+                return Err(illegal(
+                    "a schedule starts at a time or after a duration, and not after a level",
+                ));
+            }
+            (Some(_), Delay::None) => self.delay = Delay::AfterMs(0),
+            (None, Delay::None) if self.jitter_ms.is_some() => {
+                return Err(illegal(format!("{JITTER} needs a delay")));
+            }
+            _ => {}
+        }
+        Ok(())
     }
 
     /// A shift whose token is the same in the send's retries.
@@ -186,13 +239,24 @@ impl<'a> SendOptions<'a> {
                 _ => {}
             }
         }
+        self.add_timing(out);
+    }
+
+    /// Adds the properties from which the leader works due times out.
+    fn add_timing(&self, out: &mut String) {
+        self.schedule.iter().for_each(|schedule| schedule.add_to(out));
+        if let Some(jitter_ms) = self.jitter_ms {
+            properties::add(out, JITTER, &duration::format(jitter_ms));
+        }
     }
 
     /// The hash that this send shares with its retries. A handler may send a message that it got with the same
     /// unique key, body and delay once more, so the time of that delivery counts too.
     pub fn fingerprint(&self, unique_key: &str, body: &[u8]) -> Fingerprint {
         let delivered = self.was_delivered.then(|| properties::get(self.text, TIMER_DEQUEUE_MS));
-        fingerprint(unique_key, body, self.delay, delivered.flatten().unwrap_or_default())
+        let mut more = delivered.flatten().unwrap_or_default().to_owned();
+        self.add_timing(&mut more);
+        fingerprint(unique_key, body, self.delay, &more)
     }
 
     pub fn naming(&self, unique_key: &str, body: &[u8]) -> Option<Naming> {

@@ -4,7 +4,8 @@
 //! Start here, at [`Shards`]. `file.rs` reads the list of shards, `copying.rs` keeps their catalogs alike,
 //! and `spread.rs` spreads sends and receives over them. `names.rs` and `timer_ops.rs` find the shards that a call
 //! on pending messages is for, and `moving.rs` moves names and messages between shards. `namespaces.rs` keeps
-//! each topic to one namespace, and `members.rs` tells every shard of a gRPC consumer.
+//! each topic to one namespace, and `members.rs` tells every shard of a gRPC consumer. `rates.rs` shares
+//! fire rates.
 
 mod copying;
 pub(crate) mod file;
@@ -13,6 +14,7 @@ mod members;
 mod moving;
 mod names;
 pub(crate) mod namespaces;
+mod rates;
 mod spread;
 mod timer_ops;
 
@@ -22,12 +24,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::{Mutex, RwLock};
 use tminus_engine::api::{
-    AdminOp, Answer, CatalogCursor, GROUP_SETTINGS_FEATURE, LeaderCall, NAMESPACE_FEATURE,
-    ReadCall, Refusal, RemoteCall, Reply,
+    AdminOp, Answer, CatalogCursor, FIRING_FEATURE, GROUP_SETTINGS_FEATURE, LeaderCall,
+    NAMESPACE_FEATURE, ReadCall, Refusal, RemoteCall, Reply,
 };
 use tminus_protocol::names::is_reserved;
 use tminus_protocol::shards::Shard;
-use tminus_store::{CONSUMER_LEVEL, RELOCATION_LEVEL};
+use tminus_store::{CONSUMER_LEVEL, FIRING_LEVEL, RELOCATION_LEVEL};
 use tracing::info;
 
 use self::copying::Copied;
@@ -143,7 +145,10 @@ impl Shards {
             AdminOp::TopicNamespace { .. } => {
                 self.check_format_level(CONSUMER_LEVEL, NAMESPACE_FEATURE).await?
             }
-            AdminOp::ConsumeMode { .. } => {
+            AdminOp::TopicFiring(_) => {
+                self.check_format_level(FIRING_LEVEL, FIRING_FEATURE).await?
+            }
+            AdminOp::ConsumeMode { .. } | AdminOp::PauseGroup(_) => {
                 self.check_format_level(CONSUMER_LEVEL, GROUP_SETTINGS_FEATURE).await?
             }
             AdminOp::Group { settings, .. } if settings.needs_consumer_level() => {

@@ -10,7 +10,7 @@ use crate::error::During;
 use crate::segments::{ExpiredFiles, Segments};
 use crate::{ENTRY_HEADER_BYTES, Entry, Error, Position, Result};
 
-pub(crate) const DIR: &str = "commitlog";
+pub const DIR: &str = "commitlog";
 /// This limit is far above any real entry. It keeps a damaged size from asking for gigabytes of memory.
 pub(crate) const MAX_ENTRY_BYTES: usize = 64 << 20;
 /// How many separate stretches the disk is asked for at a time. A larger burst would hold up the log's syncs.

@@ -34,7 +34,7 @@ mod view;
 
 pub use catalog::{BroadcastProgress, Catalog, Group, Moves, SnapshotCursor};
 pub use checkpoint::{Checkpoint, Compaction};
-pub use commit_log::{CommitLog, LogReader, LogSync};
+pub use commit_log::{CommitLog, DIR as LOG_DIR, LogReader, LogSync};
 pub use consume_queue::QueueEntry;
 pub use entry::{ENTRY_HEADER_BYTES, Entry, Position};
 pub use error::{Error, Result};
@@ -65,3 +65,5 @@ pub const DIFFERENCE_LEVEL: u32 = 2;
 /// The format level that brought retry policies, POP mode, namespaces, acknowledgements ahead of a group's
 /// offset, and topics that begin where a deleted one ended.
 pub const CONSUMER_LEVEL: u32 = 2;
+/// The format level that brought recurring schedules, pauses, fire rates and jitter.
+pub const FIRING_LEVEL: u32 = 2;

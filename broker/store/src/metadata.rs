@@ -7,7 +7,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    CONSUMER_LEVEL, LOGGED_OP_LEVEL, NAME_LEVEL, Position, QueueId, RELOCATION_LEVEL, TopicId,
+    CONSUMER_LEVEL, FIRING_LEVEL, LOGGED_OP_LEVEL, NAME_LEVEL, Position, QueueId, RELOCATION_LEVEL,
+    TopicId,
 };
 
 /// A record that changes the catalog, or marks a new term or a trim.
@@ -156,6 +157,7 @@ impl Metadata {
             Self::Topic(topic) if topic.settings.namespace.is_some() => CONSUMER_LEVEL,
             Self::Group { settings, .. } if settings.needs_consumer_level() => CONSUMER_LEVEL,
             Self::AckedAhead { .. } => CONSUMER_LEVEL,
+            Self::Topic(topic) if topic.settings.firing.is_controlled() => FIRING_LEVEL,
             _ => 1,
         }
     }
@@ -295,6 +297,43 @@ pub struct Shard {
     #[serde(default, skip_serializing_if = "is_default")]
     #[serde(rename = "listLead")]
     pub version_base: u64,
+    /// The hold on all of the shard's firing.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hold: Pause,
+}
+
+/// Whether firing is stopped: that of a topic, of a group's retries, or of a whole shard.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Pause {
+    pub is_on: bool,
+    /// When firing was last let go. What fell due before that is late only from then on.
+    pub resumed_ms: u64,
+}
+
+impl Pause {
+    pub fn set(&mut self, is_on: bool, now_ms: u64) {
+        if std::mem::replace(&mut self.is_on, is_on) && !is_on {
+            self.resumed_ms = now_ms;
+        }
+    }
+}
+
+/// How a topic's messages fire.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Firing {
+    pub pause: Pause,
+    /// The most messages that fire in a second, on all shards together.
+    pub rate: Option<u32>,
+    /// The jitter of a message that has none of its own.
+    pub jitter_ms: u64,
+}
+
+impl Firing {
+    pub fn is_controlled(&self) -> bool {
+        self.pause.is_on || self.rate.is_some() || self.jitter_ms > 0
+    }
 }
 
 /// A topic, as the log states it and the catalog keeps it.
@@ -364,6 +403,8 @@ pub struct TopicSettings {
     /// The namespace whose clients the topic serves, besides those that name none.
     #[serde(skip_serializing_if = "is_default")]
     pub namespace: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub firing: Firing,
 }
 
 impl TopicSettings {
@@ -391,11 +432,14 @@ pub struct GroupSettings {
     /// The topics that the group's remoting consumers are told to POP, if they leave rebalancing to the broker.
     #[serde(skip_serializing_if = "is_default")]
     pub pop_topics: BTreeSet<String>,
+    /// A paused group is given no messages, and its retries do not fire.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pause: Pause,
 }
 
 impl GroupSettings {
     pub fn needs_consumer_level(&self) -> bool {
-        self.retry_policy.is_some() || !self.pop_topics.is_empty()
+        self.retry_policy.is_some() || !self.pop_topics.is_empty() || self.pause.is_on
     }
 }
 

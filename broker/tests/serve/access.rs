@@ -47,7 +47,7 @@ async fn no_request_is_served_without_the_right_to_all_that_it_names() {
         let subscriptions =
             json!([{"groupName": group, "subscriptionDataSet": [{"topic": "orders"}]}]);
         let queues = json!([{"topic": "orders", "brokerName": "tminus-0", "queueId": 0}]);
-        let body = json!({"topic": "orders", "key": "k", "action": "cancel", "group": "shop", "queue": 0, "offsets": [0, 1],
+        let body = json!({"topic": "orders", "key": "k", "action": "cancel", "group": "shop", "queue": 0, "paused": true, "offsets": [0, 1],
             "groupName": group, "consumerGroup": group,
             "mqSet": queues, "clientID": "c", "consumerDataSet": subscriptions,
             "topicConfigList": [{"topicName": "other"}, {"topicName": "orders"}],
@@ -80,6 +80,7 @@ async fn no_request_is_served_without_the_right_to_all_that_it_names() {
         DELETE_SUBSCRIPTIONGROUP,
         GET_CONSUMER_RUNNING_INFO,
         GET_SUBSCRIPTIONGROUP_CONFIG,
+        PAUSE_GROUP,
     ];
     let (other, wrong) = (
         sign_in(&broker, "other", SECRET_KEY).await,

@@ -187,8 +187,11 @@ async fn pages_cover_a_time_range_once_and_counts_survive_a_kill() {
         29,
         "page",
     );
-    let (counts, count) =
-        (broker.client.count_pending().await.unwrap(), |pending| Count { pending, overdue: 0 });
+    let (counts, count) = (broker.client.count_pending().await.unwrap(), |pending| Count {
+        pending,
+        overdue: 0,
+        held: 0,
+    });
     assert_eq!(
         counts.topics,
         [("orders".to_owned(), count(30)), ("others".to_owned(), count(1))].into()

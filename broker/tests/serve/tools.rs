@@ -37,7 +37,7 @@ impl Shell<'_> {
         String::from_utf8(output).unwrap()
     }
 
-    async fn json(&self, line: &str) -> Value {
+    pub async fn json(&self, line: &str) -> Value {
         serde_json::from_str(&self.text(&format!("{line} -o json")).await).unwrap()
     }
 
@@ -96,7 +96,7 @@ async fn topics_groups_and_messages_are_seen_and_steered_on_every_shard() {
     let id =
         shell.text("send orders \u{1b}[2Jc --key k --tag paid --shard s1").await.trim().to_owned();
     shell.text("send orders later --level 16 --shard s1").await;
-    let orders = json!({"name": "orders", "queues": 2, "total": 3, "retained": 3, "pending": 1});
+    let orders = json!({"name": "orders", "queues": 2, "total": 3, "retained": 3, "pending": 1, "held": 0, "paused": false});
     let mut topics = shell.json("topics").await;
     topics[0].as_object_mut().unwrap().remove("liveBytes").unwrap();
     assert_eq!(topics, json!([orders]));

@@ -37,6 +37,7 @@ use super::reply::Reply;
 use super::send::{SendReceipt, SendRequest};
 use super::timers::{TimerOp, TimerOpResult, Twins};
 use super::views::{Backlog, ShardView, Snapshot, Status};
+use crate::firing::{RateDemand, RateShares};
 use crate::metrics::rates::{Flow, RateHistory};
 
 remote_calls! {
@@ -51,6 +52,14 @@ remote_calls! {
         TimerOp(TimerOp) -> TimerOpResult { wire: "Change", idempotent: false, needs_disk: true }
         /// Makes a timer operation all the same, for a caller that will ask each shard several times.
         TimerOpAmidMoves(TimerOp) -> TimerOpResult { wire: "TimerOpAmidMoves", idempotent: false, needs_disk: true }
+
+        /// Holds all of the shard's firing, or lets it go on.
+        HoldFiring(bool) -> ()
+            { wire: "HoldFiring", idempotent: true, needs_disk: true }
+        RateDemands(()) -> Vec<RateDemand>
+            { wire: "RateDemands", idempotent: true, needs_disk: false }
+        ShareRates(RateShares) -> ()
+            { wire: "ShareRates", idempotent: true, needs_disk: false }
 
         MoveStep(MoveStep) -> () { wire: "MoveStep", idempotent: true, needs_disk: true }
         /// Takes what another shard offers. For messages, gives this shard's last decision on that shard's moves.

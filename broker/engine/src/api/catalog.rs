@@ -3,18 +3,20 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
+use tminus_protocol::firing::{GroupPause, TopicFiring};
 use tminus_protocol::names;
 use tminus_store::metadata::{Deletion, GroupSettings, Topic, TopicSettings};
 use tminus_store::{Catalog, Group};
 
 /// How a refusal names the settings of a group that need a format level.
-pub const GROUP_SETTINGS_FEATURE: &str = "a group's retry policy or POP mode";
+pub const GROUP_SETTINGS_FEATURE: &str = "a group's retry policy, POP mode or pause";
+pub const FIRING_FEATURE: &str = "a topic's pause, fire rate or jitter";
 pub const NAMESPACE_FEATURE: &str = "a topic's namespace";
 
 /// An admin operation: creating, changing or deleting a topic or a group.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum AdminOp {
-    /// Creates or changes a topic. The topic keeps its `max_bytes` and its namespace, which RocketMQ's tools
+    /// Creates or changes a topic. The topic keeps its `max_bytes`, namespace and firing, which RocketMQ's tools
     /// do not know.
     Topic {
         name: String,
@@ -31,6 +33,7 @@ pub enum AdminOp {
         name: String,
         namespace: Option<String>,
     },
+    TopicFiring(TopicFiring),
     /// Gives a topic to a namespace unless it has one. A topic that does not exist is created as by a send.
     ClaimTopic {
         name: String,
@@ -40,11 +43,12 @@ pub enum AdminOp {
     DeleteTopic {
         name: String,
     },
-    /// Creates or changes a group. The group keeps its `pop_topics`.
+    /// Creates or changes a group. The group keeps its `pop_topics` and its pause.
     Group {
         name: String,
         settings: GroupSettings,
     },
+    PauseGroup(GroupPause),
     /// Says whether a group's remoting consumers are to POP a topic, or to pull it.
     ConsumeMode {
         group: String,
@@ -62,6 +66,8 @@ impl AdminOp {
         let (Self::Topic { name, .. }
         | Self::TopicLimit { name, .. }
         | Self::TopicNamespace { name, .. }
+        | Self::TopicFiring(TopicFiring { topic: name, .. })
+        | Self::PauseGroup(GroupPause { group: name, .. })
         | Self::ClaimTopic { name, .. }
         | Self::ConsumeMode { group: name, .. }
         | Self::DeleteTopic { name }

@@ -2,7 +2,7 @@
 //! refusals. The reads that a caller finishes outside the engine, [`Fetch`], [`LeaseFetch`] and
 //! [`CopySearch`], are here too.
 //!
-//! This folder may import `metrics`, `settings`, `expiry`, `peers` and `clock`. Read `calls.rs` first.
+//! This folder may import `metrics`, `settings`, `expiry`, `firing`, `peers` and `clock`. Read `calls.rs` first.
 
 mod calls;
 mod catalog;

@@ -43,6 +43,9 @@ impl Request {
             Self::Twins(twins) => item(&[&twins.topic, &twins.unique_key]),
             // A step lists no more ids or slots than there are slots.
             Self::MoveStep(_) => item(&[]) + 16 * usize::from(SLOTS),
+            Self::ShareRates(shares) => {
+                item(&[]) + shares.by_topic.iter().map(|(topic, _)| item(&[topic])).sum::<usize>()
+            }
             Self::Take(offer) => offer.size_bytes(),
             Self::GrantLeases(Receive { group_topic, filter, .. })
             | Self::Receive(Receive { group_topic, filter, .. }) => {
@@ -95,6 +98,8 @@ impl Request {
                 topics.iter().chain([text]).map(|it| item(&[it])).sum()
             }
             Self::Describe(())
+            | Self::HoldFiring(_)
+            | Self::RateDemands(())
             | Self::AllProducers(())
             | Self::Slots(())
             | Self::Overview(())

@@ -11,11 +11,12 @@ use tminus_protocol::problem::Problem;
 use tminus_protocol::status::ReplicaStatus;
 use tminus_store::{
     LogReader, Position, RelocationIndex, Result, ScheduleIndex, ScheduleReader, Store, StoreView,
-    TopicId,
+    Timer, TopicId,
 };
 
 use crate::clock::Now;
 use crate::expiry::Expiry;
+use crate::firing::Control;
 use crate::metrics::counters::Metrics;
 use crate::peers::Peers;
 
@@ -35,6 +36,8 @@ pub struct Backlog {
     pub reader: ScheduleReader,
     /// The topics that have pending messages.
     pub topics: Vec<(TopicId, String)>,
+    /// What controls the firing of those topics, where anything does or did.
+    controls: BTreeMap<TopicId, Control>,
     pub applied: u64,
     pub now_ms: u64,
 }
@@ -106,8 +109,17 @@ pub fn backlog(store: &Store, now: Now) -> Backlog {
     let index = store.schedule().clone();
     let reader = store.schedule_reader();
     let topics = index.counts().by_topic.keys().filter_map(|id| store.catalog().topic_by_id(*id));
-    let topics = topics.map(|topic| (topic.id, topic.name.clone())).collect();
-    Backlog { index, reader, topics, applied: store.applied().offset, now_ms: now.wall_ms() }
+    let topics = Vec::from_iter(topics.map(|topic| (topic.id, topic.name.clone())));
+    let controls = topics.iter().map(|(id, _)| (*id, Control::of(store.catalog(), *id)));
+    let controls = controls.filter(|(_, control)| *control != Control::default()).collect();
+    Backlog {
+        index,
+        reader,
+        topics,
+        controls,
+        applied: store.applied().offset,
+        now_ms: now.wall_ms(),
+    }
 }
 
 /// A shard's applied state at one moment, from which another thread counts an overview or a drain.
@@ -128,30 +140,53 @@ pub fn history_name(group: u64) -> String {
 }
 
 impl Backlog {
+    pub fn control(&self, topic: TopicId) -> Control {
+        self.controls.get(&topic).copied().unwrap_or_default()
+    }
+
+    /// Visits a topic's timers whose due time has passed, the most overdue first.
+    pub fn for_each_due(
+        &self,
+        topic: TopicId,
+        visit: impl FnMut(Timer) -> ControlFlow<()>,
+    ) -> Result<()> {
+        self.reader.by_due(topic, self.index.floor(topic).unwrap_or_default(), self.now_ms, visit)
+    }
+
+    /// How late the latest message is. What is held back is not late.
+    pub fn lateness_ms(&self) -> Result<u64> {
+        let mut first_ms = self.now_ms;
+        for (topic, _) in &self.topics {
+            self.for_each_due(*topic, |timer| {
+                first_ms = first_ms
+                    .min(self.control(*topic).late_from_ms(timer.due_ms).unwrap_or(u64::MAX));
+                ControlFlow::Break(())
+            })?;
+        }
+        Ok(self.now_ms - first_ms)
+    }
+
     /// Counts the pending and the overdue messages. The index keeps the pending counts, but the overdue
     /// ones take a scan, whose cost grows with their number.
     pub fn counts(&self) -> Result<Counts> {
         let kept = self.index.counts();
-        let level =
-            |(level, pending): (&u16, &u64)| (*level, Count { pending: *pending, overdue: 0 });
+        let level = |(level, pending): (&u16, &u64)| {
+            (*level, Count { pending: *pending, ..Count::default() })
+        };
         let mut levels = BTreeMap::from_iter(kept.by_level.iter().map(level));
         let mut topics = BTreeMap::new();
         for (id, name) in &self.topics {
-            let mut count = Count { pending: kept.by_topic[id], overdue: 0 };
-            self.reader.by_due(
-                *id,
-                self.index.floor(*id).unwrap_or_default(),
-                self.now_ms,
-                |timer| {
-                    // The index keeps changing, and may hold timers that were added after the counts were
-                    // taken.
-                    if timer.location < self.applied {
-                        count.overdue += 1;
-                        levels.entry(timer.level).or_default().overdue += 1;
+            let mut count = Count { pending: kept.by_topic[id], ..Count::default() };
+            let is_held = self.control(*id).holds_back();
+            self.for_each_due(*id, |timer| {
+                // The index keeps changing, and may hold timers that were added after the counts were taken.
+                if timer.location < self.applied {
+                    for count in [&mut count, levels.entry(timer.level).or_default()] {
+                        *(if is_held { &mut count.held } else { &mut count.overdue }) += 1;
                     }
-                    ControlFlow::Continue(())
-                },
-            )?;
+                }
+                ControlFlow::Continue(())
+            })?;
             topics.insert(name.clone(), count);
         }
         Ok(Counts { topics, levels })

@@ -3,7 +3,7 @@
 use tminus_protocol::timer_name::SLOTS;
 use tminus_store::{NAME_LEVEL, Result};
 
-use super::catalog::admin;
+use super::catalog::{admin, firing};
 use super::clients::offsets;
 use super::context::{Context, Decided, Env};
 use super::leases::{acks, copies};
@@ -49,6 +49,19 @@ impl Leader {
                 begin_timer_op(cx, &mut self.timer_ops, &mut self.names, op, reply);
             }
 
+            LeaderCall::HoldFiring(is_on, reply) => {
+                firing::hold_if_started_held(cx);
+                let done = firing::hold(cx, is_on);
+                cx.answer_when_applied(reply, done);
+            }
+            LeaderCall::RateDemands((), reply) => {
+                reply.send(Ok(self.schedule.paces.demands(cx.store.catalog(), cx.now.steady)))
+            }
+            LeaderCall::ShareRates(shares, reply) => {
+                self.schedule.paces.share(cx.store.catalog(), shares, cx.now.steady);
+                reply.send(Ok(()));
+            }
+
             LeaderCall::MoveStep(step, reply) => {
                 // Dead letters move by their group's offset.
                 self.offsets.write(cx);
@@ -72,11 +85,9 @@ impl Leader {
             LeaderCall::ResetOffsets(reset, reply) => {
                 let group_topic =
                     GroupTopic { group: reset.group.clone(), topic: reset.topic.clone() };
-                let queues =
-                    cx.proposals.catalog().topic(&reset.topic).map(|it| it.queues as usize);
-                let is_whole = reset.may_skip && queues == Some(reset.offsets.len());
+                let skips_all = copies::prepare_reset(cx, &reset)?;
                 let offsets = self.offsets.reset(cx, reset);
-                if is_whole && offsets.is_ok() {
+                if skips_all && offsets.is_ok() {
                     copies::drop_all(cx, &group_topic);
                 }
                 cx.answer_when_applied(reply, offsets);

@@ -33,6 +33,7 @@ use tminus_protocol::overview::Format;
 use tminus_store::metadata::{Metadata, Replica, Shard};
 use tminus_store::{Catalog, RELOCATION_LEVEL, Record, Result, Store, Timer};
 
+use self::catalog::firing;
 use self::catalog::version::CatalogVersion;
 use self::clients::broadcasts::Broadcasts;
 use self::clients::consumers::ConsumerRegistry;
@@ -224,6 +225,7 @@ impl Leader {
             self.broadcasts.write(cx);
         }
         if !writes_paused && !cx.proposals.is_backed_up() {
+            firing::hold_if_started_held(cx);
             self.schedule.fire(cx, &mut self.timer_ops, &self.names)?;
             self.renewer.step(cx);
             self.evictor.step(cx)?;
@@ -322,7 +324,7 @@ impl Leader {
     /// Notes a record that is being applied to `catalog`, and the timer that it begins, if any.
     pub fn observe(&mut self, record: &Record, begun: Option<Timer>, catalog: &Catalog, now: Now) {
         self.common.proposals.observe(record);
-        self.schedule.observe(record, begun, now);
+        self.schedule.observe(record, begun, catalog, now);
         self.timer_ops.observe(record);
         self.names.observe(record);
         self.retention.observe(record);

@@ -2,7 +2,8 @@
 
 use tminus_protocol::levels::FIRST_RETRY_LEVEL;
 use tminus_protocol::message::MAX_BODY_BYTES;
-use tminus_protocol::timer_name::PendingName;
+use tminus_protocol::schedule::Schedule;
+use tminus_protocol::timer_name::{self, PendingName};
 use tminus_protocol::{names, properties};
 use tminus_store::metadata::Due;
 use tminus_store::{QueueId, Record, TopicId};
@@ -10,7 +11,7 @@ use tminus_store::{QueueId, Record, TopicId};
 use super::context::Context;
 use super::schedule::names::{NameCalls, NamedSend};
 use super::schedule::timers::due_time;
-use super::schedule::transactions;
+use super::schedule::{recurrence, transactions};
 use crate::api::{
     Answer, Delay, MessagePart, Naming, NewMessage, Place, Refusal, SendReceipt, SendRequest,
     Stored,
@@ -125,7 +126,9 @@ pub fn check(cx: &Context, send: &mut SendRequest) -> Answer<Checked> {
     // A draining queue still takes sends, since a producer may need 30 s to learn that it is draining.
     check_queue_number(name, queues, queue)?;
 
-    let prepare = |new_message| prepare(cx, new_message, name, queue, is_transaction);
+    let given_name = naming.as_ref().map(|it| &*it.name).filter(|name| timer_name::is_given(name));
+    let place = Destination { topic: name, queue, given_name, is_transaction };
+    let prepare = |new_message| prepare(cx, new_message, &place);
     let dues = messages.iter_mut().map(prepare).collect::<Answer<Vec<_>>>()?;
     // The name comes after the properties of a delay, and so is never the first.
     if let Some(Naming { name, send, .. }) = naming {
@@ -190,6 +193,12 @@ pub fn accept_named(
     let parts = send.naming.zip(send.messages.pop()).zip(dues.pop().flatten());
     let ((Naming { name, if_exists, send: fingerprint }, message), due) =
         parts.ok_or_else(|| Refusal::Invalid("a named send needs a name".to_owned()))?;
+    let schedule = Schedule::of(&message.properties).map_err(recurrence::refusal)?;
+    if let Some(schedule) = &schedule {
+        // A schedule that never fires must not create its topic.
+        let start_ms = recurrence::start_ms(message.delay, due.due_ms);
+        schedule.first_after(cx.now.wall_ms(), start_ms).map_err(recurrence::refusal)?;
+    }
     names.admit(cx)?;
     let topic =
         existing.map_or_else(|| cx.create_topic(&send.topic, queues, Default::default()), Ok)?;
@@ -209,6 +218,7 @@ pub fn accept_named(
             fingerprint,
             cost,
             is_first,
+            schedule,
         }
         .into(),
     ))
@@ -218,13 +228,19 @@ fn unnameable(what: &str) -> Refusal {
     Refusal::illegal(MessagePart::Other, format!("{what} cannot have a name"))
 }
 
+/// What the messages of one send have in common.
+struct Destination<'a> {
+    topic: &'a str,
+    queue: u32,
+    given_name: Option<&'a str>,
+    is_transaction: bool,
+}
+
 /// Checks a message, fixes its due time, and adds the properties that RocketMQ's consumers expect.
 fn prepare(
     cx: &Context,
     new_message: &mut NewMessage,
-    topic: &str,
-    queue: u32,
-    is_transaction: bool,
+    &Destination { topic, queue, given_name, is_transaction }: &Destination,
 ) -> Answer<Option<Due>> {
     let retry_group = names::retry_group(topic);
     // A message that was stored under a higher limit must still be able to come again.
@@ -248,6 +264,13 @@ fn prepare(
         (delay, _) => due_time(cx, delay)?,
     };
     let text = &mut new_message.properties;
+    // A schedule's delay is only its start. Its first due time is fixed once its name has been looked up.
+    if let Some(due) = due.as_mut().filter(|_| retry_group.is_none() && !Schedule::is_in(text)) {
+        let seed = || {
+            given_name.or_else(|| properties::get(text, properties::UNIQ_KEY)).unwrap_or_default()
+        };
+        due.due_ms += recurrence::jitter_ms(cx.proposals.catalog().topic(topic), text, seed);
+    }
     if due.is_some() || is_transaction {
         properties::set(text, properties::REAL_TOPIC, topic);
         properties::set(text, properties::REAL_QID, queue);

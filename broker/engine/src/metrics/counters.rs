@@ -5,9 +5,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tminus_protocol::levels::MAX_LEVELS;
-use tminus_store::{Outcome, Record};
+use tminus_store::{Catalog, Outcome, Record};
 
 use crate::clock::Now;
+use crate::firing::Control;
 
 /// The upper bounds of a histogram's buckets, in microseconds.
 const BOUNDS: [u64; 15] = [
@@ -126,11 +127,13 @@ impl Metrics {
     }
 
     /// Counts a record that the leader has applied.
-    pub fn observe(&self, record: &Record, now: Now) {
+    pub fn observe(&self, record: &Record, catalog: &Catalog, now: Now) {
         match *record {
             // A transaction's message changes its topic, and has no due time.
             Record::Message { topic, ends: Some(timer), .. } if timer.topic == topic => {
-                self.lateness.observe(now.wall.saturating_sub(Duration::from_millis(timer.due_ms)));
+                if let Some(from_ms) = Control::of(catalog, topic).late_from_ms(timer.due_ms) {
+                    self.lateness.observe(now.wall.saturating_sub(Duration::from_millis(from_ms)));
+                }
             }
             Record::Delayed { ends: None, .. } => _ = self.delayed.fetch_add(1, Relaxed),
             Record::Discarded { outcome: Outcome::Cancelled, .. } => {

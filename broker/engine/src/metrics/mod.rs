@@ -1,7 +1,7 @@
 //! What the engine counts: `counters.rs` has a replica's counters and histograms, and `rates.rs` has the
 //! leader's message rates.
 //!
-//! This folder may import `expiry`, `peers` and `clock`. Read `counters.rs` first.
+//! This folder may import `expiry`, `firing`, `peers` and `clock`. Read `counters.rs` first.
 
 pub mod counters;
 pub mod rates;

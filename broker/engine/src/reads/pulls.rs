@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use tminus_store::metadata::Metadata;
-use tminus_store::{QueueId, Record, Store};
+use tminus_store::{Catalog, QueueId, Record, Store};
 
 use super::sessions::Sessions;
 use super::subscriptions::{Access, Subscriptions};
 use crate::api::{Answer, Fetch, Found, Limits, Pull, Pulled, Refusal, Reply, Source};
-use crate::rules::catalog::{find_queue, is_new_to, reset_offset};
+use crate::rules::catalog::{find_queue, is_new_to, is_paused, reset_offset};
 
 const MAX_HELD: usize = 100_000;
 const MAX_HOLD: Duration = Duration::from_secs(60);
@@ -65,6 +65,9 @@ impl Cursor {
         if offset < bounds.start || offset > bounds.end {
             let is_at_start = offset < bounds.start || is_new_to(store.catalog(), group, queue);
             return Ok(Found::Moved(if is_at_start { bounds.start } else { bounds.end }));
+        }
+        if is_paused(store.catalog(), group) {
+            return Ok(Found::NothingBefore(offset));
         }
         let messages = self.pull.max_messages.clamp(1, MAX_MESSAGES);
         let bytes = self.pull.max_bytes.min(MAX_BYTES);
@@ -136,7 +139,8 @@ impl Pulls {
         }
     }
 
-    pub fn observe(&mut self, record: &Record) {
+    /// Notes a record that is being applied to `catalog`.
+    pub fn observe(&mut self, record: &Record, catalog: &Catalog) {
         match record {
             _ if self.held.is_empty() => {}
             Record::Message { topic, message, .. } => {
@@ -144,6 +148,13 @@ impl Pulls {
             }
             Record::Metadata(Metadata::Reset { offsets, .. }) => {
                 self.grown.extend(offsets.iter().map(|(queue, _)| queue))
+            }
+            Record::Metadata(Metadata::Group { name, settings, .. })
+                if !settings.pause.is_on && is_paused(catalog, name) =>
+            {
+                self.grown.extend(
+                    self.held.values().filter(|it| it.pull.group == *name).map(|it| it.queue),
+                );
             }
             Record::Metadata(Metadata::TopicDeleted { id }) => {
                 let [first, last] =
@@ -162,7 +173,8 @@ impl Pulls {
                 match cursor.look(store, sessions, &mut self.access) {
                     // None of the new messages is for this consumer, so its pull stays held.
                     Ok(Found::NothingBefore(offset))
-                        if offset == store.queue_offsets(queue).end =>
+                        if [cursor.pull.offset, store.queue_offsets(queue).end]
+                            .contains(&offset) =>
                     {
                         cursor.pull.offset = offset;
                         self.held.insert(key, cursor);

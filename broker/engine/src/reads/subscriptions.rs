@@ -43,8 +43,10 @@ impl Subscriptions {
             )));
         }
         let group = catalog.group(name).filter(|_| !names::is_tool_group(name));
-        let disputed =
-            group.map(|group| disputed_filters(group, &pull.queue.topic)).unwrap_or_default();
+        let disputed = group
+            .map(|group| disputed_filters(group, &pull.queue.topic))
+            .transpose()?
+            .unwrap_or_default();
         let filter = match pull.selection {
             Selection::Given(ref filter) => filter.clone(),
             Selection::Subscribed { version } => {
@@ -88,17 +90,23 @@ fn subscription<'a>(
     let group = catalog.group(&pull.group).ok_or(Refusal::NoSubscription)?;
     let own =
         sessions.client_on(pull.session, &pull.group).and_then(|client| group.members.get(client));
-    // A pull can come on a connection that has not carried a heartbeat yet.
-    let any = || group.members.values().filter_map(|member| member.subscription(&pull.queue.topic));
-    let subscription = own.and_then(|member| member.subscription(&pull.queue.topic));
-    let subscription = subscription.filter(|own| own.version >= version);
-    // A client drops what its own filter does not want, so it must not be given another member's.
-    if subscription.is_none() && !do_members_agree {
-        return Err(Refusal::StaleSubscription);
+    let own = own.and_then(|member| member.subscription(&pull.queue.topic));
+    if let Some(own) = own.filter(|own| own.version >= version) {
+        return Ok(own);
     }
-    match subscription.or_else(|| any().max_by_key(|subscription| subscription.version)) {
-        None => Err(Refusal::NoSubscription),
-        Some(subscription) if subscription.version < version => Err(Refusal::StaleSubscription),
-        Some(subscription) => Ok(subscription),
-    }
+    // A pull can come on a connection that has not carried a heartbeat yet. A client drops what its own filter does not
+    // want, so it must not be given another member's. The version, a time in milliseconds, tells whose it is.
+    let all = || group.members.values().filter_map(|member| member.subscription(&pull.queue.topic));
+    let same_version = || all().filter(|it| it.version == version);
+    let found = match version {
+        0 => all().max_by_key(|it| it.version).filter(|_| do_members_agree),
+        _ => same_version()
+            .next()
+            .filter(|first| same_version().all(|it| it.expression == first.expression)),
+    };
+    found.ok_or(if all().next().is_some() {
+        Refusal::StaleSubscription
+    } else {
+        Refusal::NoSubscription
+    })
 }

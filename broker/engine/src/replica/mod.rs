@@ -412,12 +412,12 @@ impl ActiveReplica {
         let last_index = self.consensus.last_to_apply();
         while let Some(entry) = self.consensus.next_committed(last_index) {
             self.store.apply(&entry, |record, begun, catalog| {
-                self.reads.pulls.observe(record);
+                self.reads.pulls.observe(record, catalog);
                 self.reads.wakeups.observe(record, catalog);
                 self.sessions.observe(record, catalog);
                 if let Some(leadership) = &mut self.leadership {
                     leadership.leader.observe(record, begun, catalog, now);
-                    host.metrics.observe(record, now);
+                    host.metrics.observe(record, catalog, now);
                 }
             })?;
             self.consensus.compare_applied(&self.store);

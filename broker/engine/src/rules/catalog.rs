@@ -93,6 +93,10 @@ pub fn leased_topics(group: &Group) -> impl Iterator<Item = &str> {
     members.flat_map(|member| &member.subscriptions).map(|subscription| subscription.topic.as_str())
 }
 
+pub fn is_paused(catalog: &Catalog, group: &str) -> bool {
+    catalog.group(group).is_some_and(|group| group.settings.pause.is_on)
+}
+
 pub fn is_broadcasting(group: &Group, client: &str) -> bool {
     group.members.get(client).is_some_and(|member| member.broadcast)
 }

@@ -9,8 +9,10 @@ use tminus_protocol::names;
 use tminus_store::Group;
 use tminus_store::metadata::{ConsumerInfo, Subscription};
 
-use crate::api::FilterText;
+use crate::api::{Answer, FilterText, Refusal};
 
+/// Each receive and pull is checked against all the other filters, so they are limited.
+const MAX_FILTERS: usize = 64;
 /// How many filters a description lists, and how many characters of each.
 const SHOWN_FILTERS: usize = 4;
 const SHOWN_CHARS: usize = 80;
@@ -28,34 +30,37 @@ fn text_of(subscription: &Subscription) -> FilterText {
 fn spellings<'a>(
     group: &'a Group,
     topic: &str,
-) -> impl ExactSizeIterator<Item = &'a Subscription> + use<'a> {
+) -> Answer<impl ExactSizeIterator<Item = &'a Subscription> + use<'a>> {
     let mut spellings = BTreeMap::new();
     for subscription in sharers(group).filter_map(|(_, member)| member.subscription(topic)) {
         spellings.insert((&subscription.language, &subscription.expression), subscription);
+        if spellings.len() > MAX_FILTERS {
+            return Err(Refusal::limit(MAX_FILTERS, "different filters of one group for a topic"));
+        }
     }
-    spellings.into_values()
+    Ok(spellings.into_values())
 }
 
 /// The members' filters for a topic, each once, apart from `own`.
-pub fn other_filters(group: &Group, topic: &str, own: &FilterText) -> Vec<FilterText> {
+pub fn other_filters(group: &Group, topic: &str, own: &FilterText) -> Answer<Vec<FilterText>> {
     let differs =
         |it: &&Subscription| (&it.language, &it.expression) != (&own.language, &own.expression);
-    let texts = spellings(group, topic).filter(differs).map(text_of);
+    let texts = spellings(group, topic)?.filter(differs).map(text_of);
     let mut by_id = BTreeMap::from_iter(texts.map(|text| (text.id(), text)));
     if !by_id.is_empty() {
         by_id.remove(&own.id());
     }
-    by_id.into_values().collect()
+    Ok(by_id.into_values().collect())
 }
 
 /// The members' filters for a topic if they disagree, and otherwise none.
-pub fn disputed_filters<'a>(group: &'a Group, topic: &str) -> Vec<&'a Subscription> {
-    let spellings = spellings(group, topic);
+pub fn disputed_filters<'a>(group: &'a Group, topic: &str) -> Answer<Vec<&'a Subscription>> {
+    let spellings = spellings(group, topic)?;
     if spellings.len() < 2 {
-        return Vec::new();
+        return Ok(Vec::new());
     }
     let by_id = BTreeMap::from_iter(spellings.map(|it| (text_of(it).id(), it)));
-    if by_id.len() < 2 { Vec::new() } else { by_id.into_values().collect() }
+    Ok(if by_id.len() < 2 { Vec::new() } else { by_id.into_values().collect() })
 }
 
 /// Says, in a sentence each, what a group's members disagree on, and which client ids two connections use.

@@ -59,6 +59,7 @@ pub fn settings() -> Settings {
         when_full: WhenFull::Refuse,
         max_format_level: u32::MAX,
         max_clock_skew_ms: 1000,
+        started_held_ms: None,
         auto_create_topics: true,
         auto_create_groups: true,
         copies_catalog: false,

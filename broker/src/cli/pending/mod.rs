@@ -8,6 +8,7 @@ use anyhow::Result;
 use clap::{ArgGroup, Args, Subcommand};
 use tminus_client::{Connection, Error};
 use tminus_protocol::codes::response;
+use tminus_protocol::duration;
 use tminus_protocol::names::RETRY_PREFIX;
 use tminus_protocol::pending::{Action, By, Count, Counts, Delayed, List, Page, State, Target};
 
@@ -15,6 +16,9 @@ use self::change::Selection;
 use super::output::{Format, table};
 use super::times::{self, When};
 use super::{Client, trimmed};
+
+/// How many of a schedule's next times fit in a table.
+const SHOWN_TIMES: usize = 3;
 
 // The arguments of `tminus pending`.
 #[derive(Args)]
@@ -58,7 +62,7 @@ enum Command {
         #[arg(long, value_name = "DURATION", value_parser = times::parse_shift, allow_hyphen_values = true, group = "when")]
         by: Option<i64>,
     },
-    /// Deliver pending messages now
+    /// Deliver pending messages now. A schedule gets an extra occurrence, and stays as it is
     Fire(Selection),
 }
 
@@ -193,14 +197,43 @@ fn print_messages(format: Format, messages: &[Delayed]) -> Result<()> {
         ]
     };
     format.print(&messages, || {
-        table(["ID", "STATE", "DUE", "LEVEL", "TAG", "NAME", "KEYS"], messages.iter().map(row))
+        let all =
+            table(["ID", "STATE", "DUE", "LEVEL", "TAG", "NAME", "KEYS"], messages.iter().map(row));
+        let schedules = Vec::from_iter(messages.iter().filter_map(schedule_row));
+        match schedules.is_empty() {
+            true => all,
+            false => format!(
+                "{all}\n\n{}",
+                table(["SCHEDULE", "RECURS", "IF MISSED", "UNTIL", "NEXT"], schedules)
+            ),
+        }
     })
+}
+
+fn schedule_row(message: &Delayed) -> Option<[String; 5]> {
+    let schedule = message.schedule.as_ref()?;
+    let every = schedule.every_ms.map(|ms| format!("every {}", duration::format(ms)));
+    let zone = schedule.time_zone.as_ref().map(|zone| format!("in {zone}"));
+    let jitter = schedule.jitter_ms.map(|ms| format!("with jitter {}", duration::format(ms)));
+    let rule = Vec::from_iter([schedule.cron.clone(), every, zone, jitter].into_iter().flatten());
+    let show = |time_ms: &u64| times::show_in(*time_ms, schedule.time_zone.as_deref());
+    Some([
+        message.name.clone()?,
+        rule.join(" "),
+        schedule.if_missed.to_string(),
+        schedule.until_ms.as_ref().map_or("-".to_owned(), show),
+        Vec::from_iter(schedule.next_ms.iter().take(SHOWN_TIMES).map(show)).join(" "),
+    ])
 }
 
 fn add<K: Ord>(sums: &mut BTreeMap<K, Count>, counts: BTreeMap<K, Count>) {
     for (key, count) in counts {
         let sum = sums.entry(key).or_default();
-        *sum = Count { pending: sum.pending + count.pending, overdue: sum.overdue + count.overdue };
+        *sum = Count {
+            pending: sum.pending + count.pending,
+            overdue: sum.overdue + count.overdue,
+            held: sum.held + count.held,
+        };
     }
 }
 
@@ -211,16 +244,17 @@ async fn count(shards: &[Connection], format: Format) -> Result<()> {
         add(&mut counts.topics, topics);
         add(&mut counts.levels, levels);
     }
-    let row =
-        |name: String, count: &Count| [name, count.pending.to_string(), count.overdue.to_string()];
+    let row = |name: String, count: &Count| {
+        [name, count.pending.to_string(), count.overdue.to_string(), count.held.to_string()]
+    };
     let level_name = |level: u16| if level == 0 { "by time".to_owned() } else { level.to_string() };
     let topics = counts.topics.iter().map(|(topic, count)| row(topic.clone(), count));
     let levels = counts.levels.iter().map(|(level, count)| row(level_name(*level), count));
     format.print(&counts, || {
         format!(
             "{}\n\n{}",
-            table(["TOPIC", "PENDING", "OVERDUE"], topics),
-            table(["LEVEL", "PENDING", "OVERDUE"], levels)
+            table(["TOPIC", "PENDING", "OVERDUE", "HELD"], topics),
+            table(["LEVEL", "PENDING", "OVERDUE", "HELD"], levels)
         )
     })
 }

@@ -148,12 +148,10 @@ async fn group_op(frontend: &Frontend, config: &GroupConfig) -> Answer<AdminOp> 
     if let Some(cause) = unsupported(config) {
         return Err(Refusal::Invalid(cause));
     }
-    let (ordered, unordered) = match config.consume_message_orderly {
-        Some(is_ordered) => (is_ordered, !is_ordered),
-        None => (frontend.engine.group(&name, |it| (it.settings.ordered, it.settings.unordered)))
-            .await?
-            .unwrap_or_default(),
-    };
+    let old = frontend.engine.group(&name, |it| (it.settings.ordered, it.settings.unordered));
+    let (was_ordered, was_unordered) = old.await?.unwrap_or_default();
+    let ordered = config.consume_message_orderly.unwrap_or(was_ordered);
+    let unordered = !ordered && config.tminus_unordered.unwrap_or(was_unordered);
     let settings = GroupSettings {
         no_reads: !config.consume_enable,
         no_broadcast: !config.consume_broadcast_enable,

@@ -8,6 +8,7 @@ use tminus_store::metadata::{
 use tminus_store::{CONSUMER_LEVEL, Group, QueueId, RELOCATION_LEVEL, Record};
 use tracing::info;
 
+use super::firing;
 use crate::api::{AdminOp, Answer, NAMESPACE_FEATURE, Refusal};
 use crate::leader::context::Context;
 use crate::leader::disk_space::SpaceClass;
@@ -33,6 +34,8 @@ pub fn decide(cx: &mut Context, op: AdminOp) -> Answer<()> {
         AdminOp::Topic { name, queues, settings } => set_topic(cx, &name, queues, settings)?,
         AdminOp::TopicLimit { name, max_bytes } => set_topic_limit(cx, name, max_bytes)?,
         AdminOp::TopicNamespace { name, namespace } => set_namespace(cx, name, namespace)?,
+        AdminOp::TopicFiring(change) => firing::set_topic(cx, change)?,
+        AdminOp::PauseGroup(pause) => firing::pause_group(cx, pause)?,
         AdminOp::ClaimTopic { name, namespace } => {
             names::check_namespace(&namespace)?;
             let id = cx.auto_create_topic(&name)?;
@@ -61,8 +64,9 @@ pub fn decide(cx: &mut Context, op: AdminOp) -> Answer<()> {
         AdminOp::Group { name, settings } => {
             settings.retry_policy.iter().try_for_each(check_retry_policy)?;
             let old = cx.proposals.catalog().existing_group(&name);
-            let pop_topics = old.map(|old| old.settings.pop_topics.clone()).unwrap_or_default();
-            cx.set_group(&name, GroupSettings { pop_topics, ..settings })?;
+            let GroupSettings { pop_topics, pause, .. } =
+                old.map(|old| old.settings.clone()).unwrap_or_default();
+            cx.set_group(&name, GroupSettings { pop_topics, pause, ..settings })?;
             // Admin tools find a group's brokers by the route of its retry topic.
             cx.ensure_topic(&format!("{RETRY_PREFIX}{name}"))?;
         }
@@ -115,18 +119,12 @@ fn set_topic(cx: &mut Context, name: &str, queues: u32, settings: TopicSettings)
             "a topic has 1 to {MAX_QUEUES} queues to read and to write"
         )));
     }
-    let Some(old) = cx.proposals.catalog().topic(name) else {
-        return cx
-            .create_topic(
-                name,
-                queues,
-                TopicSettings { max_bytes: None, namespace: None, ..settings },
-            )
-            .map(drop);
-    };
+    let old = cx.proposals.catalog().topic(name);
+    let TopicSettings { max_bytes, namespace, firing, .. } =
+        old.map(|old| old.settings.clone()).unwrap_or_default();
+    let settings = TopicSettings { max_bytes, namespace, firing, ..settings };
+    let Some(old) = old else { return cx.create_topic(name, queues, settings).map(drop) };
     check_drained(cx, old, queues)?;
-    let TopicSettings { max_bytes, namespace, .. } = old.settings.clone();
-    let settings = TopicSettings { max_bytes, namespace, ..settings };
     change_topic(cx, Topic { queues, settings, ..old.clone() });
     Ok(())
 }

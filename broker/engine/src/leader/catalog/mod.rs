@@ -6,5 +6,6 @@
 
 pub(crate) mod admin;
 mod changes;
-pub(crate) mod sync;
+pub(crate) mod firing;
+mod sync;
 pub(crate) mod version;

@@ -9,12 +9,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tminus_protocol::names;
 use tminus_store::metadata::{Deletion, GroupSettings, Metadata, Topic, TopicSettings};
-use tminus_store::{CONSUMER_LEVEL, Catalog, RELOCATION_LEVEL};
+use tminus_store::{CONSUMER_LEVEL, Catalog, FIRING_LEVEL, RELOCATION_LEVEL};
 use tracing::warn;
 
 use super::admin;
 use crate::api::{
-    Answer, CatalogCopy, CatalogGroup, GROUP_SETTINGS_FEATURE, MissingEntries, NAMESPACE_FEATURE,
+    Answer, CatalogCopy, CatalogGroup, FIRING_FEATURE, GROUP_SETTINGS_FEATURE, MissingEntries,
+    NAMESPACE_FEATURE,
 };
 use crate::leader::context::Context;
 
@@ -109,6 +110,7 @@ fn group_within_level(cx: &mut Context, group: &CatalogGroup) -> GroupSettings {
         warn!(group = group.name, "this shard leaves out some of a group's settings: {cause}");
         settings.retry_policy = None;
         settings.pop_topics.clear();
+        settings.pause.is_on = false;
     }
     settings
 }
@@ -128,6 +130,12 @@ fn within_level<'a>(cx: &mut Context, topic: &'a Topic) -> Cow<'a, Topic> {
     {
         warn!(topic = topic.name, "this shard leaves a topic without its namespace: {cause}");
         topic.to_mut().settings.namespace = None;
+    }
+    if topic.settings.firing.is_controlled()
+        && let Err(cause) = cx.require_format_level(FIRING_LEVEL, FIRING_FEATURE)
+    {
+        warn!(topic = topic.name, "this shard fires a topic without control: {cause}");
+        topic.to_mut().settings.firing = Default::default();
     }
     topic
 }

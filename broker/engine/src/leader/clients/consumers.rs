@@ -32,6 +32,8 @@ struct Presence {
     former_session: Option<SessionId>,
     /// Until when the client id counts as shared, because its heartbeats have gone back to the former session.
     shared_until: Duration,
+    /// Until when the consumer is taken to be naming its subscriptions on a new connection.
+    moving_until: Duration,
 }
 
 impl ConsumerRegistry {
@@ -55,9 +57,7 @@ impl ConsumerRegistry {
         let mut refusal = None;
         for (group, mut member) in groups {
             let consumer = Consumer { group, client: client.clone() };
-            if member.leases
-                && self.location(&consumer).is_none_or(|old| old.session != location.session)
-            {
+            if member.leases && self.has_just_moved(&consumer, &location, cx.now) {
                 keep_subscriptions(cx.proposals.catalog(), &consumer, &mut member);
             }
             member.subscriptions.sort_by(|a, b| a.topic.cmp(&b.topic));
@@ -75,6 +75,14 @@ impl ConsumerRegistry {
             }
         }
         refusal.map_or(Ok(Decided::waiting_if(must_wait, ())), Err)
+    }
+
+    fn has_just_moved(&mut self, consumer: &Consumer, location: &ClientLocation, now: Now) -> bool {
+        let Some(presence) = self.present.get_mut(consumer) else { return false };
+        if presence.location.as_ref().is_none_or(|old| old.session != location.session) {
+            presence.moving_until = now.steady + GRACE;
+        }
+        now.steady < presence.moving_until
     }
 
     /// Whether two connections take turns with a consumer's heartbeats. A replica sees that by itself only if it has

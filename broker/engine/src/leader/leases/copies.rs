@@ -4,11 +4,15 @@ use tminus_protocol::message::Message;
 use tminus_store::metadata::{Metadata, Topic};
 use tminus_store::{CONSUMER_LEVEL, Error, Outcome, QueueId, Record, Result};
 
+use tracing::info;
+
 use super::acks::write_dead_letter;
+use super::eviction::evict_before;
 use super::grants::MAX_IN_QUEUE;
 use super::records::{leases_of, with_queued, write_delayed};
 use crate::api::{
-    AckAction, AckOutcome, Answer, CopyAck, CopyPlace, GroupTopic, OffsetCommit, Refusal, attempts,
+    AckAction, AckOutcome, Answer, CopyAck, CopyPlace, GroupTopic, OffsetCommit, OffsetReset,
+    Refusal, attempts,
 };
 use crate::budget::Budget;
 use crate::leader::context::Context;
@@ -133,11 +137,30 @@ fn write_acked_ahead(cx: &mut Context, group: &str, queue: QueueId, offset: u64)
     });
 }
 
-/// Drops all of a group's copies from a topic, as a reset of the whole topic drops its leases. They may be many, so
-/// their topic is replaced by an empty one. Other shards see no change in that.
+/// Returns whether a reset skips all of a topic, and so the group's retries too. Any other reset keeps the retries of
+/// the messages before its offsets, so their leases are evicted here, before it ends them.
+pub fn prepare_reset(cx: &mut Context, reset: &OffsetReset) -> Result<bool> {
+    let Some(topic) = cx.proposals.catalog().topic(&reset.topic).filter(|_| reset.may_skip) else {
+        return Ok(false);
+    };
+    let mut starts = Vec::from_iter(
+        reset.offsets.iter().map(|(number, offset)| (QueueId(topic.id, *number), *offset)),
+    );
+    starts.sort_unstable();
+    let is_end = |(queue, offset): &(QueueId, u64)| *offset >= cx.store.queue_offsets(*queue).end;
+    if starts.len() == topic.queues as usize && starts.iter().all(is_end) {
+        return Ok(true);
+    }
+    evict_before(cx, &starts).map(|_| false)
+}
+
+/// Drops all of a group's retries from a topic. They may be many, so their topic is replaced by an empty one. Other
+/// shards see no change in that.
 pub fn drop_all(cx: &mut Context, group_topic: &GroupTopic) {
     let catalog = cx.proposals.catalog();
     if let Some(old) = catalog.topic(&group_topic.retry_topic()) {
+        let pending = cx.store.schedule().counts().by_topic.get(&old.id).unwrap_or(&0);
+        info!(topic = old.name, pending, "a reset to the end drops the retries that wait");
         let deleted = Metadata::TopicDeleted { id: old.id };
         // The offsets go on, so that no old receipt handle names a new message.
         let may_state_starts = cx.format_level() >= CONSUMER_LEVEL;

@@ -14,7 +14,7 @@ use crate::api::{
 use crate::clock::Now;
 use crate::leader::clients::offsets;
 use crate::leader::context::Context;
-use crate::rules::catalog::{DEFAULT_MAX_RETRIES, Order, check_reads, order_of};
+use crate::rules::catalog::{DEFAULT_MAX_RETRIES, Order, check_reads, is_paused, order_of};
 use crate::rules::filters::other_filters;
 
 pub const MAX_IN_QUEUE: usize = 8192;
@@ -80,7 +80,7 @@ impl Grants {
         let mut granted = Granted {
             max_attempts: retries + 1,
             applied: cx.store.applied().offset,
-            other_filters: other_filters(group, topic, &receive.filter),
+            other_filters: other_filters(group, topic, &receive.filter)?,
             is_ordered: order == Order::Batches,
             ..Granted::default()
         };
@@ -95,6 +95,9 @@ impl Grants {
         let topics = [own, retry].into_iter().flatten().filter_map(|id| catalog.topic_by_id(id));
         let queues = Vec::from_iter(topics.flat_map(|topic| topic.queue_ids()));
         fix_starts(cx, name, &queues, receive.starts_at_first);
+        if is_paused(cx.proposals.catalog(), name) {
+            return Ok(granted);
+        }
 
         if self.turns.len() >= MAX_IN_ALL {
             self.turns.clear();

@@ -11,9 +11,10 @@ use tminus_protocol::properties::{self, RETRY_TOPIC};
 use tminus_store::metadata::{Lease, Metadata, Topic};
 use tminus_store::{Error, Group, QueueId, Result};
 
+use super::acks::write_dead_letter;
 use super::grants::Grants;
 use super::records::{ensure_retry_queue, with_queued, write_acked, write_queued};
-use crate::api::{Answer, GroupTopic, Refusal, attempts, own_properties};
+use crate::api::{Answer, GroupTopic, attempts, own_properties};
 use crate::budget::Budget;
 use crate::leader::context::Context;
 use crate::leader::disk_space::SpaceClass;
@@ -157,6 +158,7 @@ fn write_moved(
     message: Message,
 ) -> Answer<()> {
     cx.admit((message.body.len() + message.properties.len()) as u64, SpaceClass::Retry)?;
+    let attempts = attempts(&message, true, lease.map_or(0, |lease| lease.attempts));
     let mut text = own_properties(&message);
     let (topic, queue) = match &from.source {
         Some(source) => {
@@ -166,20 +168,29 @@ fn write_moved(
             (topic, queue)
         }
         None => {
-            let topic = source_of(cx, &from.group, &message).ok_or(Refusal::NoSubscription)?;
+            let Some(topic) = source_of(cx, &from.group, &message) else {
+                let topic =
+                    properties::get(message.properties, RETRY_TOPIC).unwrap_or_default().to_owned();
+                return write_dead_letter(
+                    cx,
+                    &GroupTopic { group: from.group.clone(), topic },
+                    attempts,
+                    message,
+                );
+            };
             let group_topic = GroupTopic { group: from.group.clone(), topic };
             (group_topic.retry_topic(), ensure_retry_queue(cx, &group_topic)?)
         }
     };
     let properties = if text.len() <= properties::MAX_BYTES { &text } else { message.properties };
-    let attempts = attempts(&message, true, lease.map_or(0, |lease| lease.attempts));
     let reconsume_times = attempts.try_into().unwrap_or(i32::MAX);
     write_queued(cx, queue, Message { topic: &topic, properties, reconsume_times, ..message });
     Ok(())
 }
 
 /// The topic with whose messages a group is to receive a retry. That is the one which the retry names, unless the group
-/// has never read it: a retry of another group's dead letter names that group's topic.
+/// has never read it: a retry of another group's dead letter names that group's topic. With none, as when
+/// the topic has been deleted, no handler is meant for the retry, and it becomes a dead letter.
 fn source_of(cx: &Context, group: &str, retry: &Message) -> Option<String> {
     let catalog = cx.proposals.catalog();
     let group = catalog.group(group)?;
@@ -189,8 +200,11 @@ fn source_of(cx: &Context, group: &str, retry: &Message) -> Option<String> {
         leased_topics(group).any(|topic| topic == *name)
             || catalog.topic(name).is_some_and(has_offsets)
     };
-    let named = properties::get(retry.properties, RETRY_TOPIC).filter(is_read);
-    let dead_letters =
-        || leased_topics(group).find(|topic| topic.starts_with(names::DEAD_LETTER_PREFIX));
-    named.or_else(dead_letters).or_else(|| leased_topics(group).next()).map(Into::into)
+    let source = match properties::get(retry.properties, RETRY_TOPIC) {
+        Some(named) if is_read(&named) => Some(named),
+        Some(_) => leased_topics(group).find(|topic| topic.starts_with(names::DEAD_LETTER_PREFIX)),
+        // The message was sent straight to the retry topic, for whichever handler the group has.
+        None => leased_topics(group).next(),
+    };
+    source.map(Into::into)
 }

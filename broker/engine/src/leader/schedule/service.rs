@@ -8,19 +8,22 @@ use std::time::Duration;
 
 use tminus_protocol::message::Message;
 use tminus_protocol::names::HALF_TOPIC;
+use tminus_protocol::properties;
 use tminus_protocol::timer_name::{self, PendingName};
-use tminus_protocol::{leftovers, properties};
 use tminus_store::metadata::Metadata;
-use tminus_store::{Error, Outcome, Record, Result, Store, Timer, TopicId};
+use tminus_store::{Catalog, Error, Outcome, Record, Result, Store, Timer, TopicId};
 use tracing::error;
 
 use super::names::NameCalls;
+use super::pace::{Pace, Paces};
+use super::recurrence;
 use super::timer_ops::{Met, Room, TimerOps};
-use super::timers::{RETRY, deliver, is_lease_copy, settle_name, with_pending};
+use super::timers::{RETRY, deliver, for_consumers, is_lease_copy, settle_name, with_pending};
 use super::transactions;
 use super::windows::{WindowLoads, Windows};
 use crate::budget::Budget;
 use crate::clock::Now;
+use crate::firing::Control;
 use crate::leader::context::Context;
 
 /// What a look at a topic costs of a turn's budget, so that a crowd of idle topics cannot hold the turn.
@@ -39,6 +42,9 @@ pub struct ScheduleService {
     due: VecDeque<TopicId>,
     asleep: BTreeSet<(u64, TopicId)>,
     awaiting_apply: Vec<TopicId>,
+    /// The topics that were paused when they were last served.
+    paused: BTreeSet<TopicId>,
+    pub paces: Paces,
 }
 
 /// When a topic is served again. Of two, the lesser comes first.
@@ -61,8 +67,8 @@ impl ScheduleService {
         service
     }
 
-    /// Notes an applied record, and the timer that it begins, if any.
-    pub fn observe(&mut self, record: &Record, begun: Option<Timer>, now: Now) {
+    /// Notes an applied record, and the timer that it begins, if any. `catalog` is as it was before the record.
+    pub fn observe(&mut self, record: &Record, begun: Option<Timer>, catalog: &Catalog, now: Now) {
         if let Some(timer) = record.ends() {
             self.windows.remove(timer);
         }
@@ -71,9 +77,27 @@ impl ScheduleService {
         {
             self.wake_by(timer.topic, at_ms);
         }
-        if let Record::Metadata(Metadata::TopicDeleted { id }) = *record {
-            self.wake_by(id, 0);
+        let Record::Metadata(metadata) = record else { return };
+        match metadata {
+            Metadata::TopicDeleted { id } => {
+                self.paces.forget(*id);
+                self.wake_by(*id, 0);
+            }
+            Metadata::Topic(topic) if self.next.contains_key(&topic.id) => {
+                self.wake_by(topic.id, 0)
+            }
+            Metadata::Group { name, .. } | Metadata::GroupDeleted { name, .. }
+                if catalog.group(name).is_some_and(|it| it.settings.pause.is_on) =>
+            {
+                self.wake_paused()
+            }
+            Metadata::Shard(_) if catalog.shard().hold.is_on => self.wake_paused(),
+            _ => {}
         }
+    }
+
+    fn wake_paused(&mut self) {
+        std::mem::take(&mut self.paused).into_iter().for_each(|topic| self.wake_by(topic, 0));
     }
 
     pub fn applied(&mut self) {
@@ -132,14 +156,25 @@ impl ScheduleService {
         {
             if !cx.store.schedule().counts().by_topic.contains_key(&topic) {
                 self.next.remove(&topic);
+                self.paused.remove(&topic);
                 self.windows.forget(topic);
+                continue;
+            }
+            budget.spend_on_steps(STEPS_PER_TOPIC);
+            let control = Control::of(cx.proposals.catalog(), topic);
+            if control.is_paused {
+                // A pause may be long, and other topics need the pages that this window has.
+                self.windows.empty(topic);
+                self.paused.insert(topic);
+                self.next.insert(topic, WHEN_WOKEN);
                 continue;
             }
             // A deleted topic's messages are all discarded now, whenever they were due.
             let exists = cx.proposals.catalog().topic_by_id(topic).is_some();
             let due_by_ms = if exists { cx.now.wall_ms() } else { u64::MAX };
-            let served = self.serve(cx, topic, due_by_ms, timer_ops, names, &mut budget)?;
-            budget.spend_on_steps(STEPS_PER_TOPIC);
+            let pace = control.rate.map(|rate| self.paces.begin(topic, rate, cx.now.steady));
+            let turn = Turn { topic, due_by_ms, pace };
+            let served = serve(cx, &self.windows, turn, timer_ops, names, &mut budget)?;
             self.windows.floor(topic).inspect(|floor| cx.store.raise_floor(topic, *floor));
             let load = self.windows.plan_load(topic, due_by_ms).map_or(WHEN_WOKEN, Next::AtMs);
             let next = served.min(load);
@@ -152,47 +187,60 @@ impl ScheduleService {
         }
         Ok(())
     }
+}
 
-    /// Ends the timers in a topic's window that are due by `due_by_ms`, as far as the budget goes.
-    fn serve(
-        &self,
-        cx: &mut Context,
-        topic: TopicId,
-        due_by_ms: u64,
-        timer_ops: &mut TimerOps,
-        names: &NameCalls,
-        budget: &mut Budget,
-    ) -> Result<Next> {
-        let first_unapplied = cx.proposals.first_unapplied_timer(topic);
-        let began_at = cx.proposals.end();
-        let retry = Next::AtMs(after(cx.now, RETRY));
-        // When to come back for the timers that have been passed, if no later one calls for it sooner.
-        let mut for_passed = WHEN_WOKEN;
-        let mut has_fired = false;
-        for timer in self.windows.timers(topic) {
-            if cx.proposals.is_in_flight(timer.id) {
-                has_fired = true;
-                continue;
-            }
-            if timer.due_ms > due_by_ms {
-                return Ok(for_passed.min(Next::AtMs(timer.due_ms)));
-            }
-            if first_unapplied.is_some_and(|first| first <= timer.order()) {
-                return Ok(Next::AfterApply);
-            }
-            if budget.is_spent() {
-                // Another turn helps only if this one has got somewhere.
-                return Ok(if cx.proposals.end() > began_at { Next::Turn } else { retry });
-            }
-            budget.spend_on_record(timer.size);
-            match end_timer(cx, timer, timer_ops, names, budget)? {
-                None => has_fired = true,
-                // A message that cannot be ended now stays pending, and those behind it go on.
-                Some(pause) => for_passed = for_passed.min(Next::AtMs(after(cx.now, pause))),
-            }
+/// One topic's turn at firing.
+struct Turn<'a> {
+    topic: TopicId,
+    due_by_ms: u64,
+    /// The topic's pace, if it has a fire rate.
+    pace: Option<&'a mut Pace>,
+}
+
+/// Ends the timers in a topic's window that are due by `due_by_ms`, as far as the budget and the pace go.
+fn serve(
+    cx: &mut Context,
+    windows: &Windows,
+    Turn { topic, due_by_ms, mut pace }: Turn,
+    timer_ops: &mut TimerOps,
+    names: &NameCalls,
+    budget: &mut Budget,
+) -> Result<Next> {
+    let first_unapplied = cx.proposals.first_unapplied_timer(topic);
+    let began_at = cx.proposals.end();
+    let retry = Next::AtMs(after(cx.now, RETRY));
+    // When to come back for the timers that have been passed, if no later one calls for it sooner.
+    let mut for_passed = WHEN_WOKEN;
+    let mut has_fired = false;
+    for timer in windows.timers(topic) {
+        if cx.proposals.is_in_flight(timer.id) {
+            has_fired = true;
+            continue;
         }
-        Ok(if has_fired { Next::AfterApply } else { for_passed })
+        if timer.due_ms > due_by_ms {
+            return Ok(for_passed.min(Next::AtMs(timer.due_ms)));
+        }
+        if first_unapplied.is_some_and(|first| first <= timer.order()) {
+            return Ok(Next::AfterApply);
+        }
+        if let Some(wait) = pace.as_mut().and_then(|pace| pace.wait(cx.now.steady)) {
+            return Ok(Next::AtMs(after(cx.now, wait)));
+        }
+        if budget.is_spent() {
+            // Another turn helps only if this one has got somewhere.
+            return Ok(if cx.proposals.end() > began_at { Next::Turn } else { retry });
+        }
+        budget.spend_on_record(timer.size);
+        match end_timer(cx, timer, timer_ops, names, budget)? {
+            None => {
+                has_fired = true;
+                pace.iter_mut().for_each(|pace| pace.count_firing(cx.now.steady));
+            }
+            // A message that cannot be ended now stays pending, and those behind it go on.
+            Some(pause) => for_passed = for_passed.min(Next::AtMs(after(cx.now, pause))),
+        }
     }
+    Ok(if has_fired { Next::AfterApply } else { for_passed })
 }
 
 fn after(now: Now, pause: Duration) -> u64 {
@@ -238,11 +286,14 @@ fn end_timer(
 }
 
 fn fire(cx: &mut Context, timer: Timer, pending: Message) {
-    let mut text = leftovers::for_delivery(pending.properties);
-    let name = PendingName::of(pending.properties).filter(|it| timer_name::is_given(it.name));
-    name.inspect(|it| properties::set(&mut text, properties::FIRED_NAME, it.name));
+    let is_named =
+        PendingName::of(pending.properties).is_some_and(|it| timer_name::is_given(it.name));
+    if is_named && let Some(schedule) = recurrence::schedule_of(cx, &pending) {
+        return recurrence::fire(cx, timer, pending, &schedule);
+    }
+    let mut text = for_consumers(pending.properties);
     // A handler may send this message again under its name, and the time tells that from a retry of its send.
-    if (timer.level == 0 || name.is_some()) && !is_lease_copy(&pending) {
+    if (timer.level == 0 || is_named) && !is_lease_copy(&pending) {
         properties::set(&mut text, properties::TIMER_DEQUEUE_MS, cx.now.wall_ms());
     }
     deliver(cx, timer.topic, timer, Message { properties: &text, ..pending });

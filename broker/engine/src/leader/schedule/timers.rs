@@ -9,7 +9,7 @@ use std::time::Duration;
 use tminus_protocol::message::Message;
 use tminus_protocol::properties::{self, DELAY, FORMER_IDS, KEYS, TIMER_OUT_MS};
 use tminus_protocol::timer_name::{self, Fingerprint, PendingName};
-use tminus_protocol::{duration, names};
+use tminus_protocol::{duration, leftovers, names};
 use tminus_store::metadata::Due;
 use tminus_store::{Error, Outcome, QueueId, Record, Result, Settled, Timer, TopicId};
 use tracing::error;
@@ -280,6 +280,21 @@ pub fn due_time(cx: &Context, delay: Delay) -> Answer<Option<Due>> {
 
 /// Puts a pending message in its queue, and ends its timer.
 pub fn deliver(cx: &mut Context, topic: TopicId, timer: Timer, pending: Message) {
+    write_in_queue(cx, topic, Some(timer), pending);
+}
+
+/// A pending message's properties as its consumer is to get them, with the name that it had.
+pub fn for_consumers(pending: &str) -> String {
+    let mut text = leftovers::for_delivery(pending);
+    if let Some(PendingName { name, .. }) =
+        PendingName::of(pending).filter(|it| timer_name::is_given(it.name))
+    {
+        properties::set(&mut text, properties::FIRED_NAME, name);
+    }
+    text
+}
+
+pub fn write_in_queue(cx: &mut Context, topic: TopicId, ends: Option<Timer>, pending: Message) {
     // The message's queue may have been removed from the topic while it was pending.
     let lost = cx.proposals.catalog().topic_by_id(topic).filter(|it| pending.queue_id >= it.queues);
     let queue_id = lost.map_or(pending.queue_id, |topic| pending.queue_id % topic.write_queues());
@@ -290,5 +305,5 @@ pub fn deliver(cx: &mut Context, topic: TopicId, timer: Timer, pending: Message)
         store_ms: cx.now.wall_ms(),
         ..pending
     };
-    cx.proposals.write(&Record::Message { topic, message, ends: Some(timer) });
+    cx.proposals.write(&Record::Message { topic, message, ends });
 }

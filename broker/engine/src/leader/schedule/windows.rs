@@ -149,6 +149,15 @@ impl Windows {
         });
     }
 
+    /// Leaves all of a topic's timers to a later load.
+    pub fn empty(&mut self, topic: TopicId) {
+        self.change(topic, |window, _| {
+            if let Some((&first, _)) = window.timers.first_key_value() {
+                window.shorten(first);
+            }
+        });
+    }
+
     /// Drops the window of a topic that has nothing pending.
     pub fn forget(&mut self, topic: TopicId) {
         self.pages -= self.by_topic.remove(&topic).map_or(0, |window| window.pages);

@@ -13,9 +13,10 @@ use crate::api::{Answer, Place, Refusal, Reply, SendReceipt, Stored, TimerOpResu
 use crate::budget::Budget;
 use crate::leader::context::Context;
 use crate::leader::disk_space::SpaceClass;
+use crate::leader::schedule::recurrence::{self, reschedule};
 use crate::leader::schedule::shifts::Shifts;
 use crate::leader::schedule::timer_ops::{Change, GROWTH_BYTES, TimerOps};
-use crate::leader::schedule::timers::{discard, remember, reschedule, set_due};
+use crate::leader::schedule::timers::{discard, remember, set_due};
 use crate::space::intake::RECORD_BYTES;
 
 /// A name as the calls so far have left it.
@@ -77,7 +78,7 @@ pub(super) fn decide(
                 let is_retry = now_ms < *remembered_until
                     || draft.send == Some(fingerprint)
                     || draft.other_sends.contains(&fingerprint);
-                match if is_retry { Ok(()) } else { draft.send(number, send) } {
+                match if is_retry { Ok(()) } else { draft.send(cx, line, number, send) } {
                     Ok(()) => {
                         successes.push(Success::Sent { reply, queue, due, is_first, fingerprint })
                     }
@@ -150,13 +151,53 @@ impl<'a> Draft<'a> {
         }
     }
 
-    fn send(&mut self, number: u64, send: Box<NamedSend>) -> Answer<()> {
+    /// The properties and the body of the name's pending message.
+    fn pending(&self) -> Option<(&str, &[u8])> {
+        let created =
+            self.created.as_ref().map(|(_, send)| (&*send.message.properties, &*send.message.body));
+        created.or(self
+            .stored
+            .filter(|_| self.keeps_stored)
+            .map(|(_, message)| (message.properties, message.body)))
+    }
+
+    fn send(
+        &mut self,
+        cx: &Context,
+        line: &Line,
+        number: u64,
+        mut send: Box<NamedSend>,
+    ) -> Answer<()> {
+        let is_identical = |(text, body)| {
+            send.schedule.is_some() && recurrence::is_identical(&send.message, text, body)
+        };
         match send_effect(self.state, &send) {
+            SendEffect::Creates if self.pending().is_some_and(is_identical) => {
+                self.other_sends.push(send.fingerprint)
+            }
             SendEffect::IsTooLate(outcome) => {
                 return Err(Refusal::TooLate(why_too_late(outcome).to_owned()));
             }
             SendEffect::IsDropped => self.other_sends.push(send.fingerprint),
             SendEffect::Creates => {
+                if let NamedSend { schedule: Some(schedule), message, due, .. } = &mut *send {
+                    let text = &mut message.properties;
+                    let start_ms = recurrence::start_ms(message.delay, due.due_ms);
+                    let (old_text, _) = self.pending().unwrap_or_default();
+                    let first_ms = recurrence::first_scheduled_ms(
+                        schedule,
+                        text,
+                        start_ms,
+                        old_text,
+                        cx.now.wall_ms(),
+                    )?;
+                    let jitter_ms = recurrence::jitter_ms(
+                        cx.proposals.catalog().topic_by_id(line.topic),
+                        text,
+                        || &line.name,
+                    );
+                    *due = recurrence::set_next(text, first_ms, jitter_ms);
+                }
                 self.other_sends.extend(self.send.replace(send.fingerprint));
                 self.state = State::Pending(send.due);
                 self.keeps_stored = false;
@@ -211,10 +252,7 @@ impl<'a> Draft<'a> {
 
     /// The unique key of the name's pending message.
     fn unique_key(&self) -> Option<String> {
-        let created = self.created.as_ref().map(|(_, send)| &*send.message.properties);
-        let stored =
-            self.stored.filter(|_| self.keeps_stored).map(|(_, message)| message.properties);
-        properties::get(created.or(stored)?, UNIQ_KEY).map(Into::into)
+        properties::get(self.pending()?.0, UNIQ_KEY).map(Into::into)
     }
 
     /// Proposes the records. Returns the id of the name's message.

@@ -1,5 +1,6 @@
 //! What each call does to a name, in each of the name's states. Nothing here reads or writes the log.
 
+use tminus_protocol::schedule::Schedule;
 use tminus_protocol::timer_name::{Fingerprint, IfExists};
 use tminus_store::Outcome;
 use tminus_store::metadata::Due;
@@ -25,6 +26,8 @@ pub struct NamedSend {
     pub cost: u64,
     /// Whether the send created its topic.
     pub is_first: bool,
+    /// How the message recurs, if it does. `due` is then only its start, until the send is decided.
+    pub schedule: Option<Schedule>,
 }
 
 impl Request {

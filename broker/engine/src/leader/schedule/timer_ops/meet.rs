@@ -9,8 +9,9 @@ use crate::api::Answer;
 use crate::budget::Budget;
 use crate::leader::context::Context;
 use crate::leader::disk_space::SpaceClass;
+use crate::leader::schedule::recurrence::reschedule;
 use crate::leader::schedule::shifts::Shifts;
-use crate::leader::schedule::timers::{discard, reschedule, settle_name};
+use crate::leader::schedule::timers::{discard, settle_name};
 use crate::leader::schedule::transactions;
 
 /// How many bytes a rescheduled copy may take beyond its original.
