@@ -2,6 +2,7 @@
 
 .PHONY: bench bench-orders bench-peers bench-stalls bench-growth
 .PHONY: bench-scaling bench-backlog bench-replicas bench-space bench-failover bench-operator
+.PHONY: bench-firing
 
 QUICK_CASES = start plain large level timer single read release-level release-timer late-level late-timer async replicas grpc
 NATS_VERSION = v2.15.3
@@ -37,6 +38,9 @@ bench-growth: ## Costs that must not grow with the broker's age or size
 
 bench-scaling: ## Many topics, queues and connections
 	tests/bench/run scaling
+
+bench-firing: ## The memory of schedules, and a fire rate on three shards
+	tests/bench/run firing
 
 bench-backlog: ## Millions of pending messages
 	tests/bench/run backlog $(SIZES)

@@ -64,6 +64,9 @@ tests:
       - {series: 'tminus_consumer_lag_messages{namespace="n", broker="shop", shard="0", pod="p0", group="retrying", topic="t"}', values: '7x100'}
       - {series: 'tminus_consumer_offset_messages{namespace="n", broker="shop", shard="0", pod="p0", group="retrying", topic="t"}', values: '40x100'}
       - {series: 'tminus_consumer_hidden_messages{namespace="n", broker="shop", shard="0", pod="p0", group="retrying", topic="t"}', values: '7x100'}
+      - {series: 'tminus_consumer_lag_messages{namespace="n", broker="shop", shard="0", pod="p0", group="paused", topic="t"}', values: '7x100'}
+      - {series: 'tminus_consumer_offset_messages{namespace="n", broker="shop", shard="0", pod="p0", group="paused", topic="t"}', values: '40x100'}
+      - {series: 'tminus_group_paused{namespace="n", broker="shop", shard="0", pod="p0", group="paused"}', values: '1x100'}
     promql_expr_test:
       - {eval_time: 39m, expr: 'count(count_over_time(ALERTS{alertstate="firing"}[1h]))'}
       - {eval_time: 80m, expr: 'count(ALERTS{alertname="TminusGroupStalled", alertstate="firing"})', exp_samples: [{labels: '{}', value: 1}]}
@@ -153,3 +156,10 @@ tests:
     promql_expr_test:
       - {eval_time: 39m, expr: 'count(count_over_time(ALERTS{alertstate="firing"}[1h]))'}
       - {eval_time: 45m, expr: 'count(ALERTS{alertname="TminusClockWrong", alertstate="firing"})', exp_samples: [{labels: '{}', value: 1}]}
+  - interval: 1m
+    input_series:
+      - {series: 'tminus_firing_held{namespace="n", broker="shop", shard="0", pod="p0"}', values: '0x20 1x9 0x10 1x60'}
+      - {series: 'tminus_ready{namespace="n", broker="shop", shard="0", pod="p0"}', values: '1x100'}
+    promql_expr_test:
+      - {eval_time: 39m, expr: 'count(count_over_time(ALERTS{alertstate="firing"}[1h]))'}
+      - {eval_time: 80m, expr: 'count(ALERTS{alertname="TminusFiringHeld", alertstate="firing"})', exp_samples: [{labels: '{}', value: 1}]}

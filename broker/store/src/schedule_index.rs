@@ -131,7 +131,16 @@ impl ScheduleIndex {
             }
         }
         let order = timer.order();
-        index.map.put_new(&due_key(timer.topic, order), value);
+        let key = due_key(timer.topic, order);
+        // The new entry goes in before the old one goes, so that a scan on another thread never misses the message.
+        match replaced.map(|old| due_key(old.topic, old.order())) {
+            None => index.map.put_new(&key, value),
+            Some(old_key) if old_key == key => index.map.put(&key, value),
+            Some(old_key) => {
+                index.map.put_new(&key, value);
+                index.map.remove(&old_key);
+            }
+        }
         put_by_offset(index, timer.id, timer, Outcome::Pending);
         if timer.location != timer.id {
             // A second entry lets retention find the copy by where it is.
@@ -146,9 +155,8 @@ impl ScheduleIndex {
         *floor = order.min(*floor);
     }
 
-    /// Removes a timer, which must be in the index.
+    /// Takes a timer, which must be in the index, out of the counts. [`Self::insert`] or [`Self::settle`] follows.
     pub(crate) fn remove(&mut self, index: &Index, timer: Timer) {
-        index.map.remove(&due_key(timer.topic, timer.order()));
         if timer.location != timer.id {
             index.map.remove(&offset_key(timer.location));
         }
@@ -169,6 +177,7 @@ impl ScheduleIndex {
         // A moved message's outcome is its new shard's to tell, so no key leads to it here.
         let outcome_keys = if outcome == Outcome::Moved { "" } else { keys };
         Self::keep_outcome(index, timer, timer.location, outcome, outcome_keys);
+        index.map.remove(&due_key(timer.topic, timer.order()));
         for key in properties::keys(keys) {
             index.map.remove(&member(set_name(timer.topic, key), timer.id));
         }

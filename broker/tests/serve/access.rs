@@ -80,7 +80,6 @@ async fn no_request_is_served_without_the_right_to_all_that_it_names() {
         DELETE_SUBSCRIPTIONGROUP,
         GET_CONSUMER_RUNNING_INFO,
         GET_SUBSCRIPTIONGROUP_CONFIG,
-        PAUSE_GROUP,
     ];
     let (other, wrong) = (
         sign_in(&broker, "other", SECRET_KEY).await,

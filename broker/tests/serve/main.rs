@@ -19,6 +19,7 @@ mod replicas;
 mod resends;
 mod restarts;
 mod routes;
+mod schedules;
 mod sends;
 mod settings;
 mod shards;

@@ -106,7 +106,11 @@ impl Folder {
     }
 
     pub fn spawn(&self) -> Starting {
-        let mut child = self.command(&[]).spawn().unwrap();
+        self.spawn_with(&[])
+    }
+
+    pub fn spawn_with(&self, flags: &[&str]) -> Starting {
+        let mut child = self.command(flags).spawn().unwrap();
         let lines = BufReader::new(child.stderr.take().unwrap()).lines();
         Starting { child, output: Output { lines, text: String::new() } }
     }

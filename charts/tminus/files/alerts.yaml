@@ -9,6 +9,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Shard {{ $labels.shard }} of {{ $labels.broker }} delivers {{ $value | humanizeDuration }} late."
+      - alert: TminusFiringHeld
+        expr: min by (namespace, broker, shard) (tminus_firing_held and tminus_ready == 1) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Shard {{ $labels.shard }} of {{ $labels.broker }} fires nothing, until `tminus firing resume`."
       - alert: TminusNoLeader
         expr: >-
           max by (namespace, broker, shard) (tminus_raft_leader) == 0
@@ -63,6 +69,7 @@ groups:
           max by (namespace, broker, shard, group, topic)
           (min_over_time(tminus_consumer_lag_messages[10m]) > 0 and changes(tminus_consumer_offset_messages[10m]) == 0
           unless tminus_consumer_lag_messages <= tminus_consumer_hidden_messages)
+          unless on (namespace, broker, group) tminus_group_paused
         for: 5m
         labels: {severity: warning}
         annotations:

@@ -4,6 +4,7 @@ mod backlog;
 mod brokers;
 mod cases;
 mod compare;
+mod firing;
 mod growth;
 mod load;
 mod orders;
@@ -27,6 +28,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 enum Benchmark {
     /// Order timeouts, nearly all of which are cancelled
     Orders(orders::Plan),
+    /// The memory of schedules, and a fire rate on three shards
+    Firing,
     /// Tminus beside the bare server and NATS
     Peers,
     /// How late timers are beside large or many changes
@@ -63,6 +66,7 @@ enum Benchmark {
 async fn run(benchmark: Benchmark) -> Result<()> {
     match benchmark {
         Benchmark::Orders(plan) => orders::run(&plan).await,
+        Benchmark::Firing => firing::run().await,
         Benchmark::Peers => peers::run().await,
         Benchmark::Stalls => stalls::run().await,
         Benchmark::Growth => growth::run().await,

@@ -23,6 +23,12 @@
       <artifactId>rocketmq-tools</artifactId>
       <version>${rocketmq.version}</version>
     </dependency>
+    <!-- Runs the example in docs/testing.md. -->
+    <dependency>
+      <groupId>org.junit.platform</groupId>
+      <artifactId>junit-platform-console-standalone</artifactId>
+      <version>1.14.5</version>
+    </dependency>
     <!-- Last, since it holds copies of classes that the others need. Its driver has a class path of its own. -->
     <dependency>
       <groupId>org.apache.rocketmq</groupId>

@@ -11,7 +11,9 @@ use tminus_engine::transport::messages::Envelope;
 use tminus_protocol::bodies::ClusterInfo;
 use tminus_protocol::levels::DelayLevels;
 use tminus_protocol::message::BatchItem;
+use tminus_protocol::properties::{CRON, TIME_ZONE};
 use tminus_protocol::recall::RecallHandle;
+use tminus_protocol::schedule::Schedule;
 use tminus_protocol::sql::Selector;
 use tminus_protocol::{Command, Encoding, MessageId, compression};
 use tminus_store::disk::{Disk, SimDisk};
@@ -40,6 +42,7 @@ pub const TARGETS: &[Target] = &[
         "TAGS <> 'p' AND a >= -0x1F AND b CONTAINS 'x' AND TRUE",
     ]) },
     Target { name: "levels", run: levels, seeds: || texts(&["1s 5s, 1h30m 366d\r\nretryDelays: 10ms 1m", "1s"]) },
+    Target { name: "schedules", run: schedule, seeds: || texts(&["0 9 L * *|Europe/Berlin", "*/5 30 2,14 15W JAN-MAR FRI#2|UTC", "@daily|Asia/Tokyo"]) },
     Target { name: "handles", run: handles, seeds: || {
         let recall = RecallHandle { topic: "t".into(), broker_name: "b".into(), due_ms: 1, unique_key: "k k".into(), id: 2 };
         texts(&[&recall.to_string(), "r-1-22-333", "7F00000100002A9F0000000000000ABC"])
@@ -136,6 +139,18 @@ fn reads_back<T: std::str::FromStr + ToString + PartialEq + std::fmt::Debug>(
 fn levels(bytes: &[u8]) -> Option<()> {
     let levels = reads_back::<DelayLevels>(bytes)?;
     [0, 3, u32::MAX].into_iter().for_each(|level| _ = (levels.clamp(level), levels.retry(level)));
+    Some(())
+}
+
+fn schedule(bytes: &[u8]) -> Option<()> {
+    const NOW_MS: u64 = 1_900_000_000_000;
+    let (cron, zone) = str::from_utf8(bytes).ok()?.split_once('|')?;
+    let value_of = |key: &str| (key == CRON).then_some(cron).or((key == TIME_ZONE).then_some(zone));
+    let schedule = Schedule::parse(value_of).ok()??;
+    let mut text = String::new();
+    schedule.add_to(&mut text);
+    assert_eq!(Schedule::of(&text), Ok(Some(schedule.clone())));
+    assert!(schedule.after(NOW_MS)? > NOW_MS);
     Some(())
 }
 

@@ -1,5 +1,6 @@
-//! The code of docs/recipes.md, run as it is printed.
+//! The code of docs/recipes.md and docs/testing.md, run as it is printed.
 
+use std::path::Path;
 use std::process::Command;
 
 use serde_json::json;
@@ -9,9 +10,9 @@ use crate::broker::Broker;
 
 const MINUTE_MS: u64 = 60_000;
 
-/// The page's code blocks in one language, in order.
-fn blocks(language: &str) -> Vec<String> {
-    let page = std::fs::read_to_string(repository().join("docs/recipes.md")).unwrap();
+/// A page's code blocks in one language, in order.
+fn blocks(page: &str, language: &str) -> Vec<String> {
+    let page = std::fs::read_to_string(repository().join("docs").join(page)).unwrap();
     let blocks = page.split("```").filter_map(|block| block.strip_prefix(language));
     blocks.map(Into::into).collect()
 }
@@ -39,13 +40,20 @@ fn check(broker: &Broker, command: &mut Command) {
             );
         }
     }
+    for (topic, field, value) in
+        [("billing", "ifMissed", "all"), ("digests", "timeZone", "Asia/Tokyo")]
+    {
+        let pending = broker.pending(topic);
+        assert!(pending.len() == 1 && pending[0]["schedule"][field] == value, "{pending:?}");
+    }
 }
 
 #[test]
 #[ignore = "needs Java: make test-clients"]
 fn the_java_recipes_do_what_they_say() {
     let (broker, home) = (Broker::start(json!({})), tempfile::tempdir().unwrap());
-    let code = blocks("java").concat().replace("localhost:9876", &broker.name_server());
+    let code =
+        blocks("recipes.md", "java").concat().replace("localhost:9876", &broker.name_server());
     let program = format!(
         "import org.apache.rocketmq.client.producer.*; import org.apache.rocketmq.common.message.*;
         class Recipes {{ public static void main(String[] args) throws Exception {{ {code} producer.shutdown(); }} }}"
@@ -61,9 +69,57 @@ fn the_java_recipes_do_what_they_say() {
 #[ignore = "needs Python: make test-clients"]
 fn the_python_recipes_do_what_they_say() {
     let (broker, home) = (Broker::start(json!({})), tempfile::tempdir().unwrap());
-    let code = blocks("python").concat().replace("127.0.0.1:8081", &broker.grpc());
-    let mut python = Command::new(repository().join("tests/clients/python/target/venv/bin/python"));
+    let code = blocks("recipes.md", "python").concat().replace("127.0.0.1:8081", &broker.grpc());
+    let mut python = python();
     // The SDK's threads would keep the process alive.
     python.args(["-c", &format!("{code}\nimport os; os._exit(0)")]);
     check(&broker, python.env_clear().env("HOME", home.path()));
+}
+
+fn python() -> Command {
+    Command::new(repository().join("tests/clients/python/target/venv/bin/python"))
+}
+
+/// Runs a test runner where it finds `tminus`, and checks what it prints.
+fn check_example(runner: &mut Command, passed: &str) {
+    let program = std::env::var("TMINUS").unwrap();
+    let folder = Path::new(&program).parent().unwrap().display();
+    let path = format!("{folder}:{}", std::env::var("PATH").unwrap());
+    let output = runner.env("PATH", path).output().unwrap();
+    let printed = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success() && printed.contains(passed), "{printed}");
+}
+
+#[test]
+#[ignore = "needs Python: make test-clients"]
+fn the_pytest_example_passes() {
+    let home = tempfile::tempdir().unwrap();
+    let source = home.path().join("test_orders.py");
+    std::fs::write(&source, blocks("testing.md", "python").concat()).unwrap();
+    let mut pytest = python();
+    pytest.args(["-m", "pytest"]).arg(source).current_dir(&home);
+    check_example(pytest.env_clear().env("HOME", home.path()), "1 passed");
+}
+
+#[test]
+#[ignore = "needs Java: make test-clients"]
+fn the_junit_example_passes() {
+    let home = tempfile::tempdir().unwrap();
+    let source = home.path().join("OrderTimeoutTest.java");
+    // The stock 3 s can pass while a JVM warms up on a busy machine.
+    let code = blocks("testing.md", "java")
+        .concat()
+        .replace("producer.start();", "producer.setSendMsgTimeout(30_000); producer.start();");
+    std::fs::write(&source, code).unwrap();
+    let java = || java::command("classpath", home.path());
+    check_example(java().args(["com.sun.tools.javac.Main", "-proc:none"]).arg(source), "");
+    let mut junit = java();
+    junit.args([
+        "org.junit.platform.console.ConsoleLauncher",
+        "execute",
+        "-c",
+        "OrderTimeoutTest",
+        "-cp",
+    ]);
+    check_example(junit.arg(home.path()), "1 tests successful");
 }

@@ -11,5 +11,6 @@ mod laps;
 mod membership;
 mod moves;
 mod receivers;
+mod recurrence;
 pub mod shard;
 mod space;

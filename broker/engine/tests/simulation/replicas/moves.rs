@@ -226,7 +226,7 @@ async fn unnamed(fleet: Fleet, model: Shared) {
 }
 
 /// Gives each replica a new list at its own time.
-fn change_lists(fleet: &Fleet, count: usize, serving: usize) {
+pub fn change_lists(fleet: &Fleet, count: usize, serving: usize) {
     for (at, replica) in (0..SHARDS).flat_map(|at| (0..REPLICAS).map(move |replica| (at, replica)))
     {
         let fleet = fleet.clone();
@@ -238,7 +238,7 @@ fn change_lists(fleet: &Fleet, count: usize, serving: usize) {
 }
 
 /// Takes a shard's leader away for a while.
-async fn fault(fleet: Fleet) {
+pub async fn fault(fleet: Fleet) {
     let (at, kind) = (fleet.roll(SHARDS as u64) as usize, fleet.roll(3));
     let leader = {
         let shard = &mut fleet.state.borrow_mut().shards[at];
