@@ -43,7 +43,7 @@ async fn memory(title: &str, message: impl Fn(u64) -> Outgoing) -> Result<()> {
 }
 
 fn at(topic: &str, due: Duration) -> Outgoing {
-    Outgoing::new(topic, BODY).queue(0).property(TIMER_DELIVER_MS, due.as_millis())
+    Outgoing::new(topic, BODY).queue(0).deliver_at_ms(due.as_millis() as u64)
 }
 
 /// Each message's due time, and when it entered its queue.
@@ -116,7 +116,7 @@ pub async fn run() -> Result<()> {
     println!(
         "| A million | Sent a second | Most memory, MiB | After a restart |\n|---|---|---|---|"
     );
-    let named = |number| Outgoing::new("jobs", BODY).name(&format!("customer-{number}"));
+    let named = |number| Outgoing::new("jobs", BODY).name(format!("customer-{number}"));
     memory("Named timers", |number| named(number).delay_ms(86_400_000)).await?;
     let yearly =
         |number| named(number).property(CRON, "0 9 1 7 *").property(TIME_ZONE, "Europe/Berlin");
