@@ -56,6 +56,17 @@ spec:
             default: {}
             description: How the broker runs. Every field is optional.
             properties:
+              allowedHosts:
+                description: More host names by which the HTTP API and the console may be reached while there are no users, such as an Ingress's. IP addresses, localhost and the Broker's Service need no entry. A name may begin with `*.` for all names below it, and `*` allows any.
+                items:
+                  maxLength: 255
+                  type: string
+                  x-kubernetes-validations:
+                  - message: must be a host name such as mq.example or *.example, with no scheme or port
+                    rule: self.matches(r'^[\s\x{a0}\x{feff}]*(\*|(\*\.)?[-A-Za-z0-9._]+)[\s\x{a0}\x{feff}]*$')
+                maxItems: 64
+                type: array
+                x-kubernetes-list-type: atomic
               autoCreateGroups:
                 default: true
                 description: Whether an unknown consumer group may consume. Otherwise `tminus groups set` or mqadmin must create it first.

@@ -1,6 +1,6 @@
 # The tiers of `make test`. CONTRIBUTING.md says what each needs.
 
-TIERS = lint lint-go lint-kubernetes unit test-faults test-clients test-scenarios test-migration test-cluster test-demo
+TIERS = lint lint-go lint-kubernetes unit test-openapi test-faults test-clients test-scenarios test-migration test-cluster test-demo
 .PHONY: simulate quick test $(TIERS)
 
 ##@ Daily work
@@ -39,6 +39,17 @@ lint-kubernetes: ## helm lint, shellcheck and javac
 
 unit: ## Unit tests, the simulation, and the real program on a real disk
 	cargo test --workspace --locked $(TEST)
+
+SCHEMATHESIS = tests/openapi/target/venv/bin/schemathesis
+$(SCHEMATHESIS): tests/openapi/requirements.txt
+	python3 -m venv tests/openapi/target/venv
+	$(@D)/pip install -q --disable-pip-version-check -r $<
+	touch $@
+
+test-openapi: ## The HTTP API against its OpenAPI document, with generated requests
+	@$(call provide,python3,python3-venv) || $(call skip,test-openapi,it needs Python); \
+	$(MAKE) $(SCHEMATHESIS) && $(BUILD_ALL) && \
+	TMINUS="$(CARGO_OUT)/debug/tminus" SCHEMATHESIS="$(abspath $(SCHEMATHESIS))" tests/openapi/run
 
 # $(call faults,PROFILE) runs tests/faults against the broker of that profile.
 faults = TMINUS="$(CARGO_OUT)/$(1)/tminus" tests/faults/run \

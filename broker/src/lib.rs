@@ -12,7 +12,7 @@
 //! | 2 | `server` | A whole broker, from binding its ports to a clean stop |
 //! | 3 | `remoting` | The front end for the remoting protocol, with the name service and the admin processor |
 //! | 3 | `grpc` | The front end for RocketMQ 5's gRPC protocol |
-//! | 3 | `http` | The front end for probes, status, metrics and the console |
+//! | 3 | `http` | The front end for the HTTP API, probes, status, metrics and the console |
 //! | 4 | `shared` | The parts that all front ends use, in one struct |
 //! | 5 | `shards` | The list of shards, and the calls that concern more than one |
 //! | 6 | `links` | Authenticated connections between replicas, and between shards |

@@ -22,7 +22,7 @@ pub struct Shared {
     pub tls: Option<Tls>,
     pub users: Option<Users>,
     pub resolver: Resolver,
-    /// The tasks of the open client connections, remoting and gRPC together.
+    /// The tasks of the open client connections, of all front ends together.
     pub connections: TaskTracker,
     pub permits: MemoryPermits,
     pub pushbacks: Arc<Pushbacks>,

@@ -1,4 +1,4 @@
-//! Accepting remoting and gRPC connections within the broker's limits, and draining them when it stops serving.
+//! Accepting clients' connections within the broker's limits, and draining them when it stops serving.
 
 use std::fmt::Display;
 use std::io;
@@ -11,10 +11,11 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::{debug, warn};
 
 use super::budget::Budget;
-use super::permits::{MemoryPermits, NO_PERMIT, PermitKind};
+use super::permits::{MemoryPermit, MemoryPermits, NO_PERMIT, PermitKind};
 use super::pushbacks::{Pushback, Pushbacks};
 
 const MAX_CONNECTIONS: u64 = 20_000;
@@ -34,6 +35,14 @@ pub struct Acceptor {
     pushbacks: Arc<Pushbacks>,
     pub requests: Arc<Budget>,
     pub answers: Arc<Budget>,
+}
+
+/// The place among the clients' connections of one that another listener has accepted. The drain waits until
+/// it is dropped.
+pub struct Admitted {
+    pub stopping: CancellationToken,
+    _place: TaskTrackerToken,
+    _permit: MemoryPermit,
 }
 
 impl Acceptor {
@@ -96,6 +105,17 @@ impl Acceptor {
                 }
             }
         });
+    }
+
+    /// Counts a connection of the HTTP port as a client's, if the limits have room for it.
+    pub fn admit(&self, permit_kind: PermitKind) -> Result<Admitted, String> {
+        let most = most_connections();
+        let permit = match self.connections.len() < most {
+            true => self.permits.take(permit_kind).ok_or_else(|| NO_PERMIT.to_owned()),
+            false => Err(format!("the broker has its limit of {most} connections")),
+        };
+        let _permit = permit.inspect_err(|_| self.pushbacks.count(Pushback::Connection))?;
+        Ok(Admitted { stopping: self.stopping.clone(), _place: self.connections.token(), _permit })
     }
 
     /// Stops accepting connections, and returns once every listener has closed.

@@ -18,6 +18,7 @@ pub enum PermitKind {
     Connection = 4,
     TlsConnection = 16,
     GrpcConnection = 56,
+    HttpConnection = 48,
     Pull = 3,
     Receive = 9,
     Telemetry = 32,

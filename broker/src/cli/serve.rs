@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::Context;
 use clap::Args;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tminus::config::{Config, LogFormat};
+use tminus::config::{AllowedHosts, Config, LogFormat};
 use tminus::server::Server;
 use tminus_engine::peers::{Address, parse_address};
 use tminus_engine::settings::Flush;
@@ -62,9 +62,12 @@ pub struct Serve {
     /// For RocketMQ 5's SDKs [default: 8081]
     #[arg(long, value_name = "PORT")]
     grpc_port: Option<u16>,
-    /// Serves the console, /healthz, /readyz, /status and /metrics [default: 8080]
+    /// Serves the API, the console, /healthz, /readyz, /status and /metrics [default: 8080]
     #[arg(long, value_name = "PORT")]
     http_port: Option<u16>,
+    /// More host names that the HTTP API and the console answer to while there are no users, such as mq.example
+    #[arg(long, env = "TMINUS_ALLOWED_HOSTS", value_name = "NAMES")]
+    allowed_hosts: Option<AllowedHosts>,
     /// Serves only /metrics [default: none]
     #[arg(long, env = "TMINUS_METRICS_PORT", value_name = "PORT")]
     metrics_port: Option<u16>,
@@ -121,6 +124,7 @@ impl Serve {
     fn into_config(self) -> anyhow::Result<Config> {
         let mut config = self.folder.config()?;
         self.peer.apply(&mut config)?;
+        config.allowed_hosts.extend(self.allowed_hosts.unwrap_or_default());
         if self.delay_levels.is_some() {
             config.delay_levels = self.delay_levels;
             config.delay_levels_file = None;

@@ -3,6 +3,7 @@
 //! This folder imports nothing else from the crate. Start here, at [`Config`]; `document.rs` reads a file,
 //! `yaml.rs` parses its values, and `apache.rs` recognises the files that must be converted first.
 
+mod allowed_hosts;
 pub mod apache;
 pub mod document;
 pub(crate) mod yaml;
@@ -20,6 +21,7 @@ use tminus_protocol::levels::{DelayLevels, RetryDelays};
 use tminus_protocol::message::DEFAULT_BODY_BYTES;
 use tminus_store::Options;
 
+pub use self::allowed_hosts::AllowedHosts;
 use self::yaml::{address, from_yaml, levels, peers, retry_delays, size};
 pub use self::yaml::{parse_body_size, parse_flush, parse_levels};
 use crate::config::yaml::{
@@ -51,6 +53,9 @@ pub struct Config {
     /// A second HTTP port, which serves only `/metrics`.
     #[serde(deserialize_with = "some_port")]
     pub metrics_port: Option<u16>,
+    /// More host names by which the HTTP API and the console may be reached while there are no users.
+    #[serde(deserialize_with = "yaml::allowed_hosts")]
+    pub allowed_hosts: AllowedHosts,
     #[serde(deserialize_with = "yaml::flush")]
     pub flush: Flush,
     #[serde(deserialize_with = "levels")]
@@ -169,6 +174,7 @@ impl Default for Config {
             grpc_port: 8081,
             http_port: 8080,
             metrics_port: None,
+            allowed_hosts: AllowedHosts::default(),
             flush: Flush::Sync,
             delay_levels: None,
             retry_delays: None,
@@ -312,6 +318,7 @@ mod tests {
             ("storage: {retention: 3w}", ["storage.retention", "unknown unit \"w\""]),
             ("replication: {peers: [a:1, b]}", ["replication.peers", "\"b\" is not an address"]),
             ("externalNameServers: a:1;b", ["externalNameServers", "\"b\" is not a host and port"]),
+            ("allowedHosts: [a, 'http://b']", ["allowedHosts", "\"http://b\" is not a host name"]),
             ("maxBodySize: 13Mi", ["maxBodySize", "from 1Ki to 12Mi"]),
             ("httpPort: 80800", ["httpPort", "must be a port"]),
             ("storage: 10Gi", ["storage", "expected settings under it"]),

@@ -12,9 +12,9 @@ use tminus_protocol::duration;
 use tminus_protocol::levels::{DelayLevels, RetryDelays};
 use tminus_protocol::message::BODY_SETTING_BYTES;
 
-use super::LogFormat;
 pub(crate) use super::document::from_yaml;
 use super::document::unless_apaches;
+use super::{AllowedHosts, LogFormat};
 
 const MIN_SIZE_BYTES: u64 = 64 << 20;
 
@@ -180,6 +180,11 @@ pub(super) fn peers<'de, D: Deserializer<'de>>(d: D) -> Result<Option<Peers>, D:
     let expected = "addresses such as [a.example:10912, b.example:10912]";
     d.deserialize_any(TextOrList { expected, from_list: |items| items.join("\n").parse() })
         .map(Some)
+}
+
+pub(super) fn allowed_hosts<'de, D: Deserializer<'de>>(d: D) -> Result<AllowedHosts, D::Error> {
+    let expected = "host names such as [mq.example, '*.shop.example']";
+    d.deserialize_any(TextOrList { expected, from_list: |items| items.join(",").parse() })
 }
 
 pub(super) fn name_servers<'de, D: Deserializer<'de>>(d: D) -> Result<Vec<Address>, D::Error> {

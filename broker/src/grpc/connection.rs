@@ -17,7 +17,7 @@ use super::Frontend;
 use super::caller::{Caller, group_name};
 use super::client::Client;
 use super::failure::{Failure, Handled};
-use super::flow::Unsent;
+use crate::admission::unsent::Unsent;
 use crate::users::Permission;
 
 const TEND_PERIOD: Duration = Duration::from_secs(1);

@@ -11,29 +11,13 @@ use tminus_protocol::message::Message;
 use tminus_protocol::properties::{self, *};
 
 use super::failure::{Failure, Handled};
+use crate::service::labels::{Label, Labels, is_storable, is_system};
 
-const MAX_USER_PROPERTIES: usize = 128;
-const MAX_USER_PROPERTY_BYTES: usize = 16 << 10;
-const MAX_MESSAGE_GROUP_BYTES: usize = 64;
-const MAX_ID_BYTES: usize = 128;
 /// How far the clock of the replica that fired a message may be ahead of this one's.
 const CLOCK_SLACK_MS: i64 = 1000;
 
-fn is_system(name: &str) -> bool {
-    SYSTEM.contains(&name.trim())
-}
-
 fn require(holds: bool, code: i32, cause: impl ToString) -> Handled<()> {
     if holds { Ok(()) } else { Err(Failure::new(code, cause)) }
-}
-
-/// Whether text lacks the two characters that separate a record's properties.
-fn is_storable(text: &str) -> bool {
-    !text.contains(['\u{1}', '\u{2}'])
-}
-
-fn is_name(text: &str) -> bool {
-    !text.trim().is_empty() && !text.contains(char::is_control)
 }
 
 pub(super) fn body(
@@ -64,58 +48,24 @@ pub(super) fn properties(envelope: &Envelope, system: &SystemProperties) -> Hand
         && system.lite_topic.as_ref().is_none_or(String::is_empty)
         && matches!(system.message_type, 0..=kind::TRANSACTION | kind::PRIORITY);
     require(is_plain, code::UNSUPPORTED, "message priority and lite topics are not supported")?;
-    let user = &envelope.user_properties;
-    let id = &system.message_id;
-    let mut text = String::with_capacity(384);
-    let bytes: usize = user.iter().map(|(name, value)| name.len() + value.len()).sum();
-    require(
-        user.len() <= MAX_USER_PROPERTIES && bytes <= MAX_USER_PROPERTY_BYTES,
-        code::PROPERTIES_TOO_LARGE,
-        format_args!(
-            "a message can have {MAX_USER_PROPERTIES} properties, of {MAX_USER_PROPERTY_BYTES} bytes in all"
-        ),
-    )?;
-    for (name, value) in user {
-        let refuse = |holds, why| {
-            require(holds, code::ILLEGAL_PROPERTY, format_args!("the property {name:?} {why}"))
+    let labels = Labels {
+        user_properties: envelope.user_properties.iter().collect(),
+        message_id: &system.message_id,
+        tag: system.tag.as_deref(),
+        keys: &system.keys,
+        message_group: message_group(system),
+    };
+    let mut text = labels.to_properties().map_err(|(label, cause)| {
+        let code = match label {
+            Label::AllProperties => code::PROPERTIES_TOO_LARGE,
+            Label::Property => code::ILLEGAL_PROPERTY,
+            Label::MessageId => code::ILLEGAL_MESSAGE_ID,
+            Label::Tag => code::ILLEGAL_TAG,
+            Label::Key => code::ILLEGAL_KEY,
+            Label::MessageGroup => code::ILLEGAL_MESSAGE_GROUP,
         };
-        refuse(!is_system(name), "is the broker's own")?;
-        refuse(is_name(name) && is_storable(value), "has a blank name or a control character")?;
-        properties::add(&mut text, name, value);
-    }
-    require(
-        is_name(id) && id.len() <= MAX_ID_BYTES && !id.contains(' '),
-        code::ILLEGAL_MESSAGE_ID,
-        format_args!("a message id is one word of up to {MAX_ID_BYTES} bytes"),
-    )?;
-    properties::add(&mut text, UNIQ_KEY, id);
-    if let Some(tag) = system.tag.as_deref().filter(|it| !it.is_empty()) {
-        let cause = "a tag cannot be blank, or have | or a control character";
-        require(is_name(tag) && !tag.contains('|'), code::ILLEGAL_TAG, cause)?;
-        properties::add(&mut text, TAGS, tag);
-    }
-    if !system.keys.is_empty() {
-        let cause = "a key cannot be blank, or have a control character";
-        require(system.keys.iter().all(|key| is_name(key)), code::ILLEGAL_KEY, cause)?;
-        // Remoting clients get all keys in one text, in which spaces separate them.
-        if let Some(key) = system.keys.iter().find(|key| properties::keys(key).count() > 1) {
-            let cause = format!(
-                "the key {key:?} has a space, which would make it several keys; a {NAME} can have spaces"
-            );
-            return Err(Failure::new(code::ILLEGAL_KEY, cause));
-        }
-        properties::add(&mut text, KEYS, &system.keys.join(" "));
-    }
-    if let Some(group) = message_group(system) {
-        require(
-            is_name(group) && group.len() < MAX_MESSAGE_GROUP_BYTES,
-            code::ILLEGAL_MESSAGE_GROUP,
-            format_args!(
-                "a message group is under {MAX_MESSAGE_GROUP_BYTES} bytes, with no control character"
-            ),
-        )?;
-        properties::add(&mut text, SHARDING_KEY, group);
-    }
+        Failure::new(code, cause)
+    })?;
     if let Some(time) = system.delivery_timestamp.filter(|time| !is_left_over(system, *time)) {
         let time_ms = time.ms().ok_or_else(|| {
             Failure::new(code::ILLEGAL_DELIVERY_TIME, "the delivery time is before 1970")

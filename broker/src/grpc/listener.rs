@@ -19,7 +19,7 @@ use tracing::warn;
 
 use super::Frontend;
 use super::connection::Connection;
-use super::flow::WINDOW_BYTES;
+use crate::admission::flow::WINDOW_BYTES;
 use crate::admission::pushbacks::Pushback;
 
 const GREETING_LIMIT: Duration = Duration::from_secs(10);

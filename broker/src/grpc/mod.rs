@@ -13,7 +13,6 @@ mod codec;
 mod connection;
 mod envelope;
 mod failure;
-mod flow;
 mod held;
 mod interests;
 mod listener;
@@ -29,11 +28,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::stream;
-use http_body_util::Full;
+use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use parking_lot::Mutex;
-use tminus_protocol::grpc::{Done, Outcome, SERVICE, Status};
-use tokio::sync::Semaphore;
+use tminus_protocol::grpc::{Done, Outcome, SERVICE, Status, code};
 use tokio_util::sync::CancellationToken;
 use tonic::body::Body;
 use tonic::server::Grpc;
@@ -44,7 +42,8 @@ use self::codec::Codec;
 use self::connection::Connection;
 use self::failure::{Failure, Handled};
 use crate::admission::acceptor::Acceptor;
-use crate::admission::budget::Budget;
+use crate::admission::budget::OVER_BUDGET;
+use crate::admission::flow::{Flow, Unread};
 use crate::config::Config;
 use crate::shared::Shared;
 use crate::tls::Tls;
@@ -53,7 +52,6 @@ use crate::tls::Tls;
 /// its sender is told which limit it met.
 const MAX_REQUEST_BYTES: usize = 256 << 10;
 
-const CONCURRENT_READS: usize = 4;
 /// The gRPC frame of a message with no field set.
 const EMPTY_REQUEST: &[u8] = &[0; 5];
 
@@ -67,11 +65,7 @@ pub struct Frontend {
     /// unless told otherwise.
     tls: Tls,
     stopping: CancellationToken,
-    requests: Arc<Budget>,
-    answers: Arc<Budget>,
-    readers: Semaphore,
-    /// The bytes of requests that may be finished beyond the budget.
-    overdraft: Semaphore,
+    flow: Arc<Flow>,
     connections: Mutex<HashMap<u64, Arc<Connection>>>,
 }
 
@@ -80,16 +74,14 @@ impl Frontend {
         shared: &Shared,
         config: &Config,
         acceptor: &Acceptor,
+        flow: Arc<Flow>,
     ) -> anyhow::Result<Arc<Self>> {
         let frontend = Arc::new(Self {
             shared: shared.clone(),
             config: config.clone(),
             tls: shared.tls.clone().map_or_else(Tls::self_signed, Ok)?,
             stopping: acceptor.stopping.clone(),
-            requests: acceptor.requests.clone(),
-            answers: acceptor.answers.clone(),
-            readers: Semaphore::new(CONCURRENT_READS),
-            overdraft: Semaphore::new(config.max_body_bytes() + flow::OVERDRAFT_BYTES),
+            flow,
             connections: Mutex::default(),
         });
         tokio::spawn(
@@ -108,8 +100,8 @@ impl Frontend {
         connection: Arc<Connection>,
         request: hyper::Request<Incoming>,
     ) -> hyper::Response<Body> {
-        let mut share = self.requests.share();
-        let mut answer = self.answers.share();
+        let mut share = self.flow.requests.share();
+        let mut answer = self.flow.answers.share();
         let mut caller = Caller::admit(self.clone(), connection.clone(), request.headers());
         if method(&request) == "Telemetry" {
             let serve = once(async |request: tonic::Request<_>| {
@@ -126,9 +118,9 @@ impl Frontend {
         let mut bytes = Bytes::from_static(EMPTY_REQUEST);
         let mut overdraft = None;
         if caller.is_ok() {
-            match self.read(body, most, &mut share).await {
+            match self.flow.read(body, most, stated_size, &mut share).await {
                 Ok(read) => (bytes, overdraft) = read,
-                Err(status) => caller = Err(status),
+                Err(unread) => caller = Err(self.refuse(unread)),
             }
         }
         let request = Request::from_parts(head, Full::new(bytes));
@@ -145,11 +137,27 @@ impl Frontend {
                 });
                 let response =
                     Box::pin(async { grpc(most).server_streaming(serve, request).await });
-                response.await.map(|body| connection.unsent.add(body, answer))
+                let response = response.await;
+                let tie = connection.unsent.add(answer);
+                response.map(|body| Body::new(body.map_frame(move |frame| frame.map_data(&tie))))
             }
             _ => Box::pin(dispatch_rare(caller, request)).await,
         }
     }
+
+    fn refuse(&self, unread: Unread) -> Failure {
+        match unread {
+            Unread::Malformed(_) => Failure::new(code::BAD_REQUEST, unread),
+            Unread::TooLarge(_) => Failure::new(code::BODY_TOO_LARGE, unread),
+            Unread::OverBudget => self.shared.pushbacks.busy(OVER_BUDGET).into(),
+        }
+    }
+}
+
+/// The size of a request that begins with these bytes: a flag, and the size of the rest.
+fn stated_size(start: &[u8]) -> Option<usize> {
+    let [_flag, size @ ..] = *start.first_chunk::<5>()?;
+    Some(5 + u32::from_be_bytes(size) as usize)
 }
 
 fn method<B>(request: &hyper::Request<B>) -> &str {

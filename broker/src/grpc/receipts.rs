@@ -1,31 +1,15 @@
 //! What a consumer does with a message's receipt handle. A handle stays the same when the message's
 //! invisible time changes, and any replica of any shard takes it.
 
-use std::collections::BTreeMap;
-
-use tminus_engine::api::{
-    AckAction, AckOutcome, Answer, GroupTopic, LeaseAcks, MAX_HIDE_MS, ReceiptHandle, Refusal,
-};
+use tminus_engine::api::{AckAction, AckOutcome, Answer, GroupTopic, MAX_HIDE_MS, Refusal};
 use tminus_protocol::grpc::*;
 
 use super::caller::Caller;
 use super::failure::{Failure, Handled};
-
-pub(super) const MAX_INVISIBLE_MS: u64 = 12 * 3600 * 1000;
-const MAX_ENTRIES: usize = 1024;
-
-pub(super) fn handle(shard: &str, receipt: ReceiptHandle) -> String {
-    format!("{receipt}@{shard}")
-}
+use crate::shards::receipts::{self, ALREADY_ACKED, MAX_ACKS, SUPERSEDED};
 
 fn invalid(cause: &str) -> Failure {
     Failure::new(code::INVALID_RECEIPT_HANDLE, cause)
-}
-
-fn read(handle: &str) -> Handled<(&str, ReceiptHandle)> {
-    let parts =
-        handle.split_once('@').and_then(|(receipt, shard)| Some((shard, receipt.parse().ok()?)));
-    parts.ok_or_else(|| invalid("the receipt handle is malformed, or was not issued by Tminus"))
 }
 
 /// The status for one ack action's answer. Push consumers repeat a call for ever, unless it succeeds or
@@ -36,10 +20,8 @@ fn status(action: AckAction, answer: Answer<AckOutcome>) -> Status {
         // Push consumers repeat a dead-lettering whatever the error. The message is dealt with, or
         // will be delivered again.
         (Ok(_) | Err(Refusal::NotFound(_)), AckAction::DeadLetter) => Status::ok(),
-        (Ok(AckOutcome::Absent), _) => invalid("the message has been acknowledged already").0,
-        (Ok(AckOutcome::Superseded), _) => {
-            invalid("the invisible time ran out, and the message has been offered again").0
-        }
+        (Ok(AckOutcome::Absent), _) => invalid(ALREADY_ACKED).0,
+        (Ok(AckOutcome::Superseded), _) => invalid(SUPERSEDED).0,
         (Err(refusal @ (Refusal::NotFound(_) | Refusal::IllegalMessage(_))), _) => {
             invalid(&refusal.to_string()).0
         }
@@ -54,38 +36,21 @@ async fn acknowledge(
     handles: &[&str],
     action: AckAction,
 ) -> Vec<Status> {
-    let mut statuses = vec![Status::default(); handles.len()];
-    let mut by_shard = BTreeMap::<_, Vec<_>>::new();
-    for (at, handle) in handles.iter().enumerate() {
-        match read(handle) {
-            Ok((shard, receipt)) => by_shard.entry(shard).or_default().push((at, receipt)),
-            Err(Failure(status)) => statuses[at] = status,
-        }
+    let answers =
+        caller.frontend.shared.shards.acknowledge_each(group_topic, handles, action).await;
+    let settled = handles.iter().zip(&answers).filter(|(_, answer)| answer.is_ok());
+    for (shard, receipt) in settled.filter_map(|(handle, _)| receipts::read(handle)) {
+        caller.client.held.let_go(shard, group_topic, [receipt].into_iter());
     }
-    for (shard, receipts) in by_shard {
-        let actions = receipts.iter().map(|(_, receipt)| (*receipt, action)).collect();
-        let answers = caller
-            .frontend
-            .shared
-            .shards
-            .acknowledge(shard, LeaseAcks::new(group_topic.clone(), actions))
-            .await;
-        let answers = answers.unwrap_or_else(|refusal| vec![Err(refusal); receipts.len()]);
-        let settled = receipts.iter().zip(&answers).filter(|(_, answer)| answer.is_ok());
-        caller.client.held.let_go(shard, group_topic, settled.map(|((_, receipt), _)| *receipt));
-        for ((at, _), answer) in receipts.into_iter().zip(answers) {
-            statuses[at] = status(action, answer);
-        }
-    }
-    statuses
+    answers.into_iter().map(|answer| status(action, answer)).collect()
 }
 
 pub(super) async fn ack(caller: Caller, request: AckRequest) -> Handled<AckResponse> {
     let group_topic = caller.group_topic(request.group, request.topic)?;
-    if !(1..=MAX_ENTRIES).contains(&request.entries.len()) {
+    if !(1..=MAX_ACKS).contains(&request.entries.len()) {
         return Err(Failure::new(
             code::BAD_REQUEST,
-            format!("an acknowledgement has 1 to {MAX_ENTRIES} entries"),
+            format!("an acknowledgement has 1 to {MAX_ACKS} entries"),
         ));
     }
     let handles = Vec::from_iter(request.entries.iter().map(|entry| &*entry.receipt_handle));

@@ -10,23 +10,18 @@ use tokio::time::Instant;
 
 use super::caller::Caller;
 use super::failure::{Failure, Handled};
-use super::receipts::{self, MAX_INVISIBLE_MS};
 use super::{Frontend, envelope};
 use crate::admission::budget::OVER_BUDGET;
 use crate::admission::permits::PermitKind;
 use crate::runtime::clock;
 use crate::service::waiting::Wait;
 use crate::shards::namespaces::TopicUse;
+use crate::shards::receipts::{self, INVISIBLE_MS, LONGEST_WAIT, MAX_RECEIVED};
 
-pub(super) const MAX_MESSAGES: usize = 32;
-const LONGEST_WAIT: Duration = Duration::from_secs(30);
 /// How long before the caller's deadline a receive stops waiting. Messages that are leased as the caller
 /// gives up are hidden for nothing.
 const MARGIN: Duration = Duration::from_millis(500);
 const DEFAULT_REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
-/// The shortest invisible time. Apache wants 10 s. Anything shorter than this would be over before the
-/// message could be acknowledged.
-const MIN_INVISIBLE_MS: u64 = 1000;
 
 pub(super) async fn receive(
     caller: Handled<Caller>,
@@ -57,7 +52,7 @@ async fn serve(caller: &mut Caller, mut request: ReceiveRequest) -> Handled<Vec<
     let margin = if asked.is_some() { MARGIN } else { timeout.max(MARGIN) };
     let time_limit = caller.time_limit.map(|it| it.saturating_sub(margin));
     let wait = [asked, time_limit].into_iter().flatten().fold(LONGEST_WAIT, Duration::min);
-    if caller.frontend.answers.is_pressed() {
+    if caller.frontend.flow.answers.is_pressed() {
         return Err(caller.frontend.shared.pushbacks.busy(OVER_BUDGET).into());
     }
     let _permit = caller.permit(PermitKind::Receive)?;
@@ -102,7 +97,7 @@ fn parse(caller: &Caller, request: ReceiveRequest) -> Handled<Receive> {
         caller.group_topic(request.group, request.message_queue.unwrap_or_default().topic)?;
     let invisible_ms = match request.invisible_duration.and_then(Time::ms) {
         _ if request.auto_renew => RENEWED_MS,
-        Some(ms @ MIN_INVISIBLE_MS..=MAX_INVISIBLE_MS) => ms,
+        Some(ms) if INVISIBLE_MS.contains(&ms) => ms,
         _ => {
             return Err(Failure::new(
                 code::ILLEGAL_INVISIBLE_TIME,
@@ -114,7 +109,7 @@ fn parse(caller: &Caller, request: ReceiveRequest) -> Handled<Receive> {
     let count = count.ok_or_else(|| {
         Failure::new(code::BAD_REQUEST, "a receive must ask for at least one message")
     })?;
-    let count = count.min(MAX_MESSAGES);
+    let count = count.min(MAX_RECEIVED);
     let filter = filter_text(request.filter_expression)?;
     Ok(Receive {
         group_topic,
@@ -165,7 +160,7 @@ async fn wait_for(
         if !caller.check_namespace(&receive.group_topic.topic, TopicUse::Other).await? {
             return Ok(Default::default());
         }
-        Ok(shared.shards.receive(receive, || caller.frontend.turn_to_read()).await?)
+        Ok(shared.shards.receive(receive, || caller.frontend.flow.turn_to_read()).await?)
     };
     shared.receives.wait(&shared.engine, receive, wait, ask).await
 }

@@ -1,13 +1,12 @@
 //! Sends, and the timer operations that a send or a recall asks for.
 
 use tminus_engine::api::{
-    Action, Delay, Naming, NewMessage, Place, SendRequest, Stored, TimerOp, TimerOpResult,
+    Action, Delay, NewMessage, Place, SendRequest, Stored, TimerOp, TimerOpResult,
 };
 use tminus_protocol::grpc::*;
 use tminus_protocol::pending::UNKNOWN_ID;
 use tminus_protocol::properties::{self, CLUSTER, PRODUCER_GROUP, TRAN_MSG};
 use tminus_protocol::recall::RecallHandle;
-use tminus_protocol::timer_name::{self, IfExists};
 
 use super::caller::{Caller, topic_name};
 use super::failure::{Failure, Handled};
@@ -15,11 +14,9 @@ use super::interests::MAX_TOPICS;
 use super::{envelope, transactions};
 use crate::service::send_options::SendOptions;
 use crate::shards::namespaces::TopicUse;
+use crate::shards::sends::{MAX_MESSAGES, NEW_TOPIC_QUEUES};
 use crate::users::Permission;
 
-const NEW_TOPIC_QUEUES: u32 = 4;
-
-const MAX_MESSAGES: usize = 1024;
 /// Room for what the broker adds to the properties, so that they are allocated once.
 const ADDED_BYTES: usize = 256;
 
@@ -85,12 +82,9 @@ pub(super) async fn send(mut caller: Caller, request: UndecodedSend) -> Handled<
         }
         let body = body?;
         naming = naming.or(asked.naming(&system.message_id, &body));
-        // An SDK gives each send a message id of its own, and keeps it when it tries again. So a name that is made
-        // of the id has a delayed message stored once. A message group, though, must keep to its own shard.
-        let is_lone_timer = count == 1 && asked.delay != Delay::None && !is_transaction;
-        if naming.is_none() && is_lone_timer && (order.is_none() || !shards.are_several()) {
-            let send = asked.fingerprint(&system.message_id, &body);
-            naming = Some(Naming { name: send.name_under(""), if_exists: IfExists::Keep, send });
+        // An SDK gives each send a message id of its own, and keeps it when it tries again.
+        if naming.is_none() && count == 1 && !is_transaction {
+            naming = shards.name_to_store_once(&asked, &system.message_id, &body, order.as_deref());
         }
         room = room.checked_sub(body.len()).ok_or_else(|| {
             Failure::new(
@@ -125,11 +119,7 @@ pub(super) async fn send(mut caller: Caller, request: UndecodedSend) -> Handled<
         is_transaction,
         naming,
     };
-    let (shard, receipt) = match send.naming.as_ref().map(|it| timer_name::is_given(&it.name)) {
-        Some(true) => Box::pin(shards.send_named(send)).await?,
-        Some(false) => Box::pin(shards.send_once(send)).await?,
-        None => shards.send(send, order.as_deref()).await?,
-    };
+    let (shard, receipt) = shards.send_anywhere(send, order.as_deref()).await?;
     let describe = |(unique_key, Stored { id, place }): (String, Stored)| {
         let mut entry = entry(unique_key.clone());
         match place {

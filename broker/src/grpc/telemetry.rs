@@ -14,9 +14,10 @@ use super::caller::{Caller, group_name, topic_name};
 use super::client::Profile;
 use super::failure::{Failure, Handled};
 use super::interests::MAX_TOPICS;
-use super::receive::{MAX_MESSAGES, filter_text};
+use super::receive::filter_text;
 use crate::admission::permits::PermitKind;
 use crate::shards::namespaces::TopicUse;
+use crate::shards::receipts::MAX_RECEIVED;
 use crate::users::Permission;
 
 const QUEUED_COMMANDS: usize = 4;
@@ -124,7 +125,7 @@ async fn settings(caller: &mut Caller, own: Settings) -> Handled<Settings> {
         RetryPolicy { max_attempts: retries.saturating_add(1), ..RetryPolicy::default() };
     let language = own.user_agent.unwrap_or_default().language;
     // Go's FIFO consumer gets one message at a time, since it goes on through a batch while it retries one.
-    let batch = if group.ordered && language == kind::GO { 1 } else { MAX_MESSAGES };
+    let batch = if group.ordered && language == kind::GO { 1 } else { MAX_RECEIVED };
     match language {
         kind::NODE_JS => policy.exponential = Some(for_node(&delays_ms)),
         _ => {

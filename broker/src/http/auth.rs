@@ -1,10 +1,10 @@
-//! Authentication for the HTTP routes. If the broker has users, a route needs the password of one who may
+//! Authentication for the console, `/status` and `/metrics`. If the broker has users, a route needs the password of one who may
 //! monitor. The operator has a token for `/status` instead.
 
 use std::sync::Arc;
 
 use axum::extract::{Extension, Request, State};
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
@@ -12,25 +12,26 @@ use base64::engine::general_purpose::STANDARD;
 use tminus_protocol::signature::{SecretKey, status_token};
 
 use super::Site;
-use super::listener::Arrival;
+use super::listener::Connection;
 use crate::links::handshake::read_secret;
 use crate::users::{Permission, User, Users};
 
+pub const CHALLENGE: &str = r#"Basic realm="Tminus", charset="UTF-8""#;
+
 pub async fn check(
     State(site): State<Arc<Site>>,
-    Extension(arrival): Extension<Arrival>,
+    Extension(connection): Extension<Arc<Connection>>,
     mut request: Request,
     next: Next,
 ) -> Response {
     let Some(users) = &site.shared.users else { return next.run(request).await };
-    let shown = request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
-    let (scheme, proof) = shown.and_then(|text| text.split_once(' ')).unwrap_or_default();
+    let (scheme, proof) = authorization(request.headers());
     let access = match &*scheme.to_ascii_lowercase() {
         "bearer" if request.uri().path() == "/status" => {
             is_operator(&site, proof).await.then_some(Ok(None))
         }
         // The refusal has no challenge, which would draw a signing key out in plain text.
-        _ if site.needs_tls && !arrival.is_tls => {
+        _ if site.needs_tls && !connection.is_tls => {
             Some(Err("this broker takes passwords only over TLS; use https".to_owned()))
         }
         "basic" => {
@@ -45,14 +46,20 @@ pub async fn check(
         }
         Some(Err(cause)) => (StatusCode::FORBIDDEN, format!("{cause}\n")).into_response(),
         None => {
-            let ask = [(header::WWW_AUTHENTICATE, r#"Basic realm="Tminus", charset="UTF-8""#)];
+            let ask = [(header::WWW_AUTHENTICATE, CHALLENGE)];
             (StatusCode::UNAUTHORIZED, ask, "give an access key and its secret key\n")
                 .into_response()
         }
     }
 }
 
-fn sign_in(users: &Users, proof: &str) -> Option<Arc<User>> {
+/// The scheme and the proof in a request's `Authorization` header. Both are empty if there is none.
+pub fn authorization(headers: &HeaderMap) -> (&str, &str) {
+    let shown = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
+    shown.and_then(|text| text.split_once(' ')).unwrap_or_default()
+}
+
+pub fn sign_in(users: &Users, proof: &str) -> Option<Arc<User>> {
     let text = String::from_utf8(STANDARD.decode(proof.trim()).ok()?).ok()?;
     let (name, secret) = text.split_once(':')?;
     users.get(name).filter(|user| user.secret.is(secret))

@@ -1,10 +1,13 @@
-//! The HTTP front end: probes, status, metrics and the console.
+//! The HTTP front end: the API, probes, status, metrics and the console.
 //!
 //! This folder may import `shared` and all that is below it, but no other front end. Start here, at
-//! [`serve`], which lists the routes.
+//! [`serve`], which lists the routes. `listener.rs` serves the connections, `hosts.rs` and `auth.rs` guard the
+//! routes, and the folders `api` and `console` hold the two large sets of them.
 
+mod api;
 mod auth;
 mod console;
+mod hosts;
 mod listener;
 
 use std::net::SocketAddrV4;
@@ -21,11 +24,14 @@ use futures::future::OptionFuture;
 use tminus_engine::api::{Call, Status};
 use tminus_engine::peers::Address;
 use tminus_engine::replica::readiness::Readiness;
+use tminus_protocol::MessageId;
 use tminus_protocol::status::BrokerStatus;
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::timeout;
 
+pub use self::api::Api;
+pub use self::hosts::Hosts;
 use crate::metrics;
 use crate::shared::Shared;
 use crate::tls::Tls;
@@ -45,8 +51,9 @@ pub struct Site {
     pub peer_address: Address,
     pub peer_secret_file: Option<PathBuf>,
     pub readiness: watch::Receiver<Readiness>,
-    /// Whether the clients' ports are open. They open a moment after the engine is ready.
-    pub is_listening: watch::Receiver<bool>,
+    pub hosts: Hosts,
+    /// The API's state, while the clients' ports are open. They open a moment after the engine is ready.
+    pub api: watch::Receiver<Option<Arc<Api>>>,
 }
 
 impl Site {
@@ -62,9 +69,16 @@ impl Site {
 
     fn readiness(&self) -> Readiness {
         match *self.readiness.borrow() {
-            Readiness::Ready if !*self.is_listening.borrow() => Readiness::OPENING,
+            Readiness::Ready if self.api.borrow().is_none() => Readiness::OPENING,
             readiness => readiness,
         }
+    }
+
+    /// The id that clients know a shard's message by.
+    fn message_id(&self, shard: &str, offset: u64) -> String {
+        let listed = self.shared.shards.list();
+        let host = listed.iter().find(|it| it.name == shard).and_then(|it| it.address.parse().ok());
+        MessageId { host: host.unwrap_or(self.store_host), offset }.to_string()
     }
 
     fn refusal(&self) -> (StatusCode, String) {
@@ -76,20 +90,23 @@ impl Site {
 /// search shows messages.
 pub async fn serve(socket: TcpListener, metrics_socket: Option<TcpListener>, site: Site) {
     let site = Arc::new(site);
-    let tls = site.shared.tls.clone();
+    let shared = site.shared.clone();
     let guard = middleware::from_fn_with_state(site.clone(), auth::check);
     let metrics = Router::new().route("/metrics", get(metrics));
     let only_metrics = metrics.clone().layer(guard.clone()).with_state(site.clone());
-    let scrapes = metrics_socket.map(|socket| listener::serve(socket, tls.clone(), only_metrics));
+    let scrapes =
+        metrics_socket.map(|socket| listener::serve(socket, shared.clone(), only_metrics));
     let routes = console::routes()
+        .route_layer(middleware::from_fn_with_state(site.clone(), hosts::check))
         .route("/status", get(status))
         .merge(metrics)
         .layer(guard)
-        // The guard covers only the routes above it, so the probes are open to all.
+        // The guard covers only the routes above it, so the probes are open to all. The API checks its own callers.
+        .merge(api::routes())
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(ready));
     tokio::join!(
-        listener::serve(socket, tls, routes.with_state(site)),
+        listener::serve(socket, shared.clone(), routes.with_state(site)),
         OptionFuture::from(scrapes)
     );
 }

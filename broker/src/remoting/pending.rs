@@ -4,12 +4,12 @@ use tminus_engine::api::{Action, Delay, Refusal, Target, TimerOp, TimerOpResult}
 use tminus_protocol::bodies::to_json;
 use tminus_protocol::codes::response;
 use tminus_protocol::recall::RecallHandle;
-use tminus_protocol::{Command, MessageId, pending, properties};
+use tminus_protocol::{Command, pending};
 use tminus_store::metadata::Shift;
 
 use super::client::Client;
 use super::{Failure, Frontend, Response};
-use crate::service::pending::{DelayedMessage, Page, state};
+use crate::service::pending::{Page, show_remembered};
 use crate::service::send_options::target;
 
 const DEFAULT_PAGE: usize = 100;
@@ -98,7 +98,8 @@ pub(super) async fn find(frontend: &Frontend, client: &Client, request: &Command
     match target {
         Target::Key(key) => {
             let retries = engine.find_retries(&topic, key).await?.into_iter();
-            page.messages.splice(..0, retries.map(|(topic, retry)| show(client, &topic, retry)));
+            page.messages
+                .splice(..0, retries.map(|(topic, retry)| retry.show(&topic, client.store_host)));
         }
         Target::Name(name) => {
             // A named message that has just moved here is shown before its slot has followed.
@@ -106,18 +107,7 @@ pub(super) async fn find(frontend: &Frontend, client: &Client, request: &Command
             page.messages.retain(|it| has_name || it.state == pending::State::Pending);
             if has_name && page.messages.is_empty() {
                 let outcome = engine.remembered(topic.clone(), name.clone()).await?;
-                page.messages.extend(outcome.map(|outcome| pending::Delayed {
-                    id: None,
-                    topic,
-                    name: None,
-                    state: state(outcome),
-                    due_ms: None,
-                    level: None,
-                    keys: Vec::new(),
-                    tag: None,
-                    settled_ms: None,
-                    schedule: None,
-                }));
+                page.messages.extend(outcome.map(|outcome| show_remembered(&topic, outcome)));
             }
             page.messages.iter_mut().for_each(|message| message.name = Some(name.clone()));
         }
@@ -147,25 +137,9 @@ pub(super) async fn count(frontend: &Frontend, client: &Client) -> Response {
     Ok(Command::success().body(to_json(&frontend.engine.count_pending().await?)))
 }
 
-fn show(client: &Client, topic: &str, delayed: DelayedMessage) -> pending::Delayed {
-    let DelayedMessage { timer, outcome, keys, tag, name, settled_ms, schedule, .. } = delayed;
-    pending::Delayed {
-        id: Some(MessageId { host: client.store_host, offset: timer.id }.to_string()),
-        topic: topic.to_owned(),
-        name,
-        state: state(outcome),
-        due_ms: Some(timer.due_ms),
-        level: Some(timer.level).filter(|level| *level > 0),
-        keys: properties::keys(&keys).map(Into::into).collect(),
-        tag,
-        settled_ms,
-        schedule,
-    }
-}
-
 fn show_page(client: &Client, topic: &str, page: Page) -> pending::Page {
     pending::Page {
-        messages: page.messages.into_iter().map(|it| show(client, topic, it)).collect(),
+        messages: page.messages.into_iter().map(|it| it.show(topic, client.store_host)).collect(),
         next: page.next.map(|(due_ms, id)| format!("{due_ms}-{id}")),
     }
 }

@@ -23,6 +23,7 @@ use tracing::info;
 
 use self::listeners::Listeners;
 use crate::admission::acceptor::Acceptor;
+use crate::admission::flow::Flow;
 use crate::admission::memory::MemoryLimit;
 use crate::config::Config;
 use crate::remoting::registration::Registration;
@@ -77,7 +78,7 @@ impl Server {
         let (shared, Running { handle: engine, mut readiness, ended }) =
             startup::start(&config, disk, replication, &mut tasks)?;
         let http_address = http.local_addr()?;
-        let (listening, is_listening) = watch::channel(false);
+        let (serving, api) = watch::channel(None);
         let broker_port = listeners.broker()?.port();
         // A message id has room only for an IPv4 address, and the console's search reads only its offset.
         let id_host = match registered_host {
@@ -94,7 +95,8 @@ impl Server {
             peer_address: peer_address.unwrap_or_default(),
             peer_secret_file,
             readiness: readiness.clone(),
-            is_listening,
+            hosts: http::Hosts::new(&config),
+            api,
         };
         tasks.spawn(http::serve(http, metrics, site));
 
@@ -125,17 +127,18 @@ impl Server {
                     shared.pushbacks.clone(),
                 );
                 let remoting = remoting::Frontend::new(&shared, &config, &acceptor, broker.port());
+                let flow = Flow::new(&acceptor, config.max_body_bytes());
                 let opened = listeners.open(
                     &acceptor,
                     &remoting,
-                    &grpc::Frontend::start(&shared, &config, &acceptor)?,
+                    &grpc::Frontend::start(&shared, &config, &acceptor, flow.clone())?,
                 )?;
-                listening.send_replace(true);
+                serving.send_replace(Some(http::Api::new(&config, acceptor.clone(), flow)));
                 info!(%namesrv, %broker, %grpc, http = %http_address, "ready");
                 if let Ok(Readiness::Unready(reason)) = wait_until(&mut readiness, false).await {
                     info!("closing client connections: {reason}");
                 }
-                listening.send_replace(false);
+                serving.send_replace(None);
                 acceptor.close().await;
                 // The ports are bound again at once, or another program could take them.
                 let closed = opened.bind_again();

@@ -5,7 +5,10 @@
 //! pattern: call the engine, read off its thread, and call it again.
 
 pub(crate) mod admin;
+mod demand;
 mod drain;
+pub(crate) mod labels;
+mod listing;
 mod lookup;
 mod overview;
 pub(crate) mod pending;

@@ -1,10 +1,12 @@
 //! Finding, listing and counting delayed messages. The reads run outside the engine, and may wait for the disk.
 
+use std::net::SocketAddrV4;
 use std::ops::{ControlFlow, Range};
 
 use tminus_engine::api::{Answer, Backlog, ReadCall, Refusal, Snapshot, Target, is_lease_key};
+use tminus_protocol::MessageId;
 use tminus_protocol::names::RETRY_PREFIX;
-use tminus_protocol::pending::{Counts, State};
+use tminus_protocol::pending::{Counts, Delayed, State};
 use tminus_protocol::properties::{self, FIRED_NAME, RETRY_TOPIC, TAGS};
 use tminus_protocol::schedule::ScheduleView;
 use tminus_protocol::timer_name::{self, PendingName};
@@ -31,6 +33,41 @@ pub struct DelayedMessage {
     /// The offset in the message's id as a consumer gets it, once the message is delivered.
     pub queued_id: Option<u64>,
     pub schedule: Option<ScheduleView>,
+}
+
+impl DelayedMessage {
+    /// The message as clients see it. `store_host` is the address in its id.
+    pub fn show(self, topic: &str, store_host: SocketAddrV4) -> Delayed {
+        let Self { timer, outcome, keys, tag, name, settled_ms, schedule, .. } = self;
+        Delayed {
+            id: Some(MessageId { host: store_host, offset: timer.id }.to_string()),
+            topic: topic.to_owned(),
+            name,
+            state: state(outcome),
+            due_ms: Some(timer.due_ms),
+            level: Some(timer.level).filter(|level| *level > 0),
+            keys: properties::keys(&keys).map(Into::into).collect(),
+            tag,
+            settled_ms,
+            schedule,
+        }
+    }
+}
+
+/// What clients see of a remembered name whose message is not known.
+pub fn show_remembered(topic: &str, outcome: Outcome) -> Delayed {
+    Delayed {
+        id: None,
+        topic: topic.to_owned(),
+        name: None,
+        state: state(outcome),
+        due_ms: None,
+        level: None,
+        keys: Vec::new(),
+        tag: None,
+        settled_ms: None,
+        schedule: None,
+    }
 }
 
 pub fn state(outcome: Outcome) -> State {
@@ -169,7 +206,11 @@ impl Handle {
         self.read(move || backlog.lateness_ms()).await
     }
 
-    async fn describe(&self, found: Vec<(Timer, Outcome)>, limit: usize) -> Answer<Page> {
+    pub(super) async fn describe(
+        &self,
+        found: Vec<(Timer, Outcome)>,
+        limit: usize,
+    ) -> Answer<Page> {
         // The log's snapshot is taken after the index was read, so that it holds whatever
         // records the index named.
         let log = self.call(ReadCall::Snapshot, ()).await?.log;

@@ -39,6 +39,9 @@ impl Handle {
             ShardCall::Timeline(steps, reply) => reply.send(self.timeline(steps).await),
             ShardCall::TwinsOf(message, reply) => reply.send(self.twins_of(message).await),
             ShardCall::Twins(twins, reply) => reply.send(self.find_twins(twins).await),
+            ShardCall::FindName(query, reply) => reply.send(self.find_name(query).await),
+            ShardCall::ListPending(query, reply) => reply.send(self.list_matching(query).await),
+            ShardCall::Demand(query, reply) => reply.send(self.demand(query).await),
             ShardCall::Search(search, reply) => reply.send(self.search(search).await),
         }
     }

@@ -10,11 +10,14 @@
 mod copying;
 pub(crate) mod file;
 mod format_levels;
+pub(crate) mod listing;
 mod members;
 mod moving;
 mod names;
 pub(crate) mod namespaces;
 mod rates;
+pub(crate) mod receipts;
+pub(crate) mod sends;
 mod spread;
 mod timer_ops;
 

@@ -65,7 +65,7 @@ impl Shards {
     }
 
     /// Makes a call of each shard that may own a name, the likeliest first, until one answers for the name.
-    async fn ask_owner<A, F: Future<Output = Answer<A>>>(
+    pub(super) async fn ask_owner<A, F: Future<Output = Answer<A>>>(
         &self,
         name: &str,
         call: impl Fn(String) -> F,

@@ -105,6 +105,12 @@ pub struct BrokerSpec {
     /// Which pods may reach the Broker. By default, those of its own namespace.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub network_policy: Option<NetworkPolicy>,
+    /// More host names by which the HTTP API and the console may be reached while there are no users,
+    /// such as an Ingress's. IP addresses, localhost and the Broker's Service need no entry. A name may
+    /// begin with `*.` for all names below it, and `*` allows any.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "rules::allowed_hosts")]
+    pub allowed_hosts: Vec<String>,
     /// Keeps the format level of the shards' logs from rising above this, so that an older image
     /// can still open them. Features that need a higher level are refused.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -147,6 +153,7 @@ impl Default for BrokerSpec {
             tls: None,
             users: None,
             network_policy: None,
+            allowed_hosts: Vec::new(),
             max_format_level: None,
             max_clock_skew: None,
             name_memory: None,

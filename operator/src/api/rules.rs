@@ -184,6 +184,23 @@ pub fn name_servers(_: &mut SchemaGenerator) -> Schema {
     })
 }
 
+pub fn allowed_hosts(_: &mut SchemaGenerator) -> Schema {
+    let name = r"(\*\.)?[-A-Za-z0-9._]+";
+    json_schema!({
+        "type": "array",
+        "maxItems": 64,
+        "x-kubernetes-list-type": "atomic",
+        "items": {
+            "type": "string",
+            "maxLength": 255,
+            "x-kubernetes-validations": [rule(
+                matches(&format!(r"^{BLANK}*(\*|{name}){BLANK}*$")),
+                "must be a host name such as mq.example or *.example, with no scheme or port",
+            )],
+        },
+    })
+}
+
 pub fn host() -> Value {
     let host = matches(&format!(r"^{BLANK}*([-A-Za-z0-9._]|\{{shard\}})+{BLANK}*$"));
     json!([rule(host, "must be a host name or an IPv4 address, with no port")])

@@ -41,7 +41,7 @@ pub struct Runtime<'a> {
     pub size_bytes: u64,
 }
 
-/// Builds the Service that is the clients' name server and gRPC endpoint. It selects the ready pods of all
+/// Builds the Service that is the clients' name server, gRPC endpoint and HTTP API. It selects the ready pods of all
 /// shards.
 pub fn client_service(broker: &Broker) -> Value {
     let name = broker.name_any();

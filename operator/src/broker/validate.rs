@@ -1,6 +1,8 @@
 //! Turns a spec into settings that objects can be built from. The API server has checked most of
 //! this already, unless its CRD is of another version.
 
+use std::collections::BTreeSet;
+
 use kube::ResourceExt;
 use tminus_protocol::levels::DelayLevels;
 use tminus_protocol::message::BODY_SETTING_BYTES;
@@ -27,6 +29,7 @@ pub struct Valid<'a> {
     pub max_body_bytes: Option<u64>,
     pub cluster_name: String,
     pub name_servers: Vec<String>,
+    pub allowed_hosts: BTreeSet<String>,
     /// The host that outside clients are given, with any `{shard}` not yet filled in.
     pub external_host: Option<String>,
 }
@@ -64,6 +67,8 @@ pub fn spec<'a>(broker: &'a Broker, default_image: &'a str) -> Result<Valid<'a>,
     };
     let name_servers = address::name_servers(&spec.external_name_servers.join(";"))
         .map_err(|fault| invalid(format!("externalNameServers: {fault}")))?;
+    let allowed_hosts = spec.allowed_hosts.iter().map(|text| allowed_host(text));
+    let allowed_hosts = allowed_hosts.collect::<Result<_, _>>().map_err(invalid)?;
     let external_host = external_host(broker).map_err(invalid)?;
     check_pod_metadata(broker).map_err(invalid)?;
     Ok(Valid {
@@ -77,8 +82,18 @@ pub fn spec<'a>(broker: &'a Broker, default_image: &'a str) -> Result<Valid<'a>,
         max_body_bytes,
         cluster_name,
         name_servers,
+        allowed_hosts,
         external_host,
     })
+}
+
+/// Checks an entry of `allowedHosts` as the broker will, which would not start with a bad one.
+fn allowed_host(text: &str) -> Result<String, String> {
+    let entry = text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
+    match entry.strip_prefix("*.").unwrap_or(entry).parse::<address::Host>() {
+        Err(fault) if entry != "*" => Err(format!("allowedHosts ({text:?}) {fault}")),
+        _ => Ok(entry.to_ascii_lowercase()),
+    }
 }
 
 fn milliseconds(field: &str, text: &str) -> Result<u64, String> {

@@ -29,6 +29,7 @@ use super::error::{Answer, Refusal};
 use super::evicted::{CopyAck, CopySearch};
 use super::lease_fetch::LeaseFetch;
 use super::leases::{AckOutcome, Granted, GroupTopic, LeaseAcks, LeasedRead, Receive, Received};
+use super::listing::{Demand, DemandQuery, ListQuery, Listed, Listing, NameQuery};
 use super::moves::{MoveStep, Offer};
 use super::offsets::{OffsetCommit, OffsetQuery, OffsetReset, PullProgress};
 use super::pull::{Pull, Pulled};
@@ -145,6 +146,10 @@ remote_calls! {
         TwinsOf((String, u64)) -> Option<Twins> { wire: "TwinsOf", idempotent: true, needs_disk: false }
         /// Gives the ids of the pending messages that one send's retries have stored.
         Twins(Twins) -> Vec<u64> { wire: "Twins", idempotent: true, needs_disk: false }
+        /// Gives a name's message. A shard that does not answer for the name refuses, as it would a named send.
+        FindName(NameQuery) -> Option<Box<Listed>> { wire: "FindName", idempotent: true, needs_disk: false }
+        ListPending(ListQuery) -> Listing { wire: "ListPending", idempotent: true, needs_disk: false }
+        Demand(DemandQuery) -> Vec<Demand> { wire: "Demand", idempotent: true, needs_disk: false }
         Search(Search) -> Vec<Hit> { wire: "Search", idempotent: true, needs_disk: false }
     }
 }

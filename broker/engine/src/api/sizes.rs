@@ -94,6 +94,12 @@ impl Request {
             }
             Self::CopyCatalog(copy) => copy.size_bytes(),
             Self::MergeCatalog(outcome) => outcome.size_bytes(),
+            Self::FindName(it) => item(&[&it.topic, &it.name]),
+            Self::ListPending(it) => {
+                let [key, tag] = [&it.key, &it.tag].map(|text| text.as_deref().unwrap_or_default());
+                item(&[&it.topic, key, tag])
+            }
+            Self::Demand(it) => item(&[&it.group, it.topic.as_deref().unwrap_or_default()]),
             Self::Search(Search { topics, text }) => {
                 topics.iter().chain([text]).map(|it| item(&[it])).sum()
             }

@@ -13,11 +13,11 @@ use futures::future::join_all;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tminus_engine::api::{Answer, Reply, ShardCall};
+use tminus_protocol::names;
 use tminus_protocol::overview::{GroupRow, Holder, Row, Search, Steps, Timeline, TopicRow};
-use tminus_protocol::{MessageId, names};
 
 use super::Site;
-use super::listener::Arrival;
+use super::listener::Connection;
 use crate::runtime::clock;
 use crate::users::{Permission, User};
 
@@ -119,11 +119,11 @@ struct Wanted {
 
 async fn search(
     State(site): State<Arc<Site>>,
-    Extension(arrival): Extension<Arrival>,
+    Extension(connection): Extension<Arc<Connection>>,
     user: Option<Extension<Arc<User>>>,
     Query(Wanted { text, topic }): Query<Wanted>,
 ) -> Result<impl IntoResponse, (StatusCode, String)> {
-    if site.needs_tls && !arrival.is_tls {
+    if site.needs_tls && !connection.is_tls {
         return Err((
             StatusCode::FORBIDDEN,
             "this broker shows messages only over TLS; use https".to_owned(),
@@ -158,9 +158,7 @@ async fn search(
     let mut hits = Vec::new();
     let mut errors = Vec::new();
     for (shard, answer) in each_shard(&site, ShardCall::Search, search.clone()).await {
-        let listed = site.shared.shards.list();
-        let host = listed.iter().find(|it| it.name == shard).and_then(|it| it.address.parse().ok());
-        let id = |offset| MessageId { host: host.unwrap_or(site.store_host), offset }.to_string();
+        let id = |offset| site.message_id(&shard, offset);
         match answer {
             Ok(found) => {
                 hits.extend(found.into_iter().map(|hit| json!({"id": id(hit.offset), "hit": hit})))

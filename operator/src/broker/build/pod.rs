@@ -191,6 +191,7 @@ fn container(valid: &Valid, shard: &Shard) -> Value {
             // An older image ignores unknown variables, while it would refuse an unknown key in its file.
             {"name": "TMINUS_METRICS_PORT", "value": names::METRICS_PORT.to_string()},
             {"name": "TMINUS_DATA_LOSS_FILE", "value": format!("{CONFIG_DIR}/data-loss")},
+            {"name": "TMINUS_ALLOWED_HOSTS", "value": allowed_hosts(valid, shard)},
         ],
         "ports": PORTS.map(|(name, port)| json!({"name": name, "containerPort": port})),
         // A replica that leaves its Raft group serves for 5 s more, and its Services must know by then.
@@ -204,6 +205,15 @@ fn container(valid: &Valid, shard: &Shard) -> Value {
             {"name": "config", "mountPath": CONFIG_DIR, "readOnly": true},
             ],
     })
+}
+
+/// The client Service's names, and then those of the spec. A cluster domain other than the usual one must be in the
+/// spec, since anybody can register a name that merely begins like the Service's.
+fn allowed_hosts(valid: &Valid, Shard { broker, namespace, .. }: &Shard) -> String {
+    let service =
+        ["", ".svc", ".svc.cluster.local"].map(|end| format!("{broker}.{namespace}{end}"));
+    let names = [broker].into_iter().chain(&service).chain(&valid.allowed_hosts);
+    Vec::from_iter(names.map(String::as_str)).join(",")
 }
 
 /// Builds the broker's configuration file. Values are canonical, so that a new spelling rolls nothing.

@@ -96,6 +96,21 @@ fn the_largest_body_reaches_the_pods_only_when_it_is_set_and_in_range() {
 }
 
 #[test]
+fn the_pods_answer_to_their_service_and_to_the_allowed_hosts() {
+    let mut world = World::settled();
+    world.broker.spec.allowed_hosts = vec!["mq.example:80".to_owned()];
+    assert!(problem(&world).starts_with(r#"InvalidSpec: allowedHosts ("mq.example:80") must be"#));
+    world.broker.spec.allowed_hosts = vec![" MQ.example".to_owned(), "*.shop.example".to_owned()];
+    assert_eq!(world.reconcile(), APPLY);
+    let hosts =
+        "shop,shop.prod,shop.prod.svc,shop.prod.svc.cluster.local,*.shop.example,mq.example";
+    let wanted = json!({"name": "TMINUS_ALLOWED_HOSTS", "value": hosts});
+    let set = json!(world.shard().stateful_set);
+    let variables = &set["spec"]["template"]["spec"]["containers"][0]["env"];
+    assert!(variables.as_array().unwrap().contains(&wanted), "{variables}");
+}
+
+#[test]
 fn a_bad_name_server_or_cluster_name_changes_nothing() {
     let mut world = World::settled();
     world.broker.spec.external_name_servers = vec!["mq".to_owned()];
