@@ -106,6 +106,12 @@ impl Consume {
         {
             let Place { name, shard, queue, end } = &place;
             let pulled = pulled?;
+            // Only a pause keeps a message that is in its queue from a group with no other members.
+            let is_kept_back = pulled.code == response::PULL_NOT_FOUND && pulled.next_offset < *end;
+            ensure!(
+                self.follow || !is_kept_back,
+                "{group} is paused; leave --group out to only look"
+            );
             let mut offset = pulled.next_offset;
             // Tags are compared here too, since the broker compares only a hash of the tag.
             for message in pulled.messages.iter().filter(|it| {

@@ -169,10 +169,11 @@ fn lags(groups: &[GroupRow]) -> String {
                 lag,
                 group.members.len().to_string(),
                 group.dead_letters.to_string(),
+                if group.paused { "paused" } else { "-" }.to_owned(),
             ]
         })
     });
-    table(["GROUP", "TOPIC", "LAG", "MEMBERS", "DEAD LETTERS"], rows)
+    table(["GROUP", "TOPIC", "LAG", "MEMBERS", "DEAD LETTERS", "STATE"], rows)
 }
 
 async fn show(shards: &Shards, format: Format, name: &str) -> Result<()> {

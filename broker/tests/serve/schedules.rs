@@ -127,6 +127,12 @@ async fn a_pause_shows_everywhere_as_held_and_a_hold_ends_with_one_command() {
     shell.fails("topics set mail --fire-rate 0", 2, "--paused").await;
     shell.fails("groups set misspelt --paused true", 3, "does not exist").await;
 
+    for line in ["send plain x", "groups set g --max-retries 3", "groups set g --paused true"] {
+        shell.text(line).await;
+    }
+    shell.fails("consume plain --group g", 1, "g is paused").await;
+    assert!(shell.text("groups").await.contains("paused"));
+
     second.stop().await;
     let _second = pair.folders[1].spawn_with(&["--hold-firing"]).ready().await;
     shell.text("topics set mail --paused false").await;
