@@ -18,6 +18,7 @@ pub enum PermitKind {
     Connection = 4,
     TlsConnection = 16,
     GrpcConnection = 56,
+    /// A new one takes 9 KiB. The rest is for TLS, and for a buffer that large requests have grown.
     HttpConnection = 48,
     Pull = 3,
     Receive = 9,

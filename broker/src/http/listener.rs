@@ -85,7 +85,7 @@ async fn converse(
     routes: Router,
 ) -> io::Result<()> {
     socket.set_nodelay(true)?;
-    let stream = match &shared.tls {
+    let mut stream = match &shared.tls {
         Some(tls) => timeout(GREETING_LIMIT, Box::pin(tls.offer(socket))).await??,
         None => Either::Left(socket),
     };
@@ -99,25 +99,27 @@ async fn converse(
         request.extensions_mut().insert(connection.clone());
         routes.clone().oneshot(request)
     });
-    let serving = http1::Builder::new()
+    let mut serving = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(IDLE_LIMIT)
         .max_buf_size(MAX_HEAD_BYTES)
         // Otherwise an answer may be copied to a buffer, where the budget would not count it.
         .writev(true)
-        .serve_connection(TokioIo::new(stream), service);
-    tokio::pin!(serving);
-    let result = tokio::select! {
-        result = &mut serving => result,
+        .serve_connection(TokioIo::new(&mut stream), service);
+    tokio::select! {
+        result = &mut serving => result.map_err(io::Error::other)?,
         () = connection.unsent.stall() => {
             warn!(client = %address, "closing a connection: it has stopped reading its answers");
             shared.pushbacks.count(Pushback::Stall);
-            Ok(())
+            return Ok(());
         }
         () = async { connection.admitted.wait().await.stopping.cancelled().await } => {
-            serving.as_mut().graceful_shutdown();
-            timeout(GOODBYE_LIMIT, serving).await.unwrap_or(Ok(()))
+            std::pin::Pin::new(&mut serving).graceful_shutdown();
+            return timeout(GOODBYE_LIMIT, serving).await?.map_err(io::Error::other);
         }
-    };
-    result.map_err(io::Error::other)
+    }
+    drop(serving);
+    // A refused request's body may still be arriving. Most clients read nothing until they have sent it all, so
+    // closing now would show them a broken connection in place of the refusal.
+    timeout(GOODBYE_LIMIT, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await?.map(drop)
 }

@@ -4,8 +4,8 @@
 //! Start here, at [`Shards`]. `file.rs` reads the list of shards, `copying.rs` keeps their catalogs alike,
 //! and `spread.rs` spreads sends and receives over them. `names.rs` and `timer_ops.rs` find the shards that a call
 //! on pending messages is for, and `moving.rs` moves names and messages between shards. `namespaces.rs` keeps
-//! each topic to one namespace, and `members.rs` tells every shard of a gRPC consumer. `rates.rs` shares
-//! fire rates.
+//! each topic to one namespace, and `members.rs` tells every shard of a gRPC or HTTP consumer. `rates.rs` shares
+//! fire rates. `sends.rs`, `receipts.rs` and `listing.rs` serve the front ends whose clients see one broker.
 
 mod copying;
 pub(crate) mod file;

@@ -258,7 +258,7 @@ async fn a_mistake_is_named_with_its_field_and_stores_nothing() {
         ("GET", "/v1/topics/other/timers", json!({}), 404, "topic", "does not exist"),
         ("DELETE", TIMERS, json!({}), 400, "key", "give key or id"),
         ("GET", "/v1/groups/nobody/demand", json!({}), 404, "group", "does not exist"),
-        ("GET", "/v1/timers", json!({}), 404, "", "no such route"),
+        ("GET", "/v1/", json!({}), 404, "", "no such route"),
         ("PUT", MESSAGES, json!({}), 405, "", "PUT"),
     ] {
         http.call(method, path, body).await.assert_refused(status, field, part);
@@ -267,6 +267,8 @@ async fn a_mistake_is_named_with_its_field_and_stores_nothing() {
     // Only the head is sent, so the refusal cannot have waited for the body.
     let huge = http.with("Content-Length", "1000000000");
     huge.call("POST", MESSAGES, "").await.assert_refused(413, "", "more than");
+    // This client reads nothing until it has sent its whole body, which no socket's buffer holds.
+    http.call("POST", MESSAGES, " ".repeat(16 << 20)).await.assert_refused(413, "", "more than");
     assert_eq!(each(&http.list("").await, "name"), ["typed"]);
 }
 

@@ -1,12 +1,16 @@
-//! The HTTP API on a broker of two shards.
+//! The HTTP API on a broker of several shards or replicas.
 
 use std::collections::BTreeSet;
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
+use tminus_engine::moves::owners::by_preference;
+use tminus_protocol::shards::Shard;
+use tminus_protocol::{MessageId, timer_name};
 
 use crate::http_client::*;
 use crate::process::*;
+use crate::replicas::Trio;
 use crate::shards::Pair;
 
 const DEMAND: &str = "/v1/groups/shop/demand?topic=orders";
@@ -32,10 +36,15 @@ async fn either_shard_serves_for_both_and_a_missing_one_is_an_error() {
             "tag": format!("t{}", number % 3)});
         [&a, &b][number % 2].call("PUT", &timer(name), new).await.ok();
     }
-    eventually(async || {
-        hosts_in_ids(&a.list("").await) == 2 && a.list("").await.as_array().unwrap().len() == 24
-    })
-    .await;
+    // The first name has set the slots moving, and a listing is exact only once their messages have arrived.
+    let shards: Vec<Shard> =
+        serde_json::from_slice(&std::fs::read(pair.folders[0].path("shards")).unwrap()).unwrap();
+    let owner =
+        |name: &String| by_preference(&shards, timer_name::slot(name))[0].address.parse().unwrap();
+    let id_start = |name| MessageId { host: owner(name), offset: 0 }.to_string()[..8].to_owned();
+    let owners = Vec::from_iter(names.iter().map(id_start));
+    assert_eq!(BTreeSet::from_iter(&owners).len(), 2);
+    eventually(async || each(&a.list("").await, "id").iter().map(|id| &id[..8]).eq(&owners)).await;
     let every = |step| Vec::from_iter(names.iter().step_by(step));
     for http in [&a, &b] {
         for (query, wanted) in [
@@ -116,4 +125,22 @@ async fn demand_leaves_out_what_a_fire_rate_or_a_pause_holds_back() {
             .unwrap();
         eventually(async || due().await == wanted).await;
     }
+}
+
+#[tokio::test]
+async fn a_follower_serves_and_a_receipt_outlasts_its_leader() {
+    let trio = Trio::new();
+    let [mut leader, second, third] = trio.start().await;
+    let [a, b] = [&second, &third].map(Http::to);
+    let created = a.call("PUT", &timer("a"), json!({"body": "x", "delay": "1h"})).await.ok();
+    assert_eq!(b.get(&timer("a")).await.ok()["dueMs"], created["dueMs"]);
+    b.call("PATCH", &timer("a"), json!({"delay": "0s"})).await.ok();
+    let request = json!({"topic": "orders", "wait": "30s", "invisible": "1h"});
+    let received = a.call("POST", RECEIVE, request).await.ok()["messages"].take();
+    assert_eq!(b.get(DEMAND).await.ok()["lag"], 1);
+
+    leader.signal(Signal::KILL).await;
+    let ack = json!({"topic": "orders", "receipts": each(&received, "receipt")});
+    eventually(async || b.call("POST", ACK, &ack).await.status == 200).await;
+    eventually(async || a.get(DEMAND).await.json["lag"] == 0).await;
 }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use axum::Json;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
@@ -127,7 +126,9 @@ impl IntoResponse for Failure {
             Code::Busy | Code::Unavailable => Some((header::RETRY_AFTER, "1")),
             _ => None,
         };
-        let mut response = (self.status, Json(self)).into_response();
+        let text = serde_json::to_string(&self).expect("a failure is plain data") + "\n";
+        let mut response =
+            (self.status, [(header::CONTENT_TYPE, "application/json")], text).into_response();
         response
             .headers_mut()
             .extend(advice.map(|(name, it)| (name, HeaderValue::from_static(it))));

@@ -78,6 +78,8 @@ pub(super) fn routes() -> Router<Arc<Site>> {
     routes
         .route("/v1/openapi.json", get(([(header::CONTENT_TYPE, "application/json")], document)))
         .method_not_allowed_fallback(no_method)
+        .route("/v1", any(no_route))
+        .route("/v1/", any(no_route))
         .route("/v1/{*rest}", any(no_route))
 }
 
