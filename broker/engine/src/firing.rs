@@ -9,7 +9,10 @@ use tminus_store::{Catalog, TopicId};
 pub struct Control {
     pub is_paused: bool,
     pub rate: Option<u32>,
+    /// When the last pause began, and when it ended.
+    paused_ms: u64,
     resumed_ms: u64,
+    rate_ended_ms: u64,
 }
 
 impl Control {
@@ -21,10 +24,13 @@ impl Control {
             group.map(|it| it.settings.pause).unwrap_or_default(),
             catalog.shard().hold,
         ];
+        let last = pauses.into_iter().max_by_key(|pause| pause.resumed_ms).unwrap_or_default();
         Self {
             is_paused: pauses.iter().any(|pause| pause.is_on),
             rate: topic.settings.firing.rate,
-            resumed_ms: pauses.iter().map(|pause| pause.resumed_ms).max().unwrap_or(0),
+            paused_ms: last.began_ms,
+            resumed_ms: last.resumed_ms,
+            rate_ended_ms: topic.settings.firing.rate_ended_ms,
         }
     }
 
@@ -35,12 +41,15 @@ impl Control {
 
     /// The time from which a message counts as late, if it can be late at all.
     pub fn late_from_ms(self, due_ms: u64) -> Option<u64> {
-        (!self.holds_back()).then_some(due_ms.max(self.resumed_ms))
+        (!self.holds_back()).then_some(due_ms.max(self.resumed_ms).max(self.rate_ended_ms))
     }
 
-    /// For how long a due message could not have fired. Its wait behind a fire rate does not count.
+    /// For how long a due message could not have fired. While its topic had a fire rate, only a pause counts.
     pub fn missed_for_ms(self, due_ms: u64, now_ms: u64) -> u64 {
-        if self.rate.is_some() { self.resumed_ms } else { now_ms }.saturating_sub(due_ms)
+        let paced_until_ms = if self.rate.is_some() { now_ms } else { self.rate_ended_ms };
+        let paused_for_ms =
+            self.resumed_ms.min(paced_until_ms).saturating_sub(due_ms.max(self.paused_ms));
+        paused_for_ms + now_ms.saturating_sub(due_ms.max(paced_until_ms))
     }
 }
 
@@ -64,7 +73,7 @@ pub struct RateShares {
 
 impl RateShares {
     /// Divides what the other shards leave of each rate evenly among those that have a backlog. A shard that has not
-    /// answered is `None`, and is taken to use its even share.
+    /// answered is `None`. It may be borrowing too, so then nothing is borrowed.
     pub fn divide(own: &[RateDemand], others: &[Option<Vec<RateDemand>>]) -> Self {
         let shard_count = others.len() as u32 + 1;
         let even = 1.0 / f64::from(shard_count);
@@ -72,7 +81,7 @@ impl RateShares {
             let (mut left, mut sharers) = (1.0, 1.0);
             for demands in others {
                 match demands.as_ref().map(|all| all.iter().find(|it| it.topic == *topic)) {
-                    None => left -= even,
+                    None => return (topic.clone(), even),
                     Some(Some(demand)) if demand.is_backlogged => sharers += 1.0,
                     Some(demand) => left -= demand.map_or(0.0, |it| it.used),
                 }

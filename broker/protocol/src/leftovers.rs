@@ -34,7 +34,8 @@ pub fn describes_delivery(key: &str) -> bool {
             | FIRST_POP_TIME
             | CHECK_TIMES
             | FIRED_NAME
-| SCHEDULED_MS
+            | SCHEDULED_MS
+            | EXTRA_MS
             | FORMER_IDS
             | "CONSUME_START_TIME"
             | "MAX_OFFSET"

@@ -9,6 +9,7 @@ pub mod bodies;
 pub mod codes;
 mod command;
 pub mod compression;
+mod cron_search;
 pub mod duration;
 mod fields;
 pub mod firing;

@@ -77,6 +77,8 @@ pub const SHIFT_MS: &str = "TMINUS_SHIFT_MS";
 pub const FIRED_NAME: &str = "TMINUS_FIRED_NAME";
 /// The time of a schedule's occurrence, before any jitter. In the schedule's own record, that of its next one.
 pub const SCHEDULED_MS: &str = "TMINUS_SCHEDULED_MS";
+/// In a schedule's own record, when it was last given an extra occurrence.
+pub const EXTRA_MS: &str = "TMINUS_EXTRA_MS";
 /// The ids that a message had on the shards that it has moved from, each in the form of [`id_key`].
 pub const FORMER_IDS: &str = "TMINUS_FORMER_IDS";
 /// The tokens of the last shifts of a pending message's time, so that none is made twice.

@@ -12,6 +12,7 @@ use jiff::tz::{TimeZone, TimeZoneDatabase};
 use jiff::{Timestamp, ZonedDateTime};
 use serde::{Deserialize, Serialize};
 
+use crate::cron_search;
 use crate::duration::{self, DAY_MS, is_blank};
 use crate::properties::{self, CRON, EVERY, IF_MISSED, JITTER, SCHEDULED_MS, TIME_ZONE, UNTIL_MS};
 
@@ -162,7 +163,7 @@ impl CronRule {
     }
 
     fn after(&self, time_ms: u64) -> Option<u64> {
-        let next = self.cron.find_next_occurrence(&self.second_of(time_ms)?, false).ok()?;
+        let next = cron_search::next_after(&self.cron, self.second_of(time_ms)?)?;
         u64::try_from(next.timestamp().as_millisecond()).ok().filter(|next_ms| *next_ms > time_ms)
     }
 
@@ -361,6 +362,17 @@ mod tests {
     }
 
     #[test]
+    fn the_limit_on_a_search_leaves_room_for_the_rarest_day_and_the_largest_gap() {
+        let next = |schedule: Schedule, from| schedule.after(ms(from)).unwrap();
+        assert_eq!(
+            next(berlin("0 12 * 2 SUN#5"), "2088-03-01T00:00Z"),
+            ms("2128-02-29T12:00+01:00")
+        );
+        let troll = parse(&[(CRON, "* * 1,2 * * *"), (TIME_ZONE, "Antarctica/Troll")]).unwrap();
+        assert_eq!(next(troll, "2027-03-28T00:00Z"), ms("2027-03-29T01:00+02:00"));
+    }
+
+    #[test]
     fn a_schedule_is_the_same_however_it_is_typed() {
         let typed = parse(&[
             (CRON, "\u{feff} 0  9\tl * mon\r\n"),
@@ -381,6 +393,8 @@ mod tests {
             (&[(CRON, "0 0 0 * * * 2030")], CRON, "7 fields"),
             (&[(CRON, "61 * * * *")], CRON, "not a cron expression"),
             (&[(CRON, "0 0 30 2 *")], CRON, "never fires"),
+            (&[(CRON, "0 0 31 2,4,6,9,11 *")], CRON, "never fires"),
+            (&[(CRON, "* * 2 * 3 SUN#L"), (TIME_ZONE, "Europe/Berlin")], CRON, "never fires"),
             (&[(CRON, "0 0 * * *"), (TIME_ZONE, "Berlin")], TIME_ZONE, "IANA"),
             (&[(CRON, "0 0 * * *"), (TIME_ZONE, "Etc/Unknown")], TIME_ZONE, "IANA"),
             (&[(CRON, "0 0 * * *"), (EVERY, "1h")], EVERY, "cannot go with"),

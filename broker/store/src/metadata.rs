@@ -307,14 +307,18 @@ pub struct Shard {
 #[serde(rename_all = "camelCase", default)]
 pub struct Pause {
     pub is_on: bool,
+    /// When firing was last stopped.
+    pub began_ms: u64,
     /// When firing was last let go. What fell due before that is late only from then on.
     pub resumed_ms: u64,
 }
 
 impl Pause {
     pub fn set(&mut self, is_on: bool, now_ms: u64) {
-        if std::mem::replace(&mut self.is_on, is_on) && !is_on {
-            self.resumed_ms = now_ms;
+        match (std::mem::replace(&mut self.is_on, is_on), is_on) {
+            (false, true) => self.began_ms = now_ms,
+            (true, false) => self.resumed_ms = now_ms,
+            _ => {}
         }
     }
 }
@@ -326,6 +330,8 @@ pub struct Firing {
     pub pause: Pause,
     /// The most messages that fire in a second, on all shards together.
     pub rate: Option<u32>,
+    /// When a rate was last taken away. What it had held back is late only from then on.
+    pub rate_ended_ms: u64,
     /// The jitter of a message that has none of its own.
     pub jitter_ms: u64,
 }

@@ -92,6 +92,8 @@ pub struct CatalogCopy {
     pub topics: Vec<Topic>,
     pub groups: Vec<CatalogGroup>,
     pub deletions: Vec<Deletion>,
+    /// Whether the first shard's firing is held. A new shard then begins held too.
+    pub is_held: bool,
 }
 
 /// How far a shard has copied the first shard's catalog.
@@ -143,19 +145,32 @@ struct OnWire {
     base: Option<u64>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     takes_differences: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_held: bool,
 }
 
 impl From<CatalogCopy> for OnWire {
     fn from(copy: CatalogCopy) -> Self {
-        let CatalogCopy { version, history, base, topics, groups, deletions } = copy;
-        Self { read_at: (0, version), history, base, topics, groups, deletions, ..Self::default() }
+        let CatalogCopy { version, history, base, topics, groups, deletions, is_held } = copy;
+        Self {
+            read_at: (0, version),
+            history,
+            base,
+            topics,
+            groups,
+            deletions,
+            is_held,
+            ..Self::default()
+        }
     }
 }
 
 impl From<OnWire> for CatalogCopy {
     fn from(wire: OnWire) -> Self {
-        let OnWire { read_at: (_, version), history, base, topics, groups, deletions, .. } = wire;
-        Self { version, history, base, topics, groups, deletions }
+        let OnWire {
+            read_at: (_, version), history, base, topics, groups, deletions, is_held, ..
+        } = wire;
+        Self { version, history, base, topics, groups, deletions, is_held }
     }
 }
 
@@ -224,6 +239,7 @@ impl CatalogCopy {
             topics: topics.cloned().collect(),
             groups: groups.map(|(name, group)| CatalogGroup::read(catalog, name, group)).collect(),
             deletions: catalog.deletions(),
+            is_held: catalog.shard().hold.is_on,
         }
     }
 

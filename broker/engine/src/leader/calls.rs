@@ -10,6 +10,7 @@ use super::leases::{acks, copies};
 use super::moves::arrivals;
 use super::schedule::names::{NameCalls, Request, check_owner};
 use super::schedule::timer_ops::{TimerOps, check_action};
+use super::waiting_sends::WaitingSends;
 use super::{Leader, describe};
 use crate::api::{
     Action, ClosedSession, GroupTopic, LeaderCall, Reply, Target, TimerOp, TimerOpResult,
@@ -39,18 +40,29 @@ impl Leader {
                 });
             }
             LeaderCall::TimerOp(op, reply) => match self.departures.check_at_rest(cx, &op) {
-                Ok(()) => return self.call(env, LeaderCall::TimerOpAmidMoves(op, reply)),
+                Ok(()) => begin_timer_op(
+                    cx,
+                    &mut self.timer_ops,
+                    &mut self.names,
+                    &mut self.waiting_sends,
+                    op,
+                    false,
+                    reply,
+                ),
                 Err(refusal) => reply.send(Err(refusal)),
             },
-            LeaderCall::TimerOpAmidMoves(op, reply) => {
-                if let Target::Key(text) | Target::Name(text) = &op.target {
-                    self.waiting_sends.hurry(cx, &mut self.names, &op.topic, text);
-                }
-                begin_timer_op(cx, &mut self.timer_ops, &mut self.names, op, reply);
-            }
+            LeaderCall::TimerOpAmidMoves(op, reply) => begin_timer_op(
+                cx,
+                &mut self.timer_ops,
+                &mut self.names,
+                &mut self.waiting_sends,
+                op,
+                true,
+                reply,
+            ),
 
             LeaderCall::HoldFiring(is_on, reply) => {
-                firing::hold_if_started_held(cx);
+                firing::hold_if_started_held(cx, self.started_held_ms);
                 let done = firing::hold(cx, is_on);
                 cx.answer_when_applied(reply, done);
             }
@@ -211,16 +223,23 @@ fn begin_timer_op(
     cx: &mut Context,
     timer_ops: &mut TimerOps,
     names: &mut NameCalls,
+    waiting_sends: &mut WaitingSends,
     op: TimerOp,
+    is_amid_moves: bool,
     reply: Reply<TimerOpResult>,
 ) {
+    if let Target::Key(text) | Target::Name(text) = &op.target {
+        waiting_sends.hurry(cx, names, &op.topic, text);
+    }
     let name = match op.target {
         Target::Name(name) => name,
         Target::Key(ref key) => {
             let behind_send = names.last_call_if_any_has(key);
-            return timer_ops.begin(cx, op, behind_send, reply);
+            return timer_ops.begin(cx, op, behind_send, is_amid_moves, reply);
         }
-        Target::Id { .. } | Target::Sent { .. } => return timer_ops.begin(cx, op, None, reply),
+        Target::Id { .. } | Target::Sent { .. } => {
+            return timer_ops.begin(cx, op, None, is_amid_moves, reply);
+        }
     };
     let owner = check_owner(cx, &name);
     let existing = cx.proposals.catalog().topic(&op.topic).map(|topic| topic.id);

@@ -85,6 +85,8 @@ pub struct Leader {
     retry_mover: RetryMover,
     rates: Rates,
     catalog_version: CatalogVersion,
+    /// When the program started, if this leader is to hold all firing for that start.
+    started_held_ms: Option<u64>,
 }
 
 /// What the leader learns from its followers' statuses.
@@ -115,7 +117,12 @@ fn raise_level_for_relocation(cx: &mut Context) {
 impl Leader {
     /// Sets up a replica that has just become leader. `census` is the replica's latest, if it has taken
     /// one.
-    pub fn new(env: &mut Env, census: Option<Arc<Census>>, peers: PeerFacts) -> Self {
+    pub fn new(
+        env: &mut Env,
+        census: Option<Arc<Census>>,
+        peers: PeerFacts,
+        started_held_ms: Option<u64>,
+    ) -> Self {
         let Env { ref store, now, .. } = *env;
         let mut leader = Self {
             common: CommonState {
@@ -143,6 +150,7 @@ impl Leader {
             retry_mover: RetryMover::default(),
             rates: Rates::default(),
             catalog_version: CatalogVersion::new(store),
+            started_held_ms,
             locks: Locks::new(store.catalog(), now),
         };
         leader.hear(env, peers);
@@ -225,7 +233,7 @@ impl Leader {
             self.broadcasts.write(cx);
         }
         if !writes_paused && !cx.proposals.is_backed_up() {
-            firing::hold_if_started_held(cx);
+            firing::hold_if_started_held(cx, self.started_held_ms);
             self.schedule.fire(cx, &mut self.timer_ops, &self.names)?;
             self.renewer.step(cx);
             self.evictor.step(cx)?;

@@ -37,7 +37,23 @@ fn view<'a>(host: &'a Host, store: &'a Store, own: u64) -> View<'a> {
     View { own, address, members: store.catalog().replicas(), peers, now: host.clock.now().steady }
 }
 
+/// How long after its start a follower keeps its wish to hold all firing. A leader that started with it has written the
+/// hold by then.
+const STARTED_HELD_MS: u64 = 10_000;
+
 impl ActiveReplica {
+    /// Drops a start's wish to hold all firing, once this replica serves under another leader. Otherwise it would stop a
+    /// running shard at some later failover.
+    pub(super) fn forget_held_start(&mut self, now: Now) {
+        if self.leadership.is_none()
+            && self.consensus.leader().is_some()
+            && self.readiness_tracker.readiness.serves()
+        {
+            self.started_held_ms
+                .take_if(|started_ms| *started_ms + STARTED_HELD_MS < now.wall_ms());
+        }
+    }
+
     pub(super) fn become_leader(&mut self, host: &Host, now: Now) {
         self.slow_start = Duration::ZERO;
         let term = self.consensus.term();
@@ -50,7 +66,7 @@ impl ActiveReplica {
         let metrics = &*host.metrics;
         let env = &mut Env { store: &mut self.store, settings, metrics, now, expiry, fault: None };
         self.leadership = Some(LeaderState {
-            leader: Leader::new(env, self.census.last().cloned(), peers),
+            leader: Leader::new(env, self.census.last().cloned(), peers, self.started_held_ms),
             tracker: PeerTracker::new(now.steady),
             term,
             since: now.steady,

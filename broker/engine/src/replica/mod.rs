@@ -58,6 +58,8 @@ pub(crate) struct ActiveReplica {
     pub store: Store,
     pub(crate) readiness_tracker: ReadinessTracker,
     pub is_ending: bool,
+    /// When the program started, for as long as this replica would hold all firing if it came to lead.
+    started_held_ms: Option<u64>,
     /// When this log took the place of a damaged one.
     pub replaced_damaged_log_at: Option<Duration>,
     sender: PeerSender,
@@ -139,6 +141,7 @@ impl ActiveReplica {
             store,
             readiness_tracker: ReadinessTracker::new(),
             is_ending: false,
+            started_held_ms: host.settings.started_held_ms,
             replaced_damaged_log_at: None,
             sender,
             reads: Reads::new(host.settings.auto_create_groups),
@@ -232,6 +235,7 @@ impl ActiveReplica {
         }
         self.start_leader_jobs(host);
         self.update_readiness(host, now.steady);
+        self.forget_held_start(now);
         self.sessions.expire(now.steady);
         self.reads.resume(&self.store, &self.sessions, now);
         self.reads.pulls.expire(&self.store, now.steady);

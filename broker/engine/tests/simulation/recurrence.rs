@@ -11,6 +11,7 @@ use tminus_engine::settings::Settings;
 use tminus_protocol::properties::{self, *};
 use tminus_protocol::schedule::{self, Schedule};
 use tminus_protocol::timer_name::{IfExists, PendingName};
+use tminus_store::metadata::Shift;
 
 use crate::edits::edit;
 use crate::firing::{pause, set_firing};
@@ -257,6 +258,81 @@ fn a_schedule_that_nobody_consumes_stops_at_its_topics_limit_and_goes_on_when_th
     world.commit("reader", "a", end);
     world.run_for("10s");
     assert!(world.bounds(queue("a", 0)).end > end);
+}
+
+#[test]
+fn schedules_that_have_no_room_hold_up_no_timer_and_all_go_on_later() {
+    let (mut world, _) = on_the_minute();
+    for at in 0..3000 {
+        world.submit(LeaderCall::SendNamed, declaration(&at.to_string(), at, at, &[(EVERY, "1h")]));
+        (at % 100 == 99).then(|| world.settle());
+    }
+    world.send("a", 5000..5001, Delay::AfterMs(3_601_000));
+    let limit = |max_bytes| AdminOp::TopicLimit { name: "a".into(), max_bytes };
+    edit(&mut world, limit(Some(8192))).unwrap();
+    world.run_for("1h2s");
+    assert_eq!(world.numbers("a"), [5000]);
+    world.reboot();
+    world.run_for("5s");
+    edit(&mut world, limit(None)).unwrap();
+    world.run_for("3s");
+    assert_eq!(world.numbers("a"), Vec::from_iter([5000].into_iter().chain(0..3000)));
+}
+
+#[test]
+fn a_wait_behind_a_fire_rate_skips_nothing_however_it_ends_and_a_long_pause_still_does() {
+    for (pause_for, expected) in [("1s", 200), ("2m", 101)] {
+        let (mut world, _) = on_the_minute();
+        for at in 0..200 {
+            let send = declaration(&at.to_string(), at, at, &[(EVERY, "1h"), (IF_MISSED, "skip")]);
+            world.call(LeaderCall::SendNamed, send).unwrap();
+        }
+        set_firing(&mut world, |it| it.fire_rate = Some(1));
+        world.run_for("1h100s500ms");
+        pause(&mut world, true);
+        world.run_for(pause_for);
+        pause(&mut world, false);
+        world.run_for("10s");
+        set_firing(&mut world, |it| it.fire_rate = Some(0));
+        world.run_for("1s");
+        assert_eq!(world.numbers("a").len(), expected);
+    }
+}
+
+#[test]
+fn a_new_body_keeps_the_time_of_a_rescheduled_occurrence() {
+    let (mut world, start_ms) = on_the_minute();
+    declare(&mut world, 1, &[(EVERY, "1h")]);
+    change(&mut world, job(), Action::Reschedule(Delay::AfterMs(6 * 3_600_000)));
+    world.run_for("2h");
+    declare(&mut world, 2, &[(EVERY, "1h")]);
+    world.run_for("3h59m");
+    assert_eq!(runs(&mut world, start_ms), []);
+    world.run_for("2m");
+    assert_eq!(runs(&mut world, start_ms), [(6 * 3600, 2)]);
+}
+
+#[test]
+fn only_a_fire_adds_a_run_and_its_repeats_amid_moves_add_none() {
+    let (mut world, start_ms) = on_the_minute();
+    let op = |target, action| TimerOp { topic: "a".into(), target, action };
+    let fire = Action::Reschedule(Delay::AfterMs(0));
+    world.send("a", 9..10, Delay::AfterMs(86_400_000));
+    world.submit(LeaderCall::SendNamed, declaration("job", 1, 1, &[(EVERY, "1h")]));
+    world.submit(LeaderCall::TimerOp, op(job(), fire));
+    world.run_for("10s");
+    for _ in 0..3 {
+        world.call(LeaderCall::TimerOpAmidMoves, op(Target::Key("order-1".into()), fire)).unwrap();
+    }
+    world.run_for("10s");
+    pause(&mut world, true);
+    world.run_for("90m");
+    for (token, target) in (0..).zip([job(), Target::Key("order-1".into())]) {
+        change(&mut world, target, Action::Shift(Shift { by_ms: -1, token }));
+    }
+    pause(&mut world, false);
+    world.run_for("10s");
+    assert_eq!(runs(&mut world, start_ms), [(0, 1), (10, 1), (3600, 1)]);
 }
 
 /// Each schedule's occurrences are its beat, with no gap unless it may have some, through all that can happen to it.

@@ -28,9 +28,8 @@ pub fn set_topic(cx: &mut Context, change: TopicFiring) -> Answer<()> {
     firing.pause.set(paused.unwrap_or(old.pause.is_on), cx.now.wall_ms());
     firing.rate = fire_rate.map_or(old.rate, |rate| (rate > 0).then_some(rate));
     firing.jitter_ms = jitter_ms.unwrap_or(old.jitter_ms);
-    // What the rate has held back is not late.
     if old.rate.is_some() && firing.rate.is_none() {
-        firing.pause.resumed_ms = cx.now.wall_ms();
+        firing.rate_ended_ms = cx.now.wall_ms();
     }
     if firing.is_controlled() {
         cx.require_format_level(FIRING_LEVEL, FIRING_FEATURE)?;
@@ -67,18 +66,15 @@ pub fn hold(cx: &mut Context, is_on: bool) -> Answer<()> {
 
 /// Holds all firing if this program was started so, and nobody has let it go on since. An older program would not heed
 /// the hold, but this one must not fire for want of a format level.
-pub fn hold_if_started_held(cx: &mut Context) {
-    let Pause { is_on, resumed_ms } = cx.proposals.catalog().shard().hold;
+pub fn hold_if_started_held(cx: &mut Context, started_held_ms: Option<u64>) {
+    let Pause { is_on, resumed_ms, .. } = cx.proposals.catalog().shard().hold;
     let is_open = cx.format_level() > 0;
-    if is_open
-        && !is_on
-        && cx.settings.started_held_ms.is_some_and(|started_ms| resumed_ms < started_ms)
-    {
+    if is_open && !is_on && started_held_ms.is_some_and(|started_ms| resumed_ms < started_ms) {
         write_hold(cx, true);
     }
 }
 
-fn write_hold(cx: &mut Context, is_on: bool) {
+pub(super) fn write_hold(cx: &mut Context, is_on: bool) {
     match is_on {
         true => info!("all firing is held, until `tminus firing resume`"),
         false => info!("firing goes on"),

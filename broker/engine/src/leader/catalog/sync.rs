@@ -12,7 +12,7 @@ use tminus_store::metadata::{Deletion, GroupSettings, Metadata, Topic, TopicSett
 use tminus_store::{CONSUMER_LEVEL, Catalog, FIRING_LEVEL, RELOCATION_LEVEL};
 use tracing::warn;
 
-use super::admin;
+use super::{admin, firing};
 use crate::api::{
     Answer, CatalogCopy, CatalogGroup, FIRING_FEATURE, GROUP_SETTINGS_FEATURE, MissingEntries,
     NAMESPACE_FEATURE,
@@ -32,6 +32,9 @@ pub fn copy(cx: &mut Context, catalog_copy: &CatalogCopy) -> MissingEntries {
     known.into_iter().for_each(|group| hold_for(cx, group, false));
     if !cx.proposals.catalog().has_copied_catalog() {
         cx.proposals.write_metadata(Metadata::ListCopied {});
+        if catalog_copy.is_held {
+            firing::write_hold(cx, true);
+        }
     }
     missing_from(catalog_copy, cx.proposals.catalog())
 }

@@ -54,6 +54,16 @@ impl Departures {
         {
             return Ok(Err(refusal));
         }
+        // Another shard might fire what this one holds. Names wait for a transfer that has begun, so that goes on.
+        let catalog = cx.proposals.catalog();
+        if catalog.shard().hold.is_on
+            && catalog.moves().leaving().next().is_none()
+            && matches!(step, MoveStep::Freeze { .. } | MoveStep::Hold { .. })
+        {
+            return Ok(Err(Refusal::Unavailable(
+                "no message moves while all firing is held".to_owned(),
+            )));
+        }
         let result = match step {
             // Frozen slots are given together. If a late step added more, some could be given and sent back while
             // the rest were not, and each shard would wait for the other.

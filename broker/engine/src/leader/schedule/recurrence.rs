@@ -9,17 +9,16 @@ use std::time::Duration;
 
 use tminus_protocol::leftovers::{self, DELAY_KEYS};
 use tminus_protocol::message::Message;
-use tminus_protocol::properties::{self, JITTER, SCHEDULED_MS, TIMER_DEQUEUE_MS, UNIQ_KEY};
+use tminus_protocol::properties::{
+    self, CRON, DELAY, EVERY, EXTRA_MS, JITTER, SCHEDULED_MS, TIME_ZONE, TIMER_DEQUEUE_MS, UNIQ_KEY,
+};
 use tminus_protocol::schedule::{self, IfMissed, Schedule};
 use tminus_protocol::timer_name::{Fingerprint, PendingName};
 use tminus_store::metadata::{Due, Topic};
-use tminus_store::{Outcome, Record, Timer};
+use tminus_store::{Outcome, Record, Timer, TopicId};
 use tracing::error;
 
-use super::shifts::Shifts;
-use super::timers::{
-    self, discard, for_consumers, rewrite_timer, set_due, settle_name, write_in_queue,
-};
+use super::timers::{discard, for_consumers, rewrite_timer, set_due, settle_name, write_in_queue};
 use crate::api::{Answer, Delay, MessagePart, NewMessage, Refusal};
 use crate::firing::Control;
 use crate::leader::context::Context;
@@ -28,6 +27,8 @@ use crate::space::intake::Amount;
 
 /// With `skip`, an occurrence that could not fire for this long is missed. A failover takes far less.
 const MISSED_AFTER_MS: u64 = 60_000;
+/// An operation's repeats amid moves all come within this time.
+const REPEATED_WITHIN_MS: u64 = 5000;
 
 /// How much later than asked a message is due. `seed` is its name, or else its unique key, so that the same message
 /// always gets the same jitter.
@@ -56,7 +57,8 @@ pub fn start_ms(delay: Delay, due_ms: u64) -> Option<u64> {
 
 /// Whether a send asks for just the schedule that is pending already.
 pub fn is_identical(new: &NewMessage, old_text: &str, old_body: &[u8]) -> bool {
-    let is_senders = |key: &str| key != UNIQ_KEY && !leftovers::describes_delivery(key);
+    let is_senders =
+        |key: &str| ![UNIQ_KEY, DELAY].contains(&key) && !leftovers::describes_delivery(key);
     let wishes =
         |text| BTreeMap::from_iter(properties::iter(text).filter(|(key, _)| is_senders(key)));
     new.body == old_body && wishes(&new.properties) == wishes(old_text)
@@ -77,7 +79,6 @@ pub fn first_scheduled_ms(
     let Some((old, next_ms)) = old else {
         return schedule.first_after(now_ms, start_ms).map_err(refusal);
     };
-    let asked_start = |text| DELAY_KEYS.map(|key| properties::get(text, key));
     let keeps_beat = old.rule == schedule.rule && asked_start(old_text) == asked_start(text);
     let before_next_ms = next_ms.saturating_sub(1);
     let first = match start_ms {
@@ -86,6 +87,19 @@ pub fn first_scheduled_ms(
         _ => schedule.first_after(now_ms, start_ms),
     };
     first.map_err(refusal)
+}
+
+/// The properties that give a schedule its start. A level is never one: only a reschedule leaves it.
+fn asked_start(text: &str) -> [Option<&str>; DELAY_KEYS.len()] {
+    DELAY_KEYS.map(|key| properties::get(text, key).filter(|_| key != DELAY))
+}
+
+/// Whether a replacement, whose next occurrence has been set, is due when the old schedule was, even if that had
+/// been rescheduled.
+pub fn keeps_due_time(text: &str, old_text: &str) -> bool {
+    let timing =
+        |text| [CRON, TIME_ZONE, EVERY, JITTER, SCHEDULED_MS].map(|key| properties::get(text, key));
+    timing(text) == timing(old_text) && asked_start(text) == asked_start(old_text)
 }
 
 /// Makes a schedule's properties name its next occurrence, and returns when that is due.
@@ -107,18 +121,17 @@ pub fn schedule_of(cx: &Context, pending: &Message) -> Option<Schedule> {
     })
 }
 
-/// Delivers a due schedule's occurrence, and sets its next. Proposes nothing while its topic may take no more: an
-/// occurrence is new data, for which no room has been kept.
-pub fn fire(cx: &mut Context, timer: Timer, pending: Message, schedule: &Schedule) {
+/// Whether a schedule's topic may take another occurrence. That is new data, for which no room has been kept.
+pub fn has_room(cx: &mut Context, timer: Timer) -> bool {
     let (space, inputs) = cx.space_mut();
     let topic = inputs.proposals.catalog().topic_by_id(timer.topic);
     let amount = Amount::of_message(timer.size.into(), true);
-    if !matches!(
-        space.check_send(&inputs, topic, amount, SpaceClass::Send),
-        Admission::Accept | Admission::Paced
-    ) {
-        return;
-    }
+    let admission = space.check_send(&inputs, topic, amount, SpaceClass::Send);
+    matches!(admission, Admission::Accept | Admission::Paced)
+}
+
+/// Delivers a due schedule's occurrence, and sets its next. The caller has checked that there is room.
+pub fn fire(cx: &mut Context, timer: Timer, pending: Message, schedule: &Schedule) {
     let now_ms = cx.now.wall_ms();
     let name = PendingName::of(pending.properties).map_or("", |it| it.name);
     let catalog = cx.proposals.catalog();
@@ -162,28 +175,26 @@ pub fn fire(cx: &mut Context, timer: Timer, pending: Message, schedule: &Schedul
     rewrite_timer(cx, timer.topic, timer, due, Message { properties: &text, ..pending });
 }
 
-/// Adds an occurrence that is due now, and leaves the schedule as it is. The occurrence is a delayed message of its own,
-/// so that a pause holds it like any other.
-fn fire_extra(cx: &mut Context, timer: Timer, pending: Message) {
+/// Whether a new due time asks for an extra occurrence, which leaves the schedule as it is.
+pub fn asks_for_extra(text: &str, due: Due, now_ms: u64) -> bool {
+    due.due_ms <= now_ms && Schedule::is_in(text)
+}
+
+/// Whether a schedule has just had an extra occurrence. An operation is repeated while messages move between shards,
+/// and must not add another.
+pub fn has_had_extra(text: &str, now_ms: u64) -> bool {
+    let last_ms = properties::get(text, EXTRA_MS).and_then(|ms| ms.parse::<u64>().ok());
+    last_ms.is_some_and(|last_ms| now_ms.abs_diff(last_ms) < REPEATED_WITHIN_MS)
+}
+
+/// Adds an occurrence that is due now. It is a delayed message of its own, so that a pause holds it like any other.
+pub fn add_extra(cx: &mut Context, topic: TopicId, pending: Message) {
     let now_ms = cx.now.wall_ms();
     let id = cx.proposals.next_offset();
     let mut text = for_consumers(&occurrence_text(&pending, now_ms, &id.to_be_bytes()));
     set_due(&mut text, Due::at(now_ms));
     let message = Message { log_offset: id, store_ms: now_ms, properties: &text, ..pending };
-    cx.proposals.write(&Record::Delayed {
-        topic: timer.topic,
-        due_ms: now_ms,
-        level: 0,
-        message,
-        ends: None,
-    });
-    rewrite_timer(
-        cx,
-        timer.topic,
-        timer,
-        Due { due_ms: timer.due_ms, level: timer.level },
-        pending,
-    );
+    cx.proposals.write(&Record::Delayed { topic, due_ms: now_ms, level: 0, message, ends: None });
 }
 
 /// Gives an occurrence its time, and a message id that no other has.
@@ -198,14 +209,6 @@ fn occurrence_text(pending: &Message, scheduled_ms: u64, salt: &[u8]) -> String 
     let mut text = pending.properties.to_owned();
     properties::set(&mut text, UNIQ_KEY, format_args!("{:032X}", id.0));
     properties::set(&mut text, SCHEDULED_MS, scheduled_ms);
+    properties::remove(&mut text, EXTRA_MS);
     text
-}
-
-/// Gives a pending message a new due time. For a schedule that moves only its next occurrence, and a time that is not
-/// in the future asks for an extra one.
-pub fn reschedule(cx: &mut Context, timer: Timer, pending: Message, due: Due, shifts: &Shifts) {
-    match Schedule::of(pending.properties) {
-        Ok(Some(_)) if due.due_ms <= cx.now.wall_ms() => fire_extra(cx, timer, pending),
-        _ => timers::reschedule(cx, timer, pending, due, shifts),
-    }
 }

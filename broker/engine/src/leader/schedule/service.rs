@@ -9,6 +9,7 @@ use std::time::Duration;
 use tminus_protocol::message::Message;
 use tminus_protocol::names::HALF_TOPIC;
 use tminus_protocol::properties;
+use tminus_protocol::schedule::Schedule;
 use tminus_protocol::timer_name::{self, PendingName};
 use tminus_store::metadata::Metadata;
 use tminus_store::{Catalog, Error, Outcome, Record, Result, Store, Timer, TopicId};
@@ -173,8 +174,11 @@ impl ScheduleService {
             let exists = cx.proposals.catalog().topic_by_id(topic).is_some();
             let due_by_ms = if exists { cx.now.wall_ms() } else { u64::MAX };
             let pace = control.rate.map(|rate| self.paces.begin(topic, rate, cx.now.steady));
-            let turn = Turn { topic, due_by_ms, pace };
+            let mut without_room = Vec::new();
+            let turn = Turn { topic, due_by_ms, pace, without_room: &mut without_room };
             let served = serve(cx, &self.windows, turn, timer_ops, names, &mut budget)?;
+            without_room.into_iter().for_each(|timer| self.windows.set_aside(timer));
+            let served = served.min(self.tend_set_aside(cx, topic, served));
             self.windows.floor(topic).inspect(|floor| cx.store.raise_floor(topic, *floor));
             let load = self.windows.plan_load(topic, due_by_ms).map_or(WHEN_WOKEN, Next::AtMs);
             let next = served.min(load);
@@ -187,6 +191,28 @@ impl ScheduleService {
         }
         Ok(())
     }
+
+    /// Takes a topic's schedules back once there is room for them, and otherwise says when to look again. That waits
+    /// until all else that is due has been served, or each return would hold it up anew.
+    fn tend_set_aside(&mut self, cx: &mut Context, topic: TopicId, served: Next) -> Next {
+        let Some(first) = self.windows.first_set_aside(topic) else { return WHEN_WOKEN };
+        let is_served =
+            served != Next::Turn && self.windows.is_loaded_past(topic, cx.now.wall_ms());
+        let is_deleted = cx.proposals.catalog().topic_by_id(topic).is_none();
+        if is_deleted || is_served && recurrence::has_room(cx, first) {
+            self.windows.take_back(topic);
+        }
+        Next::AtMs(after(cx.now, RETRY))
+    }
+}
+
+/// What came of an attempt to end a due timer.
+enum Attempt {
+    Ended,
+    /// The message stays pending, and is to be tried again this soon.
+    Waits(Duration),
+    /// The message is a schedule, and its topic may take no occurrence now.
+    LacksRoom,
 }
 
 /// One topic's turn at firing.
@@ -195,13 +221,15 @@ struct Turn<'a> {
     due_by_ms: u64,
     /// The topic's pace, if it has a fire rate.
     pace: Option<&'a mut Pace>,
+    /// Collects the schedules that could not fire for want of room.
+    without_room: &'a mut Vec<Timer>,
 }
 
 /// Ends the timers in a topic's window that are due by `due_by_ms`, as far as the budget and the pace go.
 fn serve(
     cx: &mut Context,
     windows: &Windows,
-    Turn { topic, due_by_ms, mut pace }: Turn,
+    Turn { topic, due_by_ms, mut pace, without_room }: Turn,
     timer_ops: &mut TimerOps,
     names: &NameCalls,
     budget: &mut Budget,
@@ -228,16 +256,18 @@ fn serve(
         }
         if budget.is_spent() {
             // Another turn helps only if this one has got somewhere.
-            return Ok(if cx.proposals.end() > began_at { Next::Turn } else { retry });
+            let has_advanced = cx.proposals.end() > began_at || !without_room.is_empty();
+            return Ok(if has_advanced { Next::Turn } else { retry });
         }
         budget.spend_on_record(timer.size);
         match end_timer(cx, timer, timer_ops, names, budget)? {
-            None => {
+            Attempt::LacksRoom => without_room.push(timer),
+            Attempt::Ended => {
                 has_fired = true;
                 pace.iter_mut().for_each(|pace| pace.count_firing(cx.now.steady));
             }
             // A message that cannot be ended now stays pending, and those behind it go on.
-            Some(pause) => for_passed = for_passed.min(Next::AtMs(after(cx.now, pause))),
+            Attempt::Waits(pause) => for_passed = for_passed.min(Next::AtMs(after(cx.now, pause))),
         }
     }
     Ok(if has_fired { Next::AfterApply } else { for_passed })
@@ -247,39 +277,46 @@ fn after(now: Now, pause: Duration) -> u64 {
     (now.wall + pause).as_millis() as u64
 }
 
-/// Proposes what becomes of a due message. If that cannot be done now, returns how soon to try again.
+/// Proposes what becomes of a due message.
 fn end_timer(
     cx: &mut Context,
     timer: Timer,
     timer_ops: &mut TimerOps,
     names: &NameCalls,
     budget: &mut Budget,
-) -> Result<Option<Duration>> {
+) -> Result<Attempt> {
     let Some(topic) = cx.proposals.catalog().topic_by_id(timer.topic) else {
         // The record omits the keys: no search can reach those index entries, and they go with the log.
         let at_ms = cx.now.wall_ms();
         let outcome = Outcome::Cancelled;
         cx.proposals.write(&Record::Discarded { outcome, at_ms, keys: "", ends: timer });
         cx.proposals.may_close_entry();
-        return Ok(None);
+        return Ok(Attempt::Ended);
     };
     if cx.proposals.catalog().moves().holds(timer.id) {
-        return Ok(Some(MOVE_PAUSE));
+        return Ok(Attempt::Waits(MOVE_PAUSE));
     }
     let is_half = topic.name == HALF_TOPIC;
-    let mut pause = RETRY;
+    let mut if_pending = Attempt::Waits(RETRY);
     let act = |cx: &mut Context, message: Message| {
         // An operation that waits for this message wins over its firing, and so does a call on its name.
         match timer_ops.meet(cx, timer, message, Room::Needed, budget) {
             Met::Changed | Met::MustWait => {}
             Met::NotNamed if is_half => transactions::check(cx, timer, message),
-            Met::NotNamed if names.came_in_time_for(timer, &message) => pause = NAME_PAUSE,
+            Met::NotNamed if names.came_in_time_for(timer, &message) => {
+                if_pending = Attempt::Waits(NAME_PAUSE)
+            }
+            Met::NotNamed
+                if Schedule::is_in(message.properties) && !recurrence::has_room(cx, timer) =>
+            {
+                if_pending = Attempt::LacksRoom
+            }
             Met::NotNamed => fire(cx, timer, message),
         }
     };
     match with_pending(cx, timer, act) {
         Ok(()) | Err(Error::Io { .. }) => {
-            Ok((!cx.proposals.is_in_flight(timer.id)).then_some(pause))
+            Ok(if cx.proposals.is_in_flight(timer.id) { Attempt::Ended } else { if_pending })
         }
         Err(error) => Err(error),
     }

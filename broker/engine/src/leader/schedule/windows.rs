@@ -45,8 +45,10 @@ pub struct Windows {
 struct Window {
     timers: BTreeMap<TimerKey, Timer>,
     pages: u64,
-    /// `timers` has every pending timer of the topic that comes before this due time and id.
+    /// `timers` has every pending timer of the topic that comes before this due time and id, but for those set aside.
     end: TimerKey,
+    /// The first of the due schedules that have been set aside for want of room, so that the timers behind them can fire.
+    first_set_aside: Option<Timer>,
     load: Load,
     look_ahead_ms: u64,
 }
@@ -67,7 +69,14 @@ fn pages_of(timer: &Timer) -> u64 {
 impl Window {
     fn ending_at(end: TimerKey) -> Self {
         let look_ahead_ms = LOOK_AHEAD_MS.start;
-        Self { timers: BTreeMap::new(), pages: 0, end, load: Load::Idle, look_ahead_ms }
+        Self {
+            timers: BTreeMap::new(),
+            pages: 0,
+            end,
+            first_set_aside: None,
+            load: Load::Idle,
+            look_ahead_ms,
+        }
     }
 
     /// The point before which the window takes new timers.
@@ -158,6 +167,33 @@ impl Windows {
         });
     }
 
+    /// Takes a due schedule out of its window, until [`Self::take_back`].
+    pub fn set_aside(&mut self, timer: Timer) {
+        self.change(timer.topic, |window, _| {
+            window.pages -= window.timers.remove(&timer.order()).as_ref().map_or(0, pages_of);
+            let candidates = window.first_set_aside.into_iter().chain([timer]);
+            window.first_set_aside = candidates.min_by_key(|it| it.order());
+        });
+    }
+
+    pub fn first_set_aside(&self, topic: TopicId) -> Option<Timer> {
+        self.by_topic.get(&topic)?.first_set_aside
+    }
+
+    /// Whether a topic's window has been loaded past a time.
+    pub fn is_loaded_past(&self, topic: TopicId, time_ms: u64) -> bool {
+        self.by_topic.get(&topic).is_some_and(|window| window.end.0 > time_ms)
+    }
+
+    /// Has the next load bring back what was set aside.
+    pub fn take_back(&mut self, topic: TopicId) {
+        self.change(topic, |window, _| {
+            if let Some(first) = window.first_set_aside.take() {
+                window.shorten(first.order());
+            }
+        });
+    }
+
     /// Drops the window of a topic that has nothing pending.
     pub fn forget(&mut self, topic: TopicId) {
         self.pages -= self.by_topic.remove(&topic).map_or(0, |window| window.pages);
@@ -171,8 +207,9 @@ impl Windows {
 
     /// A due time and id that no pending timer of the topic comes before.
     pub fn floor(&self, topic: TopicId) -> Option<TimerKey> {
-        let first = self.timers(topic).next().map(|timer| timer.order());
-        first.or_else(|| Some(self.by_topic.get(&topic)?.end))
+        let firsts = self.timers(topic).next().into_iter().chain(self.first_set_aside(topic));
+        let first = firsts.map(|timer| timer.order()).min();
+        first.into_iter().chain([self.by_topic.get(&topic)?.end]).min()
     }
 
     /// Asks for a load if the topic's window needs one, where timers count as due by `due_by_ms`. Returns

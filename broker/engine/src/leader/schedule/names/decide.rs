@@ -13,10 +13,10 @@ use crate::api::{Answer, Place, Refusal, Reply, SendReceipt, Stored, TimerOpResu
 use crate::budget::Budget;
 use crate::leader::context::Context;
 use crate::leader::disk_space::SpaceClass;
-use crate::leader::schedule::recurrence::{self, reschedule};
+use crate::leader::schedule::recurrence;
 use crate::leader::schedule::shifts::Shifts;
 use crate::leader::schedule::timer_ops::{Change, GROWTH_BYTES, TimerOps};
-use crate::leader::schedule::timers::{discard, remember, set_due};
+use crate::leader::schedule::timers::{discard, remember, reschedule, set_due};
 use crate::space::intake::RECORD_BYTES;
 
 /// A name as the calls so far have left it.
@@ -36,6 +36,8 @@ struct Draft<'a> {
     is_cancelled_anew: bool,
     /// The shifts that the pending message has had.
     shifts: Shifts,
+    /// Whether a call has asked the pending schedule for an extra occurrence. Calls that are decided together get one.
+    has_extra: bool,
 }
 
 /// A call that has succeeded. Its answer names the message that has the name in the end.
@@ -147,6 +149,7 @@ impl<'a> Draft<'a> {
             send,
             other_sends: Vec::new(),
             is_cancelled_anew: false,
+            has_extra: false,
             shifts: stored.map(|(_, message)| Shifts::of(message.properties)).unwrap_or_default(),
         }
     }
@@ -197,6 +200,12 @@ impl<'a> Draft<'a> {
                         || &line.name,
                     );
                     *due = recurrence::set_next(text, first_ms, jitter_ms);
+                    if let State::Pending(old_due) = self.state
+                        && recurrence::keeps_due_time(text, old_text)
+                    {
+                        *due = old_due;
+                        set_due(text, old_due);
+                    }
                 }
                 self.other_sends.extend(self.send.replace(send.fingerprint));
                 self.state = State::Pending(send.due);
@@ -209,6 +218,19 @@ impl<'a> Draft<'a> {
     }
 
     fn change(&mut self, cx: &Context, change: Change) -> Answer<TimerOpResult> {
+        let now_ms = cx.now.wall_ms();
+        if let (Change::Reschedule(due), Some((text, body))) = (change, self.pending())
+            && recurrence::asks_for_extra(text, due, now_ms)
+        {
+            cx.admit((text.len() + body.len()) as u64 + GROWTH_BYTES, SpaceClass::Retry)?;
+            self.has_extra = true;
+            return Ok(TimerOpResult::Applied {
+                count: 1,
+                id: self.id,
+                due_ms: Some(now_ms),
+                continues: false,
+            });
+        }
         let due = match (change, self.state) {
             (Change::Cancel, State::Pending(_)) => None,
             // A cancellation is remembered even if it finds nothing, since its send may be yet to come.
@@ -223,7 +245,7 @@ impl<'a> Draft<'a> {
             }
             (Change::Reschedule(due), State::Pending(_)) => Some(due),
             (Change::Shift(shift), State::Pending(due)) => {
-                Some(self.shifts.apply(shift, due, cx.now.wall_ms()))
+                Some(self.shifts.apply(shift, due, now_ms))
             }
             (_, State::Settled(outcome)) => {
                 return Ok(TimerOpResult::AlreadySettled { id: self.id, outcome });
@@ -248,6 +270,7 @@ impl<'a> Draft<'a> {
         self.keeps_stored = false;
         self.created = None;
         self.is_cancelled_anew = true;
+        self.has_extra = false;
     }
 
     /// The unique key of the name's pending message.
@@ -287,11 +310,17 @@ impl<'a> Draft<'a> {
                 });
                 budget.spend_on_bytes(message.body.len() + message.properties.len());
                 timer_ops.note_named_send(cx, *number, *topic, &message);
+                if self.has_extra && send.schedule.is_some() {
+                    recurrence::add_extra(cx, *topic, message);
+                }
                 id
             }
             (State::Pending(due), None, Some((timer, message))) => {
                 if due != (Due { due_ms: timer.due_ms, level: timer.level }) {
                     reschedule(cx, timer, message, due, &self.shifts);
+                }
+                if self.has_extra {
+                    recurrence::add_extra(cx, *topic, message);
                 }
                 timer.id
             }

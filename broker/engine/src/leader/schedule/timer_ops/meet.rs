@@ -1,6 +1,7 @@
 //! Meeting a message: carrying out every waiting operation that names it, in one record.
 
 use tminus_protocol::message::Message;
+use tminus_protocol::properties::{self, EXTRA_MS};
 use tminus_store::metadata::{Due, OpId};
 use tminus_store::{Outcome, Timer};
 
@@ -9,9 +10,9 @@ use crate::api::Answer;
 use crate::budget::Budget;
 use crate::leader::context::Context;
 use crate::leader::disk_space::SpaceClass;
-use crate::leader::schedule::recurrence::reschedule;
+use crate::leader::schedule::recurrence;
 use crate::leader::schedule::shifts::Shifts;
-use crate::leader::schedule::timers::{discard, settle_name};
+use crate::leader::schedule::timers::{discard, reschedule, settle_name};
 use crate::leader::schedule::transactions;
 
 /// How many bytes a rescheduled copy may take beyond its original.
@@ -52,7 +53,9 @@ pub(super) fn meet(
         return Met::MustWait;
     }
     loop {
-        let changes = ids.iter().filter_map(|id| Some(waiting.get_mut(*id)?.change));
+        let changes = ids
+            .iter()
+            .filter_map(|id| waiting.get_mut(*id).map(|op| (op.change, op.is_amid_moves)));
         let Some((at, effect)) = net_effect(cx, timer, &message, changes) else {
             return Met::NotNamed;
         };
@@ -85,34 +88,45 @@ pub(super) fn meet(
 /// What some operations come to.
 enum Effect {
     Cancel,
-    Reschedule(Due, Shifts),
+    /// `has_extra` says that the message is a schedule, and gets an extra occurrence too.
+    Reschedule {
+        due: Due,
+        shifts: Shifts,
+        has_extra: bool,
+    },
     Commit,
 }
 
 /// Works out what changes come to, taken in order, and which is the last that has an effect. That is the first
-/// that settles the message, if one does. Those behind it will find the message settled.
+/// that settles the message, if one does. Those behind it will find the message settled. Each change comes with whether
+/// it was made amid moves.
 fn net_effect(
     cx: &Context,
     timer: Timer,
     message: &Message,
-    changes: impl Iterator<Item = Change>,
+    changes: impl Iterator<Item = (Change, bool)>,
 ) -> Option<(usize, Effect)> {
     let mut due = Due { due_ms: timer.due_ms, level: timer.level };
     let mut shifts = None;
     let mut last = None;
-    for (at, change) in changes.enumerate() {
+    let mut has_extra = false;
+    let (text, now_ms) = (message.properties, cx.now.wall_ms());
+    for (at, (change, is_amid_moves)) in changes.enumerate() {
         match change {
             Change::Cancel => return Some((at, Effect::Cancel)),
             Change::Commit => return Some((at, Effect::Commit)),
+            Change::Reschedule(new) if recurrence::asks_for_extra(text, new, now_ms) => {
+                has_extra |= !(is_amid_moves && recurrence::has_had_extra(text, now_ms))
+            }
             Change::Reschedule(new) => due = new,
             Change::Shift(shift) => {
-                let shifts = shifts.get_or_insert_with(|| Shifts::of(message.properties));
-                due = shifts.apply(shift, due, cx.now.wall_ms());
+                let shifts = shifts.get_or_insert_with(|| Shifts::of(text));
+                due = shifts.apply(shift, due, now_ms);
             }
         }
         last = Some(at);
     }
-    Some((last?, Effect::Reschedule(due, shifts.unwrap_or_default())))
+    Some((last?, Effect::Reschedule { due, shifts: shifts.unwrap_or_default(), has_extra }))
 }
 
 fn carry_out(
@@ -131,7 +145,14 @@ fn carry_out(
     match effect {
         // A cancellation needs no new space: it takes less than the firing that it saves.
         Effect::Cancel => cancel(cx, timer, message),
-        Effect::Reschedule(due, shifts) => {
+        Effect::Reschedule { due, shifts, has_extra: true } => {
+            admit(cx, 2 * (u64::from(timer.size) + GROWTH_BYTES))?;
+            let mut text = message.properties.to_owned();
+            properties::set(&mut text, EXTRA_MS, cx.now.wall_ms());
+            reschedule(cx, timer, Message { properties: &text, ..message }, due, &shifts);
+            recurrence::add_extra(cx, timer.topic, message);
+        }
+        Effect::Reschedule { due, shifts, has_extra: false } => {
             admit(cx, u64::from(timer.size) + GROWTH_BYTES)?;
             reschedule(cx, timer, message, due, &shifts);
         }

@@ -75,6 +75,7 @@ impl TimerOps {
         cx: &mut Context,
         timer_op: TimerOp,
         behind_send: Option<u64>,
+        is_amid_moves: bool,
         reply: Reply<TimerOpResult>,
     ) {
         let TimerOp { topic, target, action } = timer_op;
@@ -97,7 +98,11 @@ impl TimerOps {
         };
         self.next_number += 1;
         let id = OpId { before: cx.proposals.end(), number: self.next_number };
-        let op = Op { reply: Some(reply), ..Op::new(topic.id, target, change, cx.now.steady) };
+        let op = Op {
+            reply: Some(reply),
+            is_amid_moves,
+            ..Op::new(topic.id, target, change, cx.now.steady)
+        };
         self.waiting.add(id, op, after.max(cx.store.applied().offset));
         self.behind_sends.extend(behind_send.map(|number| (number, id)));
     }

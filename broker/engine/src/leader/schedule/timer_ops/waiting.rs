@@ -18,6 +18,8 @@ pub struct Op {
     pub topic: TopicId,
     pub target: Target,
     pub change: Change,
+    /// Whether messages are moving between shards, so that the caller makes the operation more than once.
+    pub is_amid_moves: bool,
     pub arrived: Duration,
     /// Where to send the answer. `None` means that the operation is logged, and so has been answered.
     pub reply: Option<Reply<TimerOpResult>>,
@@ -60,6 +62,7 @@ impl Op {
             topic,
             target,
             change,
+            is_amid_moves: false,
             arrived,
             reply: None,
             late_records: Vec::new(),
