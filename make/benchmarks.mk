@@ -1,6 +1,6 @@
 # The benchmarks. docs/performance.md gives each one's method.
 
-.PHONY: bench bench-orders bench-peers bench-stalls bench-growth
+.PHONY: bench bench-orders bench-peers bench-stalls bench-growth bench-import
 .PHONY: bench-scaling bench-backlog bench-replicas bench-space bench-failover bench-operator
 .PHONY: bench-firing
 
@@ -35,6 +35,9 @@ bench-stalls: ## How late timers are beside large or many changes
 
 bench-growth: ## Costs that must not grow with the broker's age or size
 	tests/bench/run growth
+
+bench-import: ## An import, an export and send --lines, beside timer sends
+	tests/bench/run import $(COUNT)
 
 bench-scaling: ## Many topics, queues and connections
 	tests/bench/run scaling

@@ -80,7 +80,7 @@ start_apache() {
 
 start_apache_name_server() { start_apache namesrv.NamesrvStartup; }
 
-# Turns on what Tminus always has. The last two lines keep it from shedding load on a busy machine.
+# Turns on what Tminus always has. Two lines keep it from shedding load on a busy machine. MORE_CONF adds more.
 start_apache_broker() {
   cat >"$SCRATCH/broker.conf" <<CONF
 brokerName=broker-a
@@ -94,6 +94,7 @@ recallMessageEnable=true
 traceTopicEnable=true
 brokerFastFailureEnable=false
 osPageCacheBusyTimeOutMills=60000
+${MORE_CONF:-}
 CONF
   start_apache broker.BrokerStartup -c "$SCRATCH/broker.conf"
   # It can report success before the name server knows it.

@@ -5,8 +5,10 @@
 //! `pending.rs` and `admin.rs` add the requests to its [`Connection`].
 
 mod admin;
+mod apache;
 mod connection;
 mod dialer;
+mod export;
 #[cfg(feature = "grpc")]
 mod firing;
 pub mod grpc;
@@ -18,8 +20,10 @@ use tminus_protocol::FieldError;
 use tminus_protocol::message::MessageError;
 
 pub use admin::Identity;
+pub use apache::QueueEntry;
 pub use connection::Connection;
 pub use dialer::{Dialer, crypto_provider};
+pub use export::{Exported, Import};
 pub use messages::{Outgoing, Received};
 pub use requests::{Pull, Pulled, Queue, Sent};
 

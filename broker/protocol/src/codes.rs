@@ -90,6 +90,9 @@ pub mod request {
     pub const PAUSE_GROUP: i32 = 27013;
     pub const HOLD_FIRING: i32 = 27014;
     pub const ADVANCE_CLOCK: i32 = 27015;
+    // The `export` module has the bodies of these two.
+    pub const EXPORT_PENDING: i32 = 27018;
+    pub const IMPORT_PENDING: i32 = 27019;
 }
 
 pub mod response {

@@ -11,6 +11,7 @@ mod command;
 pub mod compression;
 mod cron_search;
 pub mod duration;
+pub mod export;
 mod fields;
 pub mod firing;
 mod frame;

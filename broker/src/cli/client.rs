@@ -89,28 +89,29 @@ impl Client {
     }
 
     pub async fn shards(&self) -> Result<Shards> {
+        let (dialer, name_server, ClusterInfo { broker_addr_table, .. }) = self.cluster().await?;
+        let names = Vec::from_iter(broker_addr_table.keys().cloned()).join(", ");
+        let wanted = broker_addr_table
+            .into_iter()
+            .filter(|(name, _)| self.shard.as_ref().is_none_or(|it| it == name));
+        let addresses = BTreeMap::from_iter(
+            wanted.filter_map(|(name, mut it)| Some((name, it.broker_addrs.remove(&0)?))),
+        );
+        if addresses.is_empty() {
+            let missing = format!("there is no such shard; the shards are {names}");
+            return Err(Finding::Missing(missing).into());
+        }
+        Ok(Shards { dialer, name_server, addresses })
+    }
+
+    /// Finds the first name server that answers. Returns its dialer, its address, and the brokers that it lists.
+    pub async fn cluster(&self) -> Result<(Dialer, String, ClusterInfo)> {
         let signer = self.signer()?;
         let mut failure = anyhow!("the address is empty");
         for address in self.namesrv.split(';').map(str::trim).filter(|it| !it.is_empty()) {
             let dialer = self.dialer(signer.clone(), address)?;
             match in_time(address, async { dialer.open(address).await?.cluster().await }).await {
-                Ok(ClusterInfo { broker_addr_table, .. }) => {
-                    let names = Vec::from_iter(broker_addr_table.keys().cloned()).join(", ");
-                    let wanted = broker_addr_table
-                        .into_iter()
-                        .filter(|(name, _)| self.shard.as_ref().is_none_or(|it| it == name));
-                    let addresses =
-                        BTreeMap::from_iter(wanted.filter_map(|(name, mut it)| {
-                            Some((name, it.broker_addrs.remove(&0)?))
-                        }));
-                    if addresses.is_empty() {
-                        return Err(Finding::Missing(format!(
-                            "there is no such shard; the shards are {names}"
-                        ))
-                        .into());
-                    }
-                    return Ok(Shards { dialer, name_server: address.to_owned(), addresses });
-                }
+                Ok(cluster) => return Ok((dialer, address.to_owned(), cluster)),
                 Err(cause) => failure = cause,
             }
         }
@@ -214,6 +215,11 @@ impl Shards {
         }
         Err(failure)
     }
+}
+
+/// Connects to a broker that is not one of Tminus's shards.
+pub async fn connect(dialer: &Dialer, address: &str) -> Result<Connection> {
+    Ok(in_time(address, dialer.open(address)).await?.with_timeout(ANSWER_LIMIT))
 }
 
 async fn in_time<T>(

@@ -2,21 +2,19 @@
 
 use std::io::{self, IsTerminal, Read};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use bytes::Bytes;
 use clap::{ArgGroup, Args};
-use indicatif::ProgressBar;
 use serde_json::{Value, json};
-use tminus_client::{Connection, Outgoing};
+use tminus_client::Outgoing;
 use tminus_protocol::message::MAX_BODY_BYTES;
 use tminus_protocol::timer_name::{self, IfExists};
 use tminus_protocol::{duration, properties};
 
-use super::Client;
-use super::client::Shards;
 use super::output::counted;
 use super::recurrence::Recurrence;
 use super::times::{self, When};
+use super::{Client, send_lines};
 
 // The arguments of `tminus send`.
 #[derive(Args)]
@@ -95,7 +93,9 @@ impl Send {
         self.recurrence.check()?;
         let shards = self.client.shards().await?;
         if self.lines {
-            return self.send_lines(&shards).await;
+            let count = send_lines::run(&shards, |line| self.message(line)).await?;
+            let text = || format!("sent {}", counted(count, "message"));
+            return self.client.output.print(&json!({"count": count}), text);
         }
         let message =
             self.message(self.body.clone().map_or_else(read_input, |body| Ok(body.into()))?);
@@ -114,43 +114,6 @@ impl Send {
             answer["id"] = Value::Null;
         }
         self.client.output.print(&answer, || answer["id"].as_str().unwrap_or("-").to_owned())
-    }
-
-    /// Sends the lines of standard input one at a time, so that a failure can say exactly which were sent.
-    async fn send_lines(&self, shards: &Shards) -> Result<()> {
-        let mut chosen = None::<Connection>;
-        let mut count = 0;
-        let bar = ProgressBar::new_spinner();
-        for (number, line) in (1..).zip(io::stdin().lines()) {
-            let send = async {
-                let line = line?.trim_start_matches('\u{feff}').to_owned();
-                if line.trim().is_empty() {
-                    return Ok(0);
-                }
-                let message = self.message(line);
-                match &chosen {
-                    Some(shard) => drop(shard.send(message).await?),
-                    None => {
-                        chosen = Some(
-                            shards
-                                .first_to(async |shard| {
-                                    shard.send(message.clone()).await.map(|_| shard)
-                                })
-                                .await?,
-                        )
-                    }
-                }
-                anyhow::Ok(1)
-            };
-            count += send
-                .await
-                .with_context(|| format!("line {number} failed, and those before it are sent"))?;
-            bar.set_message(format!("{count} sent"));
-        }
-        bar.finish_and_clear();
-        self.client
-            .output
-            .print(&json!({"count": count}), || format!("sent {}", counted(count, "message")))
     }
 }
 

@@ -130,7 +130,7 @@ async fn authorize(
         SEND_REPLY_MESSAGE | SEND_REPLY_MESSAGE_V2 => {
             need(Publish(&format!("{}{REPLY_SUFFIX}", frontend.config.cluster_name)))
         }
-        RECALL_MESSAGE => need(Publish(text("topic")?)),
+        RECALL_MESSAGE | IMPORT_PENDING => need(Publish(text("topic")?)),
         CHANGE_PENDING => {
             need(Publish(&serde_json::from_slice::<pending::Change>(body)?.target.topic))
         }
@@ -189,6 +189,7 @@ async fn authorize(
             on_message(Subscribe(&topic_at(request.fields.required("offset")?).await?))
         }
         FIND_DELAYED => need(Inspect(&serde_json::from_slice::<pending::Target>(body)?.topic)),
+        EXPORT_PENDING => need(Subscribe(&serde_json::from_slice::<pending::List>(body)?.topic)),
         LIST_PENDING => need(Inspect(&serde_json::from_slice::<pending::List>(body)?.topic)),
         GET_MIN_OFFSET
         | GET_MAX_OFFSET

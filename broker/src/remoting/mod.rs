@@ -12,6 +12,7 @@ mod backup;
 mod client;
 mod connection;
 mod consumers;
+mod export;
 mod failed_queries;
 mod firing;
 mod listener;
@@ -230,6 +231,8 @@ impl Frontend {
             FIND_DELAYED => pending::find(self, client, command).await,
             LIST_PENDING => pending::list(self, client, command).await,
             COUNT_PENDING => pending::count(self, client).await,
+            EXPORT_PENDING => export::export(self, client, command).await,
+            IMPORT_PENDING => export::import(self, client, command).await,
             OVERVIEW => tools::overview(self, client).await,
             REDRIVE => tools::redrive(self, client, command).await,
             SET_TOPIC_FIRING | PAUSE_GROUP | HOLD_FIRING | ADVANCE_CLOCK => {

@@ -119,17 +119,21 @@ pub(super) async fn find(frontend: &Frontend, client: &Client, request: &Command
 pub(super) async fn list(frontend: &Frontend, client: &Client, request: &Command) -> Response {
     let pending::List { topic, from_ms, until_ms, limit, page } =
         serde_json::from_slice(&request.body)?;
-    let parse = |page: &str| {
-        page.split_once('-').and_then(|(due_ms, id)| due_ms.parse().ok().zip(id.parse().ok()))
-    };
-    let start = page.as_deref().map_or(Some((0, 0)), parse);
-    let start = start
-        .ok_or_else(|| Refusal::Invalid("the page is not one that a listing gave".to_owned()))?;
+    let start = page_start(page.as_deref())?;
     let _permit = client.disk_reads.acquire().await;
     let due_ms = from_ms..until_ms.unwrap_or(u64::MAX);
     let limit = limit.unwrap_or(DEFAULT_PAGE);
     let page = frontend.engine.list_pending(topic.clone(), due_ms, start, limit).await?;
     Ok(Command::success().body(to_json(&show_page(client, &topic, page))))
+}
+
+/// The due time and id at which a page begins, given the token that the page before it had.
+pub(super) fn page_start(page: Option<&str>) -> Result<(u64, u64), Refusal> {
+    let parse = |page: &str| {
+        page.split_once('-').and_then(|(due_ms, id)| due_ms.parse().ok().zip(id.parse().ok()))
+    };
+    let start = page.map_or(Some((0, 0)), parse);
+    start.ok_or_else(|| Refusal::Invalid("the page is not one that a listing gave".to_owned()))
 }
 
 pub(super) async fn count(frontend: &Frontend, client: &Client) -> Response {

@@ -7,6 +7,7 @@
 pub(crate) mod admin;
 mod demand;
 mod drain;
+mod export;
 pub(crate) mod labels;
 mod listing;
 mod lookup;

@@ -16,13 +16,24 @@ use super::Shards;
 const TRANSFER_WAIT: Duration = Duration::from_secs(2);
 const TRANSFER_PAUSE: Duration = Duration::from_millis(10);
 
+/// Whether a call's name is reason enough to raise a log's format level.
+#[derive(Clone, Copy, PartialEq)]
+enum Need {
+    Required,
+    Optional,
+}
+
 impl Shards {
     /// Sends a named message, and returns the name of the shard that decided it.
     pub async fn send_named(&self, send: SendRequest) -> Answer<(String, SendReceipt)> {
+        self.send_by_name(send, Need::Required).await
+    }
+
+    async fn send_by_name(&self, send: SendRequest, need: Need) -> Answer<(String, SendReceipt)> {
         if self.has_every_name() {
             return Ok((self.own.clone(), self.engine.send(send).await?));
         }
-        Box::pin(self.send_to_owner(send)).await
+        Box::pin(self.send_to_owner(send, need)).await
     }
 
     /// Whether this is the only shard, and can take names. That spares each call the search for an owner.
@@ -30,7 +41,7 @@ impl Shards {
         !self.are_several() && self.is_at_newest_level(&self.own)
     }
 
-    async fn send_to_owner(&self, send: SendRequest) -> Answer<(String, SendReceipt)> {
+    async fn send_to_owner(&self, send: SendRequest, need: Need) -> Answer<(String, SendReceipt)> {
         let name = send.naming.as_ref().map_or("", |naming| &naming.name);
         let send = &send;
         let call = |shard: String| async move {
@@ -39,7 +50,7 @@ impl Shards {
                 false => self.ask(&shard, LeaderCall::SendNamed, send.clone()).await,
             }
         };
-        let (shard, receipt) = self.ask_owner(name, call).await?;
+        let (shard, receipt) = self.ask_owner_with(name, need, call).await?;
         if receipt.is_first {
             Box::pin(self.try_to_copy_catalog()).await;
         }
@@ -56,7 +67,7 @@ impl Shards {
     /// format level, which would end the way back from an upgrade, so until then the message goes without it.
     pub async fn send_once(&self, send: SendRequest) -> Answer<(String, SendReceipt)> {
         if self.format_of(&self.own).await?.level >= NAME_LEVEL {
-            match self.send_named(send.clone()).await {
+            match self.send_by_name(send.clone(), Need::Optional).await {
                 Err(Refusal::NotFound(_)) => {}
                 answer => return answer,
             }
@@ -70,6 +81,15 @@ impl Shards {
         name: &str,
         call: impl Fn(String) -> F,
     ) -> Answer<(String, A)> {
+        self.ask_owner_with(name, Need::Required, call).await
+    }
+
+    async fn ask_owner_with<A, F: Future<Output = Answer<A>>>(
+        &self,
+        name: &str,
+        need: Need,
+        call: impl Fn(String) -> F,
+    ) -> Answer<(String, A)> {
         let deadline = Instant::now() + TRANSFER_WAIT;
         loop {
             let listed = self.list();
@@ -81,7 +101,7 @@ impl Shards {
             let mut is_moving = false;
             for shard in preferred.chain(unlisted) {
                 let is_first = listed.first().is_none_or(|first| first.name == *shard);
-                let answer = match self.check_may_own(shard, is_first, name).await {
+                let answer = match self.check_may_own(shard, is_first, need).await {
                     Ok(()) => call(shard.clone()).await,
                     Err(refusal) => Err(refusal),
                 };
@@ -111,11 +131,11 @@ impl Shards {
 
     /// Checks that a shard's format level lets it be asked about a name. A log rises before it is given a slot, so
     /// below the level only the first shard has any.
-    async fn check_may_own(&self, shard: &str, is_first: bool, name: &str) -> Answer<()> {
+    async fn check_may_own(&self, shard: &str, is_first: bool, need: Need) -> Answer<()> {
         match self.format_of(shard).await?.level >= NAME_LEVEL {
             true => Ok(()),
             false if !is_first => Err(Refusal::NameElsewhere),
-            false if timer_name::is_given(name) => {
+            false if need == Need::Required => {
                 self.check_shard_level(shard, NAME_LEVEL, "naming messages").await
             }
             false => Err(Refusal::NotFound("the log has no names yet".to_owned())),

@@ -7,6 +7,7 @@ mod bodies;
 mod cli;
 mod consumers;
 mod convert;
+mod export;
 mod groups;
 mod grpc;
 mod http;

@@ -6,6 +6,7 @@ mod cases;
 mod compare;
 mod firing;
 mod growth;
+mod import;
 mod load;
 mod orders;
 mod peers;
@@ -36,6 +37,11 @@ enum Benchmark {
     Stalls,
     /// Costs that must not grow with the broker's age or size
     Growth,
+    /// An import, an export and `send --lines`, beside timer sends
+    Import {
+        #[arg(default_value_t = 1_000_000)]
+        count: u64,
+    },
     #[command(hide = true)]
     BareServer,
     /// Tminus and Apache RocketMQ in turn, under the same load. Writes to target/bench
@@ -70,6 +76,7 @@ async fn run(benchmark: Benchmark) -> Result<()> {
         Benchmark::Peers => peers::run().await,
         Benchmark::Stalls => stalls::run().await,
         Benchmark::Growth => growth::run().await,
+        Benchmark::Import { count } => import::run(count).await,
         Benchmark::BareServer => brokers::bare::serve(),
         Benchmark::Compare { warm_up, plan } => compare::run(warm_up, &plan).await,
         Benchmark::Alone(plan) => compare::alone(&plan).await,

@@ -197,7 +197,13 @@ pub fn accept_named(
     if let Some(schedule) = &schedule {
         // A schedule that never fires must not create its topic.
         let start_ms = recurrence::start_ms(message.delay, due.due_ms);
-        schedule.first_after(cx.now.wall_ms(), start_ms).map_err(recurrence::refusal)?;
+        recurrence::first_scheduled_ms(
+            schedule,
+            &message.properties,
+            start_ms,
+            "",
+            cx.now.wall_ms(),
+        )?;
     }
     names.admit(cx)?;
     let topic =

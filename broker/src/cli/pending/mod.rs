@@ -1,6 +1,10 @@
 //! `tminus pending`: finding, counting, cancelling and rescheduling delayed messages.
 
+mod apache;
 mod change;
+mod export;
+mod import;
+mod record;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -64,6 +68,10 @@ enum Command {
     },
     /// Deliver pending messages now. A schedule gets an extra occurrence, and stays as it is
     Fire(Selection),
+    /// Print a topic's pending messages whole, as JSON lines
+    Export(export::Export),
+    /// Store the messages of an export, except those that an earlier import has stored
+    Import(import::Import),
 }
 
 #[derive(Args)]
@@ -93,20 +101,23 @@ impl Which {
 
 impl Pending {
     pub async fn run(self) -> Result<()> {
-        let shards = self.client.shards().await?;
-        let format = self.client.output;
+        let client = &self.client;
+        let all_shards = async || client.shards().await?.all().await;
+        let format = client.output;
         let (selection, action) = match self.command {
+            Command::Export(export) => return export.run(client).await,
+            Command::Import(import) => return import.run(client).await,
             Command::List { topic, from, until, limit } => {
                 let topic = topic.trim().to_owned();
                 let query =
                     List { topic, from_ms: from.unwrap_or(0), until_ms: until, ..List::default() };
-                return list(&shards.all().await?, format, query, limit as usize).await;
+                return list(&all_shards().await?, format, query, limit as usize).await;
             }
             Command::Show(which) => {
                 let target = which.target().expect("clap requires one");
-                return show(&shards.all().await?, format, target).await;
+                return show(&all_shards().await?, format, target).await;
             }
-            Command::Count => return count(&shards.all().await?, format).await,
+            Command::Count => return count(&all_shards().await?, format).await,
             Command::Cancel(selection) => (selection, Action::Cancel),
             Command::Fire(selection) => (selection, change::FIRE),
             Command::Reschedule { selection, when, by } => {
@@ -119,7 +130,7 @@ impl Pending {
                 (selection, actions.into_iter().flatten().next().expect("clap requires one"))
             }
         };
-        change::run(&shards, format, selection, action).await
+        change::run(&client.shards().await?, format, selection, action).await
     }
 }
 

@@ -73,8 +73,12 @@ fn named_command(dir: &Path, host: &str, name: &str, settings: &str) -> Result<C
     let (file, levels) = (format!("{host}.yaml"), level_table());
     let common = format!("brokerName: {name}\ndelayLevels: {levels}");
     fs::write(dir.join(&file), format!("{common}\nhost: {host}\ndataDir: {host}\n{settings}"))?;
-    let program = env::var("TMINUS").unwrap_or_else(|_| "target/release/tminus".to_owned());
-    let mut command = Command::new(fs::canonicalize(&program).context(program)?);
+    let mut command = program()?;
     command.current_dir(dir).args(["serve", "--config", &file]);
     Ok(command)
+}
+
+pub fn program() -> Result<Command> {
+    let path = env::var("TMINUS").unwrap_or_else(|_| "target/release/tminus".to_owned());
+    Ok(Command::new(fs::canonicalize(&path).context(path)?))
 }

@@ -77,7 +77,12 @@ pub fn first_scheduled_ms(
 ) -> Answer<u64> {
     let old = Schedule::of(old_text).ok().flatten().zip(schedule::scheduled_ms(old_text));
     let Some((old, next_ms)) = old else {
-        return schedule.first_after(now_ms, start_ms).map_err(refusal);
+        // Only an imported schedule has an occurrence already. It owes that one, even if its time has passed.
+        let first = match schedule::scheduled_ms(text) {
+            Some(owed_ms) => schedule.first_after(owed_ms.saturating_sub(1), Some(owed_ms)),
+            None => schedule.first_after(now_ms, start_ms),
+        };
+        return first.map_err(refusal);
     };
     let keeps_beat = old.rule == schedule.rule && asked_start(old_text) == asked_start(text);
     let before_next_ms = next_ms.saturating_sub(1);

@@ -43,6 +43,7 @@ public final class Migration {
             migration.switchTopic();
             migration.drain();
             migration.closeOldBroker();
+            migration.carryOver();
             migration.stopOldBroker();
             migration.leaveApache();
         } catch (Exception | AssertionError e) {
@@ -129,6 +130,46 @@ public final class Migration {
         });
         awaitDrained();
         tell("the whole old broker is read-only: its delays fire, and its retries move to Tminus");
+    }
+
+    /** Stops the old broker while it is firing. Each message must have fired there, or be exported, and not both. */
+    private void carryOver() throws Exception {
+        nightly.stop();
+        var backlog = new Backlog(shop, OLD);
+        backlog.sendDistant();
+        backlog.sendImminentTimers();
+        billing.awaitAll(backlog.imminent().subList(0, Backlog.FIRED_BEFORE_STOP));
+        await("timers to be rolled", () -> mqadmin.hasRolled(backlog.timerKey()));
+        check(Tminus.export(APACHE_NAME_SERVER, OLD, true).errors().contains("has a master"), "no export of a master");
+        backlog.sendImminentLevels();
+        ask("restart the old broker as a slave");
+        mqadmin.awaitRoute(TOPIC, OLD);
+
+        check(!Tminus.export(APACHE_NAME_SERVER, OLD, false).succeeded(), "no export without the user's keys");
+        var export = Tminus.export(APACHE_NAME_SERVER, OLD, true);
+        check(export.succeeded() && export.errors().contains("1 for forgotten"), "an export, not " + export.errors());
+        backlog.checkDistant(export.output());
+        List<Sent> exported = backlog.imminent().stream().filter(it -> export.output().contains(it.key())).toList();
+        List<Sent> fired = backlog.imminent().stream().filter(it -> !exported.contains(it)).toList();
+        nightly.start();
+        for (Group group : List.of(billing, nightly)) {
+            group.awaitAll(fired);
+        }
+        await("the slave to be drained", () -> mqadmin.isConsumed("billing", OLD) && mqadmin.isConsumed("nightly", OLD));
+        check(exported.stream().allMatch(it -> nightly.source(it) == null), "no exported message to have fired");
+
+        long lines = export.output().lines().count();
+        check(Tminus.load(TMINUS_NAME_SERVER, export.output()).equals("stored " + lines + " messages"), "an import");
+        String again = Tminus.load(TMINUS_NAME_SERVER, Tminus.export(APACHE_NAME_SERVER, OLD, true).output());
+        check(again.equals("stored 0 messages, " + lines + " known already"), "nothing new in a second export");
+        for (Sent distant : backlog.distant()) {
+            Tminus.fire(TMINUS_NAME_SERVER, distant.key());
+        }
+        for (List<Sent> carried : List.of(exported, backlog.distant())) {
+            nightly.awaitAll(carried);
+            check(carried.stream().allMatch(it -> nightly.source(it).equals(NEW)), "imported messages from Tminus");
+        }
+        tell(fired.size() + " messages fired on the old broker, and its other " + lines + " were carried over");
     }
 
     private void stopOldBroker() throws Exception {

@@ -64,6 +64,12 @@ final class MqAdmin {
         return counts.stream().mapToLong(row -> Long.parseLong(row.get(1))).sum();
     }
 
+    /** Whether an Apache broker has stored the timer with this key more than once. */
+    boolean hasRolled(String key) throws InterruptedException {
+        return rows("queryMsgByKey -t rmq_sys_wheel_timer -k " + key).stream()
+            .filter(row -> row.get(0).matches("[0-9A-F]{32,}")).count() > 1;
+    }
+
     boolean areLevelsDone(String address) throws InterruptedException {
         var levels = rows("brokerStatus -b " + address).stream()
             .filter(row -> row.get(0).startsWith("scheduleMessageOffset_")).toList();

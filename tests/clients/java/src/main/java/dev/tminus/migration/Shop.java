@@ -61,7 +61,10 @@ final class Shop {
     }
 
     Sent send(Kind kind, String broker, int queue) throws Exception {
-        Message message = message(kind);
+        return send(message(kind), broker, queue);
+    }
+
+    Sent send(Message message, String broker, int queue) throws Exception {
         return note(message, producer.send(message, new MessageQueue(TOPIC, broker, queue)), false);
     }
 
@@ -78,7 +81,7 @@ final class Shop {
         }
     }
 
-    private static Message message(Kind kind) {
+    static Message message(Kind kind) {
         var message = new Message(TOPIC, kind.name(), UUID.randomUUID().toString(), "order".getBytes(StandardCharsets.UTF_8));
         switch (kind) {
             case LEVEL -> message.setDelayTimeLevel(1);
