@@ -133,8 +133,13 @@ async fn settings(caller: &mut Caller, own: Settings) -> Handled<Settings> {
                 Some(CustomizedBackoff { next: delays_ms.into_iter().map(Time::from_ms).collect() })
         }
     }
+    // Java and Python check a lite subscription against these limits first. With none they blame a limit of
+    // zero, and never make the call whose refusal says why. Go allocates room for the whole quota, so it is small.
+    let lite_limit = is_lite.then_some(2000);
     Ok(Settings {
         subscription: Some(Subscription {
+            lite_subscription_quota: lite_limit,
+            max_lite_topic_size: lite_limit,
             fifo: Some(group.ordered),
             receive_batch_size: Some(batch as i32),
             long_polling_timeout: Some(Time::from_ms(PUSH_WAIT_MS)),

@@ -157,6 +157,7 @@ fn filters(stage: &Stage) {
 fn invisibility(stage: &Stage) {
     stage.set_group("-r 2");
     ["acked", "stuck", "failing"].into_iter().for_each(|body| drop(stage.send(body, json!({}))));
+    let began_at = now_ms();
     let views = stage.receive(3);
     let of = |body| views.iter().find(|view| view.body == body).unwrap().r#ref;
     stage.sdk.call("change", json!({"ref": of("acked"), "ms": 10 * MINUTE}));
@@ -170,12 +171,19 @@ fn invisibility(stage: &Stage) {
         assert!(now_ms() >= changed_at + 2000);
     }
     // The receive after the last attempt is what moves it.
-    let progress = || {
+    let dead_letters = || {
         stage.receive(0);
-        stage.mqadmin(&format!("consumerProgress -g {}", stage.name))
+        stage.dead_letters(0)
     };
-    wait_for("one to be left", progress, |printed| printed.contains("Consume Diff Total: 1\n"));
-    assert_eq!(bodies(&stage.dead_letters(1)), ["failing"].into());
+    let dead = wait_for("a dead letter", dead_letters, |dead| !dead.is_empty());
+    assert_eq!(bodies(&dead), ["failing"].into());
+    // The stuck message is lag until its lease is evicted, after 30 s, which a busy machine can take.
+    let progress = || stage.mqadmin(&format!("consumerProgress -g {}", stage.name));
+    wait_for("only the stuck one to be left", progress, |printed| {
+        let is_evicted = now_ms() >= began_at + 30_000;
+        printed.contains("Consume Diff Total: 1\n")
+            || (is_evicted && printed.contains("Consume Diff Total: 0\n"))
+    });
 }
 
 fn push(stage: &Stage) {
@@ -250,7 +258,7 @@ fn both_families(stage: &Stage) {
 fn lite(stage: &Stage) {
     stage.send("ordinary", json!({}));
     let refusal = stage.sdk.try_call::<Value>("lite", stage.consumer()).unwrap_err();
-    assert!(refusal.to_lowercase().contains("lite"), "{refusal}");
+    assert!(refusal.contains("lite topics are not supported"), "{refusal}");
     // The lite consumer still runs, in the same group, and must leave the message to this one.
     assert_eq!((stage.receive(1)[0].attempt, stage.sdk.pushed(stage.name)), (1, Vec::new()));
 }
