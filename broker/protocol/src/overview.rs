@@ -170,6 +170,8 @@ impl DeletedUnread {
 pub struct GroupRow {
     pub name: String,
     pub fifo: bool,
+    /// Whether the group has given up the order of FIFO topics.
+    pub unordered: bool,
     pub paused: bool,
     pub max_retries: i32,
     /// How long each retry waits, if the group has a retry policy.

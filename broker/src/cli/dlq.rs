@@ -12,6 +12,7 @@ use tminus_protocol::codes::response;
 use tminus_protocol::names::{DEAD_LETTER_PREFIX, TOOLS_GROUP};
 use tminus_protocol::overview::Redrive;
 
+use super::Finding;
 use super::client::Shards;
 use super::message::{Shown, locate};
 use super::output::{counted, progress};
@@ -150,17 +151,23 @@ impl Dlq {
                     "that is no dead letter of {group}; `tminus dlq list` gives their ids"
                 );
                 let offset = message.queue_offset;
+                let is_listed = |it: &Part| {
+                    it.shard_name == shard_name
+                        && it.queue.number == message.queue
+                        && it.has(offset)
+                };
+                ensure!(
+                    parts.iter().any(is_listed),
+                    Finding::TooLate(format!(
+                        "that dead letter has been redriven or cleared already; `tminus groups reset {group} {topic} --to TIME` lists such ones again"
+                    ))
+                );
                 shard
                     .redrive(&Redrive {
                         is_chosen: true,
                         ..redrive(message.queue, offset..offset + 1)
                     })
                     .await?;
-                let is_listed = |it: &Part| {
-                    it.shard_name == shard_name
-                        && it.queue.number == message.queue
-                        && it.has(offset)
-                };
                 if read_parts().await?.iter().any(is_listed) {
                     eprintln!(
                         "The broker could not note this, so the dead letter stays listed. `tminus status` shows whether the format level is held back."

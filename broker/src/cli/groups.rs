@@ -89,8 +89,12 @@ impl Groups {
             Command::Set { group, fifo, max_retries, retry_delays, paused } => {
                 let shard = shards.any().await?;
                 // A pause is for an incident, so a misspelt name must not pause a new group instead.
-                if let Some(paused) = paused {
-                    shard.pause_group(&GroupPause { group: group.clone(), paused }).await?;
+                if paused.is_some()
+                    && fifo.is_none()
+                    && max_retries.is_none()
+                    && retry_delays.is_none()
+                {
+                    shard.group(&group).await?;
                 }
                 let mut config = match shard.group(&group).await {
                     Err(Error::Refused {
@@ -103,6 +107,9 @@ impl Groups {
                 config.group_retry_policy = retry_delays.or(config.group_retry_policy);
                 config.retry_max_times = max_retries.or(config.retry_max_times);
                 shard.set_group(&config).await?;
+                if let Some(paused) = paused {
+                    shard.pause_group(&GroupPause { group: group.clone(), paused }).await?;
+                }
                 (group, "set")
             }
             Command::Reset { group, topic, to, offset, queue } => {
@@ -185,7 +192,11 @@ async fn show(shards: &Shards, format: Format, name: &str) -> Result<()> {
             false => group.retry_delays.join(" "),
         };
         let settings = [
-            group.fifo.to_string(),
+            if group.fifo || group.unordered {
+                group.fifo.to_string()
+            } else {
+                "as its topics".to_owned()
+            },
             group.max_retries.to_string(),
             retry_delays,
             group.paused.to_string(),

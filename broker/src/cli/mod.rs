@@ -132,6 +132,8 @@ enum Finding {
     #[error("{0}")]
     Missing(String),
     #[error("{0}")]
+    TooLate(String),
+    #[error("{0}")]
     Unhealthy(String),
 }
 
@@ -165,7 +167,7 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
         (_, response::SUBSCRIPTION_GROUP_NOT_EXIST) => {
             (3, Some("`tminus groups` lists the groups"))
         }
-        (_, response::ILLEGAL_OPERATION) => (4, None),
+        (Some(Finding::TooLate(_)), _) | (_, response::ILLEGAL_OPERATION) => (4, None),
         (_, response::NO_PERMISSION) => {
             (1, Some("--access-key with TMINUS_SECRET_KEY names a user, and --tls-ca turns TLS on"))
         }

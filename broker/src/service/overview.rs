@@ -166,6 +166,7 @@ fn group_row(view: &StoreView, name: &str, group: &Group, now_ms: u64) -> GroupR
     GroupRow {
         name: name.to_owned(),
         fifo: group.settings.ordered,
+        unordered: group.settings.unordered,
         paused: group.settings.pause.is_on,
         max_retries,
         retry_delays,

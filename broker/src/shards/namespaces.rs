@@ -56,6 +56,9 @@ impl Shards {
         topic_use: TopicUse,
     ) -> Answer<bool> {
         names::check_namespace(namespace)?;
+        if let Some(group) = name.strip_prefix(names::DEAD_LETTER_PREFIX) {
+            self.check_dead_letters(group, namespace).await?;
+        }
         let owner = match self.engine.call(ReadCall::Topic, name.to_owned()).await? {
             None if topic_use == TopicUse::Other => return Ok(false),
             Some(topic) if topic.settings.namespace.is_some() => topic.settings.namespace,
@@ -73,6 +76,28 @@ impl Shards {
         }
         known.insert(name.to_owned(), (namespace.to_owned(), Instant::now()));
         Ok(true)
+    }
+
+    /// Checks that a group reads no other namespace's topic, whose messages could be among its dead letters.
+    async fn check_dead_letters(&self, group: &str, namespace: &str) -> Answer<()> {
+        let (name, own) = (group.to_owned(), namespace.to_owned());
+        let other = self.engine.inspect(move |store| {
+            let catalog = store.catalog();
+            let topics = catalog
+                .group(&name)?
+                .offsets
+                .keys()
+                .filter_map(|queue| catalog.topic_by_id(queue.0));
+            topics
+                .filter_map(|topic| topic.settings.namespace.as_ref())
+                .find(|it| **it != own)
+                .cloned()
+        });
+        other.await?.map_or(Ok(()), |other| {
+            Err(Refusal::Forbidden(format!(
+                "the group {group} reads a topic of the namespace {other:?}, so its dead letters are not for {namespace:?}"
+            )))
+        })
     }
 
     /// Claims a topic, and returns the namespace that it then has. Traffic alone never raises a format level, so

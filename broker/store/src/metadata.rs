@@ -494,6 +494,9 @@ pub struct Lease {
     /// The id of the filter whose consumers the message waits for, because its last receiver did not want it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub reserved_for: Option<u32>,
+    /// The id of the filter of the message's first receiver, or zero if that took every message.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub first_filter: u32,
 }
 
 /// The push consumer that holds a lease.

@@ -164,7 +164,6 @@ async fn files_as_people_save_them_convert_like_clean_ones() {
             .replace("SYNC_FLUSH", "sync_flush\u{a0}")
             .replace("maxMessageSize = ", "\tmaxmessagesize\t=")
             .replace("= true", "= TRUE ")
-            .replace("PUB|SUB", "sub | pub")
             .replace("=DENY", " = deny ");
         let windows = format!("\u{feff}{}", typed.replace('\n', "\r\n"));
         let utf16 = Vec::from_iter(windows.encode_utf16().flat_map(u16::to_le_bytes));
@@ -186,6 +185,7 @@ async fn a_file_that_cannot_be_converted_is_refused_with_its_fault() {
         (account("  topicPerm: [payroll=DENY]"), "`topicPerms`, `groupPerms` at line 4"),
         (account("  topicPerms: [payroll]"), "item 1 of topicPerms"),
         (account("  groupPerms: [shop=READ]"), "shop in groupPerms must be DENY, PUB"),
+        (account("  topicPerms: [orders=sub | pub]"), "Apache took its spelling for DENY"),
         (account("\tadmin: true"), "line 4 has a tab"),
         (account("- {accessKey: checkout, secretKey: hunter22}"), "account 2 has the accessKey"),
     ] {

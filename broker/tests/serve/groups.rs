@@ -94,6 +94,8 @@ async fn a_topic_serves_one_namespace_on_every_shard_until_an_admin_changes_it()
         "live",
     );
     assert_eq!(plain.receive(&receive_request("shop", "orders", 30_000)).await.unwrap().len(), 1);
+    let dead_letters = test.receive(&receive_request("spy", "%DLQ%shop", 30_000)).await;
+    assert_refused(dead_letters, code::FORBIDDEN, "its dead letters are not for");
 
     pair.folders[0]
         .run(&format!("topics set orders --namespace test -n {}", first.name_server))

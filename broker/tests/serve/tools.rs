@@ -187,6 +187,7 @@ async fn a_redriven_dead_letter_returns_to_its_group_alone() {
     assert_eq!((shell.json("dlq list shop").await, fail_all().await), (json!([]), 2));
     let id = shell.json("dlq list shop").await[1]["id"].as_str().unwrap().to_owned();
     shell.text(&format!("dlq redrive shop --id {id}")).await;
+    shell.fails(&format!("dlq redrive shop --id {id}"), 4, "redriven or cleared already").await;
     assert_eq!(shell.json("dlq list shop").await.as_array().unwrap().len(), 1);
     assert_eq!(shell.json("groups show shop").await["deadLetters"], 1);
     assert_eq!(shell.json("dlq redrive shop").await, json!({"count": 1}));

@@ -42,7 +42,7 @@ pub fn is_lease_key(key: &str) -> bool {
 }
 
 /// The properties for the copy of a message whose lease is being evicted.
-pub fn copy_properties(message: &Message, receipt: ReceiptHandle) -> String {
+pub fn copy_properties(message: &Message, receipt: ReceiptHandle, first_filter: u32) -> String {
     let mut text = message.properties.to_owned();
     let added = [lease_key(receipt), place_key(receipt)];
     let keys = own_keys(message.properties).chain(added.iter().map(String::as_str));
@@ -52,10 +52,15 @@ pub fn copy_properties(message: &Message, receipt: ReceiptHandle) -> String {
         properties::set(
             &mut text,
             LEASED_FROM,
-            format_args!("{queue_id} {queue_offset} {log_offset} {store_ms}"),
+            format_args!("{queue_id} {queue_offset} {log_offset} {store_ms} {first_filter}"),
         );
     }
     text
+}
+
+/// The filter of a copy's first receiver, as its lease had it.
+pub(super) fn first_filter(copy: &Message) -> Option<u32> {
+    properties::get(copy.properties, LEASED_FROM)?.split(' ').nth(4)?.parse().ok()
 }
 
 /// A message's properties without what [`copy_properties`] adds.
@@ -75,7 +80,7 @@ pub fn encode_as_first_leased(copy: Message, out: &mut Vec<u8>) {
     let mut message = Message { topic, properties: &own_properties(&copy), ..copy };
     let place = properties::get(copy.properties, LEASED_FROM).unwrap_or_default();
     let numbers = Vec::from_iter(place.split(' ').map_while(|number| number.parse().ok()));
-    if let [queue, queue_offset, log_offset, store_ms] = numbers[..] {
+    if let [queue, queue_offset, log_offset, store_ms, ..] = numbers[..] {
         message = Message { queue_id: queue as u32, queue_offset, log_offset, store_ms, ..message };
     }
     message.encode(out);

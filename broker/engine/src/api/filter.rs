@@ -96,6 +96,11 @@ impl FilterText {
     pub fn id(&self) -> u32 {
         crc32fast::hash(self.canonical().as_bytes())
     }
+
+    /// The id for a lease to keep. It is zero for the usual filter, which takes every message, so that records stay small.
+    pub fn id_in_lease(&self) -> u32 {
+        if self.expression == "*" { 0 } else { self.id() }
+    }
 }
 
 impl From<(String, String)> for FilterText {

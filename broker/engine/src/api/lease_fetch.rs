@@ -1,11 +1,13 @@
 //! Reading leased messages, outside the engine, and sorting out those that are not for delivery.
 
+use std::collections::BTreeSet;
+
 use tminus_protocol::compression;
 use tminus_protocol::message::Message;
 use tminus_store::{Error, LogReader, QueueEntry, QueueId, QueueReader, Record, Store};
 use tracing::warn;
 
-use super::evicted::encode_as_first_leased;
+use super::evicted::{encode_as_first_leased, first_filter};
 use super::filter::{Filter, FilterText};
 use super::leases::{AckAction, Delivery, Granted, ReceiptHandle, Receive, attempts};
 
@@ -18,6 +20,7 @@ pub struct LeaseFetch {
     max_attempts: u32,
     other_filters: Vec<FilterText>,
     is_ordered: bool,
+    refiltered: BTreeSet<ReceiptHandle>,
     /// The leases in runs of neighbouring offsets, each run with a reader for its queue entries.
     runs: Vec<(QueueReader, Vec<(ReceiptHandle, u32)>)>,
     log: LogReader,
@@ -53,8 +56,16 @@ impl LeaseFetch {
             Some((store.queue(queue, offset..offset + run.len() as u64), run.to_vec()))
         };
         let runs = granted.receipts.chunk_by(follows).filter_map(run).collect();
-        let Granted { max_attempts, other_filters, is_ordered, .. } = granted;
-        Self { receive, max_attempts, other_filters, is_ordered, runs, log: store.applied_log() }
+        let Granted { max_attempts, other_filters, is_ordered, refiltered, .. } = granted;
+        Self {
+            receive,
+            max_attempts,
+            other_filters,
+            is_ordered,
+            refiltered,
+            runs,
+            log: store.applied_log(),
+        }
     }
 
     /// Whether [`LeaseFetch::run`] has little to do, and is unlikely to wait for the disk.
@@ -99,7 +110,13 @@ impl LeaseFetch {
                 let is_full = fetched.deliveries.len() >= self.receive.count || bytes >= MAX_BYTES;
                 let outcome = match at.and_then(|at| entries.get(at as usize)) {
                     None => Ok(Fate::Skip(AckAction::Ack)),
-                    Some(entry) if !is_wanted(entry) => Ok(Fate::Skip(AckAction::Ack)),
+                    Some(entry)
+                        if !is_wanted(entry)
+                            && !receipt.is_retry
+                            && !self.refiltered.contains(&receipt) =>
+                    {
+                        Ok(Fate::Skip(AckAction::Ack))
+                    }
                     Some(_) if is_full || is_blocked => Ok(Fate::Skip(AckAction::GiveBack)),
                     Some(entry) => self.read(entry, filter, &others, receipt, attempts),
                 };
@@ -142,9 +159,17 @@ impl LeaseFetch {
         };
         if !filter.passes(message.properties) {
             let wanted_by = others.iter().find(|(_, other)| other.passes(message.properties));
-            return Ok(Fate::Skip(
-                wanted_by.map_or(AckAction::Ack, |(id, _)| AckAction::HandOver(*id)),
-            ));
+            // A message that an earlier member took and did not finish must not go quietly. One that was first leased
+            // with this very filter was never delivered: its receive was cut off.
+            let is_unfinished = match receipt.is_retry {
+                true => first_filter(&message) != Some(self.receive.filter.id_in_lease()),
+                false => self.refiltered.contains(&receipt),
+            };
+            return Ok(Fate::Skip(match wanted_by {
+                Some((id, _)) => AckAction::HandOver(*id),
+                None if is_unfinished => AckAction::DeadLetter,
+                None => AckAction::Ack,
+            }));
         }
         let attempt = attempts(&message, receipt.is_retry, lease_attempts);
         if attempt > self.max_attempts {

@@ -1,5 +1,6 @@
 //! What a front end asks about leases, and what it gets back.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 
@@ -68,6 +69,9 @@ pub struct Granted {
     /// Whether the leases are a batch of one queue, in which no message may overtake another.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_ordered: bool,
+    /// The leases whose messages were first given to a member with another filter, which may have failed them.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub refiltered: BTreeSet<ReceiptHandle>,
 }
 
 /// Names one lease: one delivery of one message, within a [`GroupTopic`].

@@ -6,6 +6,7 @@ use tminus_store::{NAME_LEVEL, Result};
 use super::catalog::{admin, firing};
 use super::clients::offsets;
 use super::context::{Context, Decided, Env};
+use super::leases::eviction;
 use super::leases::{acks, copies};
 use super::moves::arrivals;
 use super::schedule::names::{NameCalls, Request, check_owner};
@@ -93,7 +94,15 @@ impl Leader {
                 let decision = self.offsets.commit(cx, &mut self.rates, &commit);
                 cx.answer(reply, decision);
             }
-            LeaderCall::QueryOffset(query, reply) => reply.send(Ok(self.offsets.query(cx, &query))),
+            LeaderCall::QueryOffset(query, reply) => {
+                let began_at = cx.proposals.end();
+                eviction::evict_for_pull(cx, &query)?;
+                let offset = self.offsets.query(cx, &query);
+                match cx.proposals.end() > began_at {
+                    true => cx.proposals.answer_when_applied(reply, offset),
+                    false => reply.send(Ok(offset)),
+                }
+            }
             LeaderCall::ResetOffsets(reset, reply) => {
                 let group_topic =
                     GroupTopic { group: reset.group.clone(), topic: reset.topic.clone() };

@@ -322,6 +322,43 @@ fn retries_follow_a_group_from_pulls_to_leases_and_back() {
 }
 
 #[test]
+fn an_unfinished_message_that_no_member_wants_any_more_is_a_dead_letter_and_an_unjudged_one_is_not()
+{
+    for invisible in ["5s", "2m"] {
+        for (first_filter, dead) in [(2, vec![1]), (5, vec![1, 2]), (0, vec![])] {
+            let mut world = World::new(settings());
+            edit(&mut world, topic("a", 1, TopicSettings::default())).unwrap();
+            (0..3).for_each(|number| _ = world.try_send("a", tagged(number)).unwrap());
+            let first = Receive { filter: filter(first_filter), ..ask(9, invisible) };
+            match dead.is_empty() {
+                // The receive is cut off before it has read its messages.
+                true => drop(world.call(LeaderCall::GrantLeases, first).unwrap()),
+                false => drop(receive(&mut world, first)),
+            }
+            world.run_for(invisible);
+            world.run_for("1s");
+            let again = receive(&mut world, Receive { filter: filter(0), ..ask(9, "1m") });
+            assert_eq!(Vec::from_iter(again.iter().map(|got| got.number)), [0]);
+            assert_eq!(world.numbers("%DLQ%shop"), dead, "{invisible}");
+        }
+    }
+}
+
+#[test]
+fn a_group_that_turns_to_pulls_gets_nothing_again_that_it_acknowledged_behind_a_lease() {
+    let mut world = World::new(settings());
+    edit(&mut world, topic("a", 1, TopicSettings::default())).unwrap();
+    (0..4).for_each(|number| _ = world.try_send("a", tagged(number)).unwrap());
+    assert_eq!(take(&mut world, 1, "10s"), [(0, 1)]);
+    assert_eq!(receive_and_ack(&mut world, &filter(5)), [1, 2, 3]);
+    world.run_for("1s");
+    join(&mut world, 1, &filter(5), false);
+    assert_eq!(pull(&mut world, 1, &filter(5)), [0; 0]);
+    world.run_for("12s");
+    assert_eq!(world.numbers(RETRY_TOPIC), [0]);
+}
+
+#[test]
 fn a_groups_retry_policy_times_its_retries() {
     let mut world = World::new(settings());
     let waits = |world: &mut World, policy| {

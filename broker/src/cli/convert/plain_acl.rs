@@ -133,7 +133,7 @@ fn read_perms(account: &Account, note: &mut impl FnMut(String)) -> Result<(Perms
         ("defaultGroupPerm", &account.default_group_perm, &mut groups),
     ] {
         if let Some(word) = word {
-            perms.default = perm(key, word, note)?;
+            perms.default = perm(key, word)?;
         }
     }
     // Apache keeps a group's perm under the name of its retry topic, and reads topicPerms last.
@@ -146,7 +146,7 @@ fn read_perms(account: &Account, note: &mut impl FnMut(String)) -> Result<(Perms
                 .split_once('=')
                 .with_context(|| format!("item {number} of {key} must read like orders=PUB"))?;
             let place = format!("{} in {key}", name.trim());
-            let perm = perm(&place, word, note)?;
+            let perm = perm(&place, word)?;
             let topic = format!("{prefix}{}", name.trim());
             let (perms, name) = match topic.strip_prefix(RETRY_PREFIX) {
                 Some(group) => (&mut groups, group),
@@ -168,7 +168,7 @@ fn read_perms(account: &Account, note: &mut impl FnMut(String)) -> Result<(Perms
 }
 
 /// Reads a perm such as `PUB|SUB`. `place` says where it is.
-fn perm(place: &str, word: &str, note: &mut impl FnMut(String)) -> Result<Perm> {
+fn perm(place: &str, word: &str) -> Result<Perm> {
     let tidy = String::from_iter(word.split_whitespace()).to_ascii_uppercase();
     let (publish, subscribe) = match tidy.as_str() {
         "" | "DENY" => return Ok(Perm::default()),
@@ -178,7 +178,9 @@ fn perm(place: &str, word: &str, note: &mut impl FnMut(String)) -> Result<Perm> 
         _ => bail!("{place} must be DENY, PUB, SUB or PUB|SUB"),
     };
     if tidy != word.trim() {
-        note(format!("{place} is taken for {tidy}, although Apache took its spelling for DENY"));
+        bail!(
+            "{place} looks like {tidy}, but Apache took its spelling for DENY; write {tidy} or DENY"
+        );
     }
     Ok(Perm { publish, subscribe })
 }

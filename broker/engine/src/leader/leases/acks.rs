@@ -50,6 +50,7 @@ pub fn acknowledge(
         let given_back = Lease {
             token: new_token,
             attempts: lease.attempts.saturating_sub(1),
+            first_filter: lease.first_filter,
             ..Lease::default()
         };
         let effect = match action {

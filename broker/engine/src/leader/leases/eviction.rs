@@ -14,12 +14,12 @@ use tminus_store::metadata::Lease;
 use tminus_store::{Error, Leases, QueueId, Result};
 
 use super::grants::{MAX_IN_ALL, MAX_IN_QUEUE, MAX_IN_QUEUE_WHEN_FULL};
-use super::records::{ensure_retry_queue, with_queued, write_acked, write_delayed};
-use crate::api::{GroupTopic, ReceiptHandle, Refusal, attempts, copy_properties};
+use super::records::{ensure_retry_queue, leases_of, with_queued, write_acked, write_delayed};
+use crate::api::{GroupTopic, OffsetQuery, ReceiptHandle, Refusal, attempts, copy_properties};
 use crate::budget::Budget;
 use crate::leader::context::Context;
 use crate::leader::disk_space::SpaceClass;
-use crate::rules::catalog::keeps_order;
+use crate::rules::catalog::{find_queue, keeps_order};
 
 const PERIOD: Duration = Duration::from_secs(1);
 /// How many periods a lease may stay while there is room for it.
@@ -57,7 +57,7 @@ impl Evictor {
         let roomy =
             if self.held > MAX_IN_ALL / 2 { MAX_IN_QUEUE_WHEN_FULL } else { MAX_IN_QUEUE } / 2;
         let now_ms = cx.now.wall_ms();
-        let has_more = evict(cx, |_, leases| {
+        let has_more = evict(cx, |_, _, leases| {
             let age = if leases.iter().len() > roomy { 1 } else { LINGER_PERIODS };
             let before = self.marks.get(age).copied().unwrap_or(0);
             // A lease that is being renewed stays, or its message would be copied again at each renewal. So does a
@@ -76,18 +76,32 @@ impl Evictor {
 /// Evicts some leases of the messages before these queues' new starts, which must be sorted by queue.
 /// Returns whether to call again.
 pub fn evict_before(cx: &mut Context, starts: &[(QueueId, u64)]) -> Result<bool> {
-    evict(cx, |queue, _| {
+    evict(cx, |_, queue, _| {
         let at = starts.binary_search_by_key(&queue, |(queue, _)| *queue);
         let start = at.map_or(0, |at| starts[at].1);
         move |offset, _| offset < start
     })
 }
 
+/// Evicts a group's leases in a queue that a consumer is about to pull. It starts at the group's offset, which the
+/// first lease holds back, and would get all that has been acknowledged since then again.
+pub fn evict_for_pull(cx: &mut Context, query: &OffsetQuery) -> Result<()> {
+    let Ok(queue) = find_queue(cx.proposals.catalog(), &query.queue) else { return Ok(()) };
+    let has_leases = leases_of(cx, &query.group, queue).is_some();
+    if has_leases && !query.committed_only && cx.check_disk().is_ok() {
+        evict(cx, |group, own, _| {
+            let is_pulled = group == query.group && own == queue;
+            move |_, lease: Lease| is_pulled && lease.reserved_for.is_none()
+        })?;
+    }
+    Ok(())
+}
+
 /// Evicts about a batch of the leases that each queue's test chooses. Returns whether to call again: some
 /// were evicted, or the disk was too busy.
 fn evict<Test: Fn(u64, Lease) -> bool>(
     cx: &mut Context,
-    test_for: impl Fn(QueueId, &Leases) -> Test,
+    test_for: impl Fn(&str, QueueId, &Leases) -> Test,
 ) -> Result<bool> {
     let mut chosen = Vec::new();
     let catalog = cx.proposals.catalog();
@@ -95,7 +109,7 @@ fn evict<Test: Fn(u64, Lease) -> bool>(
         for (queue, leases) in
             group.leases.iter().filter(|(queue, _)| !keeps_order(catalog, group, **queue))
         {
-            let test = test_for(*queue, leases);
+            let test = test_for(name, *queue, leases);
             let some = leases.iter().filter(|(offset, lease)| test(*offset, *lease));
             let some = some.take(MAX_PER_STEP - chosen.len());
             chosen.extend(some.map(|(offset, lease)| (name.clone(), *queue, offset, lease)));
@@ -140,7 +154,7 @@ fn copy_to_retry_topic(cx: &mut Context, group: &str, lease: Lease, message: Mes
         offset: message.queue_offset,
         token: lease.token,
     };
-    let properties = &copy_properties(&message, receipt);
+    let properties = &copy_properties(&message, receipt, lease.first_filter);
     if properties.len() > properties::MAX_BYTES {
         return false;
     }

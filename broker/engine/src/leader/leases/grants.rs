@@ -108,6 +108,7 @@ impl Grants {
         let until_ms = cx.now.wall_ms_up().saturating_add(receive.invisible_ms);
         let mut wanted = (*count).clamp(1, MAX_LEASES_PER_RECEIVE);
         let last_served = turn.last_served;
+        let own_filter = receive.filter.id_in_lease();
         for step in 1..=queues.len() {
             let at = (last_served + step) % queues.len();
             let queue = queues[at];
@@ -116,18 +117,26 @@ impl Grants {
                 terms.pick(cx, group, queue, if order == Order::Singly { 1 } else { wanted });
             let wait_ms = picked.end_ms.map(|end_ms| end_ms - terms.now_ms);
             granted.wait_ms = granted.wait_ms.into_iter().chain(wait_ms).min();
-            let mut by_attempts = BTreeMap::<_, Vec<_>>::new();
+            let mut by_lease = BTreeMap::<_, Vec<_>>::new();
             for &(offset, attempts) in &picked.offsets {
                 let is_retry = Some(queue.0) == retry;
-                granted
-                    .receipts
-                    .push((ReceiptHandle { is_retry, queue: queue.1, offset, token }, attempts));
-                by_attempts.entry(attempts).or_default().push(offset);
+                let receipt = ReceiptHandle { is_retry, queue: queue.1, offset, token };
+                granted.receipts.push((receipt, attempts));
+                let last = (attempts > 1).then(|| group.leases.get(&queue)?.get(offset)).flatten();
+                let first_filter = last.map_or(own_filter, |lease| lease.first_filter);
+                granted.refiltered.extend((first_filter != own_filter).then_some(receipt));
+                by_lease.entry((attempts, first_filter)).or_default().push(offset);
                 turn.last_served = at;
             }
-            for (attempts, offsets) in by_attempts {
-                let lease =
-                    Lease { token, attempts, until_ms, renews: receive.renews, ..Lease::default() };
+            for ((attempts, first_filter), offsets) in by_lease {
+                let lease = Lease {
+                    token,
+                    attempts,
+                    until_ms,
+                    renews: receive.renews,
+                    first_filter,
+                    ..Lease::default()
+                };
                 write_lease(cx, name, queue, lease, offsets);
             }
             wanted -= picked.offsets.len();

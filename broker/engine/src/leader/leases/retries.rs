@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tminus_protocol::message::Message;
 use tminus_protocol::names::{self, RETRY_PREFIX};
-use tminus_protocol::properties::{self, RETRY_TOPIC};
+use tminus_protocol::properties::{self, DELAY, RETRY_TOPIC};
 use tminus_store::metadata::{Lease, Metadata, Topic};
 use tminus_store::{Error, Group, QueueId, Result};
 
@@ -178,6 +178,8 @@ fn write_moved(
                     message,
                 );
             };
+            // The level was the retry's, and would make a gRPC consumer take the message for a delayed one.
+            properties::remove(&mut text, DELAY);
             let group_topic = GroupTopic { group: from.group.clone(), topic };
             (group_topic.retry_topic(), ensure_retry_queue(cx, &group_topic)?)
         }
