@@ -36,6 +36,7 @@ pub fn describes_delivery(key: &str) -> bool {
             | FIRED_NAME
             | SCHEDULED_MS
             | EXTRA_MS
+            | FIRES_MS
             | FORMER_IDS
             | "CONSUME_START_TIME"
             | "MAX_OFFSET"

@@ -79,6 +79,8 @@ pub const FIRED_NAME: &str = "TMINUS_FIRED_NAME";
 pub const SCHEDULED_MS: &str = "TMINUS_SCHEDULED_MS";
 /// In a schedule's own record, when it was last given an extra occurrence.
 pub const EXTRA_MS: &str = "TMINUS_EXTRA_MS";
+/// In a schedule that is being imported, when its next occurrence was due, after any jitter or reschedule.
+pub const FIRES_MS: &str = "TMINUS_FIRES_MS";
 /// The ids that a message had on the shards that it has moved from, each in the form of [`id_key`].
 pub const FORMER_IDS: &str = "TMINUS_FORMER_IDS";
 /// The tokens of the last shifts of a pending message's time, so that none is made twice.

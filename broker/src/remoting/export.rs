@@ -6,12 +6,12 @@
 use bytes::Bytes;
 use futures::future::join_all;
 use tminus_engine::api::{Answer, Naming, NewMessage, ReadCall, Refusal, SendRequest};
+use tminus_protocol::Command;
 use tminus_protocol::export::{ANY_QUEUE, Carried, Imported, MAX_IMPORTED};
 use tminus_protocol::message::COMPRESSION_FLAGS;
 use tminus_protocol::pending::List;
 use tminus_protocol::properties::{self, CLUSTER, MSG_REGION, SCHEDULED_MS, TRACE_ON};
 use tminus_protocol::timer_name::{Fingerprint, IfExists};
-use tminus_protocol::{Command, schedule};
 
 use super::client::Client;
 use super::{Failure, Frontend, Response, json};
@@ -101,9 +101,11 @@ impl Batch<'_> {
         }
         let mut text = String::with_capacity(message.properties.len() + 256);
         asked.write_stored(self.topic, &mut text);
-        // No send keeps this property, which makes a new schedule go on from the occurrence that it had reached.
-        if let Some(owed_ms) = schedule::scheduled_ms(message.properties) {
-            properties::set(&mut text, SCHEDULED_MS, owed_ms);
+        // No send keeps these properties, which make a new schedule go on from the occurrence that it had reached.
+        for key in [SCHEDULED_MS, properties::FIRES_MS] {
+            let time_ms =
+                properties::get(message.properties, key).and_then(|ms| ms.parse::<u64>().ok());
+            time_ms.into_iter().for_each(|ms| properties::set(&mut text, key, ms));
         }
         let cluster = &*self.frontend.config.cluster_name;
         for (key, value) in [(CLUSTER, cluster), (MSG_REGION, "DefaultRegion"), (TRACE_ON, "true")]

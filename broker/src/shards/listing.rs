@@ -84,8 +84,7 @@ impl Shards {
     /// Each topic's demand on all shards together. No more of it is due than its fire rate lets through in the time.
     pub async fn demand(&self, query: DemandQuery) -> Answer<Vec<Demand>> {
         let mut sums = BTreeMap::<String, Demand>::new();
-        let parts = self.read_each(ShardCall::Demand, |_| query.clone()).await?;
-        for part in parts.into_iter().flat_map(|(_, parts)| parts) {
+        for part in self.demand_parts(&query).await? {
             let before = sums.remove(&part.topic).unwrap_or_default();
             let most = part
                 .rate
@@ -98,6 +97,25 @@ impl Shards {
             );
         }
         Ok(sums.into_values().collect())
+    }
+
+    /// Each shard's demand in each topic. A shard on which the group has never run does not know the group's topics, so
+    /// a topic that some shard has left out is asked for by name.
+    async fn demand_parts(&self, query: &DemandQuery) -> Answer<Vec<Demand>> {
+        let ask = async |query: DemandQuery| {
+            let answers = self.read_each(ShardCall::Demand, |_| query.clone()).await?;
+            Answer::Ok(Vec::from_iter(answers.into_iter().flat_map(|(_, parts)| parts)))
+        };
+        let mut by_topic = BTreeMap::<_, Vec<_>>::new();
+        for part in ask(query.clone()).await? {
+            by_topic.entry(part.topic.clone()).or_default().push(part);
+        }
+        for (topic, parts) in &mut by_topic {
+            if query.topic.is_none() && parts.len() < self.names().len() {
+                *parts = ask(DemandQuery { topic: Some(topic.clone()), ..query.clone() }).await?;
+            }
+        }
+        Ok(by_topic.into_values().flatten().collect())
     }
 
     /// Checks that every shard has a leader that answers.
@@ -117,7 +135,9 @@ impl Shards {
             async move {
                 // An older program would drop its link at a call that it cannot read.
                 if shard != self.own && self.format_of(&shard).await?.supported < NAME_LEVEL {
-                    let cause = format!("the shard {shard} has a replica of an older version");
+                    let cause = format!(
+                        "this needs format level {NAME_LEVEL}, which the shard {shard} holds back: it has maxFormatLevel, or a replica that is old or down"
+                    );
                     return Err(Refusal::Unavailable(cause));
                 }
                 self.ask(&shard, row, query).await.map(|answer| (shard, answer))

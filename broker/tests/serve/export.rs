@@ -259,3 +259,15 @@ async fn lines_are_sent_in_order_up_to_the_one_that_fails_and_no_further() {
     typing.stdin.as_mut().unwrap().write_all(b"a\nb").await.unwrap();
     assert_eq!(bodies(&broker.receive(ORDERS, sent.len() + 1).await)[sent.len()..], ["a"]);
 }
+
+#[tokio::test]
+async fn a_postponed_schedule_keeps_its_time_and_its_beat() {
+    let folder = Folder::new("");
+    let broker = folder.start().await;
+    let shell = Shell(&folder, broker.name_server.clone());
+    shell.text("send old x --name job --every 1h").await;
+    shell.text("pending reschedule old --name job --delay 6h").await;
+    shell.pipe("pending import new -", shell.text("pending export old").await.as_bytes()).await;
+    let (old, new) = (shell.json("pending list old").await, shell.json("pending list new").await);
+    assert_eq!((&old[0]["dueMs"], &old[0]["schedule"]), (&new[0]["dueMs"], &new[0]["schedule"]));
+}

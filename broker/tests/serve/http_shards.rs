@@ -144,3 +144,18 @@ async fn a_follower_serves_and_a_receipt_outlasts_its_leader() {
     eventually(async || b.call("POST", ACK, &ack).await.status == 200).await;
     eventually(async || a.get(DEMAND).await.json["lag"] == 0).await;
 }
+
+#[tokio::test]
+async fn demand_counts_a_shard_on_which_the_group_has_never_run() {
+    let pair = Pair::new("");
+    let [first, _second] = pair.start().await;
+    for line in [
+        "topics create orders",
+        "groups set shop --max-retries 3",
+        "consume orders --group shop --shard s0",
+        "send orders x --delay 10s --shard s1",
+    ] {
+        pair.folders[0].run(&format!("{line} -n {}", first.name_server)).await.unwrap();
+    }
+    assert_eq!(Http::to(&first).get("/v1/groups/shop/demand").await.ok()["total"], 1);
+}

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tminus_engine::api::{CatalogCopy, CopyOutcome, Delay, LeaderCall, OutdatedCopy};
+use tminus_engine::api::{CatalogCopy, CopyOutcome, Delay, LeaderCall, MoveStep, OutdatedCopy};
 use tminus_engine::settings::Settings;
 use tminus_store::metadata::{GroupSettings, Topic, TopicSettings};
 
@@ -301,4 +301,20 @@ fn a_log_at_level_one_neither_gives_nor_takes_differences() {
     let whole = list(&mut first);
     assert_eq!(whole.cursor(), None);
     assert!(matches!(copy(&mut later, &whole), CopyOutcome::Copied(it) if !it.takes_differences));
+}
+
+#[test]
+fn a_held_shard_gives_no_slot_away_and_a_new_shard_begins_held() {
+    let (mut first, mut later) = (World::new(settings()), later_shard());
+    first.call(LeaderCall::HoldFiring, true).unwrap();
+    let freeze = MoveStep::Freeze { slots: vec![1], to: "later".into() };
+    assert!(first.call(LeaderCall::MoveStep, freeze).unwrap_err().to_string().contains("held"));
+    poll(&mut first, &mut later);
+    later.send("a", 0..1, Delay::AfterMs(1));
+    later.run_for("1s");
+    assert!(later.numbers("a").is_empty());
+    later.call(LeaderCall::HoldFiring, false).unwrap();
+    poll(&mut first, &mut later);
+    later.run_for("1s");
+    assert_eq!(later.numbers("a"), [0]);
 }

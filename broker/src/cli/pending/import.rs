@@ -6,6 +6,8 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::PathBuf;
 use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -101,15 +103,27 @@ impl Import {
         let shard = RefCell::new(shards.any().await?);
         let sender = Sender { import: &self, shards: &shards, shard, has_failed: Cell::new(false) };
         let mut identities = Identities::default();
+        let has_message_groups = Arc::new(AtomicBool::new(false));
+        let notes_message_groups = has_message_groups.clone();
         let mut chunks = lines::read(input, MAX_LINE_BYTES, move |number, line| {
             let record = Record::parse(line)?;
+            notes_message_groups.fetch_or(record.has_message_group(), Relaxed);
             record.encode(identities.of(&record, number)?)
         });
         // After a failure no more is read, but the requests in flight are counted, so that the tally is true.
         let (stop, mut stopped) = watch::channel(false);
+        let one_at_a_time = tokio::sync::Mutex::new(());
+        let send = async |chunk| {
+            // A chunk that has to be sent again must not be overtaken by later messages of its message groups.
+            let _turn = match has_message_groups.load(Relaxed) {
+                true => Some(one_at_a_time.lock().await),
+                false => None,
+            };
+            sender.send(chunk).await
+        };
         let answers = stream::poll_fn(|cx| chunks.poll_recv(cx))
             .take_until(stopped.changed())
-            .map(async |chunk| sender.send(chunk?).await)
+            .map(async |chunk| send(chunk?).await)
             .buffered(REQUESTS_IN_FLIGHT);
         let mut answers = pin!(answers);
         let (mut tally, mut result) = (Tally::default(), Ok(()));

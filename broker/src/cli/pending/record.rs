@@ -32,6 +32,9 @@ pub struct Record {
     id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     due_ms: Option<u64>,
+    /// When a schedule's next occurrence fires, if jitter or a reschedule has made that differ from `due_ms`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fires_ms: Option<u64>,
     /// The due time as people write it. An export does not use this field.
     #[serde(skip_serializing_if = "Option::is_none")]
     at: Option<String>,
@@ -117,8 +120,8 @@ impl Record {
         };
         if name.is_some() && (get(CRON).is_some() || get(EVERY).is_some()) {
             let number = |key| get(key)?.trim().parse().ok();
-            // An import adds the jitter again, so a schedule's time is the one before jitter.
             record.due_ms = number(SCHEDULED_MS).or(record.due_ms);
+            record.fires_ms = Some(due_ms).filter(|_| record.due_ms != Some(due_ms));
             record.until_ms = number(UNTIL_MS);
             [record.cron, record.time_zone, record.every, record.if_missed, record.jitter] =
                 [CRON, TIME_ZONE, EVERY, IF_MISSED, JITTER].map(get);
@@ -154,6 +157,10 @@ impl Record {
         })
     }
 
+    pub fn has_message_group(&self) -> bool {
+        self.message_group.is_some()
+    }
+
     /// A hash of the record's name or id, if it has either.
     pub fn label(&self) -> Option<u128> {
         let name = self.name.as_ref().map(|name| ("name", name));
@@ -175,6 +182,10 @@ impl Record {
             false => due_ms.context("it has no time; give `at` or `dueMs`")?,
         };
         ensure!(!is_schedule || self.name.is_some(), "a schedule needs a `name`");
+        ensure!(
+            self.fires_ms.is_none() || is_schedule && self.due_ms.is_some(),
+            "`firesMs` is for a schedule that has `dueMs`"
+        );
         let text = self.wire_properties(identity, due_ms, is_schedule)?;
         let body = self.body()?;
         let message = Message {
@@ -204,7 +215,7 @@ impl Record {
             (_, Some(at)) => Some(times::parse_time(at).map_err(|why| anyhow!("`at`: {why}"))?),
             (due_ms, None) => due_ms,
         };
-        for time_ms in [due_ms, self.until_ms].into_iter().flatten() {
+        for time_ms in [due_ms, self.until_ms, self.fires_ms].into_iter().flatten() {
             ensure!(
                 time_ms >= EARLIEST_MS,
                 "the time {time_ms} is before 1973; give milliseconds since 1970, not seconds"
@@ -242,7 +253,8 @@ impl Record {
         }
         let unique_key = self.message_id.clone().unwrap_or_else(|| format!("{identity:032X}"));
         let keys = Some(self.keys.join(" ")).filter(|keys| !keys.is_empty());
-        let [due_ms, until_ms] = [due_ms, self.until_ms].map(|ms| ms.map(|ms| ms.to_string()));
+        let [due_ms, until_ms, fires_ms] =
+            [due_ms, self.until_ms, self.fires_ms].map(|ms| ms.map(|ms| ms.to_string()));
         // An exported time has had its jitter, and the topic's must not be added to it.
         let jitter = self.jitter.as_deref().or((!is_schedule).then_some("0s"));
         // A schedule's `dueMs` is an occurrence that it owes even if that has passed. Its `at` is only its start.
@@ -254,6 +266,7 @@ impl Record {
             (TAGS, self.tag.as_deref().map(str::trim)),
             (SHARDING_KEY, self.message_group.as_deref()),
             (time_key, due_ms.as_deref()),
+            (FIRES_MS, fires_ms.as_deref()),
             (NAME, self.name.as_deref()),
             (CRON, self.cron.as_deref()),
             (TIME_ZONE, self.time_zone.as_deref()),

@@ -119,6 +119,9 @@ pub async fn patch(call: Call, body: Body) -> Handled {
     call.check(Permission::Publish(&topic))?;
     let (NewTime { delay, at, level, shift, request_id }, _room) = call.json(body).await?;
     let (field, action) = match (values::delay(delay, at, level)?, shift) {
+        (Some(_), None) if request_id.is_some() => {
+            return Err(Failure::invalid("requestId", "only a shift takes one"));
+        }
         (Some((field, delay)), None) => (field, Action::Reschedule(delay)),
         (None, Some(shift)) => ("shift", Action::Shift(read_shift(&shift, request_id)?)),
         (delay, _) => {

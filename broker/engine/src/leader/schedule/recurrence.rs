@@ -10,7 +10,8 @@ use std::time::Duration;
 use tminus_protocol::leftovers::{self, DELAY_KEYS};
 use tminus_protocol::message::Message;
 use tminus_protocol::properties::{
-    self, CRON, DELAY, EVERY, EXTRA_MS, JITTER, SCHEDULED_MS, TIME_ZONE, TIMER_DEQUEUE_MS, UNIQ_KEY,
+    self, CRON, DELAY, EVERY, EXTRA_MS, FIRES_MS, JITTER, SCHEDULED_MS, TIME_ZONE,
+    TIMER_DEQUEUE_MS, UNIQ_KEY,
 };
 use tminus_protocol::schedule::{self, IfMissed, Schedule};
 use tminus_protocol::timer_name::{Fingerprint, PendingName};
@@ -105,6 +106,13 @@ pub fn keeps_due_time(text: &str, old_text: &str) -> bool {
     let timing =
         |text| [CRON, TIME_ZONE, EVERY, JITTER, SCHEDULED_MS].map(|key| properties::get(text, key));
     timing(text) == timing(old_text) && asked_start(text) == asked_start(old_text)
+}
+
+/// Takes from an imported schedule the time at which its next occurrence was due where it came from.
+pub fn take_imported_due(text: &mut String, max_due_ms: u64) -> Option<Due> {
+    let due_ms = properties::get(text, FIRES_MS)?.parse::<u64>().ok();
+    properties::remove(text, FIRES_MS);
+    Some(Due::at(due_ms?.min(max_due_ms)))
 }
 
 /// Makes a schedule's properties name its next occurrence, and returns when that is due.

@@ -15,6 +15,7 @@ use tminus_store::{ENTRY_HEADER_BYTES, Record};
 use super::books::UNBOOKED;
 use super::fleet::*;
 use super::moves::{change_lists, fault};
+use super::shard::{EPOCH, Shard};
 use crate::recurrence::declaration;
 use crate::world::*;
 
@@ -173,4 +174,20 @@ fn three_shards_share_one_rate_however_their_messages_lie_and_through_a_failover
         let is_kept = (450..=510).contains(&mean) && per_second.iter().all(|count| *count <= 550);
         assert!(is_kept && per_second.iter().sum::<usize>() == 6000, "{counts:?}: {per_second:?}");
     }
+}
+
+#[test]
+fn a_replica_that_was_started_held_under_a_running_leader_holds_nothing_at_a_later_failover() {
+    let mut shard = Shard::new(settings(), 3);
+    let leader = shard.leader().unwrap();
+    for at in (0..3).filter(|at| *at != leader) {
+        shard.kill(at);
+        shard.machines[at].settings.started_held_ms = Some((EPOCH + shard.now).as_millis() as u64);
+        shard.start(at);
+        shard.run_for("3s");
+    }
+    shard.run_for("12s");
+    shard.kill(leader);
+    shard.run_for("5s");
+    assert!(!shard.store(shard.leader().unwrap()).unwrap().catalog().shard().hold.is_on);
 }

@@ -200,11 +200,17 @@ impl<'a> Draft<'a> {
                         || &line.name,
                     );
                     *due = recurrence::set_next(text, first_ms, jitter_ms);
-                    if let State::Pending(old_due) = self.state
-                        && recurrence::keeps_due_time(text, old_text)
-                    {
-                        *due = old_due;
-                        set_due(text, old_due);
+                    let latest_ms =
+                        due.due_ms.max(cx.now.wall_ms()).saturating_add(cx.settings.max_delay_ms);
+                    let kept_due = match self.state {
+                        State::Pending(old) if recurrence::keeps_due_time(text, old_text) => {
+                            Some(old)
+                        }
+                        _ => recurrence::take_imported_due(text, latest_ms),
+                    };
+                    if let Some(kept_due) = kept_due {
+                        *due = kept_due;
+                        set_due(text, kept_due);
                     }
                 }
                 self.other_sends.extend(self.send.replace(send.fingerprint));
