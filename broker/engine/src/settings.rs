@@ -1,5 +1,7 @@
 //! The engine's part of the broker's configuration. `docs/broker.md` describes the settings for operators.
 
+use std::time::Duration;
+
 use tminus_protocol::levels::DelayLevels;
 use tminus_store::Options;
 
@@ -17,6 +19,9 @@ pub struct Settings {
     /// Whether another shard owns the topics and groups. If so, this shard serves only once it has a
     /// catalog copy.
     pub copies_catalog: bool,
+    /// How long a new leader fires nothing while it has taken no catalog copy. A topic may have been paused while its
+    /// shard was down.
+    pub catalog_wait: Duration,
     pub flush: Flush,
     /// The most that the data folder may hold. The file system may allow less.
     pub size_bytes: u64,

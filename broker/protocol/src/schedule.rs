@@ -14,7 +14,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::cron_search;
 use crate::duration::{self, DAY_MS, is_blank};
-use crate::properties::{self, CRON, EVERY, IF_MISSED, JITTER, SCHEDULED_MS, TIME_ZONE, UNTIL_MS};
+use crate::properties::{
+    self, CRON, EVERY, IF_MISSED, JITTER, SCHEDULED_MS, TIME_ZONE, TIMER_OUT_MS, UNTIL_MS,
+};
 
 /// The properties that a pending message keeps for its timing, and that no consumer gets.
 pub const KEYS: [&str; 6] = [CRON, TIME_ZONE, EVERY, UNTIL_MS, IF_MISSED, JITTER];
@@ -302,8 +304,16 @@ impl ScheduleView {
     /// Describes a pending message's schedule, if it has one that can be read.
     pub fn of(text: &str) -> Option<Self> {
         let schedule = Schedule::of(text).ok()??;
-        let times_ms =
-            std::iter::successors(scheduled_ms(text), |last_ms| schedule.after(*last_ms));
+        let jitter_ms = properties::get(text, JITTER).and_then(|text| parse_jitter(text).ok());
+        let due_ms = properties::get(text, TIMER_OUT_MS).and_then(|ms| ms.parse::<u64>().ok());
+        // A reschedule may have put the next occurrence off past some others, which are then missed.
+        let first_ms = scheduled_ms(text).map(|owed_ms| match due_ms {
+            Some(due_ms) if schedule.if_missed != IfMissed::All => {
+                schedule.last_by(owed_ms, due_ms.saturating_sub(jitter_ms.unwrap_or(0)))
+            }
+            _ => owed_ms,
+        });
+        let times_ms = std::iter::successors(first_ms, |last_ms| schedule.after(*last_ms));
         let (cron, time_zone, every_ms) = match &schedule.rule {
             Rule::Cron(rule) => {
                 (Some(rule.expression.clone()), Some(rule.zone_name().to_owned()), None)
@@ -316,7 +326,7 @@ impl ScheduleView {
             every_ms,
             until_ms: schedule.until_ms,
             if_missed: schedule.if_missed,
-            jitter_ms: properties::get(text, JITTER).and_then(|text| parse_jitter(text).ok()),
+            jitter_ms,
             next_ms: times_ms.take(SHOWN_TIMES).collect(),
         })
     }

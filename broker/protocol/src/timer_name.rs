@@ -72,6 +72,11 @@ impl Fingerprint {
     pub fn name_under(self, name: &str) -> String {
         format!("{name}{SEND_SEPARATOR}{:x}", self.0)
     }
+
+    /// Reads what [`Self::name_under`] gives for an empty name.
+    pub fn in_hidden_name(name: &str) -> Option<Self> {
+        u128::from_str_radix(name.strip_prefix(SEND_SEPARATOR)?, 16).ok().map(Self)
+    }
 }
 
 /// Checks a name that a user gave, and drops the spaces around it.

@@ -51,9 +51,9 @@ fn topic_tables(shards: &[(&str, &Overview)]) -> String {
     let mut controlled = Vec::new();
     for &(name, shard) in shards {
         for topic in controlled_topics(shard) {
-            let firing = describe_firing(topic).unwrap_or(
-                if shard.firing_held { "all held" } else { "its group is paused" }.to_owned(),
-            );
+            let firing =
+                shard.firing_held.then(|| "all held".to_owned()).or(describe_firing(topic));
+            let firing = firing.unwrap_or("its group is paused".to_owned());
             controlled.push([name.to_owned(), topic.name.clone(), describe_held(topic), firing]);
         }
         for Holder { topic, live_bytes, pending, groups } in holders(shard) {

@@ -10,7 +10,7 @@ use tminus_protocol::duration;
 use tminus_protocol::firing::TopicFiring;
 use tminus_protocol::overview::{Row, TopicLimit, TopicNamespace, TopicRow};
 
-use super::output::{size, table};
+use super::output::{printable, size, table};
 use super::{Client, parse_switch, times, trimmed};
 
 // The arguments of `tminus topics`.
@@ -174,6 +174,12 @@ impl Topics {
                             jitter_ms: jitter,
                         })
                         .await?;
+                    if let Err(cause) = shards.all().await {
+                        eprintln!(
+                            "A shard will take this change only once it is reached again: {}",
+                            printable(&format!("{cause:#}"))
+                        );
+                    }
                 }
                 if let Some(Limit(max_bytes)) = max_bytes {
                     shard.set_topic_limit(&TopicLimit { topic: topic.clone(), max_bytes }).await?;

@@ -150,6 +150,7 @@ fn engine_settings(
         auto_create_topics: config.auto_create_topics,
         auto_create_groups: config.auto_create_groups,
         copies_catalog,
+        catalog_wait: std::time::Duration::from_secs(if copies_catalog { 2 } else { 0 }),
         flush: config.flush,
         size_bytes: config.storage.size_bytes.unwrap_or(u64::MAX),
         // A test that skips a month still wants to see what fired in its first days.

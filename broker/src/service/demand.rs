@@ -41,6 +41,8 @@ fn count(view: &ShardView, query: &DemandQuery) -> tminus_store::Result<Vec<Dema
         Some(topic) => BTreeSet::from([topic.as_str()]),
         None => consumed_topics(topics_of(&store.catalog, group), group),
     };
+    // More consumers would get nothing.
+    let topics = if group.settings.pause.is_on { BTreeSet::new() } else { topics };
     let until_ms = backlog.now_ms.saturating_add(query.within_ms);
     let mut room = MAX_COUNTED;
     let count = |topic: &Topic| {

@@ -6,7 +6,7 @@ use tminus_engine::api::{Answer, ReadCall, Refusal};
 use tminus_protocol::export::Carried;
 use tminus_protocol::message::Message;
 use tminus_protocol::properties::{self, FORMER_IDS, UNIQ_KEY};
-use tminus_protocol::timer_name::Fingerprint;
+use tminus_protocol::timer_name::{Fingerprint, PendingName};
 use tminus_store::{Error, LogReader, Record, Result, Timer, TimerKey};
 
 use crate::runtime::handle::Handle;
@@ -82,8 +82,13 @@ fn carry(log: &LogReader, timer: Timer, out: &mut Vec<u8>) -> Result<bool> {
 }
 
 /// Hashes what neither a move nor a reschedule changes. The unique key alone would not do, since an application can
-/// send one `Message` object twice.
+/// send one `Message` object twice. A message that was imported has an identity already, in its hidden name.
 fn identity(message: &Message) -> u128 {
+    if let Some(identity) =
+        PendingName::of(message.properties).and_then(|it| Fingerprint::in_hidden_name(it.name))
+    {
+        return identity.0;
+    }
     let property = |key| properties::get(message.properties, key).unwrap_or_default();
     let first_id = properties::keys(property(FORMER_IDS)).next().and_then(properties::id_in_key);
     let first_id = first_id.unwrap_or(message.log_offset).to_be_bytes();

@@ -265,9 +265,17 @@ async fn a_postponed_schedule_keeps_its_time_and_its_beat() {
     let folder = Folder::new("");
     let broker = folder.start().await;
     let shell = Shell(&folder, broker.name_server.clone());
-    shell.text("send old x --name job --every 1h").await;
+    shell.text("send old x --name job --every 1h --delay 10m").await;
     shell.text("pending reschedule old --name job --delay 6h").await;
     shell.pipe("pending import new -", shell.text("pending export old").await.as_bytes()).await;
     let (old, new) = (shell.json("pending list old").await, shell.json("pending list new").await);
     assert_eq!((&old[0]["dueMs"], &old[0]["schedule"]), (&new[0]["dueMs"], &new[0]["schedule"]));
+    let shown_ms = new[0]["schedule"]["nextMs"][0].as_u64().unwrap();
+    assert!(new[0]["dueMs"].as_u64().unwrap() - shown_ms < 3_600_000);
+    assert_eq!(shell.json("send new x --name job --every 1h --delay 10m").await["stored"], false);
+
+    let row = serde_json::json!({"id": "1", "body": "x", "dueMs": new[0]["dueMs"]});
+    shell.pipe("pending import rows -", row.to_string().as_bytes()).await;
+    shell.pipe("pending import rows -", shell.text("pending export rows").await.as_bytes()).await;
+    assert_eq!(shell.json("pending list rows").await.as_array().unwrap().len(), 1);
 }

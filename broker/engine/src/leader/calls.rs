@@ -1,5 +1,7 @@
 //! Routes each [`LeaderCall`] to the part of the leader that decides it.
 
+use std::time::Duration;
+
 use tminus_protocol::timer_name::SLOTS;
 use tminus_store::{NAME_LEVEL, Result};
 
@@ -14,7 +16,8 @@ use super::schedule::timer_ops::{TimerOps, check_action};
 use super::waiting_sends::WaitingSends;
 use super::{Leader, describe};
 use crate::api::{
-    Action, ClosedSession, GroupTopic, LeaderCall, Reply, Target, TimerOp, TimerOpResult,
+    Action, ClosedSession, CopyOutcome, GroupTopic, LeaderCall, Reply, Target, TimerOp,
+    TimerOpResult,
 };
 
 impl Leader {
@@ -209,6 +212,9 @@ impl Leader {
             LeaderCall::CopyCatalog(copy, reply) => {
                 self.offsets.write(cx);
                 let outcome = self.catalog_version.copy_in_order(cx, &copy);
+                if let Ok(CopyOutcome::Copied(_)) = outcome {
+                    self.fires_from = Duration::ZERO;
+                }
                 cx.answer_when_applied(reply, outcome);
             }
             LeaderCall::MergeCatalog(outcome, reply) => {

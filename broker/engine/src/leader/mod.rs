@@ -87,6 +87,8 @@ pub struct Leader {
     catalog_version: CatalogVersion,
     /// When the program started, if this leader is to hold all firing for that start.
     started_held_ms: Option<u64>,
+    /// Nothing fires before this time, which a catalog copy brings forward.
+    fires_from: Duration,
 }
 
 /// What the leader learns from its followers' statuses.
@@ -151,6 +153,7 @@ impl Leader {
             rates: Rates::default(),
             catalog_version: CatalogVersion::new(store),
             started_held_ms,
+            fires_from: now.steady + env.settings.catalog_wait,
             locks: Locks::new(store.catalog(), now),
         };
         leader.hear(env, peers);
@@ -234,7 +237,9 @@ impl Leader {
         }
         if !writes_paused && !cx.proposals.is_backed_up() {
             firing::hold_if_started_held(cx, self.started_held_ms);
-            self.schedule.fire(cx, &mut self.timer_ops, &self.names)?;
+            if cx.now.steady >= self.fires_from {
+                self.schedule.fire(cx, &mut self.timer_ops, &self.names)?;
+            }
             self.renewer.step(cx);
             self.evictor.step(cx)?;
             if self.retry_mover.is_due(cx.now.steady) {
@@ -372,7 +377,7 @@ impl Leader {
     pub fn deadline(&self, now: Now, may_propose: bool, writes_paused: bool) -> Duration {
         let unproposed = self.common.proposals.has_entries().then_some(Duration::ZERO);
         let own_work = [
-            self.schedule.deadline(now),
+            self.schedule.deadline(now).map(|at| at.max(self.fires_from)),
             self.retention.deadline(),
             self.evictor.deadline(),
             self.retry_mover.deadline(),

@@ -318,3 +318,23 @@ fn a_held_shard_gives_no_slot_away_and_a_new_shard_begins_held() {
     later.run_for("1s");
     assert_eq!(later.numbers("a"), [0]);
 }
+
+#[test]
+fn a_shard_that_was_down_hears_of_a_pause_before_it_fires_or_else_waits_only_so_long() {
+    for is_first_up in [true, false] {
+        let mut first = World::new(settings());
+        let mut later =
+            World::new(Settings { copies_catalog: true, catalog_wait: time("2s"), ..settings() });
+        create(&mut first, "a", 1);
+        poll(&mut first, &mut later);
+        later.send("a", 0..1, Delay::AfterMs(1000));
+        later.cut_power();
+        crate::firing::pause(&mut first, true);
+        later.tick(time("5s"));
+        later.start().unwrap();
+        later.run_for("1s");
+        is_first_up.then(|| poll(&mut first, &mut later));
+        later.run_for("2s");
+        assert_eq!(later.numbers("a").is_empty(), is_first_up);
+    }
+}

@@ -63,6 +63,7 @@ pub fn settings() -> Settings {
         auto_create_topics: true,
         auto_create_groups: true,
         copies_catalog: false,
+        catalog_wait: Duration::ZERO,
         store: Options { segment_bytes: 16 << 10, checkpoint_bytes: 64 << 10 },
         address: Default::default(),
         peers: Default::default(),

@@ -20,6 +20,8 @@ use crate::cli::times;
 
 /// A time below this is in seconds, or is a duration.
 const EARLIEST_MS: u64 = 100_000_000_000;
+/// Begins an id that an export has made. The rest is the identity itself, so that it outlasts any number of imports.
+const OWN_ID_PREFIX: &str = "tminus:";
 
 /// A pending message, with all that an import needs to store it again.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -50,6 +52,9 @@ pub struct Record {
     if_missed: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     jitter: Option<String>,
+    /// The delay's properties with which a schedule was declared, so that the same declaration changes nothing later.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    start: BTreeMap<String, String>,
     /// The unique key, which clients call the message's id.
     #[serde(skip_serializing_if = "Option::is_none")]
     message_id: Option<String>,
@@ -90,6 +95,11 @@ fn is_reserved(key: &str) -> bool {
         || key.get(..7).is_some_and(|start| start.eq_ignore_ascii_case("TMINUS_"))
 }
 
+/// Whether a property can give a schedule its start. A level cannot.
+fn is_start(key: &str) -> bool {
+    key != DELAY && DELAY_KEYS.contains(&key)
+}
+
 /// Whether a property is worth exporting. Of what a broker or a client has added, only a retry's origin is.
 fn is_exported(key: &str) -> bool {
     let is_added = leftovers::describes_delivery(key)
@@ -105,7 +115,7 @@ impl Record {
         let exported = properties::iter(text).filter(|(key, _)| is_exported(key));
         let mut record = Self {
             name: name.map(str::to_owned),
-            id: name.is_none().then(|| format!("{identity:032x}")),
+            id: name.is_none().then(|| format!("{OWN_ID_PREFIX}{identity:032x}")),
             due_ms: Some(due_ms),
             message_id: get(UNIQ_KEY),
             keys: own_keys(text).map(str::to_owned).collect(),
@@ -122,6 +132,8 @@ impl Record {
             let number = |key| get(key)?.trim().parse().ok();
             record.due_ms = number(SCHEDULED_MS).or(record.due_ms);
             record.fires_ms = Some(due_ms).filter(|_| record.due_ms != Some(due_ms));
+            let start = properties::iter(text).filter(|(key, _)| is_start(key));
+            record.start = start.map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
             record.until_ms = number(UNTIL_MS);
             [record.cron, record.time_zone, record.every, record.if_missed, record.jitter] =
                 [CRON, TIME_ZONE, EVERY, IF_MISSED, JITTER].map(get);
@@ -165,7 +177,9 @@ impl Record {
     pub fn label(&self) -> Option<u128> {
         let name = self.name.as_ref().map(|name| ("name", name));
         let (kind, text) = name.or(self.id.as_ref().map(|id| ("id", id)))?;
-        Some(Fingerprint::of([kind.as_bytes(), text.trim().as_bytes()]).0)
+        let own = text.trim().strip_prefix(OWN_ID_PREFIX).filter(|_| name.is_none());
+        let own = own.and_then(|hex| u128::from_str_radix(hex, 16).ok());
+        Some(own.unwrap_or_else(|| Fingerprint::of([kind.as_bytes(), text.trim().as_bytes()]).0))
     }
 
     /// A hash of all the record's values, which does not depend on how its line is spaced or ordered.
@@ -259,6 +273,10 @@ impl Record {
         let jitter = self.jitter.as_deref().or((!is_schedule).then_some("0s"));
         // A schedule's `dueMs` is an occurrence that it owes even if that has passed. Its `at` is only its start.
         let is_owed = is_schedule && self.due_ms.is_some();
+        ensure!(
+            self.start.keys().all(|key| is_owed && is_start(key)),
+            "`start` is for a schedule that has `dueMs`, and takes only a delay's properties"
+        );
         let time_key = if is_owed { SCHEDULED_MS } else { TIMER_DELIVER_MS };
         let fields = [
             (UNIQ_KEY, Some(&*unique_key)),
@@ -277,7 +295,9 @@ impl Record {
         ];
         let fields = fields.into_iter().filter_map(|(key, value)| Some((key, value?)));
         let mut text = String::with_capacity(192);
-        for (key, value) in fields.chain(self.properties.iter().map(|(k, v)| (&**k, &**v))) {
+        for (key, value) in
+            fields.chain(self.properties.iter().chain(&self.start).map(|(k, v)| (&**k, &**v)))
+        {
             ensure!(
                 !key.bytes().chain(value.bytes()).any(|byte| matches!(byte, 1 | 2)),
                 "the property {key:?} has the control character 0x01 or 0x02"
