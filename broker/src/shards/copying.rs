@@ -51,6 +51,16 @@ impl Shards {
         let _ = timeout(OPTIONAL_COPY_TIMEOUT, self.copy_catalog()).await;
     }
 
+    /// Makes a topic that a send has just created on `creator` known to the first shard and to this one, if that is quick.
+    pub(super) async fn try_to_learn_topic(&self, creator: &str) {
+        if let Some(first) =
+            self.list().first().filter(|first| first.name != creator && self.own != creator)
+        {
+            let _ = timeout(OPTIONAL_COPY_TIMEOUT, self.deliver(&first.name, creator)).await;
+        }
+        self.try_to_copy_catalog().await;
+    }
+
     /// Brings an admin operation to the shards that took no part in it. Before its next poll, a shard would
     /// go by the old settings, or auto-create a new topic with queues that it can never lose.
     pub(super) async fn hand_out_catalog(&self) {

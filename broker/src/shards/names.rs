@@ -52,7 +52,7 @@ impl Shards {
         };
         let (shard, receipt) = self.ask_owner_with(name, need, call).await?;
         if receipt.is_first {
-            Box::pin(self.try_to_copy_catalog()).await;
+            Box::pin(self.try_to_learn_topic(&shard)).await;
         }
         Ok((shard, receipt))
     }

@@ -111,7 +111,7 @@ impl Shards {
         };
         let receipt = note(&self.turns.senders, &name, answer)?;
         if receipt.is_first {
-            Box::pin(self.try_to_copy_catalog()).await;
+            Box::pin(self.try_to_learn_topic(&name)).await;
         }
         Ok((name, receipt))
     }

@@ -65,6 +65,7 @@ async fn a_schedule_is_shown_with_its_next_times_fired_without_moving_and_refuse
     let [first, second] = pair.start().await;
     let shell = Shell(&pair.folders[0], first.name_server.clone());
     let line = "send reports go --name weekly --every 7d --at 2000-01-03T09:00:00Z";
+    shell.text("topics create reports").await;
     assert_eq!(shell.json(line).await["stored"], true);
     assert_eq!(shell.json(line).await["stored"], false);
     let shown = shell.json("pending show reports --name weekly").await;
@@ -140,4 +141,18 @@ async fn a_pause_shows_everywhere_as_held_and_a_hold_ends_with_one_command() {
     shell.fails("status", 5, "tminus firing resume").await;
     assert_eq!(shell.json("firing resume").await, json!({"firingHeld": false}));
     eventually(async || shell.bodies("mail").await == ["s0", "s1"]).await;
+}
+
+#[tokio::test]
+async fn a_topic_that_a_named_send_creates_on_either_shard_can_be_listed_at_once() {
+    let pair = Pair::new("");
+    let [first, _second] = pair.start().await;
+    let shell = Shell(&pair.folders[0], first.name_server.clone());
+    for at in 0..8 {
+        shell.text(&format!("send new-{at} x --name job-{at} --every 1h --shard s0")).await;
+        assert_eq!(
+            shell.json(&format!("pending list new-{at}")).await.as_array().unwrap().len(),
+            1
+        );
+    }
 }

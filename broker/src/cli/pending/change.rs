@@ -10,7 +10,7 @@ use tminus_client::{Connection, Error};
 use tminus_protocol::codes::response;
 use tminus_protocol::pending::{Action, By, Change, Changed, Delayed, List, Target};
 
-use super::Which;
+use super::{Which, page_of};
 use crate::cli::client::Shards;
 use crate::cli::output::{Format, counted, printable, progress};
 use crate::cli::times;
@@ -190,7 +190,7 @@ async fn list(shards: &[Connection], selection: &Selection) -> Result<BTreeSet<(
             page: None,
         };
         loop {
-            let page = shard.list_pending(&query).await?;
+            let page = page_of(shard, shards, &query).await?;
             let matching = page.messages.into_iter().filter(|it| selection.matches(it));
             found.extend(matching.filter_map(|it| Some((at, it.id?))));
             bar.set_message(format!("{} found", found.len()));

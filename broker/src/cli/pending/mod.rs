@@ -134,6 +134,20 @@ impl Pending {
     }
 }
 
+/// One shard's page of a listing. A shard may lack a new topic, or a retry topic, that another has.
+async fn page_of(shard: &Connection, shards: &[Connection], query: &List) -> Result<Page> {
+    let page = shard.list_pending(query).await;
+    if let Err(Error::Refused { code: response::TOPIC_NOT_EXIST, .. }) = page {
+        let nothing = List { limit: Some(1), page: None, ..query.clone() };
+        for other in shards {
+            if other.list_pending(&nothing).await.is_ok() {
+                return Ok(Page::default());
+            }
+        }
+    }
+    Ok(page?)
+}
+
 async fn list(shards: &[Connection], format: Format, query: List, limit: usize) -> Result<()> {
     let mut messages = Vec::new();
     let mut has_more = false;
@@ -142,7 +156,7 @@ async fn list(shards: &[Connection], format: Format, query: List, limit: usize) 
         let mut left = limit;
         loop {
             query.limit = Some(left);
-            let page = shard.list_pending(&query).await?;
+            let page = page_of(shard, shards, &query).await?;
             left = left.saturating_sub(page.messages.len());
             messages.extend(page.messages);
             query.page = page.next;
