@@ -103,6 +103,7 @@ impl Drop for Prometheus {
 fn each_query_of_the_dashboard_and_each_metric_of_the_alerts_has_data() {
     let (broker, folder, address) =
         (busy_shop(), tempfile::tempdir().unwrap(), format!("127.0.0.1:{}", free_ports()));
+    tminus(&broker, "groups set resting --max-retries 1 --paused true", "");
     let files = repository().join("charts/tminus/files");
     let labels =
         json!({"namespace": "prod", "broker": "shop", "shard": "0", "pod": "shop-shard-0-0"});
