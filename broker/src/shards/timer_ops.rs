@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use futures::future::{join_all, try_join_all};
+use futures::future::join_all;
 use tminus_engine::api::{
     Action, Answer, LeaderCall, Refusal, Reply, ShardCall, Target, TimerOp, TimerOpResult,
 };
@@ -35,8 +35,7 @@ impl Shards {
         if let Action::Shift(_) = op.action {
             // A person who repeats a half-made shift makes a new one, so none begins while a shard is down.
             if self.are_several() {
-                let ask = async |shard: String| self.ask(&shard, LeaderCall::ReadBarrier, ()).await;
-                try_join_all(self.names().into_iter().map(ask)).await?;
+                self.check_all_answer().await?;
             }
             self.check_format_level(NAME_LEVEL, "shifting messages").await?;
         }

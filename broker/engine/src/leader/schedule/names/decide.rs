@@ -183,42 +183,36 @@ impl<'a> Draft<'a> {
             }
             SendEffect::IsDropped => self.other_sends.push(send.fingerprint),
             SendEffect::Creates => {
-                if let NamedSend { schedule: Some(schedule), message, due, .. } = &mut *send {
-                    let text = &mut message.properties;
-                    let start_ms = recurrence::start_ms(message.delay, due.due_ms);
-                    let (old_text, _) = self.pending().unwrap_or_default();
-                    let first_ms = recurrence::first_scheduled_ms(
-                        schedule,
-                        text,
-                        start_ms,
-                        old_text,
-                        cx.now.wall_ms(),
-                    )?;
-                    let jitter_ms = recurrence::jitter_ms(
-                        cx.proposals.catalog().topic_by_id(line.topic),
-                        text,
-                        || &line.name,
-                    );
-                    *due = recurrence::set_next(text, first_ms, jitter_ms);
-                    let latest_ms =
-                        due.due_ms.max(cx.now.wall_ms()).saturating_add(cx.settings.max_delay_ms);
-                    let kept_due = match self.state {
-                        State::Pending(old) if recurrence::keeps_due_time(text, old_text) => {
-                            Some(old)
-                        }
-                        _ => recurrence::take_imported_due(text, latest_ms),
-                    };
-                    if let Some(kept_due) = kept_due {
-                        *due = kept_due;
-                        set_due(text, kept_due);
-                    }
-                }
+                self.set_first_occurrence(cx, line, &mut send)?;
                 self.other_sends.extend(self.send.replace(send.fingerprint));
                 self.state = State::Pending(send.due);
                 self.keeps_stored = false;
                 self.created = Some((number, send));
                 self.shifts = Shifts::default();
             }
+        }
+        Ok(())
+    }
+
+    /// Gives a send that is a schedule its first occurrence, and the time at which that is due.
+    fn set_first_occurrence(&self, cx: &Context, line: &Line, send: &mut NamedSend) -> Answer<()> {
+        let NamedSend { schedule: Some(schedule), message, due, .. } = send else { return Ok(()) };
+        let now_ms = cx.now.wall_ms();
+        let text = &mut message.properties;
+        let (old_text, _) = self.pending().unwrap_or_default();
+        let start_ms = recurrence::start_ms(message.delay, due.due_ms);
+        let first_ms = recurrence::first_scheduled_ms(schedule, text, start_ms, old_text, now_ms)?;
+        let topic = cx.proposals.catalog().topic_by_id(line.topic);
+        let jitter_ms = recurrence::jitter_ms(topic, text, || &line.name);
+        *due = recurrence::set_next(text, first_ms, jitter_ms);
+        let latest_ms = due.due_ms.max(now_ms).saturating_add(cx.settings.max_delay_ms);
+        let kept_due = match self.state {
+            State::Pending(old) if recurrence::keeps_due_time(text, old_text) => Some(old),
+            _ => recurrence::take_imported_due(text, latest_ms),
+        };
+        if let Some(kept_due) = kept_due {
+            *due = kept_due;
+            set_due(text, kept_due);
         }
         Ok(())
     }
