@@ -239,10 +239,6 @@ impl Config {
         table
     }
 
-    pub(crate) fn max_body_bytes(&self) -> usize {
-        self.max_body_bytes
-    }
-
     pub(crate) fn needs_tls(&self) -> bool {
         self.tls.as_ref().is_some_and(|tls| !tls.allow_plaintext)
     }

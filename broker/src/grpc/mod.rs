@@ -111,7 +111,7 @@ impl Frontend {
                 .await;
         }
         let is_send = method(&request) == "SendMessage";
-        let most = MAX_REQUEST_BYTES + if is_send { self.config.max_body_bytes() } else { 0 };
+        let most = MAX_REQUEST_BYTES + if is_send { self.config.max_body_bytes } else { 0 };
         let (head, body) = request.into_parts();
         // No body is read for a caller that was refused. An empty request stands in for it, so that any
         // refusal goes out in the method's own response.

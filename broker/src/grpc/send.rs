@@ -51,7 +51,7 @@ pub(super) async fn send(mut caller: Caller, request: UndecodedSend) -> Handled<
     let mut ids = Vec::new();
     let mut is_transaction = false;
     let mut naming = None;
-    let max_body_bytes = frontend.config.max_body_bytes();
+    let max_body_bytes = frontend.config.max_body_bytes;
     let mut room = max_body_bytes;
     for mut message in envelopes {
         let system = message.system.take().unwrap_or_default();

@@ -92,7 +92,7 @@ async fn settings(caller: &mut Caller, own: Settings) -> Handled<Settings> {
         return Ok(Settings {
             publishing: Some(Publishing {
                 topics,
-                max_body_size: caller.frontend.config.max_body_bytes() as i32,
+                max_body_size: caller.frontend.config.max_body_bytes as i32,
                 validate_message_type: false,
             }),
             backoff_policy: Some(RetryPolicy { max_attempts: 3, exponential, customized: None }),

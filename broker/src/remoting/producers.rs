@@ -48,7 +48,7 @@ pub(super) async fn reply(frontend: &Frontend, client: &Client, request: &Comman
     let requester = properties::get(&text, REPLY_TO_CLIENT).map(str::to_owned);
     let requester = requester
         .ok_or_else(|| illegal(format!("a reply needs the property {REPLY_TO_CLIENT}")))?;
-    if request.body.len() > frontend.config.max_body_bytes() || text.len() > properties::MAX_BYTES {
+    if request.body.len() > frontend.config.max_body_bytes || text.len() > properties::MAX_BYTES {
         return Err(illegal("a reply is larger than a message may be"));
     }
     let now_ms = now_ms();

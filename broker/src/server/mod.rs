@@ -127,7 +127,7 @@ impl Server {
                     shared.pushbacks.clone(),
                 );
                 let remoting = remoting::Frontend::new(&shared, &config, &acceptor, broker.port());
-                let flow = Flow::new(&acceptor, config.max_body_bytes());
+                let flow = Flow::new(&acceptor, config.max_body_bytes);
                 let opened = listeners.open(
                     &acceptor,
                     &remoting,

@@ -144,7 +144,7 @@ fn engine_settings(
 ) -> Settings {
     Settings {
         levels,
-        max_body_bytes: config.max_body_bytes(),
+        max_body_bytes: config.max_body_bytes,
         max_delay_ms: config.max_delay_ms,
         name_memory_ms: config.name_memory_ms,
         auto_create_topics: config.auto_create_topics,

@@ -51,7 +51,7 @@ impl Api {
         Arc::new(Self {
             acceptor,
             flow,
-            max_body_bytes: config.max_body_bytes(),
+            max_body_bytes: config.max_body_bytes,
             members: Members::default(),
             searches: Semaphore::new(CONCURRENT_SEARCHES),
         })

@@ -35,7 +35,7 @@ pub(super) async fn config(frontend: &Frontend, client: &Client) -> Response {
         ("fileReservedTime", &(config.storage.retention_ms as f64 / HOUR.as_millis() as f64)),
         ("flushDiskType", &if config.flush == Flush::Sync { "SYNC_FLUSH" } else { "ASYNC_FLUSH" }),
         ("listenPort", &frontend.broker_port),
-        ("maxMessageSize", &frontend.config.max_body_bytes()),
+        ("maxMessageSize", &frontend.config.max_body_bytes),
         ("messageDelayLevel", &levels),
         ("msgTraceTopicName", &TRACE_TOPIC),
         ("namesrvAddr", &config.external_name_servers.join(";")),
